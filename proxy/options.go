@@ -1,0 +1,131 @@
+package proxy
+
+import (
+	"net/http"
+	"time"
+
+	"agent-sidecar/recovery"
+)
+
+// Protocol names a wire protocol that the proxy understands.
+type Protocol string
+
+// The protocols.
+const (
+	ProtocolAnthropic  Protocol = "anthropic"  // Anthropic Messages
+	ProtocolChat       Protocol = "chat"       // OpenAI Chat Completions
+	ProtocolResponses  Protocol = "responses"  // OpenAI Responses
+	ProtocolGemini     Protocol = "gemini"     // Gemini generateContent
+	ProtocolMultiAgent Protocol = "multiagent" // Warp MultiAgent
+	ProtocolSSE        Protocol = "sse"        // plain server-sent events, MCP included
+	ProtocolHTTP       Protocol = "http"       // anything else, passed through
+)
+
+// Prefill says how a route's server continues an answer that it is given the start of.
+type Prefill string
+
+// The prefill profiles.
+const (
+	PrefillAuto     Prefill = ""         // only the older Anthropic models that are known to take it
+	PrefillNever    Prefill = "never"    // always use a continuation message
+	PrefillAlways   Prefill = "always"   // a final assistant message, with no extra field
+	PrefillVLLM     Prefill = "vllm"     // continue_final_message
+	PrefillLlamaCpp Prefill = "llamacpp" // a final assistant message, which some builds echo
+	PrefillDeepSeek Prefill = "deepseek" // prefix: true, under /beta
+	PrefillMistral  Prefill = "mistral"  // prefix: true, always echoed
+)
+
+// Upstream is one server that a route sends to.
+type Upstream struct {
+	// URL starts with https://, http:// or h2c://. Its path comes before the request's.
+	URL string
+	// Key, or the contents of KeyFile, replaces the agent's credentials. The
+	// file is read for each request, so it can be rotated.
+	Key, KeyFile string
+	// KeyHeader carries the key. By default it is the header that the agent
+	// used for its own, or else the protocol's usual one.
+	KeyHeader string
+	// ForwardCredentials lets a fallback on another host have the agent's own credentials.
+	ForwardCredentials bool
+	// CAFile holds PEM certificates to trust beside the system's.
+	CAFile string
+}
+
+// Route sends the requests under one path prefix to an upstream.
+type Route struct {
+	Name string
+	// Prefix is removed from the path. "/" takes what no longer prefix does.
+	Prefix   string
+	Upstream Upstream
+	// Fallbacks are tried in turn by recoveries, on the same budget.
+	Fallbacks []Upstream
+	// Protocol, if set, is assumed for every POST whose path is not recognised.
+	Protocol Protocol
+	Prefill  Prefill
+	// NoContinuation rules out prefill and continuation messages, which are billed again.
+	NoContinuation bool
+	// RepeatServerTools allows another send after a server-side tool with side effects may have run.
+	RepeatServerTools bool
+}
+
+// Options configures a [Proxy]. Start from [DefaultOptions].
+type Options struct {
+	Routes []Route
+
+	MaxRecoveryAttempts int
+	RecoveryTimeout     time.Duration // the longest wait before one recovery
+	StallTimeout        time.Duration // for a stream that has begun and then sends no byte
+	// ResponseTimeout applies to headers, to a whole non-streaming answer, and to heartbeats without content.
+	ResponseTimeout time.Duration
+	Hold            time.Duration // how long text is held too
+	KeepAlive       time.Duration // how long the agent may hear nothing on a streaming call
+
+	MaxRequestBytes int64
+	MaxEventBytes   int64
+	// MaxHoldBytes bounds what one request holds back, and a non-streaming answer.
+	MaxHoldBytes int64
+	// MaxBufferedBytes bounds the bytes that all requests keep in memory together.
+	MaxBufferedBytes int64
+
+	// DrillShare is the share of recoverable streams, from 0 to 1, that are cut on purpose.
+	DrillShare float64
+
+	Observer Observer     // optional
+	Gate     Gate         // optional
+	Control  http.Handler // optional; serves /_sidecar/, with the path intact
+}
+
+// DefaultOptions returns the documented defaults, with a route to each provider.
+func DefaultOptions() Options {
+	route := func(name, url string) Route {
+		return Route{Name: name, Prefix: "/" + name, Upstream: Upstream{URL: url}}
+	}
+	return Options{
+		Routes: []Route{
+			route("anthropic", "https://api.anthropic.com"),
+			route("openai", "https://api.openai.com"),
+			route("gemini", "https://generativelanguage.googleapis.com"),
+			route("warp", "https://app.warp.dev"),
+		},
+		MaxRecoveryAttempts: recovery.DefaultAttempts,
+		RecoveryTimeout:     recovery.DefaultTimeout,
+		StallTimeout:        300 * time.Second,
+		ResponseTimeout:     10 * time.Minute,
+		KeepAlive:           30 * time.Second,
+		MaxRequestBytes:     64 << 20,
+		MaxEventBytes:       32 << 20,
+		MaxHoldBytes:        64 << 20,
+		MaxBufferedBytes:    512 << 20,
+	}
+}
+
+// OptionError says which option cannot be used.
+type OptionError struct {
+	// Key is the option's path in snake_case, such as "recovery_timeout" or "routes.1.fallbacks.0.url".
+	Key string
+	Err error
+}
+
+func (e *OptionError) Error() string { return e.Key + ": " + e.Err.Error() }
+
+func (e *OptionError) Unwrap() error { return e.Err }
