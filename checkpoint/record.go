@@ -1,0 +1,225 @@
+package checkpoint
+
+import "time"
+
+// Observer is told what happens to a run's checkpoints, from the start of a
+// pod to its end. Its methods may be called from several goroutines at once,
+// and must not block. No record holds the contents of a file.
+type Observer interface {
+	// Watch is called once, with a function that returns the live picture at any time.
+	Watch(func() Status)
+	// Started is called after each try at making the workspace ready.
+	Started(Startup)
+	// Attempted is called when an attempt is over, well or badly.
+	Attempted(Attempt)
+	// Prepared is called after each run of the prepare command.
+	Prepared(Preparation)
+	// Refused is called once for each declaration that is not accepted.
+	Refused(Refusal)
+	// Pruned is called after each automatic pass of retention.
+	Pruned(Pruning)
+	// Fenced is called once, if a newer pod takes the run.
+	Fenced(Fencing)
+	// Stopped is called once, when the final checkpoint is over or was skipped.
+	Stopped(Handoff)
+}
+
+// Trigger says why a checkpoint was taken.
+type Trigger string
+
+// The triggers.
+const (
+	TriggerStep    Trigger = "step"    // a model request found the agent quiet
+	TriggerIdle    Trigger = "idle"    // the agent's turn ended, or it said that it is quiet
+	TriggerTimer   Trigger = "timer"   // the interval passed, or a failed attempt came due again
+	TriggerRequest Trigger = "request" // POST /_sidecar/checkpoint
+	TriggerFinal   Trigger = "final"   // the sidecar is stopping
+	TriggerManual  Trigger = "manual"  // sidecar checkpoint create
+)
+
+// Outcome says how an attempt ended.
+type Outcome string
+
+// The outcomes.
+const (
+	OutcomeCommitted  Outcome = "committed"  // a new generation is in the store
+	OutcomeUnchanged  Outcome = "unchanged"  // the newest generation already holds this state
+	OutcomeSuperseded Outcome = "superseded" // read, but a newer read was uploaded in its place
+	OutcomeFailed     Outcome = "failed"
+)
+
+// Attempt describes one read of the workspace and its upload.
+type Attempt struct {
+	Trigger Trigger
+	// TraceID is that of the model request whose step this is, in hex, or "".
+	TraceID string
+	// The read lasts from Start to ReadEnd, and the upload from UploadStart to
+	// End. UploadStart is zero if there was none.
+	Start, ReadEnd, UploadStart, End time.Time
+	// Deferred is how long the attempt had been due while the agent was busy.
+	Deferred time.Duration
+
+	Outcome Outcome
+	// Generation holds this state, unless the attempt failed or was superseded.
+	Generation uint64
+	// Clean is whether the agent was quiet for the whole read.
+	Clean bool
+	// Forced is whether the read went ahead after the agent had been busy for too long.
+	Forced bool
+
+	Files, Bytes int64 // in the whole checkpoint
+	ChangedFiles int64 // that had to be read
+	StoredBytes  int64 // uploaded, after compression
+	// Unreadable files keep their last good content, which makes the checkpoint
+	// partial. Unstable ones kept changing while they were read.
+	Unreadable, Unstable int64
+
+	// Stage, "read" or "upload", and Cause are set with Err. Cause is one of
+	// "timeout", "too_large", "disk_full", "fenced", "workspace" and "store".
+	Stage, Cause string
+	Err          error
+	// Failures counts the attempts that have failed in a row, this one included.
+	Failures int
+}
+
+// StartOutcome says what a starting sidecar did with the workspace.
+type StartOutcome string
+
+// The outcomes of a start. After the last two the sidecar stays unready, and tries again.
+const (
+	StartFresh    StartOutcome = "fresh"    // the run has no checkpoint yet
+	StartRestored StartOutcome = "restored" // the workspace was restored
+	StartKept     StartOutcome = "kept"     // the sidecar restarted alone, and left the workspace as it is
+	StartRefused  StartOutcome = "refused"  // the run has a history, and the workspace came filled
+	StartFailed   StartOutcome = "failed"   // the store could not be read, or the restore failed
+)
+
+// Startup describes one try at making the workspace ready.
+type Startup struct {
+	Start, End time.Time
+	Outcome    StartOutcome
+	Try        int // from 1
+	Err        error
+
+	// The rest is set for StartRestored.
+	Generation uint64
+	// Newest is above Generation if unclean generations were passed over.
+	Newest       uint64
+	SavedAt      time.Time
+	Trigger      Trigger
+	Clean        bool
+	Files, Bytes int64
+	// HandedOver is whether the last pod stopped in order, with all its work saved.
+	HandedOver bool
+	// Interrupted is whether this finished a restore that an earlier process began.
+	Interrupted bool
+	// MovedAside is the directory that now holds what the workspace came with, or "".
+	MovedAside string
+}
+
+// Preparation describes one run of the prepare command. Its output is not kept.
+type Preparation struct {
+	Start, End time.Time
+	Trigger    Trigger
+	// Err is set if the command failed or ran out of time. The attempt goes on regardless.
+	Err error
+}
+
+// Refusal describes a declaration that was not accepted.
+type Refusal struct {
+	// Line is its line in the declarations file, or 0 if it came through the route.
+	Line int
+	// Path is as the agent wrote it, cut to a bounded length; it may be empty.
+	Path string
+	// Reason is one of "bad_line", "outside_roots", "too_many" and "unreadable_file".
+	Reason string
+	Err    error
+}
+
+// Pruning describes one automatic pass of retention.
+type Pruning struct {
+	Start, End  time.Time
+	Generations int   // removed
+	Bytes       int64 // of unused data deleted
+	Err         error
+}
+
+// Fencing says that a newer pod has claimed the run. From then on this one
+// saves nothing and refuses model requests.
+type Fencing struct {
+	Time time.Time
+	Err  error // names the newer claim
+}
+
+// Final says what became of the final checkpoint.
+type Final string
+
+// The fates of the final checkpoint.
+const (
+	FinalSaved     Final = "saved"       // the attempt succeeded
+	FinalNotNeeded Final = "not_needed"  // nothing can have changed since the last read, which is stored
+	FinalSkipped   Final = "skipped"     // too little of the budget was left to start it; worth a warning
+	FinalFailed    Final = "failed"      // the attempt failed or ran out of time
+	FinalFenced    Final = "fenced"      // a newer pod has the run
+	FinalNotReady  Final = "never_ready" // the workspace was never tied to the run, so there was nothing to save
+)
+
+// Handoff describes the end of a pod.
+type Handoff struct {
+	Start, End time.Time
+	// Reason is "signal", "request" or "agent_exit".
+	Reason string
+	Final  Final
+	// Safe is whether the store holds all the work. The exit code says the same.
+	Safe bool
+	// Generation is the newest that this sidecar stored or restored, or 0.
+	Generation uint64
+	// Budget is the time that the final checkpoint had, and Floor the least that it needs.
+	Budget, Floor time.Duration
+	// UnsavedSteps and Unsaved are the work that is lost if Safe is false; see [Status].
+	UnsavedSteps int
+	Unsaved      time.Duration
+	Err          error
+}
+
+// State is what the coordinator is doing.
+type State string
+
+// The states.
+const (
+	StateStarting   State = "starting" // the workspace is not ready yet
+	StateIdle       State = "idle"
+	StateDue        State = "due"
+	StateInFlight   State = "in_flight"
+	StateFinalizing State = "finalizing"
+	StateStopped    State = "stopped"
+)
+
+// Status is the live picture of a run's checkpoints.
+type Status struct {
+	State State `json:"state"`
+	// Agent is "safe", "busy" or "gone".
+	Agent  string `json:"agent"`
+	Fenced bool   `json:"fenced"`
+
+	// Generation is the newest that this sidecar stored or restored, or 0.
+	Generation uint64  `json:"generation"`
+	Trigger    Trigger `json:"trigger,omitempty"`
+	Clean      bool    `json:"clean"`
+	// LastSuccess is when the workspace was last read, or restored, in a state that the store holds.
+	LastSuccess time.Time `json:"last_success,omitzero"`
+	// UnsavedSteps counts the tool steps begun since then, and UnsavedSince is
+	// when the first of them began: the work that is lost if the pod dies now.
+	UnsavedSteps int       `json:"unsaved_steps"`
+	UnsavedSince time.Time `json:"unsaved_since,omitzero"`
+	NextDue      time.Time `json:"next_due,omitzero"`
+
+	// Failures counts the attempts that have failed in a row.
+	Failures  int    `json:"failures"`
+	LastError string `json:"last_error,omitempty"`
+
+	// RestoredFrom is the generation that this pod started from, or 0, and
+	// HandedOver whether the pod before it stopped with all its work saved.
+	RestoredFrom uint64 `json:"restored_from"`
+	HandedOver   bool   `json:"handed_over"`
+}

@@ -1,0 +1,98 @@
+// Command sidecar keeps an AI agent's model streams whole and its workspace safe.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"agent-sidecar/internal/config"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+const rootHelp = `Point an AI agent's model base URL at the sidecar. It retries or resumes a
+model stream that breaks, explains each failure in logs, Sentry and
+OpenTelemetry, and checkpoints the agent's workspace so that a new pod carries on.
+
+Exit codes:
+  0  success
+  1  failure
+  2  bad flag, argument or configuration`
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+// exitCode is the one place where errors become exit codes. rootHelp lists them.
+func exitCode(err error) int {
+	var usage usageError
+	var setting *config.Error
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &usage), errors.As(err, &setting):
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "sidecar",
+		Short:         "Keep an AI agent's model streams whole and its workspace safe",
+		Long:          rootHelp,
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(
+		versionCommand(),
+	)
+	return root
+}
+
+// execute runs the command line, and marks whatever fails before a command starts as a usage error.
+func execute(ctx context.Context, root *cobra.Command) error {
+	started := false
+	var watch func(*cobra.Command)
+	watch = func(cmd *cobra.Command) {
+		if run := cmd.RunE; run != nil {
+			cmd.RunE = func(cmd *cobra.Command, args []string) error {
+				started = true
+				return run(cmd, args)
+			}
+		} else if cmd.HasParent() && cmd.HasSubCommands() {
+			// Left alone, a group answers a misspelt subcommand with its help and exit code 0.
+			cmd.Args = cobra.NoArgs
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+		for _, child := range cmd.Commands() {
+			watch(child)
+		}
+	}
+	watch(root)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err != nil && !started {
+		return usageError{fmt.Errorf("%s\nsee '%s --help'", strings.Join(strings.Fields(err.Error()), " "), cmd.CommandPath())}
+	}
+	return err
+}
+
+func main() {
+	err := execute(context.Background(), rootCommand())
+	if err != nil {
+		for line := range strings.Lines(err.Error()) {
+			fmt.Fprintln(os.Stderr, "sidecar:", strings.TrimSuffix(line, "\n"))
+		}
+	}
+	os.Exit(exitCode(err))
+}

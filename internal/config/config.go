@@ -1,0 +1,124 @@
+// Package config merges the sidecar's settings. Flags beat SIDECAR_* variables,
+// which beat the YAML file, and every error says where the value came from.
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"agent-sidecar/proxy"
+)
+
+// The values of Config.FilledWorkspace.
+const (
+	FilledRefuse    = "refuse"
+	FilledMoveAside = "move-aside"
+)
+
+// Config holds every setting. Start from [Default] or [Loader.Load].
+type Config struct {
+	Listen, AdminListen string
+	ShutdownTimeout     time.Duration
+	ShutdownDelay       time.Duration
+
+	LogFormat    string // "json" or "text"
+	LogLevel     slog.Level
+	LogFile      string
+	SentryTraces bool
+
+	// Upstream, if its URL is set, takes every path in place of Routes.
+	Upstream Route
+	// Routes are those of the file. Without any, Proxy.Routes stand.
+	Routes []Route
+	// Proxy holds the limits and timeouts. Use [Config.ProxyOptions] to get the routes too.
+	Proxy proxy.Options
+
+	Workspace, Store, RunID, StateDir string
+
+	CheckpointInterval time.Duration
+	StepCheckpoints    bool
+	FilledWorkspace    string
+	Include, Exclude   []string
+	ExcludeGitignored  bool
+	ExtraRoots         []string
+	DeclarationsFile   string
+	PrepareCommand     []string
+	MaxCheckpointBytes int64
+	KeepLast           int
+	KeepHourly         int
+
+	// Warnings are about input that was ignored.
+	Warnings []string
+	// origins maps a key, such as "routes.0.url", to where it was set.
+	origins map[string]string
+}
+
+// Default returns the documented defaults.
+func Default() Config {
+	return Config{
+		Listen:             "127.0.0.1:7461",
+		AdminListen:        ":7462",
+		ShutdownTimeout:    25 * time.Second,
+		LogFormat:          "json",
+		Proxy:              proxy.DefaultOptions(),
+		CheckpointInterval: 5 * time.Minute,
+		StepCheckpoints:    true,
+		FilledWorkspace:    FilledRefuse,
+		MaxCheckpointBytes: 20 << 30,
+		KeepLast:           20,
+		KeepHourly:         24,
+	}
+}
+
+// Error is a setting that cannot be used.
+type Error struct {
+	// Origin is "FILE:LINE", a flag or a variable; it is empty for a default.
+	Origin string
+	Key    string
+	Err    error
+}
+
+func (e *Error) Error() string {
+	switch {
+	case e.Origin == "":
+		return fmt.Sprintf("%s: %v", e.Key, e.Err)
+	case e.Key == "" || e.Origin == "--"+flagName(e.Key) || e.Origin == envName(e.Key):
+		return fmt.Sprintf("%s: %v", e.Origin, e.Err)
+	}
+	return fmt.Sprintf("%s: %s: %v", e.Origin, e.Key, e.Err)
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// IsSet reports whether the user gave the key a value.
+func (c *Config) IsSet(key string) bool { return c.origins[key] != "" }
+
+// Invalid returns an [*Error] that blames the place where key, or else the nearest key around it, was set.
+func (c *Config) Invalid(key string, err error) error {
+	for k := key; ; {
+		if origin, ok := c.origins[k]; ok {
+			return &Error{Origin: origin, Key: key, Err: err}
+		}
+		dot := strings.LastIndexByte(k, '.')
+		if dot < 0 {
+			return &Error{Key: key, Err: err}
+		}
+		k = k[:dot]
+	}
+}
+
+// Require returns an [*Error] for the first of the keys that has no value.
+func (c *Config) Require(keys ...string) error {
+	for _, key := range keys {
+		if s, _ := find(c.settings(), key); s.value.String() == "" {
+			return &Error{Key: key, Err: fmt.Errorf("not set; give --%s, %s or %q in the configuration file", flagName(key), envName(key), key)}
+		}
+	}
+	return nil
+}
+
+func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }
+
+func envName(key string) string { return envPrefix + strings.ToUpper(key) }

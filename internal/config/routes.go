@@ -1,0 +1,83 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"agent-sidecar/proxy"
+)
+
+// Upstream is a server as the file describes it: its key is named, not held.
+type Upstream struct {
+	URL                        string
+	KeyEnv, KeyFile, KeyHeader string
+	CAFile                     string
+	ForwardCredentials         bool
+}
+
+// Route is a [proxy.Route] as the file describes it.
+type Route struct {
+	Upstream
+	Name, Prefix      string
+	Fallbacks         []Upstream
+	Protocol          proxy.Protocol
+	Prefill           proxy.Prefill
+	NoContinuation    bool
+	RepeatServerTools bool
+}
+
+// ProxyOptions returns the proxy's options, with keys taken from environ.
+func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
+	options := c.Proxy
+	routes := c.Routes
+	if c.Upstream.URL != "" {
+		only := c.Upstream
+		only.Name, only.Prefix = "default", "/"
+		routes = []Route{only}
+	}
+	if len(routes) > 0 {
+		options.Routes = nil
+	}
+	var errs []error
+	resolve := func(key string, u Upstream) proxy.Upstream {
+		secret := strings.TrimSpace(Getenv(environ, u.KeyEnv))
+		switch {
+		case u.KeyEnv == "":
+			secret = ""
+		case u.KeyFile != "":
+			errs = append(errs, c.Invalid(key+".key_env", errors.New("give key_env or key_file, not both")))
+		case secret == "":
+			errs = append(errs, c.Invalid(key+".key_env", errors.New("the variable that it names is empty or not set")))
+		}
+		return proxy.Upstream{URL: u.URL, Key: secret, KeyFile: u.KeyFile, KeyHeader: u.KeyHeader, CAFile: u.CAFile, ForwardCredentials: u.ForwardCredentials}
+	}
+	for i, r := range routes {
+		key := fmt.Sprintf("routes.%d", i)
+		route := proxy.Route{
+			Name: r.Name, Prefix: r.Prefix, Upstream: resolve(key, r.Upstream),
+			Protocol: r.Protocol, Prefill: r.Prefill, NoContinuation: r.NoContinuation, RepeatServerTools: r.RepeatServerTools,
+		}
+		if route.Prefix == "" {
+			route.Prefix = "/" + r.Name
+		}
+		for j, fallback := range r.Fallbacks {
+			route.Fallbacks = append(route.Fallbacks, resolve(fmt.Sprintf("%s.fallbacks.%d", key, j), fallback))
+		}
+		options.Routes = append(options.Routes, route)
+	}
+	return options, errors.Join(errs...)
+}
+
+// KeyVariables returns the names of the variables that hold routes' keys.
+func (c *Config) KeyVariables() []string {
+	var names []string
+	for _, r := range c.Routes {
+		for _, u := range append([]Upstream{r.Upstream}, r.Fallbacks...) {
+			if u.KeyEnv != "" {
+				names = append(names, u.KeyEnv)
+			}
+		}
+	}
+	return names
+}

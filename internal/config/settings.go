@@ -1,0 +1,116 @@
+package config
+
+import (
+	"slices"
+
+	"agent-sidecar/proxy"
+)
+
+// setting is one key. At the top of the file it is also a flag and a variable.
+type setting struct {
+	key   string
+	value value
+	// help names the flag's argument in backquotes.
+	help string
+}
+
+// settings lists the top-level keys, bound to c's fields, in the order of --help.
+func (c *Config) settings() []setting {
+	p, up := &c.Proxy, &c.Upstream
+	return []setting{
+		{"listen", address(&c.Listen), "`address` that the agent sends its requests to; keep it on loopback"},
+		{"admin_listen", address(&c.AdminListen), "`address` of /healthz, /readyz, /metrics and /status"},
+		{"upstream", text(&up.URL), "send every path to this https://, http:// or h2c:// `URL`, in place of the routes"},
+		{"upstream_key_file", path(&up.KeyFile), "`file` with the API key to send to --upstream, in place of the agent's"},
+		{"upstream_ca_file", path(&up.CAFile), "PEM `file` with more certificates to trust for --upstream"},
+		{"upstream_protocol", protocol(&up.Protocol), "`protocol` to assume where --upstream's path is not recognised"},
+		{"upstream_prefill", prefill(&up.Prefill), "prefill `profile` of --upstream: auto, never, always, vllm, llamacpp, deepseek or mistral"},
+
+		{"max_recovery_attempts", count(&p.MaxRecoveryAttempts), "`number` of retries and resumes, together, that a request gets"},
+		{"recovery_timeout", duration(&p.RecoveryTimeout), "longest `time` to wait before one recovery"},
+		{"stall_timeout", duration(&p.StallTimeout), "`time` without a byte after which a stream counts as cut"},
+		{"response_timeout", duration(&p.ResponseTimeout), "`time` allowed for headers, for a non-streaming answer, and for heartbeats without content"},
+		{"hold", duration(&p.Hold), "hold text back for this `time`, so that a cut within it is an identical retry"},
+		{"keep_alive", duration(&p.KeepAlive), "`time` that the agent may hear nothing before it is sent a keep-alive"},
+		{"max_request_bytes", size(&p.MaxRequestBytes), "`size` limit of a request"},
+		{"max_event_bytes", size(&p.MaxEventBytes), "`size` limit of one event in a stream"},
+		{"max_hold_bytes", size(&p.MaxHoldBytes), "`size` limit of what one request holds back"},
+		{"max_buffered_bytes", size(&p.MaxBufferedBytes), "`size` limit of all requests in memory; by default at most 40% of the container's memory"},
+		{"drill_share", share(&p.DrillShare), "cut this `share` of real streams on purpose, from 0 to 1"},
+
+		{"workspace", path(&c.Workspace), "`directory` that the agent works in"},
+		{"store", path(&c.Store), "where checkpoints are kept: a directory, or a file://, s3://, gs:// or azblob:// `URL`"},
+		{"run_id", text(&c.RunID), "`name` of the run's history; it must outlive the pod, and differ between replicas"},
+		{"state_dir", path(&c.StateDir), "`directory` for the sidecar's own state; it must last exactly as long as the workspace"},
+		{"checkpoint_interval", duration(&c.CheckpointInterval), "`time` between timed checkpoints; 0s turns them off"},
+		{"step_checkpoints", boolean(&c.StepCheckpoints), "save at each model request that finds the agent quiet"},
+		{"filled_workspace", choice(&c.FilledWorkspace, FilledRefuse, FilledMoveAside), "`action` when a run with a history starts on a workspace that holds files: refuse or move-aside"},
+		{"include", &list{to: &c.Include}, "save paths that match this gitignore-style `pattern` even if they are excluded; repeatable"},
+		{"exclude", &list{to: &c.Exclude}, "leave out paths that match this gitignore-style `pattern`; repeatable"},
+		{"exclude_gitignored", boolean(&c.ExcludeGitignored), "leave out what git ignores, though never tracked files"},
+		{"extra_roots", &list{to: &c.ExtraRoots, paths: true}, "`directory` outside the workspace under which the agent may declare paths; repeatable"},
+		{"declarations_file", path(&c.DeclarationsFile), "JSONL `file` in which the agent names more to save; by default in the state directory"},
+		{"prepare_command", &command{to: &c.PrepareCommand}, "`command` to run in the workspace, without a shell, before each checkpoint but those of steps"},
+		{"max_checkpoint_bytes", size(&c.MaxCheckpointBytes), "refuse to save a workspace over this `size`"},
+		{"keep_last", count(&c.KeepLast), "keep this `number` of the newest generations"},
+		{"keep_hourly", count(&c.KeepHourly), "also keep one generation an hour, for this `number` of hours"},
+
+		{"shutdown_timeout", duration(&c.ShutdownTimeout), "`time` from the signal to the exit, the final checkpoint included"},
+		{"shutdown_delay", duration(&c.ShutdownDelay), "keep serving for this `time` after SIGTERM, for an agent that is signalled at the same moment"},
+		{"log_format", choice(&c.LogFormat, "json", "text"), "`format` of the log: json or text"},
+		{"log_level", level(&c.LogLevel), "lowest `level` to log: debug, info, warn or error"},
+		{"log_file", path(&c.LogFile), "append the log to this `file`, in place of standard error"},
+		{"sentry_traces", boolean(&c.SentryTraces), "send traces to the project of SENTRY_DSN too"},
+	}
+}
+
+func (u *Upstream) settings() []setting {
+	return []setting{
+		{key: "url", value: text(&u.URL)},
+		{key: "key_env", value: variableName(&u.KeyEnv)},
+		{key: "key_file", value: path(&u.KeyFile)},
+		{key: "key_header", value: text(&u.KeyHeader)},
+		{key: "ca_file", value: path(&u.CAFile)},
+	}
+}
+
+func (u *Upstream) fallbackSettings() []setting {
+	return append(u.settings(), setting{key: "forward_credentials", value: boolean(&u.ForwardCredentials)})
+}
+
+func (r *Route) settings() []setting {
+	return append(r.Upstream.settings(),
+		setting{key: "name", value: text(&r.Name)},
+		setting{key: "prefix", value: text(&r.Prefix)},
+		setting{key: "protocol", value: protocol(&r.Protocol)},
+		setting{key: "prefill", value: prefill(&r.Prefill)},
+		setting{key: "continuation", value: negated(&r.NoContinuation)},
+		setting{key: "repeat_server_tools", value: boolean(&r.RepeatServerTools)},
+	)
+}
+
+func protocol(to *proxy.Protocol) value {
+	return autoOr(to, proxy.ProtocolAnthropic, proxy.ProtocolChat, proxy.ProtocolResponses,
+		proxy.ProtocolGemini, proxy.ProtocolMultiAgent, proxy.ProtocolSSE, proxy.ProtocolHTTP)
+}
+
+func prefill(to *proxy.Prefill) value {
+	return autoOr(to, proxy.PrefillNever, proxy.PrefillAlways, proxy.PrefillVLLM,
+		proxy.PrefillLlamaCpp, proxy.PrefillDeepSeek, proxy.PrefillMistral)
+}
+
+func find(settings []setting, key string) (setting, bool) {
+	i := slices.IndexFunc(settings, func(s setting) bool { return s.key == key })
+	if i < 0 {
+		return setting{}, false
+	}
+	return settings[i], true
+}
+
+func keys(settings []setting) []string {
+	names := make([]string, len(settings))
+	for i, s := range settings {
+		names[i] = s.key
+	}
+	return names
+}
