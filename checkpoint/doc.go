@@ -1,0 +1,8 @@
+// Package checkpoint saves an agent's workspace to a directory or a bucket,
+// and restores the same bytes elsewhere.
+//
+// A [Store] holds runs, and a [Run] holds numbered generations. A [Saver] makes
+// a generation in two stages: it reads the workspace into a local spool, and
+// then uploads what is new and commits. A generation is whole or absent, never
+// half-written. docs/checkpoint-format.md describes what is stored.
+package checkpoint
