@@ -43,7 +43,7 @@ func (r *Run) StartingGeneration(ctx context.Context) (Generation, error) {
 type Generation struct {
 	Number  uint64    `json:"generation"`
 	Time    time.Time `json:"time"`
-	Trigger string    `json:"trigger"`
+	Trigger Trigger   `json:"trigger"`
 	Clean   bool      `json:"clean"`
 	Forced  bool      `json:"forced"`
 	TraceID string    `json:"trace_id,omitempty"`
@@ -97,7 +97,7 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (*Saver, error) {
 
 // ReadOptions describes one read.
 type ReadOptions struct {
-	Trigger  string
+	Trigger  Trigger
 	Forced   bool
 	TraceID  string
 	Declared []string
@@ -207,3 +207,20 @@ const (
 
 // InspectWorkspace says what dir holds.
 func InspectWorkspace(dir string) (WorkspaceState, error) { return 0, errors.ErrUnsupported }
+
+// CheckLocation returns ErrInvalid if Open could never accept location. It does no I/O.
+func CheckLocation(location string) error { return nil }
+
+// CheckRunID returns ErrInvalid if id cannot name a run.
+func CheckRunID(id string) error { return nil }
+
+// Release records that this claim ended in order, with all its work saved.
+func (r *Run) Release(ctx context.Context) error { return errors.ErrUnsupported }
+
+// HandedOver reports whether the claim before this one was released.
+func (r *Run) HandedOver(ctx context.Context) (bool, error) { return false, errors.ErrUnsupported }
+
+// Generation returns the generation with this number, or the newest for 0.
+func (r *Run) Generation(ctx context.Context, number uint64) (Generation, error) {
+	return Generation{}, errors.ErrUnsupported
+}
