@@ -1,0 +1,68 @@
+package telemetry
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/getsentry/sentry-go"
+	"go.opentelemetry.io/otel/trace"
+
+	"agent-sidecar/internal/plain"
+	"agent-sidecar/telemetry/internal/issues"
+)
+
+// event is a checkpoint record in the one form that every surface is fed from.
+type event struct {
+	level   slog.Level
+	message string
+	fields  fields
+	err     error
+	cause   string // a label for err
+
+	span       string // its name, or "" for none
+	start, end time.Time
+	traceID    string // of the request that it belongs with, if any
+
+	// title makes it a Sentry issue too, one for each title and cause.
+	title string
+}
+
+// emit returns the context of the event's span.
+func (c checkpoints) emit(e event) context.Context {
+	const maxErrorBytes = 1000 // room for the list of the largest paths
+	f, text := append(e.fields, slog.String("cause", e.cause)), ""
+	if e.err != nil {
+		text = plain.Clip(plain.WithoutURLSecrets(e.err.Error()), maxErrorBytes)
+		f = append(f, slog.String("error", text))
+	}
+	f = f.present()
+
+	ctx, where := context.Background(), fields(nil)
+	if e.span != "" {
+		var span trace.Span
+		ctx, span = c.tracer.Start(c.anchors.find(e.traceID), e.span, trace.WithTimestamp(e.start), trace.WithAttributes(f.attributes(own+"checkpoint.")...))
+		if e.err != nil {
+			fail(span, e.cause, text)
+		}
+		span.End(trace.WithTimestamp(e.end))
+		where = fields{slog.Duration("duration", e.end.Sub(e.start)), slog.String("trace_id", span.SpanContext().TraceID().String())}
+	}
+	c.write(ctx, e.level, e.message, f, where)
+
+	if e.title != "" && c.sentry != nil {
+		issue := issues.Issue{
+			Time: e.end, Level: sentry.LevelWarning, Title: e.title, Message: e.message, Group: []string{e.title, e.cause},
+			Pace: issues.Pace{Burst: 1, MaxGap: 4 * time.Hour},
+			Span: trace.SpanContextFromContext(ctx), Tags: map[string]string{"cause": e.cause}, Details: f.details(),
+		}
+		if text != "" {
+			issue.Message = text
+		}
+		if e.level >= slog.LevelError {
+			issue.Level = sentry.LevelError
+		}
+		c.sentry.Report(issue)
+	}
+	return ctx
+}

@@ -1,0 +1,108 @@
+// Package issues sends events to Sentry, grouped and throttled.
+package issues
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/getsentry/sentry-go"
+	"go.opentelemetry.io/otel/trace"
+
+	"agent-sidecar/internal/plain"
+)
+
+// Sentry rejects a longer tag, and the SDK does not check.
+const maxTagBytes = 200
+
+// Options configures a [Reporter].
+type Options struct {
+	DSN, Release, Environment, ServerName string
+	Tags                                  map[string]string // for every event
+	Client                                *http.Client
+	Suppressed                            func() // called for each event that is held back
+}
+
+// Reporter sends issues without waiting for the network.
+type Reporter struct {
+	client   *sentry.Client
+	dsn      *sentry.Dsn
+	opts     Options
+	throttle throttle
+}
+
+// Issue is one event.
+type Issue struct {
+	Time           time.Time
+	Level          sentry.Level
+	Title, Message string
+	// Group is the same for all events of one Sentry issue, in every pod.
+	Group       []string
+	Pace        Pace
+	Span        trace.SpanContext
+	Tags        map[string]string // empty values are left out
+	Details     sentry.Context
+	Breadcrumbs []*sentry.Breadcrumb
+}
+
+// New returns a reporter for the DSN.
+func New(opts Options) (*Reporter, error) {
+	dsn, err := sentry.NewDsn(opts.DSN)
+	if err != nil { // its text can quote the DSN
+		return nil, errors.New("SENTRY_DSN must look like https://KEY@HOST/PROJECT")
+	}
+	client, err := sentry.NewClient(sentry.ClientOptions{
+		Dsn: opts.DSN, Release: opts.Release, Environment: opts.Environment, ServerName: opts.ServerName,
+		HTTPClient: opts.Client,
+		// The defaults read source files and list every module, on the caller's time.
+		Integrations: func([]sentry.Integration) []sentry.Integration { return nil },
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Reporter{client: client, dsn: dsn, opts: opts, throttle: throttle{runs: map[string]run{}}}, nil
+}
+
+// TraceEndpoint returns where the DSN's project takes OTLP spans, and the key to send them with.
+func (r *Reporter) TraceEndpoint() (url, publicKey string) {
+	return strings.TrimSuffix(r.dsn.GetAPIURL().String(), "envelope/") + "integration/otlp/v1/traces", r.dsn.GetPublicKey()
+}
+
+// Report sends the issue unless it repeats too fast. Levels are throttled
+// apart, so that a run of warnings cannot hide the error that follows them.
+func (r *Reporter) Report(issue Issue) {
+	suppressed, ok := r.throttle.allow(string(issue.Level)+" "+strings.Join(issue.Group, " "), issue.Pace, issue.Time)
+	if !ok {
+		r.opts.Suppressed()
+		return
+	}
+	event := sentry.NewEvent()
+	event.Timestamp, event.Level = issue.Time, issue.Level
+	event.Exception = []sentry.Exception{{Type: issue.Title, Value: issue.Message}}
+	event.Fingerprint = append([]string{"agent-sidecar"}, issue.Group...)
+	event.Breadcrumbs = issue.Breadcrumbs
+	for _, tags := range []map[string]string{r.opts.Tags, issue.Tags} {
+		for key, value := range tags {
+			if value != "" {
+				event.Tags[key] = plain.Clip(value, maxTagBytes)
+			}
+		}
+	}
+	issue.Details["suppressed_since_last"] = suppressed
+	event.Contexts["details"] = issue.Details
+	if issue.Span.IsValid() {
+		event.Contexts["trace"] = sentry.Context{"trace_id": issue.Span.TraceID().String(), "span_id": issue.Span.SpanID().String()}
+	}
+	r.client.CaptureEvent(event, nil, nil)
+}
+
+// Shutdown sends what is queued, until ctx ends.
+func (r *Reporter) Shutdown(ctx context.Context) error {
+	defer r.client.Close()
+	if !r.client.FlushWithContext(ctx) {
+		return errors.New("events for Sentry were still queued")
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package logs
+
+import (
+	"context"
+	"log/slog"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/log"
+)
+
+type otlp struct {
+	logger log.Logger
+	level  slog.Level
+	fields fields
+}
+
+// NewOTLP returns a handler that emits OpenTelemetry log records, with the
+// same fields as [NewJSON] and the span that the context carries.
+func NewOTLP(logger log.Logger, level slog.Level) slog.Handler {
+	return otlp{logger: logger, level: level}
+}
+
+func (h otlp) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
+
+func (h otlp) WithAttrs(attrs []slog.Attr) slog.Handler {
+	h.fields = h.fields.withAttrs(attrs)
+	return h
+}
+
+func (h otlp) WithGroup(name string) slog.Handler {
+	h.fields = h.fields.withGroup(name)
+	return h
+}
+
+func (h otlp) Handle(ctx context.Context, r slog.Record) error {
+	var out log.Record
+	out.SetTimestamp(r.Time)
+	out.SetSeverity(log.SeverityInfo + log.Severity(r.Level)) // both scales step by 4
+	out.SetSeverityText(r.Level.String())
+	out.SetBody(attribute.StringValue(r.Message))
+	h.fields.each(r, func(a slog.Attr) { out.AddAttributes(Attribute(a)) })
+	h.logger.Emit(ctx, out)
+	return nil
+}
+
+// Attribute converts a log field that is not a group.
+func Attribute(a slog.Attr) attribute.KeyValue {
+	switch v := a.Value; v.Kind() {
+	case slog.KindBool:
+		return attribute.Bool(a.Key, v.Bool())
+	case slog.KindInt64:
+		return attribute.Int64(a.Key, v.Int64())
+	case slog.KindUint64:
+		return attribute.Int64(a.Key, int64(v.Uint64())) //nolint:gosec // counts and sizes stay far below the sign bit
+	case slog.KindFloat64:
+		return attribute.Float64(a.Key, v.Float64())
+	case slog.KindDuration:
+		return attribute.Float64(a.Key, seconds(v.Duration()))
+	default:
+		return attribute.String(a.Key, render(v))
+	}
+}

@@ -1,0 +1,168 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel/attribute"
+	otelprom "go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/metric"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/resource"
+
+	"agent-sidecar/telemetry/internal/export"
+	"agent-sidecar/telemetry/internal/turns"
+)
+
+type metrics struct {
+	provider *sdkmetric.MeterProvider
+	meter    metric.Meter
+	handler  http.Handler
+	models   modelLabels
+
+	duration, firstChunk, longestGap, overhead, recovering, tools metric.Float64Histogram
+	input, cacheRead, cacheWrite, output, reasoning               metric.Int64Counter
+	requests, attempts, recoveries, failures, seams, extraTokens  metric.Int64Counter
+	turns                                                         metric.Int64Counter
+	active                                                        metric.Int64UpDownCounter
+	spent                                                         metric.Float64Counter
+
+	saves, stored, starts, handoffs, problems metric.Int64Counter
+	saveDuration                              metric.Float64Histogram
+
+	exportErrors, droppedLines, suppressed metric.Int64Counter
+}
+
+// open makes the instruments. pushed may be nil.
+func (m *metrics) open(res *resource.Resource, pushed sdkmetric.Exporter) error {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
+	scraped, err := otelprom.New(otelprom.WithRegisterer(registry), otelprom.WithoutScopeInfo())
+	if err != nil {
+		return err
+	}
+	// OpenMetrics carries the exemplars. A compressor would cost more memory than the page does.
+	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{EnableOpenMetrics: true, DisableCompression: true})
+
+	opts := []sdkmetric.Option{sdkmetric.WithResource(res), sdkmetric.WithReader(scraped)}
+	if pushed != nil {
+		opts = append(opts, sdkmetric.WithReader(sdkmetric.NewPeriodicReader(pushed)))
+	}
+	m.provider = sdkmetric.NewMeterProvider(opts...)
+	m.meter = m.provider.Meter(scope)
+	return m.define()
+}
+
+func (m *metrics) define() error {
+	var errs []error
+	counter := func(name, unit, help string) metric.Int64Counter {
+		c, err := m.meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(help))
+		errs = append(errs, err)
+		return c
+	}
+	histogram := func(name string, buckets []float64, help string) metric.Float64Histogram {
+		h, err := m.meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(help), metric.WithExplicitBucketBoundaries(buckets...))
+		errs = append(errs, err)
+		return h
+	}
+	// The GenAI conventions' buckets, carried on from 82 s to the 10 minutes that a call may take.
+	seconds := prometheus.ExponentialBuckets(0.01, 2, 17)
+
+	m.duration = histogram("gen_ai.client.inference.duration", seconds, "Duration of a model call, recoveries included.")
+	m.firstChunk = histogram("gen_ai.client.inference.time_to_first_chunk", seconds, "Time from a streaming call to the upstream's first content.")
+	m.input = counter("gen_ai.client.inference.usage.input_tokens", "{token}", "Input tokens, cached ones included.")
+	m.cacheRead = counter("gen_ai.client.inference.usage.cache_read.input_tokens", "{token}", "Input tokens read from the provider's cache.")
+	m.cacheWrite = counter("gen_ai.client.inference.usage.cache_write.input_tokens", "{token}", "Input tokens written to the provider's cache.")
+	m.output = counter("gen_ai.client.inference.usage.output_tokens", "{token}", "Output tokens, reasoning included.")
+	m.reasoning = counter("gen_ai.client.inference.usage.reasoning.output_tokens", "{token}", "Output tokens spent on reasoning.")
+
+	m.requests = counter("sidecar.requests", "{request}", "Requests, by how they ended for the agent.")
+	m.attempts = counter("sidecar.attempts", "{attempt}", "Sends to an upstream, by the cause of their failure, or none.")
+	m.recoveries = counter("sidecar.recoveries", "{recovery}", "Retries and resumes, by what caused them and how their own send ended.")
+	m.failures = counter("sidecar.failures", "{request}", "Requests that were given up or refused, by reason.")
+	m.seams = counter("sidecar.seams", "{seam}", "Resumes, by how they were joined to the text already delivered.")
+	m.extraTokens = counter("sidecar.recovery.tokens", "{token}", "Tokens billed on top of the answer because of failed attempts, partly estimated.")
+	m.turns = counter("sidecar.turns", "{turn}", "Agent turns, by how they ended.")
+	m.recovering = histogram("sidecar.recovery.duration", seconds, "Time that failures added to a request.")
+	m.longestGap = histogram("sidecar.stream.longest_gap", seconds, "The longest silence within a streamed answer.")
+	m.tools = histogram("sidecar.tool.duration", prometheus.ExponentialBuckets(0.01, 4, 10), "Time from the release of tool calls to the agent's next request.")
+	m.overhead = histogram("sidecar.overhead", prometheus.ExponentialBuckets(0.0001, 4, 9), "The sidecar's own delay to a model call, the wait for a workspace read included.")
+
+	m.saves = counter("sidecar.checkpoint.attempts", "{attempt}", "Checkpoint attempts, by trigger and outcome.")
+	m.stored = counter("sidecar.checkpoint.uploaded", "By", "Compressed bytes uploaded to the store.")
+	m.starts = counter("sidecar.checkpoint.starts", "{try}", "Tries at making the workspace ready, by outcome.")
+	m.handoffs = counter("sidecar.checkpoint.handoffs", "{handoff}", "Orderly stops, by the fate of the final checkpoint.")
+	m.problems = counter("sidecar.checkpoint.problems", "{problem}", "Troubles that did not fail a checkpoint, by kind.")
+	m.saveDuration = histogram("sidecar.checkpoint.duration", seconds, "Duration of a checkpoint's read or upload, or of a restore.")
+
+	m.exportErrors = counter("sidecar.telemetry.errors", "{error}", "Failed exports and unusable settings, by signal.")
+	m.droppedLines = counter("sidecar.telemetry.dropped_log_lines", "{line}", "Log lines that the log's reader did not take.")
+	m.suppressed = counter("sidecar.telemetry.suppressed_events", "{event}", "Repeats that were not sent to Sentry.")
+
+	var activeErr, spentErr error
+	m.active, activeErr = m.meter.Int64UpDownCounter("sidecar.active_requests", metric.WithUnit("{request}"), metric.WithDescription("Requests in flight."))
+	m.spent, spentErr = m.meter.Float64Counter("sidecar.time", metric.WithUnit("s"), metric.WithDescription("The agent's time, by who took it."))
+	return errors.Join(append(errs, activeErr, spentErr)...)
+}
+
+// labels returns an option that can be shared by several measurements.
+func labels(attrs ...attribute.KeyValue) metric.MeasurementOption {
+	return metric.WithAttributeSet(attribute.NewSet(attrs...))
+}
+
+func label[S ~string](key string, value S) attribute.KeyValue {
+	return attribute.String(key, string(value))
+}
+
+func (m *metrics) countError(s export.Signal) {
+	m.exportErrors.Add(context.Background(), 1, labels(label("signal", s)))
+}
+
+func (m *metrics) countDroppedLines(lines int) {
+	m.droppedLines.Add(context.Background(), int64(lines))
+}
+
+func (m *metrics) countSuppressed() { m.suppressed.Add(context.Background(), 1) }
+
+func (m *metrics) turnEnded(ctx context.Context, outcome turns.Outcome) {
+	m.turns.Add(ctx, 1, labels(label("outcome", outcome)))
+}
+
+func (m *metrics) toolsRan(ctx context.Context, took time.Duration) {
+	m.tools.Record(ctx, took.Seconds())
+	m.spend(ctx, "tools", took)
+}
+
+func (m *metrics) spend(ctx context.Context, on string, d time.Duration) {
+	if d > 0 {
+		m.spent.Add(ctx, d.Seconds(), labels(label("spent_on", on)))
+	}
+}
+
+// modelLabels bounds the one label whose values the agent chooses.
+type modelLabels struct {
+	mu    sync.Mutex
+	known map[string]bool
+}
+
+func (l *modelLabels) of(model string) string {
+	const limit = 32
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.known[model] || model == "":
+	case len(l.known) >= limit:
+		return "other"
+	case l.known == nil:
+		l.known = map[string]bool{model: true}
+	default:
+		l.known[model] = true
+	}
+	return model
+}

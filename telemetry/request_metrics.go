@@ -1,0 +1,122 @@
+package telemetry
+
+import (
+	"cmp"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"agent-sidecar/proxy"
+	"agent-sidecar/telemetry/internal/turns"
+)
+
+func (r *request) labels(injected bool, more ...attribute.KeyValue) metric.MeasurementOption {
+	attrs := make([]attribute.KeyValue, 0, 3+len(more))
+	attrs = append(attrs, label("route", r.req.Route), label("model", r.model), attribute.Bool("injected", injected))
+	return labels(append(attrs, more...)...)
+}
+
+func (r *request) countActive(change int64) {
+	r.t.metrics.active.Add(r.ctx, change, labels(label("route", r.req.Route)))
+}
+
+func (r *request) countAttempt(a *proxy.Attempt) {
+	m := r.t.metrics
+	cause := "none"
+	if a.Failure != nil {
+		cause = string(a.Failure.Cause)
+		r.settleRecovery("failed")
+	}
+	m.attempts.Add(r.ctx, 1, r.labels(a.Injected, label("upstream", a.Upstream), label("cause", cause)))
+	if a.Seam != "" {
+		m.seams.Add(r.ctx, 1, labels(label("route", r.req.Route), label("model", r.model), label("method", a.Method), label("seam", a.Seam)))
+	}
+}
+
+// settleRecovery counts the recovery under way, if any. Each is counted once,
+// by its own send: a retry that is cut and then resumed did not succeed.
+func (r *request) settleRecovery(outcome string) {
+	if d := r.pending; d != nil {
+		r.t.metrics.recoveries.Add(r.ctx, 1, r.labels(d.Failed.Injected, label("upstream", d.Failed.Upstream),
+			label("kind", d.Action), label("method", d.Next), label("cause", d.Failure.Cause), label("outcome", outcome)))
+		r.pending = nil
+	}
+}
+
+func (r *request) countResult(res *proxy.Result, spent turns.Spent) {
+	m := r.t.metrics
+	r.countActive(-1)
+	switch res.Outcome {
+	case proxy.OutcomeComplete, proxy.OutcomeRecovered:
+		r.settleRecovery("succeeded")
+	case proxy.OutcomeFailed:
+		r.settleRecovery("failed")
+	case proxy.OutcomeCancelled, proxy.OutcomeRefused:
+		r.settleRecovery("cancelled")
+	}
+	method := label("method", cmp.Or(res.Method, proxy.MethodOriginal))
+	m.requests.Add(r.ctx, 1, r.labels(res.Injected, label("outcome", res.Outcome), method))
+	if res.Failure != nil {
+		m.failures.Add(r.ctx, 1, r.labels(res.Injected, label("upstream", r.last.Upstream),
+			label("reason", cmp.Or(string(r.reason), "refused")), label("cause", res.Failure.Cause)))
+	}
+	if res.Recovering > 0 {
+		m.recovering.Record(r.ctx, res.Recovering.Seconds(), r.labels(res.Injected, method))
+	}
+	r.countExtra(res, method)
+
+	if !r.isInference() {
+		return
+	}
+	r.countInference(res)
+	m.overhead.Record(r.ctx, spent.Sidecar.Seconds())
+	if !r.req.Side { // side requests run beside the agent's work, and do not lengthen it
+		m.spend(r.ctx, "model", spent.Model)
+		m.spend(r.ctx, "recovery", spent.Recovery)
+		m.spend(r.ctx, "sidecar", spent.Sidecar)
+		m.spend(r.ctx, "agent_reading", spent.Reading)
+	}
+}
+
+// countExtra counts in kinds that do not overlap, since each has its own price.
+func (r *request) countExtra(res *proxy.Result, method attribute.KeyValue) {
+	add := func(kind string, n int64) {
+		if n > 0 {
+			r.t.metrics.extraTokens.Add(r.ctx, n, r.labels(res.Injected, method, label("type", kind)))
+		}
+	}
+	add("input", res.Extra.Input-res.Extra.CacheRead-res.Extra.CacheWrite)
+	add("cache_read", res.Extra.CacheRead)
+	add("cache_write", res.Extra.CacheWrite)
+	add("output", res.Extra.Output)
+}
+
+func (r *request) countInference(res *proxy.Result) {
+	m := r.t.metrics
+	attrs := append(make([]attribute.KeyValue, 0, 6),
+		label("gen_ai.operation.name", r.req.Operation), label("gen_ai.provider.name", r.provider), label("gen_ai.request.model", r.model))
+	attrs = append(attrs, server(r.last.Upstream)...)
+	call := labels(attrs...)
+
+	ending := call
+	if res.Failure != nil {
+		ending = labels(append(attrs, label("error.type", res.Failure.Cause))...)
+	}
+	m.duration.Record(r.ctx, res.End.Sub(r.req.Start).Seconds(), ending)
+	if r.req.Stream && res.FirstChunk > 0 {
+		m.firstChunk.Record(r.ctx, res.FirstChunk.Seconds(), call)
+		m.longestGap.Record(r.ctx, res.LongestGap.Seconds(), call)
+	}
+
+	tokens := labels(append(attrs, label("gen_ai.token.modality", "unknown"))...)
+	add := func(counter metric.Int64Counter, n int64, with metric.AddOption) {
+		if n > 0 {
+			counter.Add(r.ctx, n, with)
+		}
+	}
+	add(m.input, res.Usage.Input, tokens)
+	add(m.cacheRead, res.Usage.CacheRead, tokens)
+	add(m.cacheWrite, res.Usage.CacheWrite, tokens)
+	add(m.output, res.Usage.Output, tokens)
+	add(m.reasoning, res.Usage.Reasoning, call)
+}

@@ -1,0 +1,109 @@
+package telemetry
+
+import (
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/getsentry/sentry-go"
+
+	"agent-sidecar/proxy"
+	"agent-sidecar/recovery"
+	"agent-sidecar/telemetry/internal/issues"
+)
+
+func (r *request) reportDecision(d *proxy.Decision, message string, f fields) {
+	if r.t.sentry == nil {
+		return
+	}
+	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !agentsOwn(&d.Failure) {
+		issue := r.issue(&d.Failure, d.Failed.Upstream, d.Failed.Injected, d.Time, fields{
+			slog.String("failed_request", d.FailedRequest()),
+			slog.String("recovery", string(d.Action)),
+			slog.String("reason", string(d.Reason)),
+			slog.Bool("is_recoverable", d.Failure.Recoverable),
+			slog.Bool("will_attempt_resume", d.Action == recovery.Resume),
+			slog.Bool("is_online", d.Online),
+			slog.Bool("has_received_client_actions", d.Failed.Delivered),
+			slog.String("upstream_request_id", d.Failed.RequestID),
+		})
+		if d.Action == recovery.Resume {
+			issue.Level = sentry.LevelWarning
+		}
+		issue.Message = message
+		issue.Details = f.details()
+		issue.Details["recovery_attempt"], issue.Details["max_recovery_attempts"] = d.Attempt, d.MaxAttempts
+		delete(issue.Details, "attempt")
+		delete(issue.Details, "max_attempts")
+		r.t.sentry.Report(issue)
+	}
+	r.breadcrumbs = append(r.breadcrumbs, &sentry.Breadcrumb{
+		Category: "recovery", Level: sentry.LevelWarning, Timestamp: d.Time, Message: message, Data: f.details(),
+	})
+}
+
+func (r *request) reportRefusal(res *proxy.Result) {
+	f := res.Failure
+	// Stopping is no fault, and the coordinator reports a fenced or unready pod itself.
+	if r.t.sentry == nil || agentsOwn(f) || f.Cause == recovery.CauseUnavailable {
+		return
+	}
+	issue := r.issue(f, r.last.Upstream, res.Injected, res.End, fields{slog.String("reason", "refused")})
+	issue.Details = r.resultFields(res).details()
+	r.t.sentry.Report(issue)
+}
+
+// agentsOwn is whether the agent asked for something wrong, such as too long a
+// prompt or a path with no route. It is told, and nobody need be woken.
+func agentsOwn(f *recovery.Failure) bool {
+	return f.Cause == recovery.CauseRejected || f.Cause == recovery.CauseConfig && f.Status == http.StatusNotFound
+}
+
+func (r *request) issue(f *recovery.Failure, upstream string, injected bool, at time.Time, tags fields) issues.Issue {
+	title, group := titleOf(f.Cause), []string{string(f.Cause), upstream}
+	if upstream != "" {
+		title += " (" + upstream + ")"
+	}
+	if injected {
+		title, group = "Drill: "+title, append(group, "drill")
+	}
+	return issues.Issue{
+		Time: at, Level: sentry.LevelError, Title: title, Message: f.Message, Group: group,
+		Pace: issues.Pace{Burst: 5, MaxGap: 15 * time.Minute},
+		Span: r.span.SpanContext(),
+		Tags: append(tags,
+			slog.String("cause", string(f.Cause)),
+			slog.String("upstream", upstream),
+			slog.String("route", r.req.Route),
+			slog.String("model", r.req.Model),
+			slog.String("conversation", r.req.Conversation),
+			slog.Bool("injected", injected),
+		).tags(),
+		Breadcrumbs: r.breadcrumbs,
+	}
+}
+
+func titleOf(cause recovery.Cause) string {
+	title, ok := map[recovery.Cause]string{
+		recovery.CauseDial:            "Upstream unreachable",
+		recovery.CauseReset:           "Model stream reset",
+		recovery.CauseGoAway:          "Upstream sent GOAWAY",
+		recovery.CauseStall:           "Model stream stalled",
+		recovery.CauseTruncated:       "Model stream truncated",
+		recovery.CauseMalformed:       "Model answer malformed",
+		recovery.CauseTimeout:         "Upstream timed out",
+		recovery.CauseRateLimited:     "Rate limited",
+		recovery.CauseOverloaded:      "Upstream overloaded",
+		recovery.CauseServerError:     "Upstream server error",
+		recovery.CauseBadContinuation: "Continuation unusable",
+		recovery.CauseQuota:           "Quota used up",
+		recovery.CauseCertificate:     "Upstream certificate not accepted",
+		recovery.CauseLimit:           "Sidecar size limit exceeded",
+		recovery.CauseConfig:          "Sidecar misconfigured",
+		recovery.CausePanic:           "Sidecar panic",
+	}[cause]
+	if !ok {
+		return "Request failed: " + string(cause)
+	}
+	return title
+}

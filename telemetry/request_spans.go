@@ -1,0 +1,226 @@
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/trace"
+
+	"agent-sidecar/proxy"
+	"agent-sidecar/recovery"
+	"agent-sidecar/telemetry/internal/turns"
+)
+
+// own is the prefix of the attributes that no convention defines.
+const own = "sidecar."
+
+// attemptSpan stays open after a failure, until the decision can be put on it.
+type attemptSpan struct {
+	ctx        context.Context
+	span       trace.Span
+	name       string
+	drawnUntil time.Time
+}
+
+func (r *request) startSpan() {
+	req := &r.req
+	name := strings.TrimSpace(req.Operation + " " + req.Model)
+	if req.Operation == "" {
+		name = strings.TrimSpace(req.HTTPMethod + " " + req.Route)
+	}
+	r.ctx, r.span = r.t.tracer.Start(r.call.Parent, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(req.Start))
+	if !r.span.IsRecording() {
+		return
+	}
+	r.span.SetAttributes(server(req.Upstream)...)
+	r.span.SetAttributes(fields{
+		slog.String("route", req.Route),
+		slog.String("protocol", string(req.Protocol)),
+		slog.Int64("request_bytes", req.Bytes),
+		slog.String("subagent", req.Subagent),
+		when(req.Side, slog.Bool("side", true)),
+		when(req.Resend, slog.Bool("resend", true)),
+	}.present().attributes(own)...)
+	// No HTTP attributes here: they would make Sentry file the span under HTTP, not AI.
+	if r.isInference() {
+		r.span.SetAttributes(fields{
+			slog.String("operation.name", req.Operation),
+			slog.String("provider.name", r.provider),
+			slog.String("request.model", req.Model),
+			slog.Bool("request.stream", req.Stream),
+			slog.Bool("response.streaming", req.Stream),
+			when(req.MaxTokens > 0, slog.Int64("request.max_tokens", req.MaxTokens)),
+			slog.String("conversation.id", req.Conversation),
+		}.present().attributes("gen_ai.")...)
+	}
+}
+
+func (r *request) endSpan(res *proxy.Result, spent turns.Spent) {
+	if !r.span.IsRecording() {
+		return
+	}
+	r.endAttemptSpan(res.End)
+	r.span.SetAttributes(spent.Attributes()...)
+	r.span.SetAttributes(fields{
+		slog.String("outcome", string(res.Outcome)),
+		when(res.Status != 0, slog.Int("status", res.Status)),
+		slog.Int("retries", res.Retries),
+		slog.Int("resumes", res.Resumes),
+		slog.String("method", string(res.Method)),
+		slog.String("seam", string(res.Seam)),
+		slog.String("reason", string(r.reason)),
+		when(res.LongestGap > 0, slog.Duration("longest_gap", res.LongestGap)),
+		when(res.Gated > 0, slog.Duration("gated", res.Gated)),
+		when(res.Extra.Input > 0, slog.Int64("extra.input_tokens", res.Extra.Input)),
+		when(res.Extra.Output > 0, slog.Int64("extra.output_tokens", res.Extra.Output)),
+		when(res.Usage.Estimated || res.Extra.Estimated, slog.Bool("tokens_estimated", true)),
+		slog.String("tool.names", strings.Join(turns.ToolNames(res.ToolCalls), ", ")),
+		when(res.Injected, slog.Bool("injected", true)),
+		slog.String("upstream_request_id", r.last.RequestID),
+		slog.String("stack", res.Stack),
+	}.present().attributes(own)...)
+	if r.isInference() {
+		r.describeAnswer(res)
+	}
+	if res.Failure != nil {
+		fail(r.span, string(res.Failure.Cause), res.Failure.Message)
+	}
+	r.span.End(trace.WithTimestamp(res.End))
+}
+
+func (r *request) describeAnswer(res *proxy.Result) {
+	tokens := func(key string, n int64) slog.Attr { return when(n > 0, slog.Int64("usage."+key, n)) }
+	r.span.SetAttributes(fields{
+		slog.String("response.id", res.ResponseID),
+		slog.String("response.model", res.ResponseModel),
+		when(r.req.Stream && res.FirstChunk > 0, slog.Duration("response.time_to_first_chunk", res.FirstChunk)),
+		tokens("input_tokens", res.Usage.Input),
+		tokens("cache_read.input_tokens", res.Usage.CacheRead),
+		tokens("cache_write.input_tokens", res.Usage.CacheWrite),
+		tokens("output_tokens", res.Usage.Output),
+		tokens("reasoning.output_tokens", res.Usage.Reasoning),
+	}.present().attributes("gen_ai.")...)
+	if res.FinishReason != "" || res.Failure != nil {
+		r.span.SetAttributes(attribute.StringSlice("gen_ai.response.finish_reasons", []string{cmp.Or(res.FinishReason, "error")}))
+	}
+}
+
+func (r *request) startAttemptSpan(a *proxy.Attempt) {
+	if !r.span.IsRecording() {
+		return
+	}
+	r.endAttemptSpan(r.last.End)
+	name := "send"
+	if r.pending != nil {
+		name = string(r.pending.Action)
+	}
+	if a.Method != proxy.MethodOriginal {
+		name += " (" + string(a.Method) + ")"
+	}
+	attrs := append(server(a.Upstream), attribute.String("http.request.method", r.req.HTTPMethod), label(own+"method", a.Method))
+	if a.Number > 0 {
+		attrs = append(attrs, attribute.Int("http.request.resend_count", a.Number))
+	}
+	ctx, span := r.t.tracer.Start(r.ctx, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(a.Start), trace.WithAttributes(attrs...))
+	r.attempt = attemptSpan{ctx: ctx, span: span, name: name, drawnUntil: a.Start}
+}
+
+// drawProgress leaves a mark that is exported now, while the attempt's own span cannot be.
+func (r *request) drawProgress(a *proxy.Attempt) {
+	if r.attempt.span == nil {
+		return
+	}
+	now := time.Now()
+	_, span := r.t.tracer.Start(r.attempt.ctx, "in progress", trace.WithTimestamp(r.attempt.drawnUntil),
+		trace.WithAttributes(append(attemptFields(a), slog.String("model", r.req.Model)).present().attributes(own)...))
+	span.End(trace.WithTimestamp(now))
+	r.attempt.drawnUntil = now
+}
+
+func (r *request) describeAttempt(a *proxy.Attempt) {
+	span := r.attempt.span
+	if span == nil {
+		return
+	}
+	span.SetAttributes(attemptFields(a).attributes(own)...)
+	span.SetAttributes(fields{
+		when(a.Status != 0, slog.Int("http.response.status_code", a.Status)),
+		slog.String("network.protocol.version", a.HTTPVersion),
+	}.present().attributes("")...)
+	if a.Failure == nil {
+		r.endAttemptSpan(a.End)
+		return
+	}
+	// In the name, so that the timeline tells the story with no span opened.
+	span.SetName(r.attempt.name + " failed: " + string(a.Failure.Cause))
+	fail(span, string(a.Failure.Cause), a.Failure.Message)
+}
+
+func attemptFields(a *proxy.Attempt) fields {
+	return fields{
+		slog.String("upstream_request_id", a.RequestID),
+		slog.Int64("events", a.Events),
+		slog.Int64("held_bytes", a.HeldBytes),
+		slog.Bool("delivered", a.Delivered),
+		when(a.FirstChunk > 0, slog.Duration("first_chunk", a.FirstChunk)),
+		when(a.LongestGap > 0, slog.Duration("longest_gap", a.LongestGap)),
+		slog.String("seam", string(a.Seam)),
+		when(a.Usage.Input > 0, slog.Int64("input_tokens", a.Usage.Input)),
+		when(a.Usage.Output > 0, slog.Int64("output_tokens", a.Usage.Output)),
+		when(a.Injected, slog.Bool("injected", true)),
+	}.present()
+}
+
+func (r *request) drawDecision(d *proxy.Decision, f fields) {
+	if r.attempt.span != nil {
+		r.attempt.span.SetAttributes(f.attributes(own + "decision.")...)
+		r.endAttemptSpan(cmp.Or(d.Failed.End, d.Time))
+	}
+}
+
+func (r *request) endAttemptSpan(at time.Time) {
+	if r.attempt.span != nil {
+		r.attempt.span.End(trace.WithTimestamp(at))
+		r.attempt = attemptSpan{}
+	}
+}
+
+func (r *request) drawWait(w *proxy.Wait) {
+	if !r.span.IsRecording() {
+		return
+	}
+	name := "wait before retry"
+	switch {
+	case w.Decision.Parked:
+		name = "wait for connectivity"
+	case w.Decision.Action == recovery.Resume:
+		name = "wait before resume"
+	}
+	_, span := r.t.tracer.Start(r.ctx, name, trace.WithTimestamp(w.Start),
+		trace.WithAttributes(decisionFields(&w.Decision).attributes(own+"decision.")...))
+	span.End(trace.WithTimestamp(w.End))
+}
+
+func fail(span trace.Span, cause, message string) {
+	span.SetAttributes(attribute.String("error.type", cause))
+	span.SetStatus(codes.Error, message)
+}
+
+func server(upstream string) []attribute.KeyValue {
+	if upstream == "" {
+		return nil
+	}
+	host, portText, err := net.SplitHostPort(upstream)
+	if err != nil {
+		return []attribute.KeyValue{attribute.String("server.address", upstream)}
+	}
+	port, _ := strconv.Atoi(portText) // it came from a parsed URL
+	return []attribute.KeyValue{attribute.String("server.address", host), attribute.Int("server.port", port)}
+}
