@@ -55,6 +55,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		statusCommand(),
 		versionCommand(),
 	)
 	return root
