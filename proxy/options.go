@@ -59,7 +59,7 @@ type Route struct {
 	Upstream Upstream
 	// Fallbacks are tried in turn by recoveries, on the same budget.
 	Fallbacks []Upstream
-	// Protocol, if set, is assumed for every POST whose path is not recognised.
+	// Protocol, if set, is assumed for every POST, whatever its path.
 	Protocol Protocol
 	Prefill  Prefill
 	// NoContinuation rules out prefill and continuation messages, which are billed again.

@@ -1,6 +1,11 @@
 package proxy
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
 
 // Status is the live picture of a [Proxy].
 type Status struct {
@@ -34,4 +39,42 @@ type RequestStatus struct {
 	State     string `json:"state"`
 	Attempt   int    `json:"attempt"`
 	HeldBytes int64  `json:"held_bytes"`
+}
+
+// activity is the part of a relay that Status reads. It has a lock of its own,
+// because the relay's is held for as long as a write to the agent takes.
+type activity struct {
+	mu     sync.Mutex
+	status RequestStatus
+}
+
+func (a *activity) update(change func(*RequestStatus)) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change(&a.status)
+}
+
+func (a *activity) enter(state string) {
+	a.update(func(s *RequestStatus) { s.State = state })
+}
+
+// Status returns the picture at this moment.
+func (p *Proxy) Status() Status {
+	s := Status{Upstreams: []UpstreamStatus{}, Requests: []RequestStatus{}, BufferedBytes: p.ledger.used.Load()}
+	for _, r := range p.routes {
+		for _, t := range r.targets {
+			t.mu.Lock()
+			s.Upstreams = append(s.Upstreams, t.status)
+			t.mu.Unlock()
+		}
+	}
+	slices.SortStableFunc(s.Upstreams, func(a, b UpstreamStatus) int { return strings.Compare(a.Route, b.Route) })
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for r := range p.relays {
+		r.activity.update(func(request *RequestStatus) { s.Requests = append(s.Requests, *request) })
+	}
+	slices.SortFunc(s.Requests, func(a, b RequestStatus) int { return a.Start.Compare(b.Start) })
+	return s
 }

@@ -1,0 +1,94 @@
+// Package chat is the dialect of OpenAI's Chat Completions API, and of the many servers that copy it.
+package chat
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/proxy/internal/dialect"
+)
+
+// Dialect returns the protocol.
+func Dialect() dialect.Dialect {
+	return dialect.Dialect{
+		Name:      "chat",
+		Match:     match,
+		Operation: dialect.OpChat,
+		KeyHeader: "Authorization",
+		ErrorBody: dialect.OpenAIError,
+		Open:      open,
+	}
+}
+
+func match(path, _ string) string {
+	switch {
+	case strings.HasSuffix(path, "/chat/completions"):
+		return dialect.OpChat
+	case strings.HasSuffix(path, "/embeddings"):
+		return dialect.OpEmbeddings
+	}
+	return ""
+}
+
+type call struct {
+	dialect.Base
+	req      dialect.Request
+	info     dialect.Info
+	choices  int
+	obstacle string // to resuming
+
+	start dialect.Start
+	got   received
+	// pinned holds the first chunk's identity as raw JSON. Some SDKs drop a chunk with another.
+	pinned struct{ id, created, model string }
+}
+
+func open(req dialect.Request) dialect.Call {
+	c := &call{req: req, choices: 1}
+	tools := false
+	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
+		if value.Type == gjson.Null {
+			return true
+		}
+		switch key.Str {
+		case "model":
+			c.info.Model = value.Str
+		case "stream":
+			c.info.Stream = value.Bool()
+		case "max_tokens", "max_completion_tokens":
+			c.info.MaxTokens = value.Int()
+		case "messages":
+			c.info.Opener = dialect.Opener(value, "content")
+		case "tools", "functions":
+			tools = tools || value.Get("0").Exists()
+		case "n":
+			c.choices = max(int(value.Int()), 1)
+		case "response_format":
+			if value.Get("type").Str != "text" {
+				c.obstacle = dialect.StructuredOutput
+			}
+		case "grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar":
+			c.obstacle = dialect.StructuredOutput
+		case "logprobs":
+			if value.Bool() {
+				c.obstacle = cmp.Or(c.obstacle, "logprobs")
+			}
+		}
+		return true
+	})
+	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
+	c.info.Side = c.obstacle == dialect.StructuredOutput && !tools
+	if c.choices > 1 {
+		c.obstacle = dialect.SeveralChoices
+	}
+	return c
+}
+
+func (c *call) Info() dialect.Info { return c.info }
+
+func (c *call) Begin(start dialect.Start) {
+	c.start = start
+	c.got = received{finished: map[int64]bool{}, calls: map[[2]int64]int{}}
+}

@@ -1,0 +1,125 @@
+// Package eventsource is the dialect of every request that is not a model
+// call. If its answer is a plain event stream, MCP's included, it can be
+// resumed by Last-Event-ID; anything else is only passed through.
+package eventsource
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	"golang.org/x/net/http/httpguts"
+
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/sse"
+)
+
+// Dialect returns the protocol. It has no operation, which tells the loop to hold nothing back.
+func Dialect() dialect.Dialect {
+	return dialect.Dialect{
+		Name:      "sse",
+		Match:     func(string, string) string { return "" },
+		KeyHeader: "Authorization",
+		ErrorBody: dialect.OpenAIError,
+		Open:      func(req dialect.Request) dialect.Call { return &call{req: req} },
+	}
+}
+
+type call struct {
+	dialect.Base
+	req dialect.Request
+
+	lastID  string
+	due     int // see awaited
+	counted bool
+	// polling is set when this attempt's server has said when to come back.
+	polling bool
+}
+
+func (c *call) Info() dialect.Info { return dialect.Info{} }
+
+func (c *call) Begin(dialect.Start) { c.polling = false }
+
+// awaited returns how many JSON-RPC responses are still to come. It reads the
+// request only once the answer has turned out to be an event stream.
+func (c *call) awaited() int {
+	if !c.counted {
+		c.counted = true
+		c.due = messages(c.req.JSON(), func(m gjson.Result) bool { return m.Get("method").Exists() && m.Get("id").Exists() })
+	}
+	return c.due
+}
+
+// messages counts the JSON-RPC messages in a text, one or a batch, that pass a test.
+func messages(text string, test func(gjson.Result) bool) int {
+	n := 0
+	for _, m := range gjson.Parse(text).Array() {
+		if m.Get("jsonrpc").Exists() && test(m) {
+			n++
+		}
+	}
+	return n
+}
+
+func (c *call) Read(raw sse.Event) dialect.Event {
+	ev := dialect.Event{Event: raw, Kind: dialect.Heartbeat}
+	if raw.Data == "" {
+		return ev
+	}
+	ev.Kind = dialect.Content
+	if c.awaited() > 0 {
+		// A resumed stream may stay open after the response, so the response is the ending.
+		c.due -= messages(raw.Data, func(m gjson.Result) bool { return !m.Get("method").Exists() })
+		if c.due <= 0 {
+			ev.Ends = dialect.Terminal
+		}
+	}
+	return ev
+}
+
+func (c *call) Write(out []byte, ev *dialect.Event) []byte {
+	if id, ok := ev.Field("id"); ok && !strings.Contains(id, "\x00") {
+		c.lastID = id
+	}
+	if _, ok := ev.Field("retry"); ok {
+		c.polling = true
+	}
+	return append(out, ev.Raw...)
+}
+
+// Complete is true unless a response is missing. A server that closes on
+// purpose, to be polled, is not failing: the client sees the close and comes back.
+func (c *call) Complete() bool { return c.awaited() <= 0 || c.polling && c.lastID != "" }
+
+func (c *call) Answer(string) *dialect.Fault { return nil }
+
+func (c *call) Summary() dialect.Summary { return dialect.Summary{} }
+
+func (c *call) Repeat() (dialect.Repeat, string) {
+	switch c.req.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions:
+		if len(c.req.Body) == 0 {
+			return dialect.Always, ""
+		}
+	}
+	return dialect.IfUnsent, "may_have_arrived"
+}
+
+func (c *call) Reconnect() (dialect.Resumption, bool) {
+	if c.lastID == "" || !httpguts.ValidHeaderFieldValue(c.lastID) {
+		return dialect.Resumption{}, false
+	}
+	get := c.req.Request
+	get.Method, get.Body, get.Header = http.MethodGet, nil, get.Header.Clone()
+	get.Header.Del("Content-Type")
+	get.Header.Set("Accept", "text/event-stream")
+	get.Header.Set("Last-Event-ID", c.lastID)
+	return dialect.Resumption{Method: dialect.Cursor, Request: get}, true
+}
+
+func (c *call) Resume(dialect.Cut) (dialect.Resumption, string) {
+	return dialect.Resumption{}, "no_event_id"
+}
+
+// Fail has no event to send, and an aborted connection is the one sign that every client notices.
+func (c *call) Fail(out []byte, _ dialect.Fault) ([]byte, bool) { return out, false }

@@ -1,0 +1,107 @@
+package dialect
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
+
+	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/recovery"
+)
+
+// ValidJSON reports whether text is one JSON value.
+func ValidJSON(text string) bool {
+	// gjson is much faster, but recurses, so it gets only what cannot nest deeply.
+	const small = 16 << 10
+	if len(text) <= small {
+		return gjson.Valid(text)
+	}
+	return json.Valid([]byte(text))
+}
+
+// Readable reports whether a client is likely to take text as JSON. Python
+// servers write NaN and Infinity, and Python clients read them.
+func Readable(text string) bool {
+	return ValidJSON(text) ||
+		strings.HasSuffix(strings.TrimSpace(text), "}") && (strings.Contains(text, "Infinity") || strings.Contains(text, ":NaN") || strings.Contains(text, ": NaN"))
+}
+
+// Garbled returns the Error event for data that begins as a JSON object and is not one.
+func Garbled(raw sse.Event) (Event, bool) {
+	if !strings.HasPrefix(raw.Data, "{") || Readable(raw.Data) {
+		return Event{}, false
+	}
+	return Failed(raw, Broken(recovery.CauseMalformed, "an event held broken JSON")), true
+}
+
+// Quote returns text as a JSON string.
+func Quote(text string) string { return string(gjson.AppendJSONString(nil, text)) }
+
+// OneLine returns JSON without its line breaks, for clients that read one data line an event.
+func OneLine(text string) string { return strings.NewReplacer("\n", "", "\r", "").Replace(text) }
+
+// Doc is a JSON object being edited. All that is not edited keeps its bytes.
+// An edit that does not fit the document's shape changes nothing.
+type Doc string
+
+// Get returns the value at a gjson path.
+func (d Doc) Get(path string) gjson.Result { return gjson.Get(string(d), path) }
+
+// SetRaw sets the value at a path to the given JSON. The index -1 appends to an array.
+func (d Doc) SetRaw(path, value string) Doc { return d.edited(sjson.SetRaw(string(d), path, value)) }
+
+// SetString sets the value at a path to a string.
+func (d Doc) SetString(path, value string) Doc { return d.SetRaw(path, Quote(value)) }
+
+// SetInt sets the value at a path to a number.
+func (d Doc) SetInt(path string, n int64) Doc { return d.edited(sjson.Set(string(d), path, n)) }
+
+// Update sets the number at a path only if there is one.
+func (d Doc) Update(path string, n int64) Doc {
+	if d.Get(path).Type != gjson.Number {
+		return d
+	}
+	return d.SetInt(path, n)
+}
+
+// Delete removes the value at a path.
+func (d Doc) Delete(path string) Doc { return d.edited(sjson.Delete(string(d), path)) }
+
+func (d Doc) edited(out string, err error) Doc {
+	if err != nil {
+		return d
+	}
+	return Doc(out)
+}
+
+// Opener returns the text of the first user message, for Info.Opener. It leaves
+// out cache markers, which move from request to request. Key names the field
+// that holds a message's content.
+func Opener(messages gjson.Result, key string) []string {
+	var texts []string
+	messages.ForEach(func(_, message gjson.Result) bool {
+		if message.Get("role").Str != "user" {
+			return true
+		}
+		message.Get(key).ForEach(func(_, part gjson.Result) bool { // a string is its own one part
+			if part.IsObject() {
+				part = part.Get("text")
+			}
+			texts = append(texts, part.Raw)
+			return true
+		})
+		return false
+	})
+	return texts
+}
+
+// PathSegment returns what follows marker in a path, up to the next slash or colon.
+func PathSegment(path, marker string) string {
+	_, rest, _ := strings.Cut(path, marker)
+	if end := strings.IndexAny(rest, "/:"); end >= 0 {
+		return rest[:end]
+	}
+	return rest
+}

@@ -1,0 +1,31 @@
+package proxy
+
+import (
+	"cmp"
+	"net/http"
+
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/dialect/anthropic"
+	"agent-sidecar/proxy/internal/dialect/chat"
+	"agent-sidecar/proxy/internal/dialect/eventsource"
+)
+
+// modelDialects lists the model protocols. A new one needs a folder and a line here.
+func modelDialects() []dialect.Dialect {
+	return []dialect.Dialect{
+		anthropic.Dialect(),
+		chat.Dialect(),
+	}
+}
+
+// recognise returns the dialect and operation of a request. What is not a model call has no operation.
+func (p *Proxy) recognise(named Protocol, method, path, query string) (dialect.Dialect, string) {
+	if method == http.MethodPost {
+		for _, d := range p.dialects {
+			if op := d.Match(path, query); d.Name == string(named) || named == "" && op != "" {
+				return d, cmp.Or(op, d.Operation)
+			}
+		}
+	}
+	return eventsource.Dialect(), ""
+}

@@ -1,0 +1,107 @@
+// Package proxy stands between an agent and its model providers. It ends each
+// model stream locally, and retries or resumes it under one recovery budget,
+// so that the agent gets one whole answer or an explicit error.
+package proxy
+
+import (
+	"context"
+	"hash/maphash"
+	"net/http"
+	"strings"
+	"sync"
+
+	"agent-sidecar/proxy/internal/dialect"
+)
+
+// TraceHeader is the response header that carries the request's trace id.
+const TraceHeader = "X-Sidecar-Trace-Id"
+
+const controlPrefix = "/_sidecar/"
+
+// Proxy is an [http.Handler]. Serve it on loopback only: it adds its routes'
+// keys to the requests of whoever can reach it.
+type Proxy struct {
+	opts     Options
+	routes   []*route // longest prefix first
+	dialects []dialect.Dialect
+	ledger   ledger
+	outages  outages
+	seed     maphash.Seed
+
+	closing context.Context
+	close   context.CancelFunc
+
+	mu     sync.Mutex
+	relays map[*relay]struct{}
+	idle   *sync.Cond // signalled when a relay ends
+}
+
+// New returns a Proxy, or the error of [Options.Validate].
+func New(opts Options) (*Proxy, error) {
+	routes, err := opts.build()
+	if err != nil {
+		return nil, err
+	}
+	p := &Proxy{opts: opts, routes: routes, dialects: modelDialects(), seed: maphash.MakeSeed(), relays: map[*relay]struct{}{}}
+	p.ledger.limit = opts.MaxBufferedBytes
+	p.idle = sync.NewCond(&p.mu)
+	p.closing, p.close = context.WithCancel(context.Background())
+	return p, nil
+}
+
+// ServeHTTP relays one request.
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	refusal := screen(req)
+	if refusal == nil && p.opts.Control != nil && strings.HasPrefix(req.URL.Path, controlPrefix) {
+		p.opts.Control.ServeHTTP(w, req)
+		return
+	}
+
+	r := p.newRelay(w, req)
+	if refusal == nil {
+		refusal = r.locate(req)
+	}
+	if refusal == nil && isWebSocket(req) {
+		r.upgrade(w, req)
+		return
+	}
+	r.serve(req, refusal)
+}
+
+// Close ends each request in flight with its protocol's error, waits for them,
+// and refuses those that come later. To drain, shut the server down first.
+func (p *Proxy) Close() {
+	p.close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for r := range p.relays {
+		r.cancel(stopping())
+		r.agent.hurry()
+	}
+	for len(p.relays) > 0 {
+		p.idle.Wait()
+	}
+	for _, route := range p.routes {
+		for _, t := range route.targets {
+			t.server.Close()
+		}
+	}
+}
+
+// track adds a relay to those in flight, unless the proxy is closed.
+func (p *Proxy) track(r *relay) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closing.Err() != nil {
+		return false
+	}
+	p.relays[r] = struct{}{}
+	return true
+}
+
+func (p *Proxy) forget(r *relay) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.relays, r)
+	p.idle.Broadcast()
+}
