@@ -130,8 +130,8 @@ func (m *metrics) countDroppedLines(lines int) {
 
 func (m *metrics) countSuppressed() { m.suppressed.Add(context.Background(), 1) }
 
-func (m *metrics) turnEnded(ctx context.Context, outcome turns.Outcome) {
-	m.turns.Add(ctx, 1, labels(label("outcome", outcome)))
+func (m *metrics) turnEnded(ctx context.Context, outcome turns.Outcome, injected bool) {
+	m.turns.Add(ctx, 1, labels(label("outcome", outcome), attribute.Bool("injected", injected)))
 }
 
 func (m *metrics) toolsRan(ctx context.Context, took time.Duration) {

@@ -31,6 +31,7 @@ type request struct {
 	last        proxy.Attempt   // the latest that is over
 	pending     *proxy.Decision // a recovery whose own send is not over yet
 	reason      recovery.Reason
+	injected    bool // a drill cut one of the attempts
 	breadcrumbs []*sentry.Breadcrumb
 	listed      []*Recovery
 }
@@ -63,7 +64,7 @@ func (r *request) Sending(a proxy.Attempt) { r.startAttemptSpan(&a) }
 func (r *request) Progressed(a proxy.Attempt) { r.drawProgress(&a) }
 
 func (r *request) Attempted(a proxy.Attempt) {
-	r.last = a
+	r.last, r.injected = a, r.injected || a.Injected
 	r.describeAttempt(&a)
 	r.countAttempt(&a)
 }

@@ -29,7 +29,7 @@ func (r *request) countAttempt(a *proxy.Attempt) {
 	}
 	m.attempts.Add(r.ctx, 1, r.labels(a.Injected, label("upstream", a.Upstream), label("cause", cause)))
 	if a.Seam != "" {
-		m.seams.Add(r.ctx, 1, labels(label("route", r.req.Route), label("model", r.model), label("method", a.Method), label("seam", a.Seam)))
+		m.seams.Add(r.ctx, 1, r.labels(r.injected, label("method", a.Method), label("seam", a.Seam)))
 	}
 }
 

@@ -43,6 +43,9 @@ func (tn *turn) drawSummary(tracer trace.Tracer, outcome Outcome, end time.Time)
 		attribute.Float64("sidecar.time.tools", tn.spent.Tools.Seconds()),
 	)...))
 	span.SetAttributes(tn.spent.Attributes()...)
+	if tn.injected {
+		span.SetAttributes(attribute.Bool("sidecar.injected", true))
+	}
 	if outcome == Failed {
 		span.SetStatus(codes.Error, "the turn's last request failed")
 	}

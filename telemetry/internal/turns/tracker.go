@@ -39,7 +39,7 @@ const (
 // Sink is told what a [Tracker] measures. Its functions must not block.
 type Sink struct {
 	ToolsRan  func(context.Context, time.Duration)
-	TurnEnded func(context.Context, Outcome)
+	TurnEnded func(ctx context.Context, outcome Outcome, injected bool)
 }
 
 // Tracker follows the open turns.
@@ -189,7 +189,7 @@ func (t *Tracker) end(tn *turn, outcome Outcome, now time.Time) {
 		}
 	}
 	tn.drawSummary(t.tracer, outcome, tn.last)
-	t.sink.TurnEnded(tn.ctx, outcome)
+	t.sink.TurnEnded(tn.ctx, outcome, tn.injected)
 }
 
 func (t *Tracker) sweep() {

@@ -34,6 +34,7 @@ type turn struct {
 	last      time.Time
 	failing   bool // its last request failed
 	recovered bool
+	injected  bool // a drill cut one of its requests
 	part
 }
 
@@ -80,6 +81,7 @@ func (tn *turn) retire(s *strand) {
 func (tn *turn) add(res *proxy.Result, spent Spent) {
 	tn.failing = res.Failure != nil
 	tn.recovered = tn.recovered || res.Outcome == proxy.OutcomeRecovered
+	tn.injected = tn.injected || res.Injected
 	tn.recoveries += res.Retries + res.Resumes
 	tn.spent.Model += spent.Model
 	tn.spent.Recovery += spent.Recovery
