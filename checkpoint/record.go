@@ -101,7 +101,7 @@ type Startup struct {
 	Try        int // from 1
 	Err        error
 
-	// The rest is set for StartRestored.
+	// The rest is set for StartRestored. StartKept repeats Generation and HandedOver from the pod's first start.
 	Generation uint64
 	// Newest is above Generation if unclean generations were passed over.
 	Newest       uint64
