@@ -10,12 +10,17 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/server"
 )
 
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	exitUnsaved = 3
+	exitFenced  = 4
 )
 
 const rootHelp = `Point an AI agent's model base URL at the sidecar. It retries or resumes a
@@ -23,14 +28,21 @@ model stream that breaks, explains each failure in logs, Sentry and
 OpenTelemetry, and checkpoints the agent's workspace so that a new pod carries on.
 
 Exit codes:
-  0  success
+  0  success; for serve, all of the agent's work is in the store
   1  failure
-  2  bad flag, argument or configuration`
+  2  bad flag, argument or configuration
+  3  the final checkpoint was not stored
+  4  a newer pod has taken over the run`
 
 // usageError is a mistake on the command line.
 type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
+
+// loggedError has been reported already, so that a line of plain text would only spoil a JSON log.
+type loggedError struct{ error }
+
+func (e loggedError) Unwrap() error { return e.error }
 
 // exitCode is the one place where errors become exit codes. rootHelp lists them.
 func exitCode(err error) int {
@@ -41,6 +53,10 @@ func exitCode(err error) int {
 		return 0
 	case errors.As(err, &usage), errors.As(err, &setting):
 		return exitUsage
+	case errors.Is(err, checkpoint.ErrFenced):
+		return exitFenced
+	case errors.Is(err, server.ErrUnsaved):
+		return exitUnsaved
 	}
 	return exitFailure
 }
@@ -55,7 +71,10 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		serveCommand(),
 		statusCommand(),
+		healthCommand(),
+		configCommand(),
 		versionCommand(),
 	)
 	return root
@@ -90,9 +109,9 @@ func execute(ctx context.Context, root *cobra.Command) error {
 
 func main() {
 	err := execute(context.Background(), rootCommand())
-	if err != nil {
+	if err != nil && !errors.As(err, new(loggedError)) {
 		for line := range strings.Lines(err.Error()) {
-			fmt.Fprintln(os.Stderr, "sidecar:", strings.TrimSuffix(line, "\n"))
+			fmt.Fprintln(os.Stderr, "sidecar:", plain.Line(strings.TrimSuffix(line, "\n")))
 		}
 	}
 	os.Exit(exitCode(err))

@@ -5,9 +5,11 @@ package config
 import (
 	"fmt"
 	"log/slog"
+	"net"
 	"strings"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/proxy"
 )
 
@@ -46,6 +48,7 @@ type Config struct {
 	DeclarationsFile   string
 	PrepareCommand     []string
 	MaxCheckpointBytes int64
+	MaxSpoolBytes      int64
 	KeepLast           int
 	KeepHourly         int
 
@@ -66,9 +69,10 @@ func Default() Config {
 		CheckpointInterval: 5 * time.Minute,
 		StepCheckpoints:    true,
 		FilledWorkspace:    FilledRefuse,
-		MaxCheckpointBytes: 20 << 30,
-		KeepLast:           20,
-		KeepHourly:         24,
+		MaxCheckpointBytes: checkpoint.DefaultMaxSize,
+		MaxSpoolBytes:      checkpoint.DefaultSpoolSize,
+		KeepLast:           checkpoint.DefaultKeepLast,
+		KeepHourly:         int(checkpoint.DefaultKeepHourly / time.Hour),
 	}
 }
 
@@ -122,3 +126,24 @@ func (c *Config) Require(keys ...string) error {
 func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }
 
 func envName(key string) string { return envPrefix + strings.ToUpper(key) }
+
+// Changes describes each top-level setting that the user gave, and where.
+// URLs are left to the caller, since they can hold secrets.
+func (c *Config) Changes() []string {
+	var lines []string
+	for _, s := range c.settings() {
+		if c.IsSet(s.key) && s.key != "upstream" && s.key != "store" {
+			lines = append(lines, fmt.Sprintf("%s = %q (%s)", s.key, s.value, c.origins[s.key]))
+		}
+	}
+	return lines
+}
+
+// LocalURL returns the URL by which this machine reaches a listen address.
+func LocalURL(listen string) string {
+	host, port, _ := net.SplitHostPort(listen)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return "http://" + net.JoinHostPort(host, port)
+}

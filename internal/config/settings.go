@@ -52,6 +52,7 @@ func (c *Config) settings() []setting {
 		{"declarations_file", path(&c.DeclarationsFile), "JSONL `file` in which the agent names more to save; by default in the state directory"},
 		{"prepare_command", &command{to: &c.PrepareCommand}, "`command` to run in the workspace, without a shell, before each checkpoint but those of steps"},
 		{"max_checkpoint_bytes", size(&c.MaxCheckpointBytes), "refuse to save a workspace over this `size`"},
+		{"max_spool_bytes", size(&c.MaxSpoolBytes), "`size` limit of what waits in the state directory to be uploaded"},
 		{"keep_last", count(&c.KeepLast), "keep this `number` of the newest generations"},
 		{"keep_hourly", count(&c.KeepHourly), "also keep one generation an hour, for this `number` of hours"},
 

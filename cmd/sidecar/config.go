@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/server"
+	"agent-sidecar/proxy"
+)
+
+func configCommand() *cobra.Command {
+	check := &cobra.Command{
+		Use:   "check [FILE]",
+		Short: "Check the settings that serve would use",
+		Long: `Check the settings that serve would use: the file, SIDECAR_* variables and flags.
+Each fault is named with its line, variable or flag. No network is used.`,
+		Example: "  sidecar config check configs/sidecar.yaml",
+		Args:    cobra.MaximumNArgs(1),
+	}
+	settings := config.Bind(check.Flags(), config.Default())
+	check.RunE = func(cmd *cobra.Command, args []string) error {
+		for _, file := range args {
+			if err := cmd.Flags().Set("config", file); err != nil {
+				return err
+			}
+		}
+		cfg, err := settings.Load(os.Environ())
+		if err != nil {
+			return err
+		}
+		options, err := server.Check(&cfg, os.Environ())
+		if err != nil {
+			return err
+		}
+		for _, warning := range cfg.Warnings {
+			fmt.Fprintln(cmd.ErrOrStderr(), "sidecar: warning:", warning)
+		}
+		_, err = fmt.Fprint(cmd.OutOrStdout(), describeConfig(&cfg, options))
+		return err
+	}
+	cmd := &cobra.Command{Use: "config", Short: "Check a configuration"}
+	cmd.AddCommand(check)
+	return cmd
+}
+
+func describeConfig(cfg *config.Config, options proxy.Options) string {
+	var b strings.Builder
+	b.WriteString("The configuration is valid.\n")
+	for _, line := range cfg.Changes() {
+		fmt.Fprintf(&b, "  %s\n", line)
+	}
+	b.WriteString("Routes:\n")
+	for _, route := range options.Routes {
+		fmt.Fprintf(&b, "  http://%s%s -> %s", cfg.Listen, route.Prefix, plain.WithoutURLSecrets(route.Upstream.URL))
+		for _, fallback := range route.Fallbacks {
+			fmt.Fprintf(&b, ", then %s", plain.WithoutURLSecrets(fallback.URL))
+		}
+		b.WriteString("\n")
+	}
+	switch err := cfg.Require(config.CheckpointKeys()...); {
+	case !cfg.Checkpoints():
+		b.WriteString("Checkpoints are off.\n")
+	case err != nil:
+		fmt.Fprintf(&b, "Checkpoints need more before serve will start. %v\n", err)
+	default:
+		fmt.Fprintf(&b, "Checkpoints of %q go to %q as run %s.\n", cfg.Workspace, plain.WithoutURLSecrets(cfg.Store), cfg.RunID)
+	}
+	return b.String()
+}

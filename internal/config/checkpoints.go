@@ -1,0 +1,96 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"agent-sidecar/checkpoint"
+)
+
+// CheckpointKeys are the settings that a sidecar needs in order to save a workspace.
+func CheckpointKeys() []string { return []string{"workspace", "store", "run_id", "state_dir"} }
+
+// Checkpoints reports whether the user asked for checkpoints.
+func (c *Config) Checkpoints() bool { return c.Workspace != "" || c.Store != "" }
+
+// SaveOptions returns what a checkpoint is to hold.
+func (c *Config) SaveOptions() checkpoint.SaveOptions {
+	return checkpoint.SaveOptions{
+		Workspace: c.Workspace, StateDir: c.StateDir, ExtraRoots: c.ExtraRoots,
+		Include: c.Include, Exclude: c.Exclude, GitIgnore: c.ExcludeGitignored,
+		MaxSize: c.MaxCheckpointBytes, SpoolSize: c.MaxSpoolBytes,
+	}
+}
+
+// Retention returns which generations to keep.
+func (c *Config) Retention() checkpoint.Retention {
+	return checkpoint.Retention{KeepLast: c.KeepLast, KeepHourly: time.Duration(min(c.KeepHourly, maxHours)) * time.Hour}
+}
+
+// maxHours, a century, keeps a huge count from overflowing a Duration.
+const maxHours = 100 * 365 * 24
+
+// CheckCheckpoints checks the checkpoint settings that are set, and makes their paths absolute. It uses no network.
+func (c *Config) CheckCheckpoints() error {
+	var errs []error
+	check := func(key string, err error) {
+		if err != nil {
+			errs = append(errs, c.Invalid(key, err))
+		}
+	}
+	absolute := func(key string, path *string) {
+		if *path != "" {
+			abs, err := filepath.Abs(*path)
+			*path = abs
+			check(key, err)
+		}
+	}
+	absolute("workspace", &c.Workspace)
+	absolute("state_dir", &c.StateDir)
+	absolute("declarations_file", &c.DeclarationsFile)
+	for i := range c.ExtraRoots {
+		absolute("extra_roots", &c.ExtraRoots[i])
+	}
+	if !strings.Contains(c.Store, "://") {
+		absolute("store", &c.Store)
+	}
+
+	if c.Store != "" {
+		check("store", checkpoint.CheckLocation(c.Store))
+	}
+	if c.RunID != "" {
+		check("run_id", checkpoint.CheckRunID(c.RunID))
+	}
+	check("include", checkpoint.SaveOptions{Include: c.Include}.Check())
+	check("exclude", checkpoint.SaveOptions{Exclude: c.Exclude}.Check())
+	if c.KeepLast == 0 {
+		check("keep_last", errors.New("must be at least 1"))
+	}
+	if c.MaxCheckpointBytes == 0 {
+		check("max_checkpoint_bytes", errors.New("must be above 0"))
+	}
+	if c.MaxSpoolBytes == 0 {
+		check("max_spool_bytes", errors.New("must be above 0"))
+	}
+	if d := c.CheckpointInterval; d > 0 && d < 100*time.Millisecond {
+		check("checkpoint_interval", errors.New("must be at least 100ms, or 0s for no timer"))
+	}
+	check("state_dir", apart(c.StateDir, c.Workspace))
+	check("store", apart(strings.TrimPrefix(c.Store, "file://"), c.Workspace))
+	return errors.Join(errs...)
+}
+
+// apart refuses a directory of the sidecar's own inside the workspace, where it
+// would make the workspace look filled, and be moved aside with it.
+func apart(dir, workspace string) error {
+	if !filepath.IsAbs(dir) || workspace == "" {
+		return nil
+	}
+	if rel, err := filepath.Rel(workspace, dir); err == nil && filepath.IsLocal(rel) {
+		return fmt.Errorf("%q lies inside the workspace %q; choose a directory outside it", dir, workspace)
+	}
+	return nil
+}

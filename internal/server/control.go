@@ -1,0 +1,212 @@
+package server
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/boundary"
+)
+
+const (
+	checkpointRoute = "/_sidecar/checkpoint"
+	// A hook's payload can hold a whole file that a tool read or wrote.
+	maxReportBytes  = 32 << 20
+	maxDeclareBytes = 1 << 20
+	maxDeclarePaths = 1000
+)
+
+// reply is the body of every answer under /_sidecar/. It must be {} for a hook,
+// since Claude Code takes what it finds there as instructions.
+type reply struct {
+	Error      string `json:"error,omitempty"`
+	Generation uint64 `json:"generation,omitempty"`
+	*saved
+	*stopped
+	*declared
+}
+
+type saved struct {
+	Outcome     checkpoint.Outcome `json:"outcome"`
+	Clean       bool               `json:"clean"`
+	Forced      bool               `json:"forced"`
+	Partial     bool               `json:"partial"`
+	Files       int64              `json:"files"`
+	Bytes       int64              `json:"bytes"`
+	StoredBytes int64              `json:"stored_bytes"`
+}
+
+type stopped struct {
+	Safe  bool             `json:"safe"`
+	Final checkpoint.Final `json:"final,omitempty"`
+}
+
+type declared struct {
+	Accepted int       `json:"accepted"`
+	Refused  []refusal `json:"refused"`
+}
+
+type refusal struct {
+	Path  string `json:"path"`
+	Error string `json:"error"`
+}
+
+var errNoCheckpoints = errors.New("checkpoints are off; start the sidecar with --workspace, --store, --run-id and --state-dir")
+
+func (s *Server) control() http.Handler {
+	routes := map[string]func(*http.Request) (int, reply){
+		checkpointRoute:         s.postCheckpoint,
+		"/_sidecar/agent-state": s.postAgentState,
+		"/_sidecar/declare":     s.postDeclare,
+		"/_sidecar/shutdown":    s.postShutdown,
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var code int
+		var body reply
+		switch route := routes[r.URL.Path]; {
+		case route == nil:
+			code, body = failure(http.StatusNotFound, errors.New("no such route; /_sidecar/ has checkpoint, agent-state, declare and shutdown"))
+		case r.Method != http.MethodPost:
+			w.Header().Set("Allow", http.MethodPost)
+			code, body = failure(http.StatusMethodNotAllowed, errors.New("use POST"))
+		default:
+			code, body = route(r)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(code)
+		_ = json.NewEncoder(w).Encode(body) // only a caller that has left can make it fail
+	})
+}
+
+func failure(code int, err error) (int, reply) {
+	var tooLarge *http.MaxBytesError
+	switch {
+	case errors.As(err, &tooLarge):
+		code, err = http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %dMiB", tooLarge.Limit>>20)
+	case errors.Is(err, checkpoint.ErrFenced):
+		code = http.StatusConflict
+	case errors.Is(err, checkpoint.ErrStopping):
+		code = http.StatusServiceUnavailable
+	}
+	return code, reply{Error: err.Error()}
+}
+
+func (s *Server) postCheckpoint(r *http.Request) (int, reply) {
+	if s.workspace == nil {
+		return failure(http.StatusConflict, errNoCheckpoints)
+	}
+	force, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("force"), "false"))
+	if err != nil {
+		return failure(http.StatusBadRequest, errors.New("force must be true or false"))
+	}
+	if err := s.workspace.usable(); err != nil {
+		return failure(http.StatusServiceUnavailable, err)
+	}
+	a, err := s.workspace.coordinator.Checkpoint(r.Context(), force)
+	if err != nil {
+		return failure(http.StatusInternalServerError, err)
+	}
+	return http.StatusOK, reply{Generation: a.Generation, saved: &saved{
+		Outcome: a.Outcome, Clean: a.Clean, Forced: a.Forced, Partial: a.Unreadable > 0,
+		Files: a.Files, Bytes: a.Bytes, StoredBytes: a.StoredBytes,
+	}}
+}
+
+func (s *Server) postAgentState(r *http.Request) (int, reply) {
+	report, err := boundary.ParseReport(http.MaxBytesReader(nil, r.Body, maxReportBytes))
+	if err != nil {
+		return failure(http.StatusBadRequest, err)
+	}
+	apply := func() { s.agent.Apply(report) }
+	if s.workspace == nil {
+		apply()
+		return http.StatusOK, reply{}
+	}
+	coordinator := s.workspace.coordinator
+	if report.State == boundary.Busy && !report.Hook {
+		// The reply waits for a read as tool calls do. A hook's calls have waited already.
+		if err := coordinator.BeginStep(r.Context(), apply); err != nil {
+			return failure(http.StatusServiceUnavailable, err)
+		}
+		return http.StatusOK, reply{}
+	}
+	apply()
+	switch {
+	case report.State == boundary.Busy:
+		coordinator.Stir()
+	case !s.savesSteps() || report.State == boundary.Unchanged:
+	case report.Hook:
+		coordinator.Rest(settle)
+	default:
+		coordinator.Rest(0)
+	}
+	return http.StatusOK, reply{}
+}
+
+func (s *Server) postDeclare(r *http.Request) (int, reply) {
+	if s.workspace == nil {
+		return failure(http.StatusConflict, errNoCheckpoints)
+	}
+	paths, err := parseDeclarations(http.MaxBytesReader(nil, r.Body, maxDeclareBytes))
+	if err != nil {
+		return failure(http.StatusBadRequest, err)
+	}
+	result := &declared{Refused: []refusal{}}
+	for _, path := range paths {
+		if err := s.workspace.coordinator.Declare(path); err != nil {
+			result.Refused = append(result.Refused, refusal{Path: path, Error: err.Error()})
+		} else {
+			result.Accepted++
+		}
+	}
+	if n := len(result.Refused); n > 0 {
+		return http.StatusUnprocessableEntity, reply{Error: fmt.Sprintf("%d of %d paths were refused", n, len(paths)), declared: result}
+	}
+	return http.StatusOK, reply{declared: result}
+}
+
+// parseDeclarations reads what a declarations file holds, though here the path alone will do.
+func parseDeclarations(body io.Reader) ([]string, error) {
+	var paths []string
+	for decoder := json.NewDecoder(body); len(paths) <= maxDeclarePaths; {
+		line := struct {
+			Version int    `json:"version"`
+			Kind    string `json:"kind"`
+			Path    string `json:"path"`
+		}{Version: 1, Kind: "file"}
+		var tooLarge *http.MaxBytesError
+		switch err := decoder.Decode(&line); {
+		case errors.Is(err, io.EOF) && len(paths) > 0:
+			return paths, nil
+		case errors.As(err, &tooLarge):
+			return nil, err
+		case err != nil || line.Path == "" || line.Version != 1 || line.Kind != "file" && line.Kind != "repo":
+			return nil, fmt.Errorf(`declaration %d is not a JSON object of the form {"version":1,"kind":"file","path":"/abs"}`, len(paths)+1)
+		}
+		paths = append(paths, line.Path)
+	}
+	return nil, fmt.Errorf("one request may declare at most %d paths", maxDeclarePaths)
+}
+
+func (s *Server) postShutdown(r *http.Request) (int, reply) {
+	s.requestStop()
+	select {
+	case <-s.stopped:
+	case <-r.Context().Done():
+		if !isClosed(s.stopped) {
+			return failure(http.StatusServiceUnavailable, errStopping)
+		}
+	}
+	h := s.handoff
+	body := reply{Generation: h.Generation, stopped: &stopped{Safe: h.Safe, Final: h.Final}}
+	if !h.Safe {
+		body.Error = h.Err.Error()
+		return http.StatusInternalServerError, body
+	}
+	return http.StatusOK, body
+}

@@ -1,0 +1,64 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"agent-sidecar/internal/boundary"
+	"agent-sidecar/proxy"
+)
+
+// settle is how long an agent gets to write its transcript once its turn is over.
+const settle = 2 * time.Second
+
+// gate tells the tracker and the coordinator of each model call.
+type gate struct{ *Server }
+
+func (g gate) Enter(a proxy.Arrival) (proxy.Step, error) {
+	// Even a request that is refused shows that the last tool has finished.
+	betweenSteps := g.agent.Arrived(a)
+	if err := g.workspace.usable(); err != nil {
+		return nil, err
+	}
+	if g.draining.Load() {
+		return nil, errStopping
+	}
+	if betweenSteps && g.savesSteps() {
+		g.workspace.coordinator.Step(a.TraceID)
+	}
+	return &step{Server: g.Server, request: a.Request}, nil
+}
+
+type step struct {
+	*Server
+	request proxy.Request
+	work    *boundary.Work
+}
+
+func (s *step) Release(ctx context.Context, calls []proxy.ToolCall) error {
+	switch {
+	case s.workspace == nil:
+		return nil
+	case s.request.Side:
+		// Its calls are a way to get structured output, and no result will follow them.
+		return s.workspace.coordinator.Err()
+	}
+	return s.workspace.coordinator.BeginStep(ctx, func() {
+		s.work = s.agent.Released(s.request, calls)
+		if s.stopping.Load() {
+			s.releasedLate.Store(true)
+		}
+	})
+}
+
+func (s *step) Done(result proxy.Result) {
+	whole := result.Outcome == proxy.OutcomeComplete || result.Outcome == proxy.OutcomeRecovered
+	switch {
+	case s.work != nil && !whole:
+		s.agent.Broke(s.work)
+	case s.work == nil && !s.request.Side && s.savesSteps():
+		s.workspace.coordinator.Rest(settle)
+	}
+}
+
+func (s *Server) savesSteps() bool { return s.workspace != nil && s.config.StepCheckpoints }

@@ -1,0 +1,163 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/boundary"
+)
+
+// Reason says why a sidecar stops.
+type Reason string
+
+// The reasons.
+const (
+	ReasonSignal    Reason = "signal"
+	ReasonRequest   Reason = "request"
+	ReasonAgentExit Reason = "agent_exit"
+)
+
+// ErrUnsaved means that the sidecar stopped without storing all of the agent's work.
+var ErrUnsaved = errors.New("the final checkpoint was not stored")
+
+const (
+	maxFlush = 2 * time.Second
+	stopPoll = 10 * time.Millisecond
+	// An agent says that it is done just before it writes its last files.
+	doneSettle = time.Second
+)
+
+// stopPlan gives each phase of a stop the latest time, from its start, at which it ends.
+type stopPlan struct {
+	linger   time.Duration // serving as usual
+	drain    time.Duration // finishing what is in flight
+	finalEnd time.Duration // the final checkpoint; what is left is for telemetry
+	// floor is the least time in which a final checkpoint is begun.
+	floor time.Duration
+}
+
+// planStop is the one place that divides the shutdown timeout. The final
+// checkpoint keeps half of it, or a third where a delay asks for more.
+func planStop(timeout, delay time.Duration, checkpoints bool) stopPlan {
+	p := stopPlan{finalEnd: timeout - min(maxFlush, timeout/10), floor: time.Second}
+	longest, usual := p.finalEnd, p.finalEnd
+	if checkpoints {
+		longest = max(min(p.finalEnd/3*2, p.finalEnd-2*p.floor), 0).Truncate(time.Millisecond)
+		usual = min(p.finalEnd/2, longest)
+	}
+	p.linger = min(delay, longest)
+	p.drain = max(p.linger, usual)
+	return p
+}
+
+// StopOptions says how to stop.
+type StopOptions struct {
+	Reason Reason
+	// Delay is how long to serve on for an agent that is stopping too. It is cut to what the timeout allows.
+	Delay time.Duration
+	// AgentExited, if set, ends the delay in place of the agent's own word.
+	AgentExited <-chan struct{}
+}
+
+// AgentFinished notes that the agent has exited in good order, so that no tool of its is still running.
+func (s *Server) AgentFinished() { s.agent.Apply(boundary.Report{State: boundary.Done}) }
+
+// Stop drains requests, takes the final checkpoint and flushes telemetry, all
+// within the shutdown timeout. When hurry ends it stops waiting for the agent.
+// The error is an [ErrUnsaved] if the work is not safe. It may be called only once.
+func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Handoff, error) {
+	start := time.Now()
+	plan := planStop(s.config.ShutdownTimeout, opts.Delay, s.workspace != nil)
+	s.stopping.Store(true)
+	s.log.Info("sidecar stopping", "reason", string(opts.Reason))
+
+	if s.workspace.usable() == nil {
+		waitFor(hurry, start.Add(plan.linger), s.agentLeft(opts.AgentExited))
+	}
+	s.draining.Store(true)
+	waitFor(hurry, start.Add(plan.drain), s.drained)
+
+	s.handoff = checkpoint.Handoff{Safe: true}
+	if s.workspace != nil {
+		// A stream that is still going may yet finish its text meanwhile.
+		s.handoff = s.workspace.finalize(opts.Reason, start.Add(plan.finalEnd), plan.floor)
+	}
+	close(s.stopped)
+
+	end := start.Add(s.config.ShutdownTimeout)
+	s.closeServers(min(time.Until(end), maxFlush) / 4)
+	s.log.Info("sidecar stopped", "duration", time.Since(start))
+	s.flush(end)
+	if !s.handoff.Safe {
+		return s.handoff, fmt.Errorf("%w: %w", ErrUnsaved, s.handoff.Err)
+	}
+	return s.handoff, nil
+}
+
+// agentLeft returns a check of whether there is anyone left to serve.
+func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
+	if exited != nil {
+		return func() bool { return isClosed(exited) }
+	}
+	present := time.Now()
+	return func() bool {
+		if s.agent.State() != checkpoint.AgentGone {
+			present = time.Now()
+		}
+		return time.Since(present) >= doneSettle || isClosed(s.stopWanted)
+	}
+}
+
+// drained waits for a tool only if it began during the stop. An older one
+// most likely died with its agent, which can leave a native sidecar mere seconds.
+func (s *Server) drained() bool {
+	return s.inFlight.Load() == 0 && (!s.releasedLate.Load() || s.agent.State() != checkpoint.AgentBusy)
+}
+
+func (s *Server) closeServers(grace time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	s.proxy.Close()
+	var closing sync.WaitGroup
+	for _, server := range []*http.Server{s.front, s.admin} {
+		closing.Go(func() {
+			if server.Shutdown(ctx) != nil {
+				_ = server.Close() // its listener is closed already
+			}
+		})
+	}
+	closing.Wait()
+}
+
+func (s *Server) flush(deadline time.Time) {
+	// A moment is kept for the exit itself, and the log always gets one.
+	left := min(max(time.Until(deadline)*9/10, stopPoll), maxFlush)
+	ctx, cancel := context.WithTimeout(context.Background(), left)
+	defer cancel()
+	_ = s.telemetry.Shutdown(ctx) // there is nowhere left to report it
+}
+
+func waitFor(ctx context.Context, deadline time.Time, done func() bool) {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	for ctx.Err() == nil && !done() {
+		select {
+		case <-time.After(stopPoll):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,180 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/handoff"
+	"agent-sidecar/recovery"
+)
+
+const (
+	// A sidecar that restarts beside a working agent waits only this long for the store.
+	keptConnect  = 2 * time.Second
+	firstConnect = 30 * time.Second
+	// maxStartBackoff keeps tries at most about ten seconds apart, since a pod is waiting.
+	maxStartBackoff = 5
+)
+
+// workspace takes the agent's files from the last pod's checkpoint to this one's last.
+type workspace struct {
+	store       *checkpoint.Store
+	options     handoff.Options
+	coordinator *checkpoint.Coordinator
+	observer    checkpoint.Observer
+	log         *slog.Logger
+
+	starting   context.Context
+	abortStart context.CancelFunc
+	tried      chan struct{} // closed after the first try
+	startOver  chan struct{} // closed after the last
+	last       atomic.Pointer[checkpoint.Startup]
+}
+
+func (s *Server) openWorkspace(opts Options) (*workspace, error) {
+	cfg := &s.config
+	store, err := checkpoint.Open(context.Background(), cfg.Store)
+	if err != nil {
+		return nil, cfg.Invalid("store", err)
+	}
+	run, err := store.Run(cfg.RunID)
+	if err != nil {
+		return nil, errors.Join(cfg.Invalid("run_id", err), store.Close())
+	}
+	state, err := handoff.OpenStateDir(cfg.StateDir)
+	if err != nil {
+		return nil, errors.Join(cfg.Invalid("state_dir", err), store.Close())
+	}
+	w := &workspace{
+		store: store, observer: s.telemetry.Checkpoints(), log: s.log,
+		options: handoff.Options{Run: run, Store: store.String(), Workspace: cfg.Workspace, State: state, ExtraRoots: cfg.ExtraRoots},
+		tried:   make(chan struct{}), startOver: make(chan struct{}),
+	}
+	switch {
+	case opts.NeverRestore:
+		w.options.Policy = handoff.NeverRestore
+	case cfg.FilledWorkspace == config.FilledMoveAside:
+		w.options.Policy = handoff.MoveAside
+	}
+	w.starting, w.abortStart = context.WithCancel(context.Background())
+	cfg.DeclarationsFile = cmp.Or(cfg.DeclarationsFile, state.DeclarationsFile())
+	save := cfg.SaveOptions()
+	save.Background = true
+	w.coordinator = run.NewCoordinator(checkpoint.CoordinatorOptions{
+		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval,
+		Boundary: s.agent.State, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
+		Prepare: cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
+	})
+	return w, nil
+}
+
+// DeclarationsFile returns where the agent may name more to save, or "" without checkpoints.
+func (s *Server) DeclarationsFile() string { return s.config.DeclarationsFile }
+
+// prepareEnv leaves out the sidecar's own secrets, since the command runs among the agent's files.
+func prepareEnv(cfg *config.Config, environ []string) []string {
+	secret := append(cfg.KeyVariables(), "AWS_*", "AZURE_*", "GOOGLE_*", "SENTRY_*", "OTEL_*", "SIDECAR_*")
+	env := slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		family, _, _ := strings.Cut(name, "_")
+		return slices.Contains(secret, name) || slices.Contains(secret, family+"_*")
+	})
+	return append(env, "PWD="+cfg.Workspace, "SIDECAR_WORKSPACE="+cfg.Workspace, "SIDECAR_RUN_ID="+cfg.RunID, "SIDECAR_DECLARATIONS_FILE="+cfg.DeclarationsFile)
+}
+
+// start tries until the workspace is ready, the run turns out to be another pod's, or the sidecar stops.
+func (w *workspace) start() {
+	defer close(w.startOver)
+	tried := sync.OnceFunc(func() { close(w.tried) })
+	for try := 1; ; try++ {
+		result := handoff.Try(w.starting, w.options)
+		result.Try = try
+		fenced := errors.Is(result.Err, checkpoint.ErrFenced)
+		switch {
+		case result.Err == nil:
+			w.observer.Started(result.Startup)
+			w.begin(result)
+		case fenced:
+			w.observer.Fenced(checkpoint.Fencing{Time: result.End, Err: result.Err})
+		case w.starting.Err() == nil:
+			w.observer.Started(result.Startup)
+		}
+		w.last.Store(&result.Startup)
+		tried()
+		if result.Err == nil || fenced {
+			return
+		}
+		select {
+		case <-time.After(recovery.Backoff(min(try, maxStartBackoff), rand.Float64())):
+		case <-w.starting.Done():
+			return
+		}
+	}
+}
+
+func (w *workspace) begin(result handoff.Result) {
+	for _, root := range result.SkippedRoots {
+		w.log.Warn("saved paths were not restored, since their root is not in --extra-roots", "path", root)
+	}
+	limit := firstConnect
+	if result.Outcome == checkpoint.StartKept {
+		limit = keptConnect
+	}
+	ctx, cancel := context.WithTimeout(w.starting, limit)
+	defer cancel()
+	w.coordinator.Start(ctx, result.Startup)
+	if w.coordinator.Err() == nil {
+		w.log.Info("sidecar ready")
+	}
+}
+
+func (w *workspace) awaitFirstTry(ctx context.Context) {
+	if w.last.Load() != nil {
+		return
+	}
+	select {
+	case <-w.tried:
+	case <-ctx.Done():
+	case <-time.After(startWait):
+	}
+}
+
+// usable returns why the agent's work would not be saved, or nil. A nil workspace asks nothing of the agent.
+func (w *workspace) usable() error {
+	if w == nil {
+		return nil
+	}
+	switch last := w.last.Load(); {
+	case last == nil:
+		return errors.New("the workspace is being checked against the run's checkpoints, or restored")
+	case last.Err != nil:
+		return fmt.Errorf("the sidecar has not taken over the workspace: %w", last.Err)
+	}
+	return w.coordinator.Err()
+}
+
+// finalize returns by the deadline.
+func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Duration) checkpoint.Handoff {
+	w.abortStart()
+	select {
+	case <-w.startOver:
+	case <-time.After(time.Until(deadline) / 2):
+	}
+	h := w.coordinator.Finalize(string(reason), time.Until(deadline), floor)
+	if last := w.last.Load(); last != nil && errors.Is(last.Err, checkpoint.ErrFenced) {
+		h.Final, h.Safe, h.Err = checkpoint.FinalFenced, false, last.Err
+	}
+	_ = errors.Join(w.store.Close(), w.options.State.Close()) // neither holds unwritten data
+	return h
+}
