@@ -89,6 +89,11 @@ func TestTurns(t *testing.T) {
 		r.ask("main").answer()
 	}, "tools 1h0m0s", "complete")
 
+	story(t, "a request without an opening message goes on from the last", func(_ *testing.T, r *rig) {
+		r.ask("main").answer("Bash")
+		r.ask("").answer()
+	}, "tools 0s", "complete")
+
 	story(t, "an abandoned subagent does not keep the turn open", func(_ *testing.T, r *rig) {
 		r.ask("main").answer("Task")
 		r.ask("sub").answer("Bash")

@@ -61,7 +61,8 @@ func (s *strand) idle() bool { return s.inFlight == 0 && len(s.tools) == 0 }
 
 func (tn *turn) strand(req *proxy.Request) *strand {
 	for _, s := range tn.strands {
-		if s.subagent == req.Subagent && s.thread == req.Thread {
+		// A request that builds on a stored response has no opening message.
+		if s.subagent == req.Subagent && (s.thread == req.Thread || req.Thread == "") {
 			return s
 		}
 	}

@@ -1,0 +1,158 @@
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: the very first failure alerts, a later one too, and the agent's own 4xx never
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_failures_total{upstream="a", cause="reset", reason="budget_exhausted", injected="false"}', values: _x5 1x24 2x10}
+      - {series: 'sidecar_failures_total{upstream="a", cause="rejected", reason="not_recoverable", injected="false"}', values: 1+1x40}
+    alert_rule_test:
+      - {alertname: SidecarGivingUp, eval_time: 4m}
+      - alertname: SidecarGivingUp
+        eval_time: 6m
+        exp_alerts: &givingUp
+          - exp_labels: {severity: critical, upstream: a, cause: reset, reason: budget_exhausted, injected: "false"}
+            exp_annotations:
+              summary: Requests to a fail with reset, and reach agents (budget_exhausted).
+              runbook: docs/runbook.md#sidecargivingup
+      - {alertname: SidecarGivingUp, eval_time: 25m}
+      - {alertname: SidecarGivingUp, eval_time: 32m, exp_alerts: *givingUp}
+
+  - name: a missed scrape does not make an old failure new
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_failures_total{upstream="a", cause="reset"}', values: 1x19 stale 1x20}
+    alert_rule_test:
+      - {alertname: SidecarGivingUp, eval_time: 30m}
+
+  - name: a spent quota alerts though its pod has ended since
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_attempts_total{upstream="a", cause="quota"}', values: _x5 1 stale}
+    alert_rule_test:
+      - alertname: SidecarUpstreamUnusable
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, upstream: a, cause: quota}
+            exp_annotations:
+              summary: "a cannot be used until someone acts: quota."
+              runbook: docs/runbook.md#sidecarupstreamunusable
+      - {alertname: SidecarUpstreamUnusable, eval_time: 20m}
+
+  - name: a drill of one stream in three alerts as a drill; rare failures and tiny numbers do not
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_attempts_total{upstream="a", model="m", cause="none", injected="false"}', values: 0+3x30}
+      - {series: 'sidecar_attempts_total{upstream="a", model="m", cause="reset", injected="true"}', values: 0+1x30}
+      - {series: 'sidecar_attempts_total{upstream="busy", model="m", cause="none", injected="false"}', values: 0+100x30}
+      - {series: 'sidecar_attempts_total{upstream="busy", model="m", cause="reset", injected="false"}', values: 0+1x30}
+      - {series: 'sidecar_attempts_total{upstream="quiet", model="m", cause="reset", injected="false"}', values: _x15 2x15}
+    alert_rule_test:
+      - alertname: SidecarUpstreamDegraded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: a, model: m, injected: "true"}
+            exp_annotations:
+              summary: "Drill: 25% of sends to a for m fail."
+              runbook: docs/runbook.md#sidecarupstreamdegraded
+
+  - name: a store goes down, and comes back
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_checkpoint_consecutive_failures{instance="pod"}', values: 0+1x30 0x5}
+      - {series: 'sidecar_checkpoint_unsaved_age_seconds{instance="pod"}', values: 0+60x30 0x5}
+    alert_rule_test:
+      - {alertname: SidecarCheckpointsFailing, eval_time: 4m}
+      - alertname: SidecarCheckpointsFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: pod}
+            exp_annotations:
+              summary: 5 checkpoints in a row have failed in pod.
+              runbook: docs/runbook.md#sidecarcheckpointsfailing
+      - {alertname: SidecarWorkAtRisk, eval_time: 20m}
+      - alertname: SidecarWorkAtRisk
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: pod}
+            exp_annotations:
+              summary: pod would lose 25m 0s of work if it died now.
+              runbook: docs/runbook.md#sidecarworkatrisk
+      - {alertname: SidecarCheckpointsFailing, eval_time: 32m}
+      - {alertname: SidecarWorkAtRisk, eval_time: 32m}
+
+  - name: unreadable files alert, and a refused declaration does not
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_checkpoint_problems_total{instance="pod", kind="partial"}', values: 1x20}
+      - {series: 'sidecar_checkpoint_problems_total{instance="other", kind="declaration"}', values: 1x20}
+    alert_rule_test:
+      - alertname: SidecarCheckpointPartial
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: pod}
+            exp_annotations:
+              summary: pod cannot read some files of its workspace.
+              runbook: docs/runbook.md#sidecarcheckpointpartial
+
+  - name: a slow restore is fine, and a stuck one is not
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_checkpoint_ready{instance="slow"}', values: 0x8 1x10}
+      - {series: 'sidecar_checkpoint_ready{instance="stuck"}', values: 0x18}
+    alert_rule_test:
+      - {alertname: SidecarWorkspaceNotReady, eval_time: 8m}
+      - alertname: SidecarWorkspaceNotReady
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: stuck}
+            exp_annotations:
+              summary: stuck holds its agent back, because the workspace is not ready.
+              runbook: docs/runbook.md#sidecarworkspacenotready
+
+  - name: a pod is replaced while it still runs
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_checkpoint_fenced{instance="old"}', values: 0x4 1x30}
+      - {series: 'sidecar_checkpoint_handed_over{instance="old"}', values: 1x35}
+      - {series: 'sidecar_checkpoint_handed_over{instance="new"}', values: _x5 0x30}
+    alert_rule_test:
+      - alertname: SidecarFenced
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: old}
+            exp_annotations:
+              summary: old still runs, but a newer pod has taken its run.
+              runbook: docs/runbook.md#sidecarfenced
+      - alertname: SidecarUncleanHandoff
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: new}
+            exp_annotations:
+              summary: The pod before new stopped without saving all its work.
+              runbook: docs/runbook.md#sidecaruncleanhandoff
+      - {alertname: SidecarUncleanHandoff, eval_time: 25m}
+
+  - name: a sidecar stays down, and others cannot reach their collector
+    interval: 1m
+    input_series:
+      - {series: 'up{job="agent-sidecar", instance="pod"}', values: 1 0x20}
+      - {series: 'up{job="agent-sidecar", instance="restarted"}', values: 1x4 0 0 1x14}
+      - {series: 'sidecar_telemetry_errors_total{signal="traces"}', values: 1+4x20}
+      - {series: 'sidecar_telemetry_errors_total{signal="logs"}', values: 1x20}
+    alert_rule_test:
+      - alertname: SidecarDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: agent-sidecar, instance: pod}
+            exp_annotations:
+              summary: pod does not answer scrapes, so its agent may have no model.
+              runbook: docs/runbook.md#sidecardown
+      - alertname: SidecarTelemetryFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, signal: traces}
+            exp_annotations:
+              summary: Sidecars cannot export traces.
+              runbook: docs/runbook.md#sidecartelemetryfailing
