@@ -1,0 +1,4 @@
+package fakemodel
+
+// geminiEncoder takes no request yet.
+func geminiEncoder(*Request) encoder { return nil }

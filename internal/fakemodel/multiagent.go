@@ -1,0 +1,4 @@
+package fakemodel
+
+// multiagentEncoder takes no request yet.
+func multiagentEncoder(*Request) encoder { return nil }

@@ -1,0 +1,13 @@
+// Package e2e_test drives the real binary as its users do.
+package e2e_test
+
+import (
+	"os"
+	"testing"
+
+	"agent-sidecar/internal/sidecartest"
+)
+
+var binary sidecartest.Binary
+
+func TestMain(m *testing.M) { os.Exit(sidecartest.Main(m, &binary)) }
