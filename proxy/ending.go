@@ -107,9 +107,7 @@ func (r *relay) survivePanic() {
 func (r *relay) end() {
 	defer r.proxy.forget(r)
 	r.over = true
-	if r.timer != nil {
-		r.timer.Stop()
-	}
+	r.timer.Stop()
 	r.mu.Unlock()
 	r.agent.release()
 	r.share.set(0)

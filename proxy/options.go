@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"agent-sidecar/proxy/internal/upstream"
 	"agent-sidecar/recovery"
 )
 
@@ -93,6 +94,8 @@ type Options struct {
 	Observer Observer     // optional
 	Gate     Gate         // optional
 	Control  http.Handler // optional; serves /_sidecar/, with the path intact
+
+	dial upstream.Dialer
 }
 
 // DefaultOptions returns the documented defaults, with a route to each provider.

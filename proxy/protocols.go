@@ -8,6 +8,9 @@ import (
 	"agent-sidecar/proxy/internal/dialect/anthropic"
 	"agent-sidecar/proxy/internal/dialect/chat"
 	"agent-sidecar/proxy/internal/dialect/eventsource"
+	"agent-sidecar/proxy/internal/dialect/gemini"
+	"agent-sidecar/proxy/internal/dialect/multiagent"
+	"agent-sidecar/proxy/internal/dialect/responses"
 )
 
 // modelDialects lists the model protocols. A new one needs a folder and a line here.
@@ -15,6 +18,9 @@ func modelDialects() []dialect.Dialect {
 	return []dialect.Dialect{
 		anthropic.Dialect(),
 		chat.Dialect(),
+		responses.Dialect(),
+		gemini.Dialect(),
+		multiagent.Dialect(),
 	}
 }
 

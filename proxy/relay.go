@@ -78,6 +78,7 @@ func (p *Proxy) newRelay(w http.ResponseWriter, req *http.Request) *relay {
 // serve is a request's whole life. Refusal, if not nil, has already sealed its fate.
 func (r *relay) serve(req *http.Request, refusal *failure) {
 	r.mu.Lock()
+	r.timer = time.AfterFunc(reportEvery, r.tick)
 	defer r.end()
 	defer r.survivePanic()
 

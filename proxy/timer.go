@@ -11,6 +11,7 @@ const (
 	maxHold     = 8 * time.Minute
 	trailerWait = 3 * time.Second
 	reportEvery = 30 * time.Second
+	busyWait    = 20 * time.Millisecond
 )
 
 // clock returns the time since the request began, less the time spent waiting
@@ -106,15 +107,14 @@ func (r *relay) arm() {
 	for _, alarm := range r.alarms() {
 		wait = min(wait, alarm.at-now)
 	}
-	if r.timer == nil {
-		r.timer = time.AfterFunc(wait, r.tick)
-	} else {
-		r.timer.Reset(wait)
-	}
+	r.timer.Reset(wait)
 }
 
 func (r *relay) tick() {
-	r.mu.Lock()
+	if !r.mu.TryLock() { // the handler is at work, or waiting for the agent
+		r.timer.Reset(busyWait)
+		return
+	}
 	defer r.mu.Unlock()
 	defer func() {
 		if value := recover(); value != nil {

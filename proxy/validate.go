@@ -36,7 +36,7 @@ func (o Options) build() ([]*route, error) {
 	var routes []*route
 	for i, config := range o.Routes {
 		key := fmt.Sprintf("routes.%d.", i)
-		r, err := config.build(key)
+		r, err := config.build(key, o.dial)
 		if err != nil {
 			return nil, err
 		}
@@ -86,7 +86,7 @@ func (o Options) checkLimits() error {
 	return nil
 }
 
-func (config Route) build(key string) (*route, error) {
+func (config Route) build(key string, dial upstream.Dialer) (*route, error) {
 	protocols := []Protocol{ProtocolAnthropic, ProtocolChat, ProtocolResponses, ProtocolGemini, ProtocolMultiAgent, ProtocolSSE, ProtocolHTTP}
 	profiles := []Prefill{PrefillNever, PrefillAlways, PrefillVLLM, PrefillLlamaCpp, PrefillDeepSeek, PrefillMistral}
 	switch {
@@ -109,7 +109,7 @@ func (config Route) build(key string) (*route, error) {
 		if i > 0 {
 			at = fmt.Sprintf("%sfallbacks.%d.", key, i-1)
 		}
-		server, err := u.build(at)
+		server, err := u.build(at, dial)
 		if err != nil {
 			return nil, err
 		}
@@ -118,7 +118,7 @@ func (config Route) build(key string) (*route, error) {
 	return r, nil
 }
 
-func (u Upstream) build(key string) (*upstream.Server, error) {
+func (u Upstream) build(key string, dial upstream.Dialer) (*upstream.Server, error) {
 	address, err := upstream.ParseURL(u.URL)
 	if err != nil {
 		return nil, &OptionError{Key: key + "url", Err: err}
@@ -140,5 +140,5 @@ func (u Upstream) build(key string) (*upstream.Server, error) {
 	} else if err != nil {
 		return nil, &OptionError{Key: key + "key", Err: err}
 	}
-	return upstream.New(address, roots), nil
+	return upstream.New(address, roots, dial), nil
 }

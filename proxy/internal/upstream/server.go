@@ -74,12 +74,18 @@ func LoadRoots(file string) (*x509.CertPool, error) {
 	return roots, nil
 }
 
-// New returns a Server for a URL from ParseURL. Nil roots are the system's.
-func New(u *url.URL, roots *x509.CertPool) *Server {
+// Dialer opens connections.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
+// New returns a Server for a URL from ParseURL. Nil roots are the system's, and a nil Dialer is the network.
+func New(u *url.URL, roots *x509.CertPool, dial Dialer) *Server {
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	}
 	base := *u
 	t := &http.Transport{
 		Protocols:              new(http.Protocols),
-		DialContext:            (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		DialContext:            dial,
 		TLSClientConfig:        &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout:    dialTimeout,
 		DisableCompression:     true,
