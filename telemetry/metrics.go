@@ -111,7 +111,7 @@ func (m *metrics) define() error {
 	return errors.Join(append(errs, activeErr, spentErr)...)
 }
 
-// labels returns an option that can be shared by several measurements.
+// labels returns an option that can be shared by several measurements. It sorts attrs in place.
 func labels(attrs ...attribute.KeyValue) metric.MeasurementOption {
 	return metric.WithAttributeSet(attribute.NewSet(attrs...))
 }

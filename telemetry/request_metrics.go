@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"cmp"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -100,7 +101,7 @@ func (r *request) countInference(res *proxy.Result) {
 
 	ending := call
 	if res.Failure != nil {
-		ending = labels(append(attrs, label("error.type", res.Failure.Cause))...)
+		ending = labels(append(slices.Clone(attrs), label("error.type", res.Failure.Cause))...)
 	}
 	m.duration.Record(r.ctx, res.End.Sub(r.req.Start).Seconds(), ending)
 	if r.req.Stream && res.FirstChunk > 0 {
