@@ -1,6 +1,12 @@
 package checkpoint
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/scan"
+)
 
 // Errors that callers tell apart with [errors.Is]. Each comes wrapped in a
 // message that gives the particulars.
@@ -11,12 +17,24 @@ var (
 	// generation or path. A store that cannot be read never gives it.
 	ErrNotFound = errors.New("not found")
 	// ErrTooLarge means that the workspace is over the size cap.
-	ErrTooLarge = errors.New("the workspace is too large")
+	ErrTooLarge = scan.ErrTooLarge
 	// ErrDamaged means that an object is missing or is not what was written.
-	ErrDamaged = errors.New("the store is damaged")
+	ErrDamaged = pack.ErrDamaged
 	// ErrNotEmpty means that a restore refused a target that holds files.
 	ErrNotEmpty = errors.New("the target is not empty")
 	// ErrInvalid means that a store URL, run id, pattern or option is wrong, so
 	// that trying again cannot help.
 	ErrInvalid = errors.New("invalid")
 )
+
+// kindError is one of the errors above, under a message that stands by itself.
+type kindError struct {
+	error
+	kind error
+}
+
+func (e kindError) Unwrap() []error { return []error{e.kind, e.error} }
+
+func errorOf(kind error, format string, args ...any) error {
+	return kindError{fmt.Errorf(format, args...), kind}
+}

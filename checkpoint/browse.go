@@ -1,0 +1,185 @@
+package checkpoint
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/klauspost/compress/zstd"
+
+	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/checkpoint/internal/unpack"
+)
+
+// exportedRoots is the directory of an archive that holds the extra roots.
+const exportedRoots = ".sidecar-extra-roots"
+
+// An Entry is one path of a generation.
+type Entry struct {
+	// Path is from the workspace's top, or absolute under an extra root.
+	Path string `json:"path"`
+	// Type is "file", "dir", "symlink" or "left_out".
+	Type string `json:"type"`
+	// Mode holds Unix permission bits.
+	Mode    uint32    `json:"mode"`
+	Size    int64     `json:"size"`
+	ModTime time.Time `json:"mtime,omitzero"`
+	// Target is that of a symbolic link.
+	Target string `json:"target,omitempty"`
+	// Reason says why the path was left out.
+	Reason     string `json:"reason,omitempty"`
+	Unstable   bool   `json:"unstable,omitempty"`
+	Unreadable bool   `json:"unreadable,omitempty"`
+}
+
+func typeOf(n *tree.Node) string {
+	switch n.Kind {
+	case tree.File:
+		return "file"
+	case tree.Dir:
+		return "dir"
+	case tree.Symlink:
+		return "symlink"
+	default:
+		return "left_out"
+	}
+}
+
+// Entries returns the paths of a generation, the newest for 0, including those
+// that it left out. A directory comes before what it holds.
+func (r *Run) Entries(ctx context.Context, generation uint64) ([]Entry, error) {
+	o, err := r.open(ctx, generation)
+	if err != nil {
+		return nil, err
+	}
+	entries := []Entry{}
+	for _, root := range o.trees {
+		for path, n := range root.Paths(root.path) {
+			e := Entry{
+				Path: path, Type: typeOf(n), Mode: uint32(n.Mode), Size: n.Size, Target: n.Target,
+				Unstable: n.Flags&tree.Unstable != 0, Unreadable: n.Flags&tree.Unreadable != 0,
+			}
+			if n.Kind == tree.LeftOut {
+				e.Reason = n.Reason.String()
+			} else if t := time.Unix(n.MTime.Sec, n.MTime.Nsec).UTC(); t.Year() >= 0 && t.Year() <= 9999 {
+				e.ModTime = t // JSON has no other years.
+			}
+			entries = append(entries, e)
+		}
+	}
+	return entries, nil
+}
+
+// A Change is a difference between two generations.
+type Change struct {
+	Path string `json:"path"`
+	// Change is "added", "removed", "modified" (the content or a link's target),
+	// "mode" or "time". A path that changed its type is removed and added.
+	Change string `json:"change"`
+	// Type is as in [Entry].
+	Type string `json:"type"`
+}
+
+// Diff returns the changes that lead from one generation to another. For to, 0
+// is the newest; for from, 0 is an empty workspace. The times of directories do
+// not count, and a path that was left out counts as absent.
+func (r *Run) Diff(ctx context.Context, from, to uint64) ([]Change, error) {
+	var before forest
+	if from != 0 {
+		o, err := r.open(ctx, from)
+		if err != nil {
+			return nil, err
+		}
+		before = o.trees
+	}
+	after, err := r.open(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	paths := map[string]bool{}
+	for _, root := range slices.Concat(before, after.trees) {
+		paths[root.path] = true
+	}
+	changes := []Change{}
+	for _, path := range slices.Sorted(maps.Keys(paths)) {
+		changes = diffDirectory(changes, path, before.tree(path), after.trees.tree(path))
+	}
+	return changes, nil
+}
+
+// diffDirectory appends the changes within a directory. Either side may be nil.
+func diffDirectory(changes []Change, dir string, before, after *tree.Node) []Change {
+	if before != nil && after != nil && slices.Equal(before.Chunks, after.Chunks) {
+		return changes
+	}
+	var names []string
+	for _, side := range []*tree.Node{before, after} {
+		if side != nil {
+			for _, n := range side.Children {
+				names = append(names, n.Name)
+			}
+		}
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		changes = diffEntry(changes, tree.Join(dir, name), before.Child(name), after.Child(name))
+	}
+	return changes
+}
+
+func diffEntry(changes []Change, path string, before, after *tree.Node) []Change {
+	saved := func(n *tree.Node) bool { return n != nil && n.Kind != tree.LeftOut }
+	if !saved(before) || !saved(after) || before.Kind != after.Kind {
+		if saved(before) {
+			changes = diffDirectory(append(changes, Change{path, "removed", typeOf(before)}), path, before, nil)
+		}
+		if saved(after) {
+			changes = diffDirectory(append(changes, Change{path, "added", typeOf(after)}), path, nil, after)
+		}
+		return changes
+	}
+	switch isDir := after.Kind == tree.Dir; {
+	case !isDir && (before.Target != after.Target || !slices.Equal(before.Chunks, after.Chunks)):
+		changes = append(changes, Change{path, "modified", typeOf(after)})
+	case before.Mode != after.Mode:
+		changes = append(changes, Change{path, "mode", typeOf(after)})
+	case !isDir && before.MTime != after.MTime:
+		changes = append(changes, Change{path, "time", typeOf(after)})
+	}
+	return diffDirectory(changes, path, before, after)
+}
+
+// Export writes a generation, the newest for 0, as a plain .tar.zst. The
+// workspace is at the archive's top, and extra roots are under .sidecar-extra-roots/.
+func (r *Run) Export(ctx context.Context, generation uint64, to io.Writer, progress Progress) (Generation, error) {
+	o, err := r.open(ctx, generation)
+	if err != nil {
+		return Generation{}, err
+	}
+	if err := o.trees.checkChunks(o.reader); err != nil {
+		return Generation{}, o.explain(err)
+	}
+	compressed, err := zstd.NewWriter(to, zstd.WithWindowSize(4<<20))
+	if err != nil {
+		return Generation{}, err
+	}
+	archive := tar.NewWriter(compressed)
+	wrote := progress.adder(o.trees.count().Bytes)
+	for _, root := range o.trees {
+		prefix := ""
+		if root.path != "" {
+			prefix = path.Join(exportedRoots, root.path)
+		}
+		if err := unpack.Tar(ctx, archive, prefix, root.Node, o.reader, wrote); err != nil {
+			// Left without its ending, the archive cannot pass for a whole one.
+			compressed.Reset(nil)
+			return Generation{}, o.explain(err)
+		}
+	}
+	return o.Generation, errors.Join(archive.Close(), compressed.Close())
+}

@@ -1,0 +1,199 @@
+package checkpoint
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"agent-sidecar/checkpoint/internal/store"
+)
+
+const (
+	claimFile      = "claim.json"
+	releasedSuffix = ".released"
+	maxClaimSize   = 4 << 10
+)
+
+// A claim is one pod's ownership of a run. The highest number holds.
+type claim struct {
+	claimState
+	fenced atomic.Pointer[error]
+}
+
+// claimState is what the state directory remembers.
+type claimState struct {
+	Number uint64      `json:"number"`
+	Record claimRecord `json:"record"`
+	// Won is false while the store may or may not have taken the claim.
+	Won bool `json:"won"`
+}
+
+// claimRecord is what the store holds. Only the token matters; the rest is for people.
+type claimRecord struct {
+	Token string    `json:"token"`
+	Host  string    `json:"host"`
+	Time  time.Time `json:"time"`
+}
+
+// Claim makes this process the run's owner, and fences every earlier one. The
+// claim is kept in stateDir, so a restart reuses it and cannot take the run
+// back: it gets ErrFenced if another has claimed the run meanwhile.
+//
+// From then on, commits and pruning through r stop once r is fenced. A Run that
+// has not claimed fences nobody and is never fenced.
+func (r *Run) Claim(ctx context.Context, stateDir string) error {
+	state, err := r.openState(stateDir)
+	if err != nil {
+		return err
+	}
+	c := new(claim)
+	data, err := os.ReadFile(state.path(claimFile))
+	if err == nil {
+		err = json.Unmarshal(data, &c.claimState)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("read %s: %w", state.path(claimFile), err)
+	}
+	if c.Won {
+		r.claim.Store(c)
+		if err := r.CheckClaim(ctx); err != nil {
+			return err
+		}
+		return r.store.backend.Delete(ctx, r.key(claimsFolder, numberName(c.Number)+releasedSuffix))
+	}
+
+	for round := 0; !c.Won; round++ {
+		if round == maxRounds {
+			return fmt.Errorf("another sidecar took the next claim on run %q %d times in a row", r.id, maxRounds)
+		}
+		if c.Number == 0 {
+			taken, err := r.numbers(ctx, claimsFolder)
+			if err != nil {
+				return err
+			}
+			host, _ := os.Hostname()
+			c.claimState = claimState{Number: lastOf(taken) + 1, Record: claimRecord{rand.Text(), host, time.Now().UTC()}}
+			// Written first, so that a crash cannot lead to a second claim.
+			if err := state.writeJSON(claimFile, c.claimState); err != nil {
+				return err
+			}
+		}
+		if c.Won, err = r.stake(ctx, c); err != nil {
+			return err
+		}
+		if !c.Won {
+			c.Number = 0
+		}
+	}
+	if err := r.checkConditionalWrites(ctx, c); err != nil {
+		return err
+	}
+	if err := state.writeJSON(claimFile, c.claimState); err != nil {
+		return err
+	}
+	r.claim.Store(c)
+	return r.CheckClaim(ctx)
+}
+
+func (c *claim) encode() []byte {
+	data, _ := json.Marshal(c.Record) // Strings and the present time always encode.
+	return append(data, '\n')
+}
+
+// stake writes c to the store, and reports whether its number is c's own.
+func (r *Run) stake(ctx context.Context, c *claim) (bool, error) {
+	return r.createOwn(ctx, r.key(claimsFolder, numberName(c.Number)), c.encode())
+}
+
+// createOwn creates an object whose content nobody else would write, and reports
+// whether the key holds it. So it knows its own write when only the reply was lost.
+func (r *Run) createOwn(ctx context.Context, key string, content []byte) (bool, error) {
+	err := r.store.backend.Create(ctx, key, store.Bytes(content))
+	if !errors.Is(err, store.ErrExists) {
+		return err == nil, err
+	}
+	there, err := r.store.backend.Read(ctx, key, 0, int64(len(content))+1)
+	if errors.Is(err, store.ErrMissing) {
+		return false, nil
+	}
+	return err == nil && bytes.Equal(there, content), err
+}
+
+// checkConditionalWrites refuses the S3 lookalikes that ignore If-None-Match.
+func (r *Run) checkConditionalWrites(ctx context.Context, c *claim) error {
+	switch err := r.store.backend.Create(ctx, r.key(claimsFolder, numberName(c.Number)), store.Bytes(c.encode())); {
+	case err == nil:
+		return errorOf(ErrInvalid, "%s ignores conditional writes, so two pods could overwrite each other's checkpoints; use a store that honours If-None-Match", r.store)
+	case errors.Is(err, store.ErrExists):
+		return nil
+	default:
+		return err
+	}
+}
+
+// CheckClaim returns ErrFenced if another process has claimed the run since r
+// did. It costs two small requests. It returns nil if r has not claimed.
+func (r *Run) CheckClaim(ctx context.Context) error {
+	c := r.claim.Load()
+	if c == nil {
+		return nil
+	}
+	if err := c.fenced.Load(); err != nil {
+		return *err
+	}
+	taken, err := r.numbers(ctx, claimsFolder)
+	if err != nil {
+		return err
+	}
+	if len(taken) == 0 {
+		// The run was deleted under a live sidecar. Nobody else wants it, so it starts afresh.
+		if won, err := r.stake(ctx, c); won || err != nil {
+			return err
+		}
+		taken = []uint64{c.Number}
+	}
+	data, err := r.store.backend.Read(ctx, r.key(claimsFolder, numberName(lastOf(taken))), 0, maxClaimSize)
+	if err != nil {
+		return err
+	}
+	var holder claimRecord
+	if err := json.Unmarshal(data, &holder); err != nil && lastOf(taken) == c.Number {
+		return fmt.Errorf("%w: claim %d of run %q cannot be read", ErrDamaged, c.Number, r.id)
+	}
+	if holder.Token == c.Record.Token {
+		return nil
+	}
+	err = fmt.Errorf("%w: host %.100q took over run %q at %s, with claim %d; this sidecar's claim is %d",
+		ErrFenced, holder.Host, r.id, holder.Time.Format(time.RFC3339), lastOf(taken), c.Number)
+	c.fenced.Store(&err)
+	return err
+}
+
+// Release records that r's claim ended in order, with all its work saved. A
+// later Claim with the same state directory takes that back.
+func (r *Run) Release(ctx context.Context) error {
+	c := r.claim.Load()
+	if c == nil {
+		return nil
+	}
+	_, err := r.createOwn(ctx, r.key(claimsFolder, numberName(c.Number)+releasedSuffix), c.encode())
+	return err
+}
+
+// HandedOver reports whether the claim before r's was released.
+func (r *Run) HandedOver(ctx context.Context) (bool, error) {
+	c := r.claim.Load()
+	if c == nil {
+		return false, nil
+	}
+	names, err := r.store.backend.Names(ctx, r.folder(claimsFolder))
+	return slices.Contains(names, numberName(c.Number-1)+releasedSuffix), err
+}

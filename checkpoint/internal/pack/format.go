@@ -1,0 +1,164 @@
+// Package pack cuts data into blobs, and keeps blobs in compressed packs.
+//
+// A blob is named by its SHA-256. Blobs are joined into frames, which are
+// compressed as one, so that small files share a compression window. A pack is
+// an index followed by frames.
+package pack
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+)
+
+// ErrDamaged means that stored data is missing, or is not what was written.
+var ErrDamaged = errors.New("the store is damaged")
+
+// Damaged returns an ErrDamaged with these particulars.
+func Damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrDamaged, fmt.Errorf(format, args...))
+}
+
+const (
+	magic     = "SCPACK01"
+	nonceSize = 16
+	// The magic, the index's length and the nonce come before the frames' entries.
+	prefixSize    = len(magic) + 4 + nonceSize
+	blobEntrySize = sha256.Size + 4
+
+	// Readers refuse more, and so need only bounded memory.
+	maxIndexSize  = 16 << 20
+	maxFrameSize  = 4 << 20
+	maxStoredSize = maxFrameSize + 64<<10
+)
+
+// A Hash names a blob.
+type Hash [sha256.Size]byte
+
+// Sum returns the name of a blob.
+func Sum(data []byte) Hash { return sha256.Sum256(data) }
+
+func (h Hash) String() string { return hex.EncodeToString(h[:]) }
+
+// MarshalText writes h in hex.
+func (h Hash) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
+// UnmarshalText reads hex.
+func (h *Hash) UnmarshalText(text []byte) error { return decodeHex(h[:], text) }
+
+// An ID names a pack. It is the start of the hash of its index, which holds the
+// hash of every blob, and a nonce: a name that is being deleted never comes back.
+type ID [16]byte
+
+func idOf(index []byte) ID {
+	sum := Sum(index)
+	return ID(sum[:len(ID{})])
+}
+
+func (id ID) String() string { return hex.EncodeToString(id[:]) }
+
+// MarshalText writes id in hex.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText reads hex.
+func (id *ID) UnmarshalText(text []byte) error { return decodeHex(id[:], text) }
+
+func decodeHex(dst, text []byte) error {
+	if len(text) != hex.EncodedLen(len(dst)) {
+		return fmt.Errorf("%d hex digits in place of %d", len(text), hex.EncodedLen(len(dst)))
+	}
+	_, err := hex.Decode(dst, text)
+	return err
+}
+
+// A Pack is the index of one stored object.
+type Pack struct {
+	ID     ID
+	Frames []*Frame
+	// Stored is the size of the object, and Size that of its blobs together.
+	Stored, Size int64
+}
+
+// A Frame is some blobs, joined and then compressed.
+type Frame struct {
+	Pack  *Pack
+	Blobs []Blob
+	// The compressed frame is Stored bytes at Offset, and gives Size bytes.
+	Offset, Stored, Size int64
+}
+
+// A Blob is an entry of a frame.
+type Blob struct {
+	Hash Hash
+	Size uint32
+}
+
+func encodeIndex(frames []*Frame) []byte {
+	b := make([]byte, prefixSize)
+	copy(b, magic)
+	_, _ = rand.Read(b[prefixSize-nonceSize:]) // It never fails.
+	for _, f := range frames {
+		b = binary.LittleEndian.AppendUint32(b, uint32(f.Stored))
+		b = binary.LittleEndian.AppendUint32(b, uint32(len(f.Blobs)))
+		for _, blob := range f.Blobs {
+			b = binary.LittleEndian.AppendUint32(append(b, blob.Hash[:]...), blob.Size)
+		}
+	}
+	binary.LittleEndian.PutUint32(b[len(magic):], uint32(len(b)))
+	return b
+}
+
+// indexSize reads the length of the index from the first bytes of a pack.
+func indexSize(start []byte) (int, error) {
+	if len(start) < prefixSize || string(start[:len(magic)]) != magic {
+		return 0, errors.New("it does not start as a pack does")
+	}
+	size := int64(binary.LittleEndian.Uint32(start[len(magic):]))
+	if size < int64(prefixSize) || size > maxIndexSize {
+		return 0, fmt.Errorf("its index claims to have %d bytes", size)
+	}
+	return int(size), nil
+}
+
+// decodeIndex reads an index whose length indexSize has accepted.
+func decodeIndex(index []byte) (*Pack, error) {
+	var frames []*Frame
+	for b := index[prefixSize:]; len(b) > 0; {
+		if len(b) < 8 {
+			return nil, errors.New("its index is cut short")
+		}
+		f := &Frame{Stored: int64(binary.LittleEndian.Uint32(b))}
+		count := int64(binary.LittleEndian.Uint32(b[4:]))
+		if b = b[8:]; count == 0 || count*blobEntrySize > int64(len(b)) {
+			return nil, fmt.Errorf("a frame claims to have %d blobs", count)
+		}
+		f.Blobs = make([]Blob, count)
+		for i := range f.Blobs {
+			f.Blobs[i] = Blob{Hash(b), binary.LittleEndian.Uint32(b[sha256.Size:])}
+			if f.Blobs[i].Size == 0 {
+				return nil, errors.New("a blob is empty")
+			}
+			f.Size += int64(f.Blobs[i].Size)
+			b = b[blobEntrySize:]
+		}
+		if f.Size > maxFrameSize || f.Stored == 0 || f.Stored > maxStoredSize {
+			return nil, fmt.Errorf("a frame claims to have %d bytes, stored in %d", f.Size, f.Stored)
+		}
+		frames = append(frames, f)
+	}
+	return assemble(index, frames), nil
+}
+
+// assemble places the frames behind their index.
+func assemble(index []byte, frames []*Frame) *Pack {
+	p := &Pack{ID: idOf(index), Frames: frames, Stored: int64(len(index))}
+	for _, f := range frames {
+		f.Pack, f.Offset = p, p.Stored
+		p.Stored += f.Stored
+		p.Size += f.Size
+	}
+	return p
+}

@@ -1,0 +1,128 @@
+package pack
+
+import (
+	"context"
+	"slices"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+const (
+	// Most indexes arrive with the first request.
+	firstRead = 64 << 10
+	cacheSize = 16 << 20
+)
+
+// A Source returns n bytes of a pack from offset on, or fewer if it ends sooner.
+type Source func(ctx context.Context, id ID, offset, n int64) ([]byte, error)
+
+// ReadIndex fetches the index of a pack, and checks it against the pack's name.
+func ReadIndex(ctx context.Context, source Source, id ID) (*Pack, error) {
+	index, err := source(ctx, id, 0, firstRead)
+	if err != nil {
+		return nil, err
+	}
+	size, err := indexSize(index)
+	if err != nil {
+		return nil, Damaged("pack %s: %w", id, err)
+	}
+	if size > len(index) && len(index) == firstRead {
+		rest, err := source(ctx, id, firstRead, int64(size-firstRead))
+		if err != nil {
+			return nil, err
+		}
+		index = append(index, rest...)
+	}
+	if size > len(index) || idOf(index[:size]) != id {
+		return nil, Damaged("pack %s: its index does not match its name", id)
+	}
+	p, err := decodeIndex(index[:size])
+	if err != nil {
+		return nil, Damaged("pack %s: %w", id, err)
+	}
+	return p, nil
+}
+
+// A Reader fetches blobs, and checks each against its hash.
+type Reader struct {
+	*Catalog
+	source  Source
+	decoder *zstd.Decoder
+
+	recent []cachedFrame // the most recently used is last
+	cached int
+}
+
+type cachedFrame struct {
+	frame *Frame
+	data  []byte
+}
+
+// NewReader returns a Reader of the blobs in catalog.
+func NewReader(source Source, catalog *Catalog) *Reader {
+	// These options are valid, and with no stream there is no goroutine to close.
+	decoder, _ := zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(2*maxFrameSize))
+	return &Reader{Catalog: catalog, source: source, decoder: decoder}
+}
+
+// Frame returns the blobs of f, joined, in buf if it is large enough. It is
+// safe for concurrent use.
+func (r *Reader) Frame(ctx context.Context, f *Frame, buf []byte) ([]byte, error) {
+	stored, err := r.source(ctx, f.Pack.ID, f.Offset, f.Stored)
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(stored)) != f.Stored {
+		return nil, Damaged("pack %s is cut short", f.Pack.ID)
+	}
+	// The decoder's fast path writes in blocks, and needs a little room to spare.
+	data, err := r.decoder.DecodeAll(stored, slices.Grow(buf[:0], int(f.Size)+64))
+	if err != nil || int64(len(data)) != f.Size {
+		return nil, Damaged("pack %s: the frame at byte %d cannot be decompressed", f.Pack.ID, f.Offset)
+	}
+	rest := data
+	for _, b := range f.Blobs {
+		if Sum(rest[:b.Size]) != b.Hash {
+			return nil, Damaged("pack %s: blob %.12s does not match its hash", f.Pack.ID, b.Hash)
+		}
+		rest = rest[b.Size:]
+	}
+	return data, nil
+}
+
+// Locate is Find, for a blob that must exist.
+func (r *Reader) Locate(h Hash) (Place, error) {
+	place, ok := r.Find(h)
+	if !ok {
+		return place, Damaged("blob %.12s is in none of the generation's packs", h)
+	}
+	return place, nil
+}
+
+// Blob returns one blob, which stays valid until the next call. It keeps recent
+// frames, and is not safe for concurrent use.
+func (r *Reader) Blob(ctx context.Context, h Hash) ([]byte, error) {
+	place, err := r.Locate(h)
+	if err != nil {
+		return nil, err
+	}
+	for i, c := range slices.Backward(r.recent) {
+		if c.frame == place.Frame {
+			r.recent = append(slices.Delete(r.recent, i, i+1), c)
+			return place.Of(c.data), nil
+		}
+	}
+	var spare []byte
+	for r.cached > cacheSize {
+		spare = r.recent[0].data
+		r.cached -= cap(spare)
+		r.recent = slices.Delete(r.recent, 0, 1)
+	}
+	data, err := r.Frame(ctx, place.Frame, spare)
+	if err != nil {
+		return nil, err
+	}
+	r.recent = append(r.recent, cachedFrame{place.Frame, data})
+	r.cached += cap(data)
+	return place.Of(data), nil
+}

@@ -1,0 +1,226 @@
+package pack
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	frameSize  = MaxChunk
+	frameBlobs = 4096
+	// A pack is sealed at this size, which keeps it to one request of bounded memory.
+	packSize  = 8 << 20
+	packBlobs = 64 << 10
+
+	spoolPattern = "spool-*"
+)
+
+// A Class keeps like blobs in the same frames, so that a tree can be loaded
+// without fetching any file's content.
+type Class int
+
+// The classes.
+const (
+	Content Class = iota
+	Listing
+)
+
+// Spooled is a sealed pack on the local disk. Its file has no name, so nothing
+// is left behind however the process ends.
+type Spooled struct {
+	*Pack
+	index []byte
+	file  *os.File
+}
+
+// Body returns the object to store.
+func (s *Spooled) Body() io.Reader {
+	return io.MultiReader(bytes.NewReader(s.index), io.NewSectionReader(s.file, 0, s.Stored-int64(len(s.index))))
+}
+
+// Discard frees the pack's disk space.
+func (s *Spooled) Discard() { _ = s.file.Close() }
+
+// SweepSpool removes the empty files of writers that were killed in the moment
+// between creating a file and unlinking it.
+func SweepSpool(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if ok, _ := filepath.Match(spoolPattern, e.Name()); ok {
+			_ = os.Remove(filepath.Join(dir, e.Name()))
+		}
+	}
+}
+
+// A Writer gathers blobs into packs. Add is safe for concurrent use. Buffers
+// and compressors belong to the Writer, so none is held between saves.
+type Writer struct {
+	dir    string
+	known  *Catalog
+	sealed func(*Spooled) error
+
+	helpers  errgroup.Group
+	buffers  sync.Pool
+	encoders sync.Pool
+
+	mu       sync.Mutex
+	filling  [2]*rawFrame
+	unsealed map[Hash]struct{}
+
+	packMu sync.Mutex
+	open   openPack
+}
+
+type rawFrame struct {
+	blobs []Blob
+	data  []byte
+}
+
+type openPack struct {
+	file        *os.File
+	frames      []*Frame
+	size, blobs int64
+}
+
+type encoder struct {
+	*zstd.Encoder
+	out []byte
+}
+
+// NewWriter returns a Writer that spools in dir and skips the blobs in known.
+// It passes each full pack to sealed, which then owns it. Frames are compressed
+// by up to helpers goroutines, and otherwise by the callers of Add.
+func NewWriter(dir string, known *Catalog, helpers int, sealed func(*Spooled) error) *Writer {
+	w := &Writer{dir: dir, known: known, sealed: sealed, unsealed: map[Hash]struct{}{}}
+	w.helpers.SetLimit(helpers)
+	w.buffers.New = func() any { return &rawFrame{data: make([]byte, 0, frameSize)} }
+	return w
+}
+
+// Add stores a blob of 1 to MaxChunk bytes, unless it is known, and returns its name.
+func (w *Writer) Add(class Class, data []byte) (Hash, error) {
+	hash := Sum(data)
+	w.mu.Lock()
+	if _, ok := w.unsealed[hash]; ok || w.known.Has(hash) {
+		w.mu.Unlock()
+		return hash, nil
+	}
+	w.unsealed[hash] = struct{}{}
+	var full *rawFrame
+	f := w.filling[class]
+	if f != nil && (len(f.data)+len(data) > frameSize || len(f.blobs) == frameBlobs) {
+		full, f = f, nil
+	}
+	if f == nil {
+		f = w.buffers.Get().(*rawFrame) //nolint:errcheck // the pool holds nothing else
+		w.filling[class] = f
+	}
+	f.blobs = append(f.blobs, Blob{hash, uint32(len(data))})
+	f.data = append(f.data, data...)
+	w.mu.Unlock()
+
+	if full == nil || w.helpers.TryGo(func() error { return w.compress(full) }) {
+		return hash, nil
+	}
+	return hash, w.compress(full)
+}
+
+func (w *Writer) compress(raw *rawFrame) error {
+	e, ok := w.encoders.Get().(*encoder)
+	if !ok {
+		z, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(frameSize), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
+		if err != nil {
+			return err
+		}
+		e = &encoder{Encoder: z}
+	}
+	defer w.encoders.Put(e)
+	e.out = e.EncodeAll(raw.data, e.out[:0])
+	frame := &Frame{Blobs: raw.blobs, Stored: int64(len(e.out)), Size: int64(len(raw.data))}
+	raw.blobs, raw.data = nil, raw.data[:0]
+	w.buffers.Put(raw)
+	return w.spool(frame, e.out)
+}
+
+func (w *Writer) spool(frame *Frame, compressed []byte) error {
+	w.packMu.Lock()
+	defer w.packMu.Unlock()
+	p := &w.open
+	if p.file == nil {
+		file, err := os.CreateTemp(w.dir, spoolPattern)
+		if err != nil {
+			return fmt.Errorf("spool: %w", err)
+		}
+		_ = os.Remove(file.Name()) // SweepSpool may have been quicker.
+		p.file = file
+	}
+	// An explicit offset keeps the frames in place after a write that failed halfway.
+	if _, err := p.file.WriteAt(compressed, p.size); err != nil {
+		return fmt.Errorf("spool: %w", err)
+	}
+	p.frames = append(p.frames, frame)
+	p.size += frame.Stored
+	p.blobs += int64(len(frame.Blobs))
+	if p.size < packSize && p.blobs < packBlobs {
+		return nil
+	}
+	return w.seal()
+}
+
+func (w *Writer) seal() error {
+	p := w.open
+	w.open = openPack{}
+	index := encodeIndex(p.frames)
+	if err := w.sealed(&Spooled{assemble(index, p.frames), index, p.file}); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, f := range p.frames {
+		for _, b := range f.Blobs {
+			delete(w.unsealed, b.Hash)
+		}
+	}
+	return nil
+}
+
+// Flush seals all that has been added. No Add may be running.
+func (w *Writer) Flush() error {
+	if err := w.helpers.Wait(); err != nil {
+		return err
+	}
+	for class, f := range w.filling {
+		if f == nil {
+			continue
+		}
+		w.filling[class] = nil
+		if err := w.compress(f); err != nil {
+			return err
+		}
+	}
+	if len(w.open.frames) == 0 {
+		return nil
+	}
+	return w.seal()
+}
+
+// Close drops whatever is not sealed. No Add may be running.
+func (w *Writer) Close() {
+	_ = w.helpers.Wait()
+	if w.open.file != nil {
+		_ = w.open.file.Close()
+	}
+	// The runtime keeps a used pool, and so the whole Writer, for two more collections.
+	w.buffers.New = nil
+	for w.buffers.Get() != nil || w.encoders.Get() != nil {
+		continue
+	}
+}

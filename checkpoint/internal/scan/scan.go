@@ -1,0 +1,179 @@
+// Package scan reads a workspace into a tree, and its changed files into packs.
+// It never writes to the workspace.
+//
+// It first walks the whole tree with stat calls, and only then reads. So a
+// workspace that is too large is refused before anything is read.
+package scan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/tree"
+)
+
+const (
+	// lostAndFound at the top of a volume belongs to the file system.
+	lostAndFound = "lost+found"
+	maxProblems  = 10
+)
+
+// A Root is a directory to scan.
+type Root struct {
+	Dir string
+	// Extra is a root of which only the declared paths are saved.
+	Extra bool
+	// Declared holds relative paths. "" is the whole root.
+	Declared map[string]bool
+	// Previous is the root's last tree, or nil.
+	Previous *tree.Node
+}
+
+// Options describes a scan.
+type Options struct {
+	Roots []Root
+	Rules Rules
+	// Own are directories of the sidecar's, which are left out wherever they turn up.
+	Own     []string
+	MaxSize int64
+	Workers int
+
+	// Known holds the blobs that need not be written again.
+	Known  *pack.Catalog
+	Writer *pack.Writer
+	// Progress, if set, is called from several goroutines with bytes read and to read.
+	Progress func(done, total int64)
+}
+
+// A Problem is a path that was unreadable or unstable.
+type Problem struct{ Path, Reason string }
+
+// Result is a finished scan.
+type Result struct {
+	// Trees has an unsealed tree for each root, or nil for an extra root with nothing to save.
+	Trees                []*tree.Node
+	FilesRead, BytesRead int64
+	// Shifted is whether some entry vanished between being listed and being read.
+	Shifted bool
+	// Problems holds the first few, by path.
+	Problems []Problem
+}
+
+type scanner struct {
+	Options
+	ctx   context.Context //nolint:containedctx // a scanner lasts for one call
+	abort context.CancelCauseFunc
+	// idle holds a token for each worker that is not walking.
+	idle chan struct{}
+
+	toRead                   int64
+	entries, size, bytesRead atomic.Int64
+	shifted                  atomic.Bool
+
+	mu       sync.Mutex
+	problems []Problem
+}
+
+// Scan reads the roots. The first is the workspace.
+func Scan(ctx context.Context, opts Options) (Result, error) {
+	s := &scanner{Options: opts, idle: make(chan struct{}, opts.Workers)}
+	s.ctx, s.abort = context.WithCancelCause(ctx)
+	defer s.abort(nil)
+	for range opts.Workers - 1 {
+		s.idle <- struct{}{}
+	}
+
+	var result Result
+	var counts tree.Counts
+	var jobs []job
+	for _, root := range opts.Roots {
+		dir, err := dirfd.Open(root.Dir)
+		if root.Extra && errors.Is(err, fs.ErrNotExist) {
+			result.Trees = append(result.Trees, nil)
+			continue
+		} else if err != nil {
+			return Result{}, err
+		}
+		defer dir.Close()
+		w, err := s.walk(root, dir)
+		if err != nil {
+			return Result{}, err
+		}
+		if result.Trees = append(result.Trees, w.tree); w.tree != nil {
+			counts.Add(w.tree)
+			jobs = w.collect(jobs, "", w.tree)
+		}
+	}
+	if s.size.Store(counts.Bytes); counts.Bytes > opts.MaxSize {
+		s.abort(errOverCap)
+	}
+	if !counts.WithinLimits() {
+		s.abort(errTooMany)
+	}
+	s.readAll(jobs)
+
+	if err := context.Cause(s.ctx); errors.Is(err, errOverCap) {
+		return Result{}, s.overCap(result.Trees)
+	} else if err != nil {
+		return Result{}, err
+	}
+	result.FilesRead, result.BytesRead = int64(len(jobs)), s.bytesRead.Load()
+	result.Shifted, result.Problems = s.shifted.Load(), s.problems
+	return result, nil
+}
+
+func (s *scanner) walk(root Root, dir dirfd.Dir) (*walker, error) {
+	w := &walker{scanner: s, dir: dir, previous: root.Previous, declared: root.Declared, leadsToDeclared: map[string]bool{"": true}}
+	for p := range root.Declared {
+		for p = path.Dir(p); p != "."; p = path.Dir(p) {
+			w.leadsToDeclared[p] = true
+		}
+	}
+	own := s.Own
+	top := scope{wanted: root.Declared[""]}
+	if root.Extra {
+		w.prefix, own = root.Dir, append(slices.Clip(own), s.Roots[0].Dir)
+		if !top.wanted {
+			top.out = undeclared
+		}
+	} else {
+		w.rules = s.Rules
+	}
+	for _, dir := range own {
+		if id, err := dirfd.Identify(dir); err == nil {
+			w.own = append(w.own, id)
+		}
+	}
+	var err error
+	if w.rules.gitIgnore {
+		if w.gitRoot, err = os.OpenRoot(root.Dir); err != nil {
+			return nil, err
+		}
+		defer func() { _ = w.gitRoot.Close() }()
+	}
+	w.tree, err = w.directory(top, dir, tree.Meta{Kind: tree.Dir}, root.Previous)
+	if cause := context.Cause(s.ctx); cause != nil {
+		return nil, cause
+	} else if err != nil {
+		return nil, fmt.Errorf("read %s: %w", root.Dir, err)
+	}
+	return w, nil
+}
+
+func (s *scanner) report(path, reason string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.problems = append(s.problems, Problem{path, reason})
+	slices.SortFunc(s.problems, func(a, b Problem) int { return strings.Compare(a.Path, b.Path) })
+	s.problems = s.problems[:min(len(s.problems), maxProblems)]
+}

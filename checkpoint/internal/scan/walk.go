@@ -1,0 +1,206 @@
+package scan
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+
+	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/tree"
+)
+
+// A walker builds the tree of one root from stat calls alone. It takes over the
+// nodes of the previous tree that still hold, and leaves changed files without
+// chunks, to be read later.
+type walker struct {
+	*scanner
+	dir      dirfd.Dir
+	previous *tree.Node
+	tree     *tree.Node
+	// prefix is the path of an extra root, and empty for the workspace.
+	prefix  string
+	rules   Rules
+	own     []dirfd.Identity
+	gitRoot *os.Root
+
+	declared, leadsToDeclared map[string]bool
+}
+
+// vanished reports whether an entry was removed or replaced since it was listed.
+func vanished(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) ||
+		errors.Is(err, syscall.EINVAL) || errors.Is(err, dirfd.ErrNotRegular)
+}
+
+func leftOut(name string, reason tree.Reason) *tree.Node {
+	if reason == undeclared {
+		return nil
+	}
+	return &tree.Node{Meta: tree.Meta{Name: name, Kind: tree.LeftOut, Reason: reason}}
+}
+
+// directory returns the node of an open directory.
+func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Node) (*tree.Node, error) {
+	if err := w.ctx.Err(); err != nil {
+		return nil, err
+	}
+	names, err := dir.Names()
+	if err != nil {
+		return nil, err
+	}
+	if s = w.enter(s, dir, names); s.out != 0 && !w.worthSearching(s) {
+		return leftOut(meta.Name, s.out), nil
+	}
+	if w.entries.Add(int64(len(names))) > 2*tree.MaxEntries {
+		w.abort(errTooMany)
+	}
+	children := slices.DeleteFunc(w.children(s, dir, names, old), func(n *tree.Node) bool { return n == nil })
+	if s.out != 0 && !slices.ContainsFunc(children, func(n *tree.Node) bool { return n.Kind != tree.LeftOut }) {
+		return leftOut(meta.Name, s.out), nil
+	}
+
+	node := &tree.Node{Meta: meta, Children: children}
+	if old != nil && old.Kind == tree.Dir && slices.Equal(children, old.Children) && w.Known.Has(old.Chunks...) {
+		if meta == old.Meta {
+			return old, nil
+		}
+		node.Chunks = old.Chunks
+	}
+	return node, nil
+}
+
+// children returns a node, or nil, for each name.
+func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node) []*tree.Node {
+	nodes := make([]*tree.Node, len(names))
+	var helpers *sync.WaitGroup
+	for i, name := range names {
+		if s.path == "" && name == lostAndFound {
+			continue
+		}
+		if s.out == undeclared && !w.leadsToDeclared[tree.Join(s.path, name)] && !w.declared[tree.Join(s.path, name)] {
+			continue
+		}
+		info, err := dir.Stat(name)
+		if err != nil {
+			nodes[i] = w.failed(tree.Join(s.path, name), name, err)
+			continue
+		}
+		if info.Kind == tree.Dir && w.borrowWorker() {
+			if helpers == nil {
+				helpers = new(sync.WaitGroup)
+			}
+			helpers.Go(func() {
+				nodes[i] = w.entry(s, dir, name, info, old.Child(name))
+				w.idle <- struct{}{}
+			})
+			continue
+		}
+		nodes[i] = w.entry(s, dir, name, info, old.Child(name))
+	}
+	if helpers != nil {
+		// Lending this worker while it waits keeps a lopsided tree on all cores.
+		w.idle <- struct{}{}
+		helpers.Wait()
+		<-w.idle
+	}
+	return nodes
+}
+
+func (w *walker) borrowWorker() bool {
+	select {
+	case <-w.idle:
+		return true
+	default:
+		return false
+	}
+}
+
+// entry returns the node of one entry, or nil if there is nothing to record.
+func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info, old *tree.Node) *tree.Node {
+	s := w.judge(parent, name, info)
+	if s.out != 0 && (info.Kind != tree.Dir || !w.worthSearching(s)) {
+		return reuse(leftOut(name, s.out), old)
+	}
+	if len(s.path) > tree.MaxPath {
+		return w.failed(s.path, name, syscall.ENAMETOOLONG)
+	}
+	meta := tree.Meta{Name: name, Kind: info.Kind, Mode: info.Mode, MTime: info.MTime, Size: info.Size}
+	if w.declared[s.path] {
+		meta.Flags = tree.Declared
+	}
+
+	switch info.Kind {
+	case tree.File:
+		if old != nil && old.Meta == meta && (meta.Size == 0 || (old.Stamp == info.Stamp && w.Known.Has(old.Chunks...))) {
+			return old
+		}
+		return &tree.Node{Meta: meta}
+	case tree.Symlink:
+		var err error
+		if meta.Target, err = dir.Readlink(name); err != nil {
+			return w.failed(s.path, name, err)
+		}
+		return reuse(&tree.Node{Meta: meta}, old)
+	default:
+		node, err := w.subdirectory(s, dir, meta, old)
+		if err != nil && s.out != 0 && errors.Is(err, fs.ErrPermission) {
+			return reuse(leftOut(name, s.out), old)
+		} else if err != nil {
+			return w.failed(s.path, name, err)
+		}
+		return reuse(node, old)
+	}
+}
+
+func (w *walker) subdirectory(s scope, parent dirfd.Dir, meta tree.Meta, old *tree.Node) (*tree.Node, error) {
+	dir, err := parent.Sub(meta.Name)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return w.directory(s, dir, meta, old)
+}
+
+// reuse prefers the previous tree's equal of a node without chunks, so that its
+// parent is seen to be unchanged.
+func reuse(node, old *tree.Node) *tree.Node {
+	if node != nil && old != nil && node.Kind != tree.Dir && node.Meta == old.Meta {
+		return old
+	}
+	return node
+}
+
+// failed returns what stands for a path that could not be read: its last good
+// content if there is any, and nil if it is simply gone.
+func (w *walker) failed(path, name string, err error) *tree.Node {
+	if vanished(err) {
+		w.shifted.Store(true)
+		return nil
+	}
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if !ok || errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOMEM {
+		// The trouble is ours and not the path's, so a poorer checkpoint must not come of it.
+		w.abort(err)
+		return nil
+	}
+	w.report(tree.Join(w.prefix, path), errno.Error())
+	node := leftOut(name, tree.Failed)
+	if old := w.previous.Find(path); old != nil && w.stillStored(old) {
+		*node = *old
+		node.Stamp = tree.Stamp{}
+	}
+	node.Flags |= tree.Unreadable
+	return node
+}
+
+func (w *walker) stillStored(old *tree.Node) bool {
+	for n := range old.All() {
+		if !w.Known.Has(n.Chunks...) {
+			return false
+		}
+	}
+	return true
+}

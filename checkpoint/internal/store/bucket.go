@@ -1,0 +1,128 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"slices"
+	"strings"
+
+	"gocloud.dev/blob"
+	"gocloud.dev/gcerrors"
+)
+
+// bucket is a Backend on object storage. It sends each request once.
+type bucket struct {
+	blobs *blob.Bucket
+	// status returns the HTTP status behind one of the SDK's errors, or 0. The
+	// portable error codes will not do: they report a refused permission and an
+	// unknown host as "not found".
+	status func(error) int
+	// once, if set, marks a context so that the SDK does not retry under it.
+	once func(context.Context) context.Context
+}
+
+func (b *bucket) context(ctx context.Context) context.Context {
+	if b.once == nil {
+		return ctx
+	}
+	return b.once(ctx)
+}
+
+func (b *bucket) Create(ctx context.Context, key string, body Body) error {
+	// Cancelling is the only way to keep a body that fails halfway from being stored short.
+	ctx, cancel := context.WithCancel(b.context(ctx))
+	defer cancel()
+	err := b.blobs.Upload(ctx, key, cancelOnError{body(), cancel}, &blob.WriterOptions{
+		ContentType: "application/octet-stream", IfNotExist: true, MaxConcurrency: 1,
+	})
+	if gcerrors.Code(err) == gcerrors.FailedPrecondition || b.status(err) == http.StatusPreconditionFailed {
+		return ErrExists
+	}
+	return b.explain("write", key, err)
+}
+
+type cancelOnError struct {
+	io.Reader
+	cancel func()
+}
+
+func (r cancelOnError) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.cancel()
+	}
+	return n, err
+}
+
+func (b *bucket) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {
+	r, err := b.blobs.NewRangeReader(b.context(ctx), key, offset, n, nil)
+	switch status := b.status(err); {
+	case status == http.StatusNotFound:
+		return nil, fmt.Errorf("%s: %w", key, ErrMissing)
+	case status == http.StatusRequestedRangeNotSatisfiable:
+		return nil, nil
+	case err != nil:
+		return nil, b.explain("read", key, err)
+	}
+	defer func() { _ = r.Close() }()
+	buf := make([]byte, max(0, min(n, r.Size()-offset)))
+	_, err = io.ReadFull(r, buf)
+	return buf, b.explain("read", key, err)
+}
+
+func (b *bucket) Names(ctx context.Context, folder string) ([]string, error) {
+	return names(b.List(ctx, folder))
+}
+
+func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
+	ctx = b.context(ctx)
+	var list []Object
+	for it := b.blobs.List(&blob.ListOptions{Prefix: folder + "/", Delimiter: "/"}); ; {
+		o, err := it.Next(ctx)
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut connection, not the end of the list
+			slices.SortFunc(list, func(a, b Object) int { return strings.Compare(a.Name, b.Name) })
+			return list, nil
+		} else if err != nil {
+			return nil, b.explain("list", folder, err)
+		}
+		if o.Key != folder+"/" {
+			list = append(list, Object{Name: path.Base(o.Key), Size: o.Size, ModTime: o.ModTime})
+		}
+	}
+}
+
+func (b *bucket) Delete(ctx context.Context, key string) error {
+	if err := b.blobs.Delete(b.context(ctx), key); b.status(err) != http.StatusNotFound {
+		return b.explain("delete", key, err)
+	}
+	return nil
+}
+
+func (*bucket) Tidy(context.Context, string) error { return nil }
+
+func (b *bucket) Close() error { return b.blobs.Close() }
+
+// explain names the operation, and marks the failures that may pass.
+func (b *bucket) explain(verb, key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	status := b.status(err)
+	err = fmt.Errorf("%s %s: %w", verb, key, err)
+	switch status {
+	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
+	case http.StatusNotFound:
+		return fmt.Errorf("the bucket does not exist: %w", err)
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return fmt.Errorf("the store refused these credentials: %w", err)
+	default:
+		if status >= http.StatusMultipleChoices && status < http.StatusInternalServerError {
+			return err
+		}
+	}
+	return Transient(err)
+}

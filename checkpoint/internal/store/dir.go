@@ -1,0 +1,182 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+const tempPrefix = ".tmp-"
+
+// directory is a Backend on a file system. An object is written under a
+// temporary name, synced, and then hard-linked to its key: unlike a rename, a
+// link fails if another process got there first.
+type directory string
+
+func (d directory) path(key string) string { return filepath.Join(string(d), key) }
+
+func (d directory) Create(ctx context.Context, key string, body Body) error {
+	for try := 1; ; try++ {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		// A Tidy may take the new folder, or the temporary file before it is locked.
+		if err := create(d.path(key), body()); !errors.Is(err, fs.ErrNotExist) || try == 5 {
+			return err
+		}
+	}
+}
+
+func create(path string, body io.Reader) error {
+	folder := filepath.Dir(path)
+	if err := makeFolder(folder); err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(folder, tempPrefix)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		_ = os.Remove(f.Name())
+		_ = f.Close()
+	}()
+	// The lock tells Tidy that the writer lives. Where locks do not work, Tidy gets none either.
+	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_EX)
+	if _, err := io.Copy(f, body); err != nil {
+		return err
+	}
+	if err := f.Sync(); err != nil {
+		return err
+	}
+	if err := os.Link(f.Name(), path); errors.Is(err, fs.ErrExist) {
+		return ErrExists
+	} else if err != nil {
+		return err
+	}
+	return syncFolder(folder)
+}
+
+// makeFolder is a durable os.MkdirAll.
+func makeFolder(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(path)
+	if err := makeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncFolder(parent)
+}
+
+func syncFolder(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func (d directory) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(d.path(key), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w", key, ErrMissing)
+	} else if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	buf := make([]byte, max(0, min(n, info.Size()-offset)))
+	_, err = f.ReadAt(buf, offset)
+	return buf, err
+}
+
+func (d directory) entries(ctx context.Context, folder string) ([]fs.DirEntry, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(d.path(folder))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+func isTemp(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), tempPrefix) }
+
+func (d directory) Names(ctx context.Context, folder string) ([]string, error) {
+	entries, err := d.entries(ctx, folder)
+	list := make([]string, 0, len(entries))
+	for _, e := range slices.DeleteFunc(entries, isTemp) {
+		list = append(list, e.Name())
+	}
+	return list, err
+}
+
+func (d directory) List(ctx context.Context, folder string) ([]Object, error) {
+	entries, err := d.entries(ctx, folder)
+	list := make([]Object, 0, len(entries))
+	for _, e := range slices.DeleteFunc(entries, isTemp) {
+		info, err := e.Info()
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		list = append(list, Object{Name: e.Name(), Size: info.Size(), ModTime: info.ModTime()})
+	}
+	return list, err
+}
+
+func (d directory) Delete(ctx context.Context, key string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	err := os.Remove(d.path(key))
+	if err == nil {
+		err = syncFolder(filepath.Dir(d.path(key)))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (d directory) Tidy(ctx context.Context, folder string) error {
+	entries, err := d.entries(ctx, folder)
+	for _, e := range entries {
+		if isTemp(e) {
+			removeAbandoned(filepath.Join(d.path(folder), e.Name()))
+		}
+	}
+	_ = syscall.Rmdir(d.path(folder))
+	return err
+}
+
+func removeAbandoned(path string) {
+	f, err := os.OpenFile(path, os.O_RDWR|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return
+	}
+	if syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
+		_ = os.Remove(path)
+	}
+	_ = f.Close()
+}
+
+func (directory) Close() error { return nil }

@@ -1,0 +1,13 @@
+//go:build !cloud
+
+package store
+
+import (
+	"context"
+	"errors"
+	"net/url"
+)
+
+const cloudBuilt = false
+
+func openCloud(context.Context, *url.URL) (*bucket, error) { return nil, errors.ErrUnsupported }

@@ -1,0 +1,59 @@
+// Package store keeps immutable objects in a directory or a bucket.
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"time"
+)
+
+var (
+	// ErrExists means that Create found the key taken.
+	ErrExists = errors.New("the object exists already")
+	// ErrMissing means that Read found no such key.
+	ErrMissing = errors.New("the object does not exist")
+)
+
+// A Backend holds objects under slash-separated keys. All of its methods are
+// safe between goroutines, processes and machines.
+type Backend interface {
+	// Create stores an object durably and atomically, or returns ErrExists. After
+	// any other error the object is either whole or absent.
+	Create(ctx context.Context, key string, body Body) error
+	// Read returns n bytes from offset on, or fewer if the object ends sooner.
+	Read(ctx context.Context, key string, offset, n int64) ([]byte, error)
+	// Names returns the sorted names of the objects and folders directly in a
+	// folder. A folder that does not exist is empty.
+	Names(ctx context.Context, folder string) ([]string, error)
+	// List is like Names, but describes each object, and may be slower.
+	List(ctx context.Context, folder string) ([]Object, error)
+	// Delete removes an object, if it exists.
+	Delete(ctx context.Context, key string) error
+	// Tidy removes from a folder what killed writers left behind, and then the
+	// folder itself if it is empty.
+	Tidy(ctx context.Context, folder string) error
+	Close() error
+}
+
+// A Body gives an object's content from its start, once for each try.
+type Body func() io.Reader
+
+// Bytes returns a Body that holds b.
+func Bytes(b []byte) Body { return func() io.Reader { return bytes.NewReader(b) } }
+
+// An Object is an entry of a folder.
+type Object struct {
+	Name    string
+	Size    int64
+	ModTime time.Time
+}
+
+func names(objects []Object, err error) ([]string, error) {
+	list := make([]string, len(objects))
+	for i, o := range objects {
+		list[i] = o.Name
+	}
+	return list, err
+}

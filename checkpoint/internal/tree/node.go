@@ -1,0 +1,188 @@
+// Package tree holds a directory tree in memory, and turns its directories into
+// listings and back.
+package tree
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	"agent-sidecar/checkpoint/internal/pack"
+)
+
+// Kind says what a Node is. The values are those of the format.
+type Kind byte
+
+// The kinds.
+const (
+	File    Kind = 'f'
+	Dir     Kind = 'd'
+	Symlink Kind = 'l'
+	// LeftOut records only that a name existed, and why it was not saved.
+	LeftOut Kind = 'x'
+)
+
+// Flags qualify a Node. The values are those of the format.
+type Flags byte
+
+// The flags.
+const (
+	// Unstable is a file that kept changing while it was read.
+	Unstable Flags = 1 << iota
+	// Unreadable is a path that holds its last good content, if there was any.
+	Unreadable
+	// Declared is a path that the agent asked to have saved.
+	Declared
+)
+
+// Reason says why a path was left out. The values are those of the format.
+type Reason byte
+
+// The reasons.
+const (
+	Excluded Reason = iota + 1
+	GitIgnored
+	Cache
+	Credential
+	GitLock
+	Special
+	Own
+	Failed
+)
+
+func (r Reason) String() string {
+	names := [...]string{"other", "excluded", "git-ignored", "cache", "credential", "git-lock", "special", "sidecar", "unreadable"}
+	if int(r) >= len(names) {
+		r = 0
+	}
+	return names[r]
+}
+
+// Time is a file's time, which may lie outside the range of nanoseconds in an int64.
+type Time struct{ Sec, Nsec int64 }
+
+// A Stamp, with the size and the mtime, tells that a file on this machine still
+// has a Node's content. It is never stored in a checkpoint. The zero Stamp
+// vouches for nothing.
+type Stamp struct {
+	Inode uint64
+	CTime int64
+}
+
+// Meta is what a listing says of an entry, apart from its chunks.
+type Meta struct {
+	Name   string
+	Target string // of a Symlink
+	MTime  Time
+	Size   int64 // of a File
+	Mode   uint16
+	Kind   Kind
+	Flags  Flags
+	Reason Reason // of a LeftOut
+}
+
+// A Node is an entry of a directory. Once its tree is sealed it never changes,
+// so trees share the nodes that they have in common.
+type Node struct {
+	Meta
+	// Chunks make up a File's content, or a Dir's listing.
+	Chunks []pack.Hash
+	// Children are sorted by name.
+	Children []*Node
+	Stamp    Stamp
+}
+
+// Permissions returns the bits of mode that a node of this kind keeps. Owners
+// are not restored, so a set-user-ID file would run as whoever restored it.
+func (k Kind) Permissions(mode uint32) uint16 {
+	switch k {
+	case File:
+		return uint16(mode & 0o1777)
+	case Dir:
+		return uint16(mode & 0o3777)
+	default:
+		return 0
+	}
+}
+
+// Child returns the entry with this name, or nil. n may be nil.
+func (n *Node) Child(name string) *Node {
+	if n == nil {
+		return nil
+	}
+	i, ok := slices.BinarySearchFunc(n.Children, name, func(c *Node, name string) int { return strings.Compare(c.Name, name) })
+	if !ok {
+		return nil
+	}
+	return n.Children[i]
+}
+
+// Find returns the node at a relative path, or nil. n may be nil.
+func (n *Node) Find(path string) *Node {
+	for name := range strings.SplitSeq(path, "/") {
+		n = n.Child(name)
+	}
+	return n
+}
+
+// All yields n and every node below it, parents first.
+func (n *Node) All() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) { n.each(yield) }
+}
+
+func (n *Node) each(yield func(*Node) bool) bool {
+	if !yield(n) {
+		return false
+	}
+	for _, c := range n.Children {
+		if !c.each(yield) {
+			return false
+		}
+	}
+	return true
+}
+
+// Paths yields every node below n with its path, given n's own; parents first.
+func (n *Node) Paths(path string) iter.Seq2[string, *Node] {
+	return func(yield func(string, *Node) bool) { n.eachPath(path, yield) }
+}
+
+func (n *Node) eachPath(dir string, yield func(string, *Node) bool) bool {
+	for _, c := range n.Children {
+		if path := Join(dir, c.Name); !yield(path, c) || !c.eachPath(path, yield) {
+			return false
+		}
+	}
+	return true
+}
+
+// Join returns the path of an entry. A tree's top has the path "".
+func Join(dir, name string) string {
+	if dir == "" || dir == "/" {
+		return dir + name
+	}
+	return dir + "/" + name
+}
+
+// Select returns the part of the tree that holds these relative paths, which
+// must exist. The directories that only lead to them are left unsealed.
+func (n *Node) Select(paths []string) *Node {
+	below := map[string][]string{}
+	for _, path := range paths {
+		if path == "" {
+			return n
+		}
+		name, rest, _ := strings.Cut(path, "/")
+		below[name] = append(below[name], rest)
+	}
+	part := &Node{Meta: n.Meta}
+	for _, c := range n.Children {
+		if rest, ok := below[c.Name]; ok {
+			part.Children = append(part.Children, c.Select(rest))
+		}
+	}
+	return part
+}
+
+// Unsealed reports whether n is a directory that has no listing yet.
+func (n *Node) Unsealed() bool { return n.Chunks == nil && len(n.Children) > 0 }

@@ -1,0 +1,159 @@
+package unpack
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/tree"
+)
+
+// fetchers is how many frames are in flight. It hides a bucket's latency, at 2 MiB each.
+const fetchers = 8
+
+// A write puts one chunk into a file.
+type write struct {
+	file   *file
+	offset int64
+	place  pack.Place
+}
+
+func (u *unpacker) planFile(dir dirfd.Dir, f *file, there dirfd.Info) error {
+	n := f.node
+	places, err := n.Places(u.Reader)
+	if err != nil {
+		return err
+	}
+	// Another name of a linked file may lie outside, and must not get our mode and time.
+	if there.Kind == tree.File && there.Size == n.Size && !there.Linked && u.keep(dir, n, places) {
+		u.Wrote(n.Size)
+		return nil
+	}
+	switch len(places) {
+	case 0:
+		return createWhole(dir, f, nil)
+	case 1:
+	default:
+		out, err := dir.Create(f.name, 0o600)
+		if err != nil {
+			return err
+		}
+		f.missing.Store(int64(len(places)))
+		u.begun = append(u.begun, f)
+		if err := errors.Join(out.Truncate(n.Size), out.Close()); err != nil {
+			return err
+		}
+	}
+	var offset int64
+	for _, p := range places {
+		if u.writes[p.Frame] == nil {
+			u.frames = append(u.frames, p.Frame)
+		}
+		u.writes[p.Frame] = append(u.writes[p.Frame], write{f, offset, p})
+		offset += int64(p.Size)
+	}
+	return nil
+}
+
+// keep finishes the file that is there already, if it has the right content.
+func (u *unpacker) keep(dir dirfd.Dir, n *tree.Node, places []pack.Place) bool {
+	in, _, err := dir.OpenRead(n.Name)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = in.Close() }()
+	var offset int64
+	for i, p := range places {
+		u.buf = slices.Grow(u.buf[:0], int(p.Size))[:p.Size]
+		if got, err := in.ReadAt(u.buf, offset); err != nil || pack.Sum(u.buf[:got]) != n.Chunks[i] {
+			return false
+		}
+		offset += int64(p.Size)
+	}
+	return finish(dir, in, n.Name, n) == nil
+}
+
+func (u *unpacker) fetch(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	var next atomic.Int64
+	for range min(fetchers, len(u.frames)) {
+		group.Go(func() (err error) {
+			cursor := dirfd.Cursor{Root: u.root}
+			defer cursor.Close()
+			var data []byte
+			for i := next.Add(1) - 1; i < int64(len(u.frames)); i = next.Add(1) - 1 {
+				if data, err = u.Reader.Frame(ctx, u.frames[i], data); err != nil {
+					return err
+				}
+				for _, w := range u.writes[u.frames[i]] {
+					if err := ctx.Err(); err != nil {
+						return err
+					}
+					if err := w.do(&cursor, w.place.Of(data)); err != nil {
+						return u.explain(w.file.dir, w.file.node.Name, err)
+					}
+					u.Wrote(int64(w.place.Size))
+				}
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func (w write) do(cursor *dirfd.Cursor, chunk []byte) error {
+	f := w.file
+	dir, err := cursor.At(f.dir)
+	if err != nil {
+		return err
+	}
+	if len(f.node.Chunks) == 1 {
+		return createWhole(dir, f, chunk)
+	}
+	out, _, err := dir.OpenWrite(f.name)
+	if err != nil {
+		return err
+	}
+	// The file starts as one hole, so leaving out zeros keeps a sparse file sparse.
+	if slices.ContainsFunc(chunk, func(b byte) bool { return b != 0 }) {
+		err = out.WriteAt(chunk, w.offset)
+	}
+	if err == nil && f.missing.Add(-1) == 0 {
+		err = finish(dir, out, f.name, f.node)
+	}
+	return errors.Join(err, out.Close())
+}
+
+func createWhole(dir dirfd.Dir, f *file, content []byte) error {
+	out, err := dir.Create(f.name, f.node.Mode)
+	if err != nil {
+		return err
+	}
+	if err = out.WriteAt(content, 0); err == nil {
+		err = finish(dir, out, f.name, f.node)
+	}
+	if err = errors.Join(err, out.Close()); err != nil {
+		_ = dir.Unlink(f.name)
+	}
+	return err
+}
+
+// finish gives a whole file its time, name and mode, and its node the stamp that results.
+func finish(dir dirfd.Dir, f dirfd.File, name string, n *tree.Node) error {
+	if err := settle(dir, name, n); err != nil {
+		return err
+	}
+	info, err := f.Stat()
+	if err == nil && info.Mode != n.Mode {
+		if err = f.Chmod(n.Mode); err == nil {
+			info, err = f.Stat()
+		}
+	}
+	n.Stamp = info.Stamp
+	return err
+}

@@ -1,0 +1,123 @@
+package checkpoint
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/tree"
+)
+
+const (
+	statCacheFile = "stat-cache-1"
+	// A key, an inode and a ctime.
+	statKeySize   = 16
+	statEntrySize = statKeySize + 8 + 8
+)
+
+// runState is the directory for one run of one store, within the state
+// directory. Several processes may share it.
+type runState string
+
+func (r *Run) openState(stateDir string) (runState, error) {
+	if stateDir == "" {
+		return "", errorOf(ErrInvalid, "no state directory is set")
+	}
+	dir := filepath.Join(stateDir, "checkpoint", fmt.Sprintf("%s-%.12s", r.id, pack.Sum([]byte(r.store.String()))))
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", fmt.Errorf("the state directory: %w", err)
+	}
+	return runState(dir), nil
+}
+
+func (s runState) path(name string) string { return filepath.Join(string(s), name) }
+
+// writeJSON replaces a file atomically and durably.
+func (s runState) writeJSON(name string, state claimState) error {
+	data, err := json.Marshal(state)
+	if err != nil {
+		return err
+	}
+	if err := writeDurably(s.path(name+".new"), data); err != nil {
+		return err
+	}
+	if err := os.Rename(s.path(name+".new"), s.path(name)); err != nil {
+		return err
+	}
+	return syncDirectory(string(s))
+}
+
+func writeDurably(path string, data []byte) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+func syncDirectory(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// eachFile calls visit for every file with content, with a key that stands for
+// its path, size, mtime and content. The stat cache maps such keys to stamps.
+// So it holds for whichever generation it is laid over, and a stale or torn one
+// can only miss.
+func eachFile(trees forest, visit func(key [statKeySize]byte, n *tree.Node)) {
+	var buf []byte
+	for _, root := range trees {
+		for path, n := range root.Paths(root.path) {
+			if n.Kind != tree.File || n.Size == 0 {
+				continue
+			}
+			buf = append(append(buf[:0], path...), 0)
+			for _, v := range [...]int64{n.Size, n.MTime.Sec, n.MTime.Nsec} {
+				buf = binary.AppendVarint(buf, v)
+			}
+			for _, h := range n.Chunks {
+				buf = append(buf, h[:]...)
+			}
+			sum := pack.Sum(buf)
+			visit([statKeySize]byte(sum[:]), n)
+		}
+	}
+}
+
+func (s runState) saveStamps(trees forest) error {
+	var data []byte
+	eachFile(trees, func(key [statKeySize]byte, n *tree.Node) {
+		if n.Stamp != (tree.Stamp{}) {
+			data = binary.LittleEndian.AppendUint64(append(data, key[:]...), n.Stamp.Inode)
+			data = binary.LittleEndian.AppendUint64(data, uint64(n.Stamp.CTime))
+		}
+	})
+	// A new file, since ext4 makes whoever replaces or truncates one wait for the disk.
+	_ = os.Remove(s.path(statCacheFile))
+	return os.WriteFile(s.path(statCacheFile), data, 0o600)
+}
+
+// loadStamps gives the files of freshly loaded trees their stamps.
+func (s runState) loadStamps(trees forest) {
+	data, err := os.ReadFile(s.path(statCacheFile))
+	if err != nil {
+		return
+	}
+	stamps := make(map[[statKeySize]byte]tree.Stamp, len(data)/statEntrySize)
+	for ; len(data) >= statEntrySize; data = data[statEntrySize:] {
+		stamps[[statKeySize]byte(data)] = tree.Stamp{
+			Inode: binary.LittleEndian.Uint64(data[statKeySize:]),
+			CTime: int64(binary.LittleEndian.Uint64(data[statKeySize+8:])),
+		}
+	}
+	eachFile(trees, func(key [statKeySize]byte, n *tree.Node) { n.Stamp = stamps[key] })
+}

@@ -1,0 +1,215 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"agent-sidecar/checkpoint/internal/store"
+)
+
+// The folders of a store, and those of each run.
+const (
+	runsFolder = "runs"
+
+	generationsFolder = "generations"
+	packsFolder       = "packs"
+	marksFolder       = "marks"
+	claimsFolder      = "claims"
+)
+
+// parallelRequests is how many small requests one operation has in flight.
+const parallelRequests = 8
+
+// A Store is a directory or a bucket that holds runs. It is safe for concurrent use.
+type Store struct {
+	location store.Location
+	backend  store.Backend
+}
+
+// CheckLocation returns ErrInvalid if Open could never accept location. It does no I/O.
+func CheckLocation(location string) error {
+	_, err := parseLocation(location)
+	return err
+}
+
+func parseLocation(text string) (store.Location, error) {
+	location, err := store.Parse(text)
+	if err != nil {
+		return location, kindError{err, ErrInvalid}
+	}
+	return location, nil
+}
+
+// Open opens a directory, or a file://, s3://, gs:// or azblob:// URL; the last
+// two need the build tag "cloud". It neither reads nor creates anything there.
+func Open(ctx context.Context, location string) (*Store, error) {
+	parsed, err := parseLocation(location)
+	if err != nil {
+		return nil, err
+	}
+	backend, err := parsed.Open(ctx)
+	if err != nil {
+		return nil, errorOf(ErrInvalid, "open %s: %w", parsed, err)
+	}
+	return &Store{parsed, backend}, nil
+}
+
+// String returns the store's location, without anything that could be secret.
+func (s *Store) String() string { return s.location.String() }
+
+// Close releases the store's connections.
+func (s *Store) Close() error { return s.backend.Close() }
+
+var runIDPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+
+// CheckRunID returns ErrInvalid if id cannot name a run.
+func CheckRunID(id string) error {
+	if !runIDPattern.MatchString(id) {
+		return errorOf(ErrInvalid, "%.140q cannot be a run id: use 1 to 128 letters, digits, dots, dashes and underscores, starting with a letter or a digit", id)
+	}
+	return nil
+}
+
+// Run returns the run with this id, which need not exist yet.
+func (s *Store) Run(id string) (*Run, error) {
+	if err := CheckRunID(id); err != nil {
+		return nil, err
+	}
+	return &Run{store: s, id: id}, nil
+}
+
+// RunInfo sums up a run.
+type RunInfo struct {
+	ID          string `json:"run_id"`
+	Generations int    `json:"generations"`
+	// Newest is the number of the newest generation, or 0.
+	Newest uint64 `json:"newest_generation"`
+	// LastActive is when a sidecar last claimed the run or stored data in it, by the store's clock.
+	LastActive  time.Time `json:"last_active"`
+	StoredBytes int64     `json:"stored_bytes"`
+}
+
+// Runs describes every run in the store, sorted by id.
+func (s *Store) Runs(ctx context.Context) ([]RunInfo, error) {
+	ids, err := s.backend.Names(ctx, runsFolder)
+	if err != nil {
+		return nil, err
+	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return CheckRunID(id) != nil })
+	infos := make([]RunInfo, len(ids))
+	err = inParallel(ctx, parallelRequests, ids, func(ctx context.Context, i int, id string) (err error) {
+		if infos[i], err = (&Run{store: s, id: id}).Info(ctx); errors.Is(err, ErrNotFound) {
+			return nil
+		}
+		return err
+	})
+	return slices.DeleteFunc(infos, func(info RunInfo) bool { return info.ID == "" }), err
+}
+
+// A Run is the history of one workspace. It is safe for concurrent use.
+type Run struct {
+	store *Store
+	id    string
+	claim atomic.Pointer[claim]
+}
+
+// ID returns the run's id.
+func (r *Run) ID() string { return r.id }
+
+func (r *Run) folder(name string) string { return runsFolder + "/" + r.id + "/" + name }
+
+func (r *Run) key(folder, name string) string { return r.folder(folder) + "/" + name }
+
+func (r *Run) notFound() error {
+	return errorOf(ErrNotFound, "run %q has no checkpoint in %s", r.id, r.store)
+}
+
+// Info sums up the run. It returns ErrNotFound if the store holds nothing of it.
+func (r *Run) Info(ctx context.Context) (RunInfo, error) {
+	info := RunInfo{ID: r.id}
+	for _, folder := range []string{generationsFolder, packsFolder, claimsFolder} {
+		objects, err := r.store.backend.List(ctx, r.folder(folder))
+		if err != nil {
+			return RunInfo{}, err
+		}
+		for _, o := range objects {
+			info.StoredBytes += o.Size
+			if o.ModTime.After(info.LastActive) {
+				info.LastActive = o.ModTime.UTC()
+			}
+			if number, ok := parseNumber(o.Name); ok && folder == generationsFolder {
+				info.Generations, info.Newest = info.Generations+1, number
+			}
+		}
+	}
+	if info.LastActive.IsZero() {
+		return RunInfo{}, r.notFound()
+	}
+	return info, nil
+}
+
+// Delete removes the whole run. If it is interrupted, the generations that
+// remain are whole, and it can be called again.
+func (r *Run) Delete(ctx context.Context) error {
+	backend := r.store.backend
+	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, claimsFolder} {
+		names, err := backend.Names(ctx, r.folder(folder))
+		if err != nil {
+			return err
+		}
+		if err := r.deleteAll(ctx, folder, names); err != nil {
+			return fmt.Errorf("delete run %q: %w", r.id, err)
+		}
+		if err := backend.Tidy(ctx, r.folder(folder)); err != nil {
+			return err
+		}
+	}
+	return backend.Tidy(ctx, r.folder(""))
+}
+
+// deleteAll removes objects, the last of them only once the others are gone.
+func (r *Run) deleteAll(ctx context.Context, folder string, names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	remove := func(ctx context.Context, _ int, name string) error {
+		return r.store.backend.Delete(ctx, r.key(folder, name))
+	}
+	last := len(names) - 1
+	if err := inParallel(ctx, parallelRequests, names[:last], remove); err != nil {
+		return err
+	}
+	return remove(ctx, last, names[last])
+}
+
+// tidy removes the temporary files of writers that were killed.
+func (r *Run) tidy(ctx context.Context) error {
+	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, claimsFolder} {
+		if err := r.store.backend.Tidy(ctx, r.folder(folder)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// inParallel calls do for each item, and stops at the first error.
+func inParallel[T any](ctx context.Context, limit int, items []T, do func(context.Context, int, T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for i, item := range items {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return do(ctx, i, item)
+		})
+	}
+	return group.Wait()
+}

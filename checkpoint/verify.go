@@ -1,0 +1,159 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"agent-sidecar/checkpoint/internal/pack"
+)
+
+// VerifyResult says what Verify found.
+type VerifyResult struct {
+	// Whole and Damaged list generations. One with a damaged record is in neither.
+	Whole   []uint64 `json:"whole"`
+	Damaged []uint64 `json:"damaged"`
+	Packs   int      `json:"packs"`
+	// Bytes counts what was fetched and checked, as it is stored.
+	Bytes int64 `json:"bytes"`
+	// Problems has a sentence for each fault.
+	Problems []string `json:"problems"`
+}
+
+// Verify fetches all the data of a generation, or of every one for 0, and checks
+// it against its hashes. If there are problems it returns them, with ErrDamaged.
+func (r *Run) Verify(ctx context.Context, generation uint64, progress Progress) (VerifyResult, error) {
+	v := verifier{run: r, indexes: map[pack.ID]*pack.Pack{}, bad: map[*pack.Frame]bool{}}
+	v.VerifyResult = VerifyResult{Whole: []uint64{}, Damaged: []uint64{}, Problems: []string{}}
+	commits, err := v.commits(ctx, generation)
+	if err == nil {
+		err = v.checkPacks(ctx, slices.Collect(maps.Keys(packsOf(commits))), progress)
+	}
+	for _, c := range commits {
+		if err == nil {
+			err = v.checkGeneration(ctx, c)
+		}
+	}
+	if err != nil {
+		return VerifyResult{}, err
+	}
+	if len(v.Problems) > 0 {
+		return v.VerifyResult, fmt.Errorf("%w: run %q has generations that are not whole, or packs with faults", ErrDamaged, r.id)
+	}
+	return v.VerifyResult, nil
+}
+
+type verifier struct {
+	VerifyResult
+	run     *Run
+	indexes map[pack.ID]*pack.Pack
+	bad     map[*pack.Frame]bool
+}
+
+// note keeps an error that is damage, and returns any other.
+func (v *verifier) note(err error) error {
+	if !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		v.Problems = append(v.Problems, strings.Replace(line, ErrDamaged.Error()+": ", "", 1))
+	}
+	return nil
+}
+
+func (v *verifier) commits(ctx context.Context, generation uint64) ([]*commit, error) {
+	if generation != 0 {
+		c, err := v.run.findCommit(ctx, generation)
+		if err != nil {
+			return nil, v.note(err)
+		}
+		return []*commit{c}, nil
+	}
+	commits, err := v.run.allCommits(ctx)
+	if err == nil && len(commits) == 0 {
+		return nil, v.run.notFound()
+	}
+	return commits, v.note(err)
+}
+
+// checkPacks reads each pack once, however many generations share it.
+func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progress) error {
+	packs, damage, err := v.run.readIndexes(ctx, ids)
+	if err != nil {
+		return err
+	}
+	var frames []*pack.Frame
+	for i, p := range packs {
+		if p == nil {
+			_ = v.note(damage[i])
+			continue
+		}
+		v.indexes[p.ID], frames = p, append(frames, p.Frames...)
+	}
+	for _, f := range frames {
+		v.Bytes += f.Stored
+	}
+	v.Packs = len(ids)
+	reader, checked := pack.NewReader(v.run.readPack, nil), progress.adder(v.Bytes)
+	var mu sync.Mutex
+	err = inParallel(ctx, parallelRequests, frames, func(ctx context.Context, _ int, f *pack.Frame) error {
+		_, err := reader.Frame(ctx, f, nil)
+		if checked(f.Stored); err == nil {
+			return nil
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		v.bad[f] = true
+		return v.note(err)
+	})
+	slices.Sort(v.Problems)
+	v.Problems = slices.Compact(v.Problems)
+	return err
+}
+
+func (v *verifier) checkGeneration(ctx context.Context, c *commit) error {
+	reader := pack.NewReader(v.run.readPack, new(pack.Catalog))
+	for _, id := range c.Packs {
+		if p := v.indexes[id]; p != nil {
+			reader.Add(p)
+		}
+	}
+	trees, err := loadForest(ctx, c, reader)
+	if err == nil {
+		err = trees.checkChunks(reader)
+	}
+	if err == nil {
+		err = v.checkFrames(trees, reader)
+	}
+	if err != nil {
+		v.Damaged = append(v.Damaged, c.Number)
+		return v.note(fmt.Errorf("generation %d: %w", c.Number, err))
+	}
+	v.Whole = append(v.Whole, c.Number)
+	return nil
+}
+
+func (v *verifier) checkFrames(trees forest, reader *pack.Reader) error {
+	var first string
+	lost := 0
+	for _, root := range trees {
+		for path, n := range root.Paths(root.path) {
+			if slices.ContainsFunc(n.Chunks, func(h pack.Hash) bool {
+				place, _ := reader.Find(h)
+				return v.bad[place.Frame]
+			}) {
+				if lost++; lost == 1 {
+					first = path
+				}
+			}
+		}
+	}
+	if lost > 0 {
+		return pack.Damaged("%q cannot be restored (%d such in all)", first, lost)
+	}
+	return nil
+}
