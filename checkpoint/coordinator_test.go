@@ -1,0 +1,288 @@
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var errStoreDown = errors.New("connection refused")
+
+func TestCoordinatorTimer(t *testing.T) {
+	t.Run("counts five minutes and jitter from the end of the last attempt", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.uploadTime = time.Minute })
+			r.pass(time.Hour)
+			last, gaps := r.begun, map[time.Duration]bool{}
+			for _, a := range r.seen() {
+				gap := a.Start.Sub(last)
+				if gap < 5*time.Minute || gap > 5*time.Minute+30*time.Second || a.Trigger != TriggerTimer {
+					r.t.Errorf("a %s attempt came %v after the last", a.Trigger, gap)
+				}
+				last, gaps[gap] = a.End, true
+			}
+			if len(gaps) < 8 {
+				r.t.Errorf("an hour had %d different gaps, want one for each of about 9 attempts", len(gaps))
+			}
+		})
+	})
+	t.Run("stays due while the agent is busy, and polls every two seconds", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.wantState(StateIdle)
+			r.release()
+			r.pass(8 * time.Minute)
+			r.wantState(StateDue)
+			r.agentIs(AgentSafe)
+			r.pass(2 * time.Second)
+			r.pass(1100 * time.Millisecond)
+			r.want("timer committed clean")
+			r.wantState(StateIdle)
+		})
+	})
+	t.Run("saves anyway after ten minutes of busy", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.release()
+			r.pass(15*time.Minute - time.Second)
+			r.want()
+			r.pass(40 * time.Second)
+			r.want("timer committed forced")
+			if a := r.seen()[0]; a.Clean || a.Deferred < 10*time.Minute {
+				r.t.Errorf("got %+v, want an unclean attempt deferred by ten minutes", a)
+			}
+		})
+	})
+	t.Run("stops when the agent is gone, and starts again if it comes back", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.agentIs(AgentGone)
+			r.pass(time.Hour)
+			r.want()
+			r.request("")
+			r.pass(6 * time.Minute)
+			r.want("step committed clean", "timer committed clean")
+		})
+	})
+}
+
+func TestCoordinatorSteps(t *testing.T) {
+	t.Run("tool calls wait for the read and not for the upload", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.request("abc")
+			if waited := r.release(); waited != 100*time.Millisecond {
+				r.t.Errorf("tool calls waited %v, want the 100ms of the read", waited)
+			}
+			r.wantState(StateInFlight)
+			r.pass(time.Second)
+			r.want("step committed clean")
+			if s := r.Status(); r.seen()[0].TraceID != "abc" || s.UnsavedSteps != 1 || s.Generation != 1 {
+				r.t.Errorf("got %+v and %+v, want trace abc, generation 1 and one unsaved step", r.seen()[0], s)
+			}
+		})
+	})
+	t.Run("a slow read holds them for two seconds, and is unclean", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.readTime = time.Minute })
+			r.request("")
+			if waited := r.release(); waited != 2*time.Second {
+				r.t.Errorf("tool calls waited %v", waited)
+			}
+			r.pass(time.Second)
+			r.agentIs(AgentSafe) // quiet at both ends of the read, but not between them
+			r.pass(time.Minute)
+			r.want("step committed")
+		})
+	})
+	t.Run("every step is read beside a slow upload, which then skips to the newest", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.uploadTime = time.Minute })
+			for range 4 {
+				r.request("")
+				if waited := r.release(); waited != 100*time.Millisecond {
+					r.t.Errorf("tool calls waited %v", waited)
+				}
+			}
+			r.pass(3 * time.Minute)
+			r.want("step committed clean", "step superseded clean", "step superseded clean", "step committed clean")
+		})
+	})
+	t.Run("a request beside a busy conversation holds nobody, and stays due", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.release()
+			r.Step("parallel")
+			if waited := r.release(); waited != 0 {
+				r.t.Errorf("tool calls waited %v for a read that could not start", waited)
+			}
+			r.wantState(StateDue)
+			r.agentIs(AgentSafe)
+			r.pass(4 * time.Second)
+			r.want("step committed clean")
+		})
+	})
+	t.Run("a rest is saved once it has lasted", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.Rest(2 * time.Second)
+			r.pass(time.Second)
+			r.request("")
+			r.pass(time.Minute)
+			r.want("step committed clean")
+			r.Rest(2 * time.Second)
+			r.pass(time.Minute)
+			r.want("step committed clean", "idle committed clean")
+		})
+	})
+	t.Run("retention runs after the first commit, and then every five minutes at most", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			for range 7 {
+				r.request("")
+				r.pass(time.Minute + time.Second)
+			}
+			if r.prunings != 2 {
+				r.t.Errorf("pruned %d times in 7 minutes", r.prunings)
+			}
+		})
+	})
+}
+
+func TestCoordinatorRequest(t *testing.T) {
+	coordinate(t, func(r *rig) {
+		r.release()
+		if a, err := r.Checkpoint(r.t.Context(), true); err != nil || !a.Forced || a.Generation != 1 {
+			r.t.Errorf("with force: %+v, %v", a, err)
+		}
+		time.AfterFunc(time.Minute, func() { r.request("") })
+		start := time.Now()
+		a, err := r.Checkpoint(r.t.Context(), false)
+		if err != nil || !a.Clean || a.Generation != 2 || a.Trigger != TriggerRequest || time.Since(start) < time.Minute {
+			r.t.Errorf("without force, after %v: %+v, %v", time.Since(start), a, err)
+		}
+		r.set(func(w *world) { w.storeErr = errStoreDown })
+		if _, err := r.Checkpoint(r.t.Context(), false); !errors.Is(err, errStoreDown) {
+			r.t.Errorf("with the store down: %v", err)
+		}
+	})
+}
+
+func TestCoordinatorFailures(t *testing.T) {
+	t.Run("a failed read comes due again within seconds", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.readErr = fmt.Errorf("%w: big.iso", ErrTooLarge) })
+			r.request("")
+			r.pass(time.Second)
+			if s := r.Status(); s.State != StateIdle || s.Failures != 1 || s.LastError == "" {
+				r.t.Errorf("got %+v", s)
+			}
+			r.set(func(w *world) { w.readErr = nil })
+			r.pass(7 * time.Second)
+			r.want("step failed too_large", "timer committed clean")
+		})
+	})
+	t.Run("a failed upload is sent again while the agent is busy", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.storeErr = errStoreDown })
+			r.request("")
+			r.release()
+			r.pass(8 * time.Second)
+			r.set(func(w *world) { w.storeErr = nil })
+			r.pass(time.Minute)
+			r.want("step failed store", "step failed store", "step committed clean")
+		})
+	})
+	t.Run("a hanging store times out, and never slows a step", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.uploadTime = 24 * time.Hour })
+			r.request("")
+			r.release()
+			r.pass(2 * time.Minute)
+			r.want("step failed timeout")
+			for range 100 {
+				r.request("")
+				if waited := r.release(); waited != 100*time.Millisecond {
+					r.t.Fatalf("tool calls waited %v", waited)
+				}
+				r.pass(10 * time.Second)
+			}
+			if s := r.Status(); s.UnsavedSteps != 101 || len(r.queue) > 30 {
+				r.t.Errorf("%d unsaved steps and %d queued reads", s.UnsavedSteps, len(r.queue))
+			}
+		})
+	})
+	t.Run("a store that was never reached holds nobody, and is used once it answers", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, func(*CoordinatorOptions) {})
+			r.set(func(w *world) { w.unreached, w.storeErr = true, errStoreDown })
+			r.Start(t.Context(), Startup{Outcome: StartKept})
+			r.request("")
+			if waited := r.release(); waited != 0 {
+				t.Errorf("tool calls waited %v", waited)
+			}
+			r.pass(2 * time.Second)
+			r.set(func(w *world) { w.storeErr = nil })
+			r.request("")
+			r.pass(time.Minute)
+			r.want("step failed store", "step committed clean")
+		})
+	})
+	t.Run("an idle sidecar learns that it is fenced", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.storeErr = ErrFenced })
+			r.pass(claimPoll)
+			r.wantState(StateStopped)
+			r.request("")
+			r.pass(time.Hour)
+			r.want()
+			if err := r.BeginStep(r.t.Context(), r.t.Fail); !errors.Is(err, ErrFenced) || r.fencings != 1 {
+				r.t.Errorf("got %v and %d reports", err, r.fencings)
+			}
+			if h := r.stop(time.Minute); h.Final != FinalFenced || h.Safe || r.handedOver {
+				r.t.Errorf("got %+v", h)
+			}
+		})
+	})
+}
+
+// Whatever the timing and the failures, every caller gets its answer, stages
+// never overlap (the rig checks that), and a healthy stop stores the last read.
+func TestCoordinatorRandomStories(t *testing.T) {
+	for seed := range uint64(60) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			coordinate(t, func(r *rig) {
+				random := rand.New(rand.NewPCG(seed, 1))
+				upTo := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
+				answered := make(chan struct{}, 80)
+				asked := 0
+				for range 80 {
+					switch random.IntN(7) {
+					case 0, 1:
+						r.request("")
+					case 2:
+						if waited := r.release(); waited > 2*time.Second {
+							r.t.Errorf("tool calls waited %v", waited)
+						}
+					case 3:
+						asked++
+						force := random.IntN(2) == 0
+						go func() {
+							_, _ = r.Checkpoint(r.t.Context(), force)
+							answered <- struct{}{}
+						}()
+					case 4:
+						r.set(func(w *world) {
+							w.readTime, w.uploadTime = upTo(3*time.Second), upTo(9*time.Second)
+							w.storeErr = []error{nil, nil, errStoreDown}[random.IntN(3)]
+						})
+					default:
+						r.pass(upTo(6 * time.Second))
+					}
+				}
+				r.set(func(w *world) { w.storeErr, w.agent = nil, AgentSafe })
+				h := r.stop(time.Minute)
+				synctest.Wait()
+				if !h.Safe || len(r.spooled) != 0 || r.Status().UnsavedSteps != 0 || len(answered) != asked {
+					r.t.Errorf("got %+v, with %d snapshots unsent and %d of %d callers answered", h, len(r.spooled), len(answered), asked)
+				}
+			})
+		})
+	}
+}

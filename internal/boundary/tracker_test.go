@@ -1,0 +1,250 @@
+package boundary
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/proxy"
+)
+
+const (
+	safe = checkpoint.AgentSafe
+	busy = checkpoint.AgentBusy
+	gone = checkpoint.AgentGone
+)
+
+// agent is a tracker, and a way to tell it a story.
+type agent struct {
+	Tracker
+	t *testing.T
+}
+
+// talk is one conversation, whose history grows with each answer.
+type talk struct {
+	*agent
+	request proxy.Request
+	history string
+}
+
+func (a *agent) talk(conversation, subagent, opening string) *talk {
+	return &talk{a, proxy.Request{Conversation: conversation, Subagent: subagent, Thread: opening}, opening}
+}
+
+func (c *talk) ask() bool {
+	c.request.Bytes = int64(len(c.history))
+	return c.Arrived(proxy.Arrival{Request: c.request, Mentions: func(id string) bool { return strings.Contains(c.history, id) }})
+}
+
+func (c *talk) call(id string, tools ...string) *Work {
+	var calls []proxy.ToolCall
+	for _, name := range tools {
+		calls = append(calls, proxy.ToolCall{ID: id, Name: name})
+	}
+	c.history += " result of " + id
+	return c.Released(c.request, calls)
+}
+
+func (c *talk) step(id string, tools ...string) *Work {
+	c.ask()
+	return c.call(id, tools...)
+}
+
+func (a *agent) say(body string) {
+	a.t.Helper()
+	report, err := ParseReport(strings.NewReader(body))
+	if err != nil {
+		a.t.Fatal(err)
+	}
+	a.Apply(report)
+}
+
+func (a *agent) hook(event string) {
+	a.t.Helper()
+	a.say(fmt.Sprintf(`{"session_id":"s","hook_event_name":%q,"prompt":"text","tool_input":{"command":"ls"}}`, event))
+}
+
+func (a *agent) is(want checkpoint.AgentState) {
+	a.t.Helper()
+	if got := a.State(); got != want {
+		a.t.Fatalf("the agent is %s, want %s", got, want)
+	}
+}
+
+func TestTracker(t *testing.T) {
+	for name, story := range map[string]func(*agent){
+		"busy from the release of tool calls until the next request": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.ask()
+			a.is(safe)
+			main.call("t1", "Bash")
+			a.is(busy)
+			main.ask()
+			a.is(safe)
+		},
+		"a title with the same session id hides nothing": func(a *agent) {
+			a.talk("s", "", "fix it").step("t1", "Bash")
+			title := a.talk("s", "", "fix it")
+			title.request.Side = true
+			if title.ask() {
+				a.t.Error("a title counted as a step")
+			}
+			a.talk("s", "", "is this command safe?").ask()
+			a.is(busy)
+		},
+		"parallel conversations are each followed": func(a *agent) {
+			one, two := a.talk("", "", "one"), a.talk("", "", "two")
+			one.step("call_0", "Bash")
+			two.step("call_0", "Bash")
+			two.ask()
+			a.is(busy)
+			one.ask()
+			a.is(safe)
+		},
+		"twins with no id and the same first message hide nothing": func(a *agent) {
+			one, two := a.talk("", "", "same"), a.talk("", "", "same")
+			one.step("t1", "Bash")
+			two.ask()
+			a.is(busy)
+			two.call("t2", "Bash")
+			two.ask()
+			a.is(busy)
+			one.ask()
+			a.is(safe)
+		},
+		"calls without ids end when the history has grown": func(a *agent) {
+			main := a.talk("", "", "fix it")
+			main.step("", "run")
+			main.ask()
+			a.is(safe)
+		},
+		"a compacted history ends the step by its call id": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.step("t1", "Bash")
+			main.request.Thread = "summary"
+			main.ask()
+			a.is(safe)
+		},
+		"the same request again ends a step whose answer broke": func(a *agent) {
+			a.Broke(a.talk("", "", "fix it").step("t1", "Bash"))
+			a.is(busy)
+			a.talk("", "", "fix it").ask()
+			a.is(safe)
+		},
+		"a parent that only waits for its subagent is as quiet as the subagent": func(a *agent) {
+			main, sub := a.talk("s", "", "fix it"), a.talk("s", "a1", "search")
+			main.step("t1", "Task")
+			a.is(busy)
+			sub.ask()
+			a.is(safe)
+			sub.call("t2", "Bash")
+			a.is(busy)
+		},
+		"a subagent does not hide its parent's own tool, even with its history": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.step("t1", "Task", "Bash")
+			fork := a.talk("s", "a1", "fix it")
+			fork.history = main.history
+			fork.ask()
+			a.is(busy)
+		},
+		"an abandoned conversation gives way to the others after ten minutes": func(a *agent) {
+			a.talk("", "", "old").step("t1", "submit")
+			time.Sleep(9 * time.Minute)
+			a.talk("", "", "new").ask()
+			a.is(busy)
+			time.Sleep(time.Minute)
+			a.talk("", "", "new").ask()
+			a.is(safe)
+		},
+		"a lone tool is believed for an hour": func(a *agent) {
+			a.talk("", "", "train").step("t1", "Bash")
+			time.Sleep(59 * time.Minute)
+			a.is(busy)
+			time.Sleep(time.Minute)
+			a.is(safe)
+		},
+		"the agent's own word holds until its next": func(a *agent) {
+			a.say(`{"state":"busy"}`)
+			a.talk("s", "", "fix it").step("t1", "Bash")
+			a.talk("s", "", "fix it").ask()
+			a.is(busy)
+			a.say(`{"state":"blocked"}`)
+			a.is(safe)
+			a.say(`{"state":"busy","conversation":"job"}`)
+			a.say(`{"state":"idle","conversation":"another"}`)
+			a.is(busy)
+			a.say(`{"state":"done"}`)
+			a.is(gone)
+			a.talk("s2", "", "next").ask()
+			a.is(safe)
+		},
+		"a turn with hooks": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			a.hook("SessionStart")
+			a.hook("UserPromptSubmit")
+			a.is(busy)
+			main.ask()
+			a.is(safe)
+			main.call("t1", "Bash")
+			a.hook("PreToolUse")
+			a.hook("PermissionRequest")
+			a.is(safe)
+			a.hook("PostToolUse")
+			a.is(busy)
+			main.step("t2", "Bash")
+			a.hook("SomeNewEvent")
+			a.is(busy)
+			a.hook("Stop")
+			a.is(safe)
+			a.say(`{"session_id":"s","hook_event_name":"SessionEnd","reason":"clear"}`)
+			a.is(safe)
+			a.hook("SessionEnd")
+			a.is(gone)
+		},
+		"the end of one turn says nothing of other sessions and subagents": func(a *agent) {
+			a.talk("s", "a1", "search").step("t1", "Bash")
+			a.hook("Stop")
+			a.say(`{"type":"agent-turn-complete","thread-id":"title","input-messages":["text"]}`)
+			a.is(busy)
+			a.say(`{"session_id":"s","agent_id":"a1","hook_event_name":"SubagentStop"}`)
+			a.is(safe)
+			a.talk("other", "", "fix it").step("t2", "Bash")
+			a.hook("SessionEnd")
+			a.is(busy)
+		},
+		"memory is bounded": func(a *agent) {
+			for i := range 2 * maxWork {
+				a.talk(fmt.Sprint(i), "", "x").step("t", "Bash")
+			}
+			if len(a.work) != maxWork {
+				a.t.Errorf("%d steps are kept", len(a.work))
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { story(&agent{t: t}) })
+		})
+	}
+}
+
+func TestParseReportRefusesWithoutQuoting(t *testing.T) {
+	for body, want := range map[string]string{
+		``:                       "must be a JSON object",
+		`secret`:                 "must be a JSON object",
+		`["secret"]`:             "must be a JSON object",
+		`{"prompt":"secret`:      "must be a JSON object",
+		`{"state":"secret"}`:     `"state" must be "busy"`,
+		`{"state":["secret"]}`:   `"state" must be a string`,
+		`{"prompt":"a secret."}`: `"state" must be "busy"`,
+		`{"state":"busy","conversation":"` + strings.Repeat("secret", 99) + `"}`: "over the limit",
+	} {
+		_, err := ParseReport(strings.NewReader(body))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%.40s: got %v, want %q", body, err, want)
+		}
+	}
+}
