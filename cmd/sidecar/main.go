@@ -12,6 +12,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/server"
 )
@@ -32,7 +33,8 @@ Exit codes:
   1  failure
   2  bad flag, argument or configuration
   3  the final checkpoint was not stored
-  4  a newer pod has taken over the run`
+  4  a newer pod has taken over the run
+'sidecar run' exits with the agent's own code, unless that is 0.`
 
 // usageError is a mistake on the command line.
 type usageError struct{ error }
@@ -48,9 +50,12 @@ func (e loggedError) Unwrap() error { return e.error }
 func exitCode(err error) int {
 	var usage usageError
 	var setting *config.Error
+	var agent *launch.ExitError
 	switch {
 	case err == nil:
 		return 0
+	case errors.As(err, &agent):
+		return agent.Code
 	case errors.As(err, &usage), errors.As(err, &setting):
 		return exitUsage
 	case errors.Is(err, checkpoint.ErrFenced):
@@ -72,6 +77,7 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		serveCommand(),
+		runCommand(),
 		statusCommand(),
 		healthCommand(),
 		configCommand(),

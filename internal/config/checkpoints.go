@@ -83,6 +83,9 @@ func (c *Config) CheckCheckpoints() error {
 	return errors.Join(errs...)
 }
 
+// ErrInsideWorkspace is the fault of a store or a state directory that the workspace contains.
+var ErrInsideWorkspace = errors.New("lies inside the workspace")
+
 // apart refuses a directory of the sidecar's own inside the workspace, where it
 // would make the workspace look filled, and be moved aside with it.
 func apart(dir, workspace string) error {
@@ -90,7 +93,7 @@ func apart(dir, workspace string) error {
 		return nil
 	}
 	if rel, err := filepath.Rel(workspace, dir); err == nil && filepath.IsLocal(rel) {
-		return fmt.Errorf("%q lies inside the workspace %q; choose a directory outside it", dir, workspace)
+		return fmt.Errorf("%q %w %q; choose a directory outside it", dir, ErrInsideWorkspace, workspace)
 	}
 	return nil
 }

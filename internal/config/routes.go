@@ -81,3 +81,11 @@ func (c *Config) KeyVariables() []string {
 	}
 	return names
 }
+
+// AddRoute adds a route under /name. Its faults are blamed on origin, if there is one.
+func (c *Config) AddRoute(name, url, origin string) {
+	if origin != "" && c.origins != nil {
+		c.origins[fmt.Sprintf("routes.%d", len(c.Routes))] = origin
+	}
+	c.Routes = append(c.Routes, Route{Name: name, Upstream: Upstream{URL: url}})
+}

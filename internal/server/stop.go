@@ -99,6 +99,16 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Hando
 	return s.handoff, nil
 }
 
+// Abort takes the place of [Server.Stop] in a process that is about to exit because its agent never started. It saves nothing.
+func (s *Server) Abort() {
+	s.stopping.Store(true)
+	if s.workspace != nil {
+		s.workspace.abortStart()
+	}
+	s.closeServers(maxFlush / 4)
+	s.flush(time.Now().Add(maxFlush))
+}
+
 // agentLeft returns a check of whether there is anyone left to serve.
 func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
 	if exited != nil {
@@ -122,7 +132,8 @@ func (s *Server) drained() bool {
 func (s *Server) closeServers(grace time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
-	s.proxy.Close()
+	// Requests end with their protocol's own error, unless an agent that has stopped reading holds that up.
+	go s.proxy.Close()
 	var closing sync.WaitGroup
 	for _, server := range []*http.Server{s.front, s.admin} {
 		closing.Go(func() {

@@ -1,0 +1,70 @@
+package launch
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/handoff"
+)
+
+// Local fills in what a laptop or a CI job has no reason to set: the current
+// directory as the workspace, a new run id, and a store, a state directory and
+// a log in the user's own state directory. cleanup removes what is of no use afterwards.
+func Local(cfg *config.Config, environ []string, checkpoints bool) (cleanup func(), err error) {
+	cleanup = func() {}
+	now := time.Now()
+	unique := strings.ToLower(rand.Text()[:6])
+	cfg.RunID = cmp.Or(cfg.RunID, now.Format("20060102-150405-")+unique)
+	if err := checkpoint.CheckRunID(cfg.RunID); err != nil {
+		return cleanup, cfg.Invalid("run_id", err)
+	}
+	home := config.Getenv(environ, "XDG_STATE_HOME")
+	if user := config.Getenv(environ, "HOME"); !filepath.IsAbs(home) && user != "" {
+		home = filepath.Join(user, ".local", "state")
+	}
+	place := func(setting *string, dir, name string) {
+		switch {
+		case *setting != "" || err != nil:
+		case home == "":
+			err = errors.New("neither HOME nor XDG_STATE_HOME is set; set one, or give --log-file, --store and --state-dir")
+		default:
+			dir = filepath.Join(home, "agent-sidecar", dir)
+			*setting = filepath.Join(dir, name)
+			if err = os.MkdirAll(dir, 0o700); err != nil {
+				err = fmt.Errorf("%w; set XDG_STATE_HOME to a directory that can be written", err)
+			}
+		}
+	}
+	place(&cfg.LogFile, "logs", cfg.RunID+".log")
+	if !checkpoints {
+		cfg.Workspace, cfg.Store = "", ""
+		return cleanup, err
+	}
+	cfg.Workspace = cmp.Or(cfg.Workspace, ".")
+	place(&cfg.Store, "checkpoints", "")
+	if cfg.StateDir == "" {
+		// It is new each time, so that no marker can tie tomorrow's workspace to today's history.
+		place(&cfg.StateDir, "state", cfg.RunID+"-"+unique)
+		cleanup = func() { removeState(cfg.StateDir) }
+	}
+	return cleanup, err
+}
+
+// removeState keeps the user's own files, if any were moved there.
+func removeState(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.Name() != handoff.AsideDir {
+			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // only a cache is left behind
+		}
+	}
+	_ = os.Remove(dir) // only if it is empty
+}
