@@ -94,6 +94,8 @@ type RunInfo struct {
 	// LastActive is when a sidecar last claimed the run or stored data in it, by the store's clock.
 	LastActive  time.Time `json:"last_active"`
 	StoredBytes int64     `json:"stored_bytes"`
+	// Claimed is whether a sidecar has ever owned the run.
+	Claimed bool `json:"claimed"`
 }
 
 // Runs describes every run in the store, sorted by id.
@@ -141,6 +143,7 @@ func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 		}
 		for _, o := range objects {
 			info.StoredBytes += o.Size
+			info.Claimed = folder == claimsFolder
 			if o.ModTime.After(info.LastActive) {
 				info.LastActive = o.ModTime.UTC()
 			}

@@ -22,6 +22,12 @@ const (
 	exitUsage   = 2
 	exitUnsaved = 3
 	exitFenced  = 4
+
+	exitNotFound = 5
+	exitDamaged  = 6
+	exitNotEmpty = 7
+	exitTooLarge = 8
+	exitPartial  = 9
 )
 
 const rootHelp = `Point an AI agent's model base URL at the sidecar. It retries or resumes a
@@ -62,6 +68,18 @@ func exitCode(err error) int {
 		return exitFenced
 	case errors.Is(err, server.ErrUnsaved):
 		return exitUnsaved
+	case errors.Is(err, checkpoint.ErrInvalid):
+		return exitUsage
+	case errors.Is(err, checkpoint.ErrNotFound):
+		return exitNotFound
+	case errors.Is(err, checkpoint.ErrDamaged):
+		return exitDamaged
+	case errors.Is(err, checkpoint.ErrNotEmpty):
+		return exitNotEmpty
+	case errors.Is(err, checkpoint.ErrTooLarge):
+		return exitTooLarge
+	case errors.Is(err, errPartial):
+		return exitPartial
 	}
 	return exitFailure
 }
@@ -78,6 +96,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		serveCommand(),
 		runCommand(),
+		checkpointCommand(),
 		statusCommand(),
 		healthCommand(),
 		configCommand(),

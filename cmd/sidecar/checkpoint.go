@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/config"
+)
+
+const checkpointHelp = `Save a workspace to a directory or a bucket, restore it, and look after what is
+stored. These commands read the same variables and file as serve, and are safe
+beside a live sidecar.
+
+Exit codes:
+  0  success
+  1  failure
+  2  bad flag, argument or configuration
+` + checkpointExitCodes
+
+const checkpointExitCodes = `  5  no such run, generation or path
+  6  the store is damaged
+  7  the target of a restore is not empty
+  8  the workspace is too large
+  9  saved, but some paths could not be read`
+
+var errPartial = errors.New("the checkpoint is partial")
+
+func checkpointCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "checkpoint", Short: "Save, restore and inspect workspaces", Long: checkpointHelp}
+	cmd.AddCommand(
+		checkpointCreateCommand(),
+		checkpointRestoreCommand(),
+		checkpointListCommand(),
+		checkpointDiffCommand(),
+		checkpointVerifyCommand(),
+		checkpointExportCommand(),
+		checkpointPruneCommand(),
+		checkpointRunsCommand(),
+		checkpointDeleteCommand(),
+	)
+	return cmd
+}
+
+// A storeCall is one run of a checkpoint command.
+type storeCall struct {
+	cfg   config.Config
+	args  []string
+	store *checkpoint.Store
+	// run is nil if no run id is set.
+	run *checkpoint.Run
+
+	json           bool
+	stdout, stderr io.Writer
+}
+
+// onStore gives cmd flags for the settings that it needs and those that it may
+// have, and makes it call do with the store open.
+func onStore(cmd *cobra.Command, needs, may []string, do func(context.Context, *storeCall) error) *cobra.Command {
+	needs = append([]string{"store"}, needs...)
+	loader := config.Bind(cmd.Flags(), config.Default(), append(needs, may...)...)
+	asJSON := cmd.Flags().Bool("json", false, "print the result as JSON")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		call := &storeCall{args: args, json: *asJSON, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
+		if call.cfg, err = loader.Load(os.Environ()); err != nil {
+			return err
+		}
+		if err := errors.Join(call.cfg.Require(needs...), call.cfg.CheckCheckpoints()); err != nil {
+			return err
+		}
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		// A second signal ends the process at once.
+		context.AfterFunc(ctx, stop)
+
+		if call.store, err = checkpoint.Open(ctx, call.cfg.Store); err != nil {
+			return call.cfg.Invalid("store", err)
+		}
+		defer call.store.Close()
+		if call.cfg.RunID != "" {
+			if call.run, err = call.store.Run(call.cfg.RunID); err != nil {
+				return err
+			}
+		}
+		if err = do(ctx, call); err != nil && ctx.Err() != nil {
+			return errors.New("interrupted; it is safe to run the same command again")
+		}
+		return err
+	}
+	return cmd
+}
+
+// printResult writes result as JSON, or else has text write it for people.
+func printResult[T any](call *storeCall, result T, text func(w io.Writer)) error {
+	if call.json {
+		encoder := json.NewEncoder(call.stdout)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(result)
+	}
+	var b strings.Builder
+	text(&b)
+	_, err := io.WriteString(call.stdout, b.String())
+	return err
+}
+
+func (c *storeCall) warnf(format string, args ...any) {
+	fmt.Fprintf(c.stderr, "sidecar: "+format+"\n", args...)
+}
+
+// stateDir returns where the stat cache lives between commands, or "" if there is no such place.
+func (c *storeCall) stateDir() string {
+	if c.cfg.StateDir != "" {
+		return c.cfg.StateDir
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return ""
+	}
+	dir := filepath.Join(cache, "agent-sidecar")
+	// A save never writes to the workspace, even if that is the home directory.
+	if rel, err := filepath.Rel(c.cfg.Workspace, dir); (err == nil && filepath.IsLocal(rel)) || os.MkdirAll(dir, 0o700) != nil {
+		return ""
+	}
+	return dir
+}
+
+// generationNumber is a flag or an argument. Its zero value means the newest.
+type generationNumber uint64
+
+func (g *generationNumber) Set(text string) error {
+	number, err := strconv.ParseUint(text, 10, 64)
+	if text != "newest" && (err != nil || number == 0) {
+		return errors.New("a generation is a number from 1, or \"newest\"")
+	}
+	*g = generationNumber(number)
+	return nil
+}
+
+func (*generationNumber) String() string { return "" }
+func (*generationNumber) Type() string   { return "number" }
+
+func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+func countText[N int | int64](n N, noun string) string {
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
+}
+
+// pathText quotes a path if it could steer a terminal or be misread.
+func pathText(path string) string {
+	if quoted := strconv.Quote(path); quoted != `"`+path+`"` || strings.TrimSpace(path) != path {
+		return quoted
+	}
+	return path
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
+)
+
+func checkpointVerifyCommand() *cobra.Command {
+	var generation generationNumber
+	cmd := &cobra.Command{
+		Use:   "verify",
+		Short: "Fetch all of a run's data, and check it against its hashes",
+		Args:  cobra.NoArgs,
+	}
+	onStore(cmd, []string{"run_id"}, nil, func(ctx context.Context, call *storeCall) error {
+		if cmd.Flags().Changed("generation") {
+			g, err := call.run.Generation(ctx, uint64(generation))
+			if err != nil {
+				return err
+			}
+			generation = generationNumber(g.Number)
+		}
+		progress, erase := progressBar(call.stderr, "Verifying")
+		result, err := call.run.Verify(ctx, uint64(generation), progress)
+		erase()
+		if errors.Is(err, checkpoint.ErrDamaged) {
+			err = fmt.Errorf("%w\nif the workspace still exists, 'sidecar checkpoint create --reupload' makes a whole generation", err)
+		} else if err != nil {
+			return err
+		}
+		return cmp.Or(printResult(call, result, func(w io.Writer) {
+			for _, problem := range result.Problems {
+				fmt.Fprintln(w, plain.Line(problem))
+			}
+			fmt.Fprintf(w, "Checked %s in %s: %s whole, %d damaged.\n", bytesText(result.Bytes), countText(result.Packs, "pack"),
+				countText(len(result.Whole), "generation"), len(result.Damaged))
+			if len(result.Problems) > 0 && len(result.Whole) > 0 {
+				fmt.Fprintf(w, "The newest whole generation is %d.\n", result.Whole[len(result.Whole)-1])
+			}
+		}), err)
+	})
+	cmd.Flags().Var(&generation, "generation", "check only this generation")
+	return cmd
+}
