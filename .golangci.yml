@@ -44,6 +44,8 @@ linters:
             - {pkg: go.opentelemetry.io, desc: report records to an observer}
         telemetry:
           files: ["**/telemetry/**", "!$test"]
+          list-mode: lax
+          allow: [agent-sidecar/internal/plain]
           deny:
             - {pkg: agent-sidecar/internal, desc: public packages do not depend on the program}
     misspell:

@@ -82,7 +82,7 @@ func (r *relay) fail(outcome Outcome, f *failure) {
 		header.Set("Content-Length", strconv.Itoa(len(body)))
 		r.agent.commit(fault.Status, header)
 		r.agent.out = append(r.agent.out, body...)
-	case f.Cause == recovery.CausePanic || r.try.mode == copying:
+	case f.Cause == recovery.CausePanic || r.exposed == unknownProtocol:
 		r.abort = true
 	default:
 		var clean bool

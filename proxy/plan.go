@@ -93,7 +93,7 @@ func (r *relay) firstPlan() plan {
 func (r *relay) nextPlan(f *failure) (plan, string) {
 	a, h := r.try, &r.history
 	passive := r.original.Header.Get("X-Sidecar-Resume") == "never"
-	if cursor, ok := r.call.Reconnect(); ok && !slices.Contains(h.refused, dialect.Cursor) && !(passive && r.delivered) && r.exposed != "unknown_protocol" {
+	if cursor, ok := r.call.Reconnect(); ok && !slices.Contains(h.refused, dialect.Cursor) && !(passive && r.delivered) && r.exposed != unknownProtocol {
 		cursor.SameUpstream = true
 		return plan{Resumption: cursor}, ""
 	}

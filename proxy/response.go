@@ -19,6 +19,8 @@ import (
 const (
 	eventStream   = "text/event-stream"
 	maxErrorBytes = 1 << 20
+	// unknownProtocol is the obstacle once bytes that no dialect understands have gone out.
+	unknownProtocol = "unknown_protocol"
 )
 
 // receive reads a response in the way that its status and type call for.
@@ -144,7 +146,7 @@ func (r *relay) whole(body io.Reader) *failure {
 
 // copy passes on bytes that no dialect understands, as they come.
 func (r *relay) copy(status int, body io.Reader, trailer func() http.Header) *failure {
-	r.try.mode, r.exposed = copying, "unknown_protocol"
+	r.try.mode, r.exposed = copying, unknownProtocol
 	r.agent.commit(status, r.try.header)
 	r.noteDelivery()
 	buf := make([]byte, flushAt)
