@@ -12,8 +12,6 @@ const (
 	firstBackoff = 500 * time.Millisecond
 	maxDoublings = 6
 	maxJitter    = 0.3
-	// Waits are whole multiples of this, so that the logged figure is both short and exact.
-	resolution = 100 * time.Microsecond
 )
 
 // Backoff returns the wait before the given recovery, counted from 1: 0.5 s,
@@ -22,7 +20,15 @@ const (
 func Backoff(attempt int, jitter float64) time.Duration {
 	base := firstBackoff << min(max(attempt-1, 0), maxDoublings)
 	extra := time.Duration(float64(base) * maxJitter * min(max(jitter, 0), 1))
-	return (base + extra).Round(resolution)
+	return round(base + extra)
+}
+
+// round shortens a wait to about four digits, so that the logged figure is both short and exact.
+func round(d time.Duration) time.Duration {
+	if d < time.Second {
+		return d.Round(100 * time.Microsecond)
+	}
+	return d.Round(time.Millisecond)
 }
 
 // CheckSchedule returns an error if some backoff of a budget of this many

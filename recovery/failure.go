@@ -84,7 +84,7 @@ func RetryAfter(h http.Header, now time.Time) time.Duration {
 		return d
 	}
 	if at, err := http.ParseTime(value); err == nil {
-		return max(at.Sub(now), 0).Round(resolution)
+		return round(max(at.Sub(now), 0))
 	}
 	return 0
 }
@@ -95,5 +95,5 @@ func parseDelay(s string, unit time.Duration) (time.Duration, bool) {
 	if err != nil || n < 0 || math.IsNaN(n) {
 		return 0, false
 	}
-	return time.Duration(min(n*float64(unit), float64(year))).Round(resolution), true
+	return round(time.Duration(min(n*float64(unit), float64(year)))), true
 }

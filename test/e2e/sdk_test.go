@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -29,10 +31,6 @@ type sdkAnswer struct {
 // they cannot hide a failure, the SDK's own retries.
 type sdk func(ctx context.Context, base string, client *http.Client, retries int, prompt string) (sdkAnswer, error)
 
-type sdkError string
-
-func (e sdkError) Error() string { return string(e) }
-
 func anthropicSDK(ctx context.Context, base string, client *http.Client, retries int, prompt string) (a sdkAnswer, err error) {
 	messages := anthropic.NewMessageService(anthropicoption.WithBaseURL(base), anthropicoption.WithAPIKey("dummy"),
 		anthropicoption.WithHTTPClient(client), anthropicoption.WithMaxRetries(retries))
@@ -55,8 +53,11 @@ func anthropicSDK(ctx context.Context, base string, client *http.Client, retries
 		}
 	}
 	a.Capped = message.StopReason == anthropic.StopReasonMaxTokens
+	if refusal, ok := errors.AsType[*anthropic.Error](stream.Err()); ok && refusal.StatusCode != http.StatusOK {
+		return a, fmt.Errorf("HTTP status %d: %w", refusal.StatusCode, refusal)
+	}
 	if stream.Err() == nil && message.StopReason == "" {
-		return a, sdkError("silently short")
+		return a, errors.New("silently short")
 	}
 	return a, stream.Err()
 }
@@ -71,7 +72,7 @@ func openAISDK(ctx context.Context, base string, client *http.Client, retries in
 	var all openai.ChatCompletionAccumulator
 	for stream.Next() {
 		if !all.AddChunk(stream.Current()) {
-			return a, sdkError("the accumulator refused a chunk")
+			return a, errors.New("the accumulator refused a chunk")
 		}
 	}
 	finish := ""
@@ -85,8 +86,11 @@ func openAISDK(ctx context.Context, base string, client *http.Client, retries in
 		finish = choice.FinishReason
 	}
 	a.Capped = finish == "length"
+	if refusal, ok := errors.AsType[*openai.Error](stream.Err()); ok {
+		return a, fmt.Errorf("HTTP status %d: %w", refusal.StatusCode, refusal)
+	}
 	if stream.Err() == nil && finish == "" {
-		return a, sdkError("silently short")
+		return a, errors.New("silently short")
 	}
 	return a, stream.Err()
 }
@@ -99,6 +103,8 @@ type streamCase struct {
 	err     string // part of the SDK's error, if one is due
 	sends   int    // if not one for each turn
 	retries int    // the SDK's own
+	// keepAlives makes the sidecar send them after a second, not thirty.
+	keepAlives bool
 }
 
 func streamCases() []streamCase {
@@ -113,13 +119,13 @@ func streamCases() []streamCase {
 		{name: "a clean EOF", turns: []fm.Turn{fm.Say("Hello").Then(fm.EOF), fm.Say("Hello world").Resuming()}, want: hello},
 		{name: "an overload in the stream", turns: []fm.Turn{fm.Say("Hello").Then(fm.Overload), fm.Say("Hello world").Resuming()}, want: hello},
 		{name: "an error after the opening", turns: []fm.Turn{fm.Fail(fm.Overload), fm.Say("Hello world")}, want: hello},
-		{name: "an error after the opening, every time", turns: []fm.Turn{fm.Fail(fm.Overload)}, sends: 4, err: `POST "http`},
+		{name: "an error after the opening, every time", turns: []fm.Turn{fm.Fail(fm.Overload)}, sends: 4, err: "HTTP status 5"},
 		{name: "a clean EOF, every time", turns: []fm.Turn{fm.Say("Hello").Then(fm.EOF)}, sends: 4, want: sdkAnswer{Text: []string{"Hello"}}, err: "without its terminal event"},
 		{name: "a refused continuation", turns: []fm.Turn{fm.Say("Hello").Then(fm.EOF), fm.Refuse(400)}, want: sdkAnswer{Text: []string{"Hello"}}, err: "without its terminal event"},
 		{name: "a cut inside a call", turns: []fm.Turn{fix.CutAfter("a.go", fm.Reset), fix}, want: fixing},
 		{name: "prose where a call was due", turns: []fm.Turn{fix.CutAfter("a.go", fm.Reset), fm.Say("Fixing it. Done!"), fix}, want: fixing},
 		{name: "the output limit inside a call", turns: []fm.Turn{fm.Call("write", "{}").MaxTokens()}, want: sdkAnswer{Calls: []string{"write({})"}, Capped: true}},
-		{name: "held reasoning", turns: []fm.Turn{fm.Think("a b c").Paced(700 * time.Millisecond).Then(fm.Reset), fix}, want: fixing},
+		{name: "held reasoning", turns: []fm.Turn{fm.Think("a b c").Paced(700 * time.Millisecond).Then(fm.Reset), fix}, want: fixing, keepAlives: true},
 		{name: "an outage that the SDK outlasts", turns: append(slices.Repeat([]fm.Turn{fm.Refuse(529)}, 5), fix), retries: 2, want: fixing},
 	}
 }
@@ -139,8 +145,8 @@ func TestOfficialSDKsGetOneWholeAnswer(t *testing.T) {
 	for version, scheme := range map[int]string{1: "http", 2: "h2c"} {
 		// Each run has its own model, under a path of its own.
 		mux := http.NewServeMux()
-		sidecar := binary.Serve(t, []string{"SIDECAR_KEEP_ALIVE=1500ms"},
-			"--upstream", scheme+"://"+sidecartest.Upstream(t, mux).Address(), "--stall-timeout", "4s")
+		args := []string{"--upstream", scheme + "://" + sidecartest.Upstream(t, mux).Address(), "--stall-timeout", "4s"}
+		sidecars := map[bool]*sidecartest.Sidecar{false: binary.Serve(t, nil, args...), true: binary.Serve(t, []string{"SIDECAR_KEEP_ALIVE=1s"}, args...)}
 		transport := &http.Transport{Protocols: new(http.Protocols)}
 		transport.Protocols.SetHTTP1(version == 1)
 		transport.Protocols.SetUnencryptedHTTP2(version == 2)
@@ -154,7 +160,7 @@ func TestOfficialSDKsGetOneWholeAnswer(t *testing.T) {
 				mux.Handle("/"+name+"/", r.model)
 				starts = append(starts, func() {
 					defer close(r.done)
-					r.got, r.err = ask(t.Context(), sidecar.URL+"/"+name, &http.Client{Transport: transport}, c.retries, "hi")
+					r.got, r.err = ask(t.Context(), sidecars[c.keepAlives].URL+"/"+name, &http.Client{Transport: transport}, c.retries, "hi")
 				})
 			}
 		}
