@@ -62,6 +62,9 @@ func (r *relay) giveUp(d Decision) {
 			r.openStream()
 		}
 	}
+	if f.InStream {
+		r.openStream()
+	}
 	r.fail(OutcomeFailed, f)
 	r.result.Failure = &d.Failure
 }
