@@ -145,8 +145,8 @@ func TestTLSThroughAProxyWithAPrivateCA(t *testing.T) {
 	for file, content := range map[string]string{
 		ca: string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw})),
 		config: "routes:\n" +
-			"  - {name: trusted, prefix: /trusted, upstream: {url: 'https://example.com', ca_file: '" + ca + "'}}\n" +
-			"  - {name: untrusted, prefix: /untrusted, upstream: {url: '" + secure.URL + "'}}\n",
+			"  - {name: trusted, url: 'https://example.com', ca_file: '" + ca + "'}\n" +
+			"  - {name: untrusted, url: '" + secure.URL + "'}\n",
 	} {
 		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
