@@ -23,7 +23,7 @@ func (c *Config) settings() []setting {
 		{"upstream", text(&up.URL), "send every path to this https://, http:// or h2c:// `URL`, in place of the routes"},
 		{"upstream_key_file", path(&up.KeyFile), "`file` with the API key to send to --upstream, in place of the agent's"},
 		{"upstream_ca_file", path(&up.CAFile), "PEM `file` with more certificates to trust for --upstream"},
-		{"upstream_protocol", protocol(&up.Protocol), "`protocol` to assume where --upstream's path is not recognised"},
+		{"upstream_protocol", protocol(&up.Protocol), "`protocol` of every POST to --upstream, if its path does not tell"},
 		{"upstream_prefill", prefill(&up.Prefill), "prefill `profile` of --upstream: auto, never, always, vllm, llamacpp, deepseek or mistral"},
 
 		{"max_recovery_attempts", count(&p.MaxRecoveryAttempts), "`number` of retries and resumes, together, that a request gets"},

@@ -1,0 +1,85 @@
+# Settings for `sidecar serve --config configs/sidecar.yaml`.
+# Check a copy with `sidecar config check FILE`; docs/configuration.md has the details.
+#
+# Every key is optional. Those that are set here have their default values, and
+# those that are commented out show an example. Each top-level key but routes is
+# also a flag and a variable: --run-id beats SIDECAR_RUN_ID, which beats run_id.
+
+# The agent's port. Whoever reaches it can use the routes' keys.
+listen: 127.0.0.1:7461
+# Read-only, for probes and Prometheus.
+admin_listen: ":7462"
+
+# The agent's base URL is http://127.0.0.1:7461/NAME. These replace the default routes.
+routes:
+  - name: anthropic
+    url: https://api.anthropic.com
+    # key_env: ANTHROPIC_API_KEY     # the sidecar adds the key, so the agent never holds it
+    # fallbacks:                     # recoveries move on to these, on the same budget
+    #   - url: https://gateway.example.com/anthropic
+    #     key_file: /run/secrets/gateway-key
+  - name: openai
+    url: https://api.openai.com
+    # continuation: false            # never pay for a second generation after text was delivered
+  - name: gemini
+    url: https://generativelanguage.googleapis.com
+  - name: warp
+    url: https://app.warp.dev
+  # - name: local
+  #   url: http://127.0.0.1:8000
+  #   prefill: vllm
+
+# Or send every path to one server.
+# upstream: https://llm.example.com
+# upstream_key_file: /run/secrets/llm-key
+# upstream_ca_file: /etc/ssl/private-ca.pem
+# upstream_protocol: chat
+# upstream_prefill: vllm
+
+# Recovery. Retries and resumes share the attempts.
+max_recovery_attempts: 3
+recovery_timeout: 2m
+stall_timeout: 5m
+response_timeout: 10m
+keep_alive: 30s
+# For an agent that nobody watches, a long hold makes every cut an identical retry.
+hold: 0s
+# Cut this share of real streams on purpose, to try recovery and its alerts.
+drill_share: 0
+
+# Left unset, these shrink to fit the container's memory limit.
+# max_request_bytes: 64MiB
+# max_event_bytes: 32MiB
+# max_hold_bytes: 64MiB
+# max_buffered_bytes: 512MiB
+
+# Checkpoints need all four of these.
+# workspace: /workspace
+# store: s3://my-bucket?region=us-east-1
+# run_id: job-42                     # outlives the pod, and differs between replicas
+# state_dir: /var/lib/sidecar        # outside the workspace, and lasts exactly as long
+
+step_checkpoints: true
+checkpoint_interval: 5m
+# What to do if the run has a history and the workspace came with files: refuse or move-aside.
+filled_workspace: refuse
+exclude_gitignored: false
+# exclude: [node_modules/, "*.log"]
+# include: [results.log]
+# extra_roots: [/data]
+# declarations_file: /shared/declarations.jsonl
+# prepare_command: [/opt/dump-database, --quick]
+max_checkpoint_bytes: 20GiB
+max_spool_bytes: 512MiB
+keep_last: 20
+keep_hourly: 24
+
+# Keep this below the pod's grace period.
+shutdown_timeout: 25s
+# A plain container is signalled with its agent, and should serve it for a while: try 15s.
+shutdown_delay: 0s
+
+log_format: json
+log_level: info
+# log_file: /var/log/sidecar.log
+sentry_traces: false
