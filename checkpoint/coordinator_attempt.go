@@ -71,7 +71,7 @@ func (c *Coordinator) read(ctx context.Context, r *pendingRead, wasQuiet func() 
 	}
 	r.ReadEnd = time.Now()
 	r.Clean, r.Files, r.Bytes, r.ChangedFiles = result.Clean, result.Files, result.Bytes, result.FilesRead
-	r.Unreadable, r.Unstable = result.Unreadable, result.Unstable
+	r.Unreadable, r.Unstable, r.Problems = result.Unreadable, result.Unstable, result.Problems
 	r.seq, r.unsentBytes = result.Seq, result.BytesRead
 	c.noteFencing(err)
 	c.update(func() {

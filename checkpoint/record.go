@@ -73,6 +73,7 @@ type Attempt struct {
 	// Unreadable files keep their last good content, which makes the checkpoint
 	// partial. Unstable ones kept changing while they were read.
 	Unreadable, Unstable int64
+	Problems             []Problem // the first few of both
 
 	// Stage, "read" or "upload", and Cause are set with Err. Cause is one of
 	// "timeout", "too_large", "disk_full", "fenced", "workspace" and "store".

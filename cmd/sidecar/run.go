@@ -63,6 +63,10 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 		case *restore && cfg.RunID == "":
 			return usageError{errors.New("--restore needs the --run-id to carry on; 'sidecar checkpoint runs' lists them")}
 		}
+		// A program that is named by its path may be among the files to restore.
+		if err := launch.Find(argv[0]); err != nil && (!*restore || !strings.Contains(argv[0], "/")) {
+			return err
+		}
 		cleanup, err := launch.Local(&cfg, environ, !*unsaved)
 		defer cleanup()
 		if err != nil {

@@ -173,8 +173,7 @@ func (s *start) restoreExactly(ctx context.Context, from uint64, found checkpoin
 	opts := checkpoint.RestoreOptions{Workspace: s.Workspace, StateDir: s.State.path, ExtraRoots: s.ExtraRoots, Sync: true}
 	if found == checkpoint.WorkspaceInterrupted {
 		result, err := s.Run.Restore(ctx, opts)
-		overtaken := errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrNotEmpty) ||
-			err == nil && result.Generation.Number != from
+		overtaken := errors.Is(err, checkpoint.ErrNotEmpty) || err == nil && result.Generation.Number != from
 		if !overtaken {
 			return result, err
 		}

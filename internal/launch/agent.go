@@ -44,6 +44,14 @@ func cannotStart(err error) error {
 	return &ExitError{Code: codeCannotRun, Err: err}
 }
 
+// Find returns an [*ExitError] if there is no such program, so that a typo costs no restore.
+func Find(program string) error {
+	if _, err := exec.LookPath(program); err != nil {
+		return cannotStart(err)
+	}
+	return nil
+}
+
 // Agent is a running child. It shares the sidecar's terminal and process
 // group, so that the shell's job control treats the two as one.
 type Agent struct {
@@ -53,7 +61,7 @@ type Agent struct {
 
 // Start starts argv with the sidecar's own standard streams. Its error is an [*ExitError].
 func Start(argv, env []string) (*Agent, error) {
-	cmd := exec.Command(argv[0], argv[1:]...) //nolint:noctx // it ends by its own will, or by a signal that is passed on
+	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
 		return nil, cannotStart(err)

@@ -1,0 +1,14 @@
+//go:build interop
+
+package e2e_test
+
+import (
+	"testing"
+
+	"agent-sidecar/internal/miniotest"
+)
+
+func TestHandoffKilledPodsLoseAtMostOneStepOnMinIO(t *testing.T) {
+	t.Parallel()
+	testKilledPods(t, miniotest.Start(t).NewBucket(t), miniotest.Env())
+}
