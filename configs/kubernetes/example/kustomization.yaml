@@ -1,0 +1,33 @@
+# Adds the sidecar to a workload: kubectl apply -k configs/kubernetes/example
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - statefulset.yaml
+components:
+  - ../component
+
+images:
+  - name: agent-sidecar
+    newTag: dev # and newName, for your registry
+configMapGenerator:
+  - name: agent-sidecar
+    literals:
+      - SIDECAR_STORE=s3://my-checkpoints?region=us-east-1
+      - SIDECAR_HOLD=8m
+
+# Patches here come after the component's, so they have the last word.
+patches:
+  - patch: |
+      apiVersion: apps/v1
+      kind: StatefulSet
+      metadata:
+        name: reviewer
+      spec:
+        template:
+          spec:
+            containers:
+              - name: reviewer
+                env:
+                  - name: HOME # in the workspace, so that conversations are saved with the files
+                    value: /workspace
