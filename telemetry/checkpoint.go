@@ -28,7 +28,7 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 			slog.String("outcome", string(a.Outcome)),
 			when(!failed, slog.Bool("clean", a.Clean)),
 			when(a.Forced, slog.Bool("forced", true)),
-			when(a.Deferred > 0, slog.Duration("deferred", a.Deferred)),
+			when(a.Deferred >= time.Second, slog.Duration("deferred", a.Deferred)),
 			when(!failed, slog.Int64("files", a.Files)),
 			when(!failed, slog.Int64("bytes", a.Bytes)),
 			when(!failed, slog.Int64("changed_files", a.ChangedFiles)),
@@ -40,6 +40,8 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 		},
 	}
 	switch {
+	case a.Cause == "fenced": // Fenced makes the issue
+		e.level = slog.LevelWarn
 	case failed:
 		e.level, e.title = slog.LevelWarn, "Checkpoint failed: "+a.Cause
 		if a.Failures >= failuresForError {

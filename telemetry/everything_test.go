@@ -81,7 +81,7 @@ func playEverything(r *rig) {
 	c := r.Checkpoints()
 	c.Watch(func() checkpoint.Status { return full[checkpoint.Status]() })
 	c.Attempted(full[checkpoint.Attempt]())
-	c.Attempted(full(func(a *checkpoint.Attempt) { a.Unreadable = 0 }))
+	c.Attempted(full(func(a *checkpoint.Attempt) { a.Unreadable, a.Deferred = 0, time.Minute }))
 	for _, outcome := range []checkpoint.Outcome{checkpoint.OutcomeCommitted, checkpoint.OutcomeUnchanged, checkpoint.OutcomeSuperseded, checkpoint.OutcomeFailed} {
 		c.Attempted(checkpoint.Attempt{Outcome: outcome})
 	}

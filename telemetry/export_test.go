@@ -13,15 +13,6 @@ import (
 	"agent-sidecar/internal/telemetrytest"
 )
 
-func eventually(t *testing.T, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting")
-		}
-	}
-}
-
 func discardingServer(t testing.TB) string {
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
 	t.Cleanup(server.Close)
@@ -71,6 +62,7 @@ func TestRunAndPodAreOnEverySignal(t *testing.T) {
 	for _, resource := range []map[string]string{got.Spans[0].Resource, got.Metrics[0].Resource, got.Logs[0].Resource} {
 		wantFields(t, resource, map[string]string{"service.name": "coder", "sidecar.run_id": "run-1", "k8s.pod.name": "agent-0"})
 	}
+	wantEqual(t, got.Span("invoke_agent coder").Attrs["gen_ai.agent.name"], "coder")
 	line := r.lines("")[0]
 	for _, f := range []map[string]string{line, got.Events[0].Tags} {
 		wantFields(t, f, map[string]string{"run_id": "run-1", "pod": "agent-0"})
@@ -90,7 +82,7 @@ func TestExporterTroubleIsLoggedOnceAndCounted(t *testing.T) {
 	r := newRig(t, Options{}, "OTEL_BSP_SCHEDULE_DELAY=1", "SENTRY_DSN="+telemetrytest.DSN(server.URL),
 		"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT="+strings.Replace(server.URL, "://", "://user:hunter2@", 1)+"/v1/traces?token=hunter2")
 	r.request().cutInText().answer()
-	eventually(t, func() bool {
+	telemetrytest.Eventually(t, "several failed exports", func() bool {
 		r.request().answer()
 		page := r.scrape()
 		traces := series(page, "sidecar_telemetry_errors_total", "signal=traces")
@@ -131,5 +123,5 @@ func TestOneStuckBackendDoesNotCostTheOthersTheirFlush(t *testing.T) {
 	done := make(chan error)
 	go func() { done <- r.Shutdown(ctx) }()
 	defer func() { cancel(); <-done }()
-	eventually(t, func() bool { return r.backend.Received().Span("chat opus").Name != "" })
+	telemetrytest.Eventually(t, "the span at Sentry", func() bool { return r.backend.Received().Span("chat opus").Name != "" })
 }

@@ -15,6 +15,8 @@ import (
 type identity struct {
 	resource *resource.Resource
 	fields   []slog.Attr
+	// agent is gen_ai.agent.name: the service's name, if the operator chose one.
+	agent string
 
 	release, environment, instance string
 	tags                           map[string]string
@@ -48,7 +50,12 @@ func identify(opts Options) (identity, error) {
 		slog.String("pod", get("k8s.pod.name")),
 		slog.String("namespace", get("k8s.namespace.name")),
 	}.present()
+	var agent string
+	if name := get("service.name"); name != scope {
+		agent = name
+	}
 	return identity{
+		agent:       agent,
 		resource:    res,
 		fields:      who,
 		release:     cmp.Or(getenv("SENTRY_RELEASE"), scope+"@"+cmp.Or(opts.Version, "unknown")),

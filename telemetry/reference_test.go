@@ -13,7 +13,8 @@ import (
 // The reference must name all that is emitted, and nothing else.
 func TestReferenceIsTrue(t *testing.T) {
 	r := newRig(t, Options{RunID: "run", Version: "1", LogLevel: slog.LevelDebug},
-		"KUBERNETES_SERVICE_HOST=set", "SENTRY_ENVIRONMENT=test", "OTEL_RESOURCE_ATTRIBUTES=k8s.namespace.name=agents", "OTEL_PROPAGATORS=b3")
+		"KUBERNETES_SERVICE_HOST=set", "SENTRY_ENVIRONMENT=test", "OTEL_RESOURCE_ATTRIBUTES=k8s.namespace.name=agents",
+		"OTEL_SERVICE_NAME=coder", "OTEL_PROPAGATORS=b3")
 	playEverything(r)
 	page := r.scrape()
 	got := r.finish()

@@ -57,6 +57,7 @@ func (r *request) startSpan() {
 			slog.Bool("request.stream", req.Stream),
 			slog.Bool("response.streaming", req.Stream),
 			when(req.MaxTokens > 0, slog.Int64("request.max_tokens", req.MaxTokens)),
+			slog.String("agent.name", r.t.agent),
 			slog.String("conversation.id", req.Conversation),
 		}.present().attributes("gen_ai.")...)
 	}

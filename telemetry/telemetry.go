@@ -62,6 +62,7 @@ type Telemetry struct {
 	sentry  *issues.Reporter // nil unless configured
 
 	tracer           trace.Tracer
+	agent            string
 	readsTraceparent bool
 	turns            *turns.Tracker
 	anchors          anchors
@@ -83,7 +84,7 @@ func New(opts Options) (*Telemetry, error) {
 	}
 	id, idErr := identify(opts)
 
-	t := &Telemetry{metrics: new(metrics)}
+	t := &Telemetry{metrics: new(metrics), agent: id.agent}
 	local := t.openLog(opts, id)
 	health := &export.Health{Log: local, Count: t.metrics.countError}
 	pushed, pushErr := export.NewMetrics(health)
@@ -104,7 +105,7 @@ func New(opts Options) (*Telemetry, error) {
 	}
 	t.openSentry(id, health)
 	t.openTraces(opts, id, health)
-	t.turns = turns.NewTracker(t.tracer, turns.Sink{ToolsRan: t.metrics.toolsRan, TurnEnded: t.metrics.turnEnded})
+	t.turns = turns.NewTracker(t.tracer, id.agent, turns.Sink{ToolsRan: t.metrics.toolsRan, TurnEnded: t.metrics.turnEnded})
 	return t, nil
 }
 
@@ -117,7 +118,7 @@ func (t *Telemetry) openLog(opts Options, id identity) (local *slog.Logger) {
 	handler := logs.NewJSON(t.queue, opts.LogLevel)
 	if opts.LogFormat == LogText {
 		file, ok := out.(*os.File)
-		colour := ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" //nolint:gosec // a descriptor fits an int
+		colour := ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""
 		handler = logs.NewText(t.queue, opts.LogLevel, colour)
 	}
 	return slog.New(handler.WithAttrs(id.fields))

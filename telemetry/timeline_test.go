@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/telemetrytest"
 	"agent-sidecar/proxy"
 )
 
@@ -64,7 +65,7 @@ func TestATurnShowsBeforeItEnds(t *testing.T) {
 	p.Sending(p.next)
 	p.Progressed(p.next)
 
-	eventually(t, func() bool { return r.backend.Received().Span("in progress").Name != "" })
+	telemetrytest.Eventually(t, "the mark of progress", func() bool { return r.backend.Received().Span("in progress").Name != "" })
 	wantEqual(t, r.backend.Received().Tree(p.TraceID()), `agent turn
   chat opus
     send

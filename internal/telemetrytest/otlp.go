@@ -85,7 +85,7 @@ func (b *Backend) add(message proto.Message) error {
 }
 
 func (b *Backend) addSpans(m *tracepb.ExportTraceServiceRequest) {
-	at := func(nanos uint64) time.Time { return time.Unix(0, int64(nanos)) } //nolint:gosec // until 2262
+	at := func(nanos uint64) time.Time { return time.Unix(0, int64(nanos)) }
 	for _, res := range m.GetResourceSpans() {
 		for _, scope := range res.GetScopeSpans() {
 			for _, s := range scope.GetSpans() {

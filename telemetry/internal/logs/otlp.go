@@ -51,7 +51,7 @@ func Attribute(a slog.Attr) attribute.KeyValue {
 	case slog.KindInt64:
 		return attribute.Int64(a.Key, v.Int64())
 	case slog.KindUint64:
-		return attribute.Int64(a.Key, int64(v.Uint64())) //nolint:gosec // counts and sizes stay far below the sign bit
+		return attribute.Int64(a.Key, int64(v.Uint64()))
 	case slog.KindFloat64:
 		return attribute.Float64(a.Key, v.Float64())
 	case slog.KindDuration:

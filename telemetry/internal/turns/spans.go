@@ -34,7 +34,7 @@ func (tn *turn) drawSummary(tracer trace.Tracer, outcome Outcome, end time.Time)
 	if !tn.sampled() {
 		return
 	}
-	_, span := tracer.Start(tn.ctx, "invoke_agent", trace.WithTimestamp(tn.start), trace.WithAttributes(tn.identify(
+	_, span := tracer.Start(tn.ctx, strings.TrimSpace("invoke_agent "+tn.agent), trace.WithTimestamp(tn.start), trace.WithAttributes(tn.identify(
 		attribute.String("gen_ai.operation.name", "invoke_agent"),
 		attribute.String("gen_ai.provider.name", tn.provider),
 		attribute.String("sidecar.outcome", string(outcome)),
@@ -69,6 +69,9 @@ func (tn *turn) drawTools(tracer trace.Tracer, calls []proxy.ToolCall, from, to 
 }
 
 func (tn *turn) identify(attrs ...attribute.KeyValue) []attribute.KeyValue {
+	if tn.agent != "" {
+		attrs = append(attrs, attribute.String("gen_ai.agent.name", tn.agent))
+	}
 	if tn.conversation != "" {
 		attrs = append(attrs, attribute.String("gen_ai.conversation.id", tn.conversation))
 	}

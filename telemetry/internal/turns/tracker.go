@@ -45,6 +45,7 @@ type Sink struct {
 // Tracker follows the open turns.
 type Tracker struct {
 	tracer trace.Tracer
+	agent  string
 	sink   Sink
 
 	mu      sync.Mutex
@@ -53,9 +54,9 @@ type Tracker struct {
 	sweeper *time.Timer
 }
 
-// NewTracker returns a tracker that writes spans to tracer.
-func NewTracker(tracer trace.Tracer, sink Sink) *Tracker {
-	return &Tracker{tracer: tracer, sink: sink, open: map[string]*turn{}}
+// NewTracker returns a tracker that writes spans to tracer. The agent's name may be empty.
+func NewTracker(tracer trace.Tracer, agent string, sink Sink) *Tracker {
+	return &Tracker{tracer: tracer, agent: agent, sink: sink, open: map[string]*turn{}}
 }
 
 // Call is one request's place in a turn.
@@ -102,7 +103,10 @@ func (t *Tracker) begin(key string, req *proxy.Request, provider string, traced 
 	if len(t.open) >= maxOpenTurns {
 		t.end(t.byUse.Front().Value.(*turn), Unfinished, req.Start)
 	}
-	tn := &turn{key: key, conversation: req.Conversation, provider: provider, ctx: context.Background(), part: part{start: req.Start}}
+	tn := &turn{
+		key: key, conversation: req.Conversation, agent: t.agent, provider: provider,
+		ctx: context.Background(), part: part{start: req.Start},
+	}
 	if !traced {
 		tn.drawRoot(t.tracer)
 	}

@@ -26,7 +26,7 @@ func story(t *testing.T, name string, tell func(*testing.T, *rig), want ...strin
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := &rig{spans: tracetest.NewSpanRecorder()}
-			r.Tracker = NewTracker(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans)).Tracer(""), Sink{
+			r.Tracker = NewTracker(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans)).Tracer(""), "", Sink{
 				ToolsRan:  func(_ context.Context, d time.Duration) { r.told = append(r.told, "tools "+d.String()) },
 				TurnEnded: func(_ context.Context, o Outcome, _ bool) { r.told = append(r.told, string(o)) },
 			})

@@ -24,9 +24,10 @@ func Divide(start time.Time, res *proxy.Result) Spent {
 }
 
 type turn struct {
-	key, conversation, provider string
-	element                     *list.Element
-	ctx                         context.Context // holds the root span, if the sidecar draws this turn
+	key, conversation string
+	agent, provider   string
+	element           *list.Element
+	ctx               context.Context // holds the root span, if the sidecar draws this turn
 
 	strands   []*strand
 	begun     bool
