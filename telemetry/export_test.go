@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -36,6 +37,9 @@ func TestVariablesChooseWhatIsExported(t *testing.T) {
 		"no scheme":              {env: []string{otlp + "METRICS_ENDPOINT=collector:4317"}, want: "traces logs ", complaint: "METRICS_ENDPOINT must be a URL"},
 		"unknown protocol":       {env: []string{otlp + "TRACES_PROTOCOL=thrift"}, want: "metrics logs ", complaint: `TRACES_PROTOCOL is "thrift"`},
 		"unknown propagator":     {env: []string{"OTEL_PROPAGATORS=b3"}, want: "traces metrics logs ", complaint: `OTEL_PROPAGATORS names "b3"`},
+		"bad resource":           {env: []string{"OTEL_RESOURCE_ATTRIBUTES=pod"}, want: "traces metrics logs ", complaint: "OTEL_RESOURCE_ATTRIBUTES must be"},
+		"bad headers":            {env: []string{otlp + "HEADERS=Authorization: x"}, want: "traces metrics logs ", complaint: otlp + "HEADERS"},
+		"bad sampler":            {env: []string{"OTEL_TRACES_SAMPLER=some"}, want: "traces metrics logs ", complaint: "unsupported sampler"},
 		"bad DSN":                {env: []string{"SENTRY_DSN=sentry.test"}, want: "traces metrics logs ", complaint: "SENTRY_DSN must look like"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -47,8 +51,8 @@ func TestVariablesChooseWhatIsExported(t *testing.T) {
 			exported := strings.Repeat("traces ", min(len(got.Spans), 1)) +
 				strings.Repeat("metrics ", min(len(got.Metrics), 1)) + strings.Repeat("logs ", min(len(got.Logs), 1))
 			wantEqual(t, exported, c.want)
-			complaints := r.lines("telemetry")
-			if len(complaints) != min(len(c.complaint), 1) || c.complaint != "" && !strings.Contains(complaints[0]["error"], c.complaint) {
+			complaints := append(r.lines("telemetry"), r.lines("OpenTelemetry")...)
+			if (len(complaints) == 0) != (c.complaint == "") || !strings.Contains(fmt.Sprint(complaints), c.complaint) {
 				t.Errorf("logged %v, want %q", complaints, c.complaint)
 			}
 		})

@@ -34,7 +34,8 @@ func newRig(t testing.TB, opts Options, env ...string) *rig {
 	r := &rig{t: t, backend: telemetrytest.Start(t), now: time.Now()}
 	for _, entry := range os.Environ() {
 		if key, _, _ := strings.Cut(entry, "="); strings.HasPrefix(key, "OTEL_") || strings.HasPrefix(key, "SENTRY_") || key == "KUBERNETES_SERVICE_HOST" {
-			t.Setenv(key, "")
+			t.Setenv(key, "") // to have it put back
+			os.Unsetenv(key)
 		}
 	}
 	expand := strings.NewReplacer("$HTTP", r.backend.HTTP, "$GRPC", r.backend.GRPC)

@@ -3,6 +3,7 @@ package telemetry
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"strings"
@@ -40,6 +41,9 @@ func identify(opts Options) (identity, error) {
 	}.present()
 	res, err := resource.New(context.Background(),
 		resource.WithAttributes(defaults.attributes("")...), resource.WithTelemetrySDK(), resource.WithFromEnv())
+	if err != nil {
+		err = fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES must be KEY=VALUE pairs, separated by commas: %w", err)
+	}
 
 	get := func(key attribute.Key) string {
 		value, _ := res.Set().Value(key)

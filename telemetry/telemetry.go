@@ -52,6 +52,10 @@ type Options struct {
 	Version   string
 	// SentryTraces sends spans to the project that SENTRY_DSN names.
 	SentryTraces bool
+	// LeaveSDKErrors is for a program that uses OpenTelemetry itself. Otherwise
+	// New sets the SDK's global error handler and logger, the only way to keep its
+	// complaints in the log and off standard error. No other global is touched.
+	LeaveSDKErrors bool
 }
 
 // Telemetry is safe for concurrent use.
@@ -86,6 +90,9 @@ func New(opts Options) (*Telemetry, error) {
 
 	t := &Telemetry{metrics: new(metrics), agent: id.agent}
 	local := t.openLog(opts, id)
+	if !opts.LeaveSDKErrors {
+		export.CaptureSDKErrors(local)
+	}
 	health := &export.Health{Log: local, Count: t.metrics.countError}
 	pushed, pushErr := export.NewMetrics(health)
 	if err := t.metrics.open(id.resource, pushed); err != nil {

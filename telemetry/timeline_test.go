@@ -30,9 +30,9 @@ func TestATurnIsOneTimeline(t *testing.T) {
 			got := r.finish()
 
 			wantEqual(t, got.Tree(first.TraceID()), `agent turn
+  invoke_agent
   chat opus
     send
-  invoke_agent
   execute_tool Read, Bash
   chat opus
     send failed: overloaded

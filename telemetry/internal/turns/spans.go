@@ -14,6 +14,10 @@ import (
 	"agent-sidecar/proxy"
 )
 
+// Viewers sort by start, to the microsecond. The turn's own two spans start
+// just before its first request, so that they come first.
+const tick = time.Microsecond
+
 func (tn *turn) drawn() bool { return trace.SpanContextFromContext(tn.ctx).IsValid() }
 
 func (tn *turn) sampled() bool { return trace.SpanContextFromContext(tn.ctx).IsSampled() }
@@ -21,12 +25,12 @@ func (tn *turn) sampled() bool { return trace.SpanContextFromContext(tn.ctx).IsS
 // drawRoot starts a trace. A span is exported only when it ends, so the root
 // ends at once: the turn then shows while it runs, and after a crash.
 func (tn *turn) drawRoot(tracer trace.Tracer) {
-	opts := []trace.SpanStartOption{trace.WithTimestamp(tn.start), trace.WithAttributes(tn.identify()...)}
+	opts := []trace.SpanStartOption{trace.WithTimestamp(tn.start.Add(-2 * tick)), trace.WithAttributes(tn.identify()...)}
 	if tn.drawn() {
 		opts = append(opts, trace.WithLinks(trace.LinkFromContext(tn.ctx)))
 	}
 	_, root := tracer.Start(context.Background(), "agent turn", opts...)
-	root.End(trace.WithTimestamp(tn.start.Add(time.Microsecond))) // some viewers take zero for unfinished
+	root.End(trace.WithTimestamp(tn.start.Add(-tick)))
 	tn.ctx = trace.ContextWithSpanContext(context.Background(), root.SpanContext())
 }
 
@@ -34,7 +38,7 @@ func (tn *turn) drawSummary(tracer trace.Tracer, outcome Outcome, end time.Time)
 	if !tn.sampled() {
 		return
 	}
-	_, span := tracer.Start(tn.ctx, strings.TrimSpace("invoke_agent "+tn.agent), trace.WithTimestamp(tn.start), trace.WithAttributes(tn.identify(
+	_, span := tracer.Start(tn.ctx, strings.TrimSpace("invoke_agent "+tn.agent), trace.WithTimestamp(tn.start.Add(-tick)), trace.WithAttributes(tn.identify(
 		attribute.String("gen_ai.operation.name", "invoke_agent"),
 		attribute.String("gen_ai.provider.name", tn.provider),
 		attribute.String("sidecar.outcome", string(outcome)),
