@@ -1,0 +1,171 @@
+package responses
+
+import (
+	"cmp"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/proxy/internal/dialect"
+)
+
+// splicing is what it takes to make a later attempt part of the first attempt's response.
+type splicing struct {
+	text strings.Builder // all that the agent has, from which closing events are rebuilt
+	// leftOpen means that the open message is the one that was cut, and has not been added to.
+	leftOpen bool
+	// source is the output index of this attempt's open message, or none.
+	source int
+	due    string      // that message's item, until it is announced
+	index  map[int]int // from this attempt's other output indices to the agent's
+	// generated counts the characters in this attempt's open text part, trimmed or not.
+	generated int
+}
+
+func (d *delivered) beginSplice(text string) {
+	d.splicing = splicing{leftOpen: d.message != nil, source: none, index: map[int]int{}}
+	d.text.WriteString(text)
+}
+
+// splice rewrites an event. The closing events of text are not passed on but
+// rebuilt, since clients take the answer from them and not from the deltas.
+func (c *call) splice(out []byte, ev *dialect.Event) []byte {
+	d, data := &c.sent, dialect.Doc(ev.Data)
+	position := data.Get("output_index")
+	source := int(position.Int())
+	switch ev.Tag {
+	case tagLifecycle, tagTextDone:
+		return out
+	case tagMessageAdded:
+		if !d.leftOpen {
+			out = d.closeMessage(out, "completed")
+		}
+		d.source, d.due, d.generated = source, data.Get("item").Raw, 0
+		return out
+	case tagTextAdded:
+		if d.generated = 0; d.leftOpen {
+			return out
+		}
+		return d.closeText(out)
+	case tagText:
+		return d.spliceText(out, ev)
+	case tagAnnotation:
+		return d.spliceAnnotation(out, ev)
+	case tagMessageDone:
+		return d.spliceMessageDone(out, ev)
+	case tagItemAdded, tagItemDone:
+		if d.leftOpen {
+			out = d.closeMessage(out, "completed")
+		}
+		if _, known := d.index[source]; !known || ev.Tag == tagItemAdded {
+			d.index[source] = len(d.items)
+		}
+		d.setItem(d.index[source], data.Get("item").Raw)
+	case tagEnding:
+		out = d.closeMessage(out, cmp.Or(data.Get("response.status").Str, "completed"))
+		return d.forward(out, ev, data.SetRaw("response", string(c.snapshot(dialect.Doc(data.Get("response").Raw)))))
+	}
+
+	index, known := d.index[source]
+	switch {
+	case !position.Exists():
+		return d.forward(out, ev, data)
+	case source == d.source:
+		return d.spliceOtherPart(out, ev)
+	case known:
+		return d.forward(out, ev, data.SetInt("output_index", int64(index)))
+	}
+	return out // of a reasoning item, which was dropped
+}
+
+func (d *delivered) spliceText(out []byte, ev *dialect.Event) []byte {
+	data := dialect.Doc(ev.Data)
+	d.generated += utf8.RuneCountInString(data.Get("delta").Str)
+	if ev.Text == "" {
+		return out
+	}
+	if ev.Trimmed {
+		data = data.SetString("delta", ev.Text)
+	}
+	out = d.addText(out, data, ev.Text)
+	return d.forward(out, ev, d.message.move(data))
+}
+
+// spliceAnnotation moves a citation to where its words now stand. Both texts end in the same words.
+func (d *delivered) spliceAnnotation(out []byte, ev *dialect.Event) []byte {
+	m, data := d.message, dialect.Doc(ev.Data)
+	if m == nil || m.textFrom == none || !data.Get("annotation").IsObject() {
+		return out
+	}
+	shift := int64(utf8.RuneCountInString(d.text.String()[m.textFrom:]) - d.generated)
+	for _, path := range []string{"annotation.start_index", "annotation.end_index", "annotation.index"} {
+		data = data.Update(path, max(data.Get(path).Int()+shift, 0))
+	}
+	data = data.Update("annotation_index", int64(len(m.annotations)))
+	m.annotations = append(m.annotations, data.Get("annotation").Raw)
+	return d.forward(out, ev, m.move(data))
+}
+
+// spliceOtherPart passes on a part of a message that is not text, such as a refusal.
+func (d *delivered) spliceOtherPart(out []byte, ev *dialect.Event) []byte {
+	data := dialect.Doc(ev.Data)
+	if out = d.openMessage(out, data); ev.Tag == tagPartAdded {
+		out = d.closeText(out)
+	}
+	out = d.forward(out, ev, d.message.move(data))
+	if part := data.Get("part"); ev.Tag == tagPartDone && part.Exists() {
+		d.message.endPart(part.Raw)
+	}
+	return out
+}
+
+func (d *delivered) spliceMessageDone(out []byte, ev *dialect.Event) []byte {
+	data := dialect.Doc(ev.Data)
+	item := data.Get("item")
+	if ev.Text != "" {
+		d.due = item.Raw
+		out = d.addText(out, data, ev.Text)
+		out = d.emit(out, "response.output_text.delta", d.message.place()+`,"delta":`+dialect.Quote(ev.Text)+`,"logprobs":[]`)
+	}
+	if m := d.message; m != nil && gjson.Get(d.items[m.index], "phase").Str == "" && item.Get("phase").Str != "" {
+		d.setItem(m.index, string(dialect.Doc(d.items[m.index]).SetRaw("phase", item.Get("phase").Raw)))
+	}
+	d.source, d.due = none, ""
+	return d.closeMessage(out, cmp.Or(item.Get("status").Str, "completed"))
+}
+
+// snapshot turns the last attempt's final response into that of the whole answer.
+func (c *call) snapshot(response dialect.Doc) dialect.Doc {
+	d := &c.sent
+	if !strings.HasPrefix(string(response), "{") {
+		response = "{}"
+	}
+	for _, field := range []string{"id", "created_at", "model", "max_output_tokens"} {
+		if first := gjson.Get(d.response, field); first.Exists() {
+			response = response.SetRaw(field, first.Raw)
+		}
+	}
+	// The snapshot has the last word on an item that was never closed, or never streamed.
+	identity := func(item string) string { return gjson.Get(item, "[type,id,call_id]").Raw }
+	places := map[string]int{}
+	for _, index := range d.index {
+		places[identity(d.items[index])] = index + 1
+	}
+	response.Get("output").ForEach(func(_, item gjson.Result) bool {
+		if kind := c.item(item); kind == dialect.Tool || kind == dialect.Passive {
+			d.setItem(places[identity(item.Raw)]-1, item.Raw)
+		}
+		return true
+	})
+	if response.Get("output_text").Exists() {
+		response = response.SetString("output_text", d.text.String())
+	}
+	u := c.start.Joined(c.got.summary.Usage)
+	return response.SetRaw("output", array(d.items)).
+		Update("usage.input_tokens", u.Input).
+		Update("usage.input_tokens_details.cached_tokens", u.CacheRead).
+		Update("usage.input_tokens_details.cache_write_tokens", u.CacheWrite).
+		Update("usage.output_tokens", u.Output).
+		Update("usage.total_tokens", u.Input+u.Output)
+}
