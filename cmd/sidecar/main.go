@@ -85,6 +85,7 @@ func exitCode(err error) int {
 }
 
 func rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:           "sidecar",
 		Short:         "Keep an AI agent's model streams whole and its workspace safe",
@@ -94,6 +95,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		demoCommand(),
 		serveCommand(),
 		runCommand(),
 		checkpointCommand(),

@@ -27,8 +27,8 @@ const (
 	fromAgent                // lasts until the agent says otherwise
 )
 
-// Work is one reason to believe that the agent is busy.
-type Work struct {
+// work is one reason to believe that the agent is busy.
+type work struct {
 	source                 source
 	conversation, subagent string
 	since                  time.Time
@@ -40,13 +40,20 @@ type Work struct {
 	bytes     int64
 	callID    string
 	delegates bool // every call only starts a subagent
-	broken    bool // the answer did not arrive whole, so the same request may come again
+	// repeated is set once the same request came again, which shows that the agent
+	// gave up on these calls. It is kept in case that was a twin, whose next request is yet to come.
+	repeated bool
+}
+
+// follows reports whether w is a tool step of the same session and subagent as r.
+func (w *work) follows(r proxy.Request) bool {
+	return w.source == fromAnswer && w.conversation == r.Conversation && w.subagent == r.Subagent
 }
 
 // Tracker is safe for concurrent use. The zero value is a quiet agent.
 type Tracker struct {
 	mu   sync.Mutex
-	work []*Work // oldest first
+	work []*work // oldest first
 	done bool
 }
 
@@ -56,7 +63,7 @@ func (t *Tracker) State() checkpoint.AgentState {
 	defer t.mu.Unlock()
 	t.expire(forgetAfter)
 	switch {
-	case slices.ContainsFunc(t.work, func(w *Work) bool { return !w.waiting }):
+	case slices.ContainsFunc(t.work, func(w *work) bool { return !w.waiting && !w.repeated }):
 		return checkpoint.AgentBusy
 	case t.done && len(t.work) == 0:
 		return checkpoint.AgentGone
@@ -71,16 +78,19 @@ func (t *Tracker) Arrived(a proxy.Arrival) bool {
 	defer t.mu.Unlock()
 	r := a.Request
 	ended := t.endedBy(a)
-	t.drop(func(w *Work) bool { return w == ended })
+	t.drop(func(w *work) bool { return w == ended })
 	if r.Side {
 		return ended != nil
 	}
 	t.done = false
 	t.expire(abandonAfter)
-	t.drop(func(w *Work) bool {
+	t.drop(func(w *work) bool {
 		return w.source == fromHook && (w.conversation == r.Conversation || r.Conversation == "")
 	})
 	for _, w := range t.work {
+		if ended == nil && w.follows(r) && w.thread == r.Thread && w.bytes == r.Bytes {
+			w.repeated = true
+		}
 		if w.delegates && r.Subagent != "" && w.conversation == r.Conversation && w.subagent != r.Subagent {
 			w.waiting = true
 		}
@@ -90,11 +100,11 @@ func (t *Tracker) Arrived(a proxy.Arrival) bool {
 
 // endedBy returns the tool step whose next request this is, or nil. It is never
 // more than one: conversations with no id of their own can look much alike.
-func (t *Tracker) endedBy(a proxy.Arrival) *Work {
+func (t *Tracker) endedBy(a proxy.Arrival) *work {
 	r := a.Request
-	var byID, byThread *Work
+	var byID, byThread *work
 	for _, w := range t.work {
-		if w.source != fromAnswer || w.conversation != r.Conversation || w.subagent != r.Subagent {
+		if !w.follows(r) {
 			continue
 		}
 		sameThread := w.thread == r.Thread
@@ -105,9 +115,9 @@ func (t *Tracker) endedBy(a proxy.Arrival) *Work {
 			}
 			// The history was compacted, or is kept by the provider.
 			byID = w
-		case sameThread && !r.Side && byThread == nil:
-			// A history only grows, so a request that is no longer is a twin with the same first message.
-			if r.Conversation != "" || r.Bytes > w.bytes || w.broken {
+		case sameThread && !r.Side && !w.repeated && byThread == nil:
+			// A history only grows, so a shorter request is a twin's, with the same first message.
+			if r.Conversation != "" || r.Bytes > w.bytes {
 				byThread = w
 			}
 		}
@@ -119,8 +129,8 @@ func (t *Tracker) endedBy(a proxy.Arrival) *Work {
 }
 
 // Released notes that the agent was given tool calls in answer to r.
-func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) *Work {
-	w := &Work{
+func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) {
+	w := &work{
 		source: fromAnswer, conversation: r.Conversation, subagent: r.Subagent,
 		thread: r.Thread, bytes: r.Bytes, delegates: len(calls) > 0,
 	}
@@ -132,15 +142,6 @@ func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) *Work {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.add(w)
-	return w
-}
-
-// Broke notes that the answer which began w did not reach the agent whole.
-// The agent may have started on the calls all the same, so it stays busy.
-func (t *Tracker) Broke(w *Work) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	w.broken = true
 }
 
 // Apply notes what the agent said of itself.
@@ -148,7 +149,7 @@ func (t *Tracker) Apply(r Report) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	everything := r.Conversation == "" && !r.Hook
-	covers := func(w *Work) bool {
+	covers := func(w *work) bool {
 		switch {
 		case everything:
 			return true
@@ -164,11 +165,11 @@ func (t *Tracker) Apply(r Report) {
 		if r.Hook {
 			from = fromHook
 		}
-		t.drop(func(w *Work) bool { return w.source == from && w.conversation == r.Conversation })
+		t.drop(func(w *work) bool { return w.source == from && w.conversation == r.Conversation })
 		t.setWaiting(covers, false)
-		t.add(&Work{source: from, conversation: r.Conversation})
+		t.add(&work{source: from, conversation: r.Conversation})
 	case Blocked:
-		t.drop(func(w *Work) bool { return w.source != fromAnswer && covers(w) })
+		t.drop(func(w *work) bool { return w.source != fromAnswer && covers(w) })
 		t.setWaiting(covers, true)
 	case Idle, Done:
 		t.drop(covers)
@@ -178,7 +179,7 @@ func (t *Tracker) Apply(r Report) {
 	t.done = r.State == Done
 }
 
-func (t *Tracker) setWaiting(covers func(*Work) bool, waiting bool) {
+func (t *Tracker) setWaiting(covers func(*work) bool, waiting bool) {
 	for _, w := range t.work {
 		if covers(w) {
 			w.waiting = waiting
@@ -186,7 +187,7 @@ func (t *Tracker) setWaiting(covers func(*Work) bool, waiting bool) {
 	}
 }
 
-func (t *Tracker) add(w *Work) {
+func (t *Tracker) add(w *work) {
 	w.since, t.done = time.Now(), false
 	if len(t.work) == maxWork {
 		t.work = slices.Delete(t.work, 0, 1)
@@ -194,8 +195,8 @@ func (t *Tracker) add(w *Work) {
 	t.work = append(t.work, w)
 }
 
-func (t *Tracker) drop(match func(*Work) bool) { t.work = slices.DeleteFunc(t.work, match) }
+func (t *Tracker) drop(match func(*work) bool) { t.work = slices.DeleteFunc(t.work, match) }
 
 func (t *Tracker) expire(age time.Duration) {
-	t.drop(func(w *Work) bool { return time.Since(w.since) >= age })
+	t.drop(func(w *work) bool { return time.Since(w.since) >= age })
 }

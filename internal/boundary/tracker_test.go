@@ -39,18 +39,18 @@ func (c *talk) ask() bool {
 	return c.Arrived(proxy.Arrival{Request: c.request, Mentions: func(id string) bool { return strings.Contains(c.history, id) }})
 }
 
-func (c *talk) call(id string, tools ...string) *Work {
+func (c *talk) call(id string, tools ...string) {
 	var calls []proxy.ToolCall
 	for _, name := range tools {
 		calls = append(calls, proxy.ToolCall{ID: id, Name: name})
 	}
 	c.history += " result of " + id
-	return c.Released(c.request, calls)
+	c.Released(c.request, calls)
 }
 
-func (c *talk) step(id string, tools ...string) *Work {
+func (c *talk) step(id string, tools ...string) {
 	c.ask()
-	return c.call(id, tools...)
+	c.call(id, tools...)
 }
 
 func (a *agent) say(body string) {
@@ -106,11 +106,13 @@ func TestTracker(t *testing.T) {
 		},
 		"twins with no id and the same first message hide nothing": func(a *agent) {
 			one, two := a.talk("", "", "same"), a.talk("", "", "same")
-			one.step("t1", "Bash")
 			two.ask()
-			a.is(busy)
+			one.step("t1", "Bash")
 			two.call("t2", "Bash")
 			two.ask()
+			a.is(busy)
+			one.step("t3", "Bash")
+			a.talk("", "", "same").ask()
 			a.is(busy)
 			one.ask()
 			a.is(safe)
@@ -128,11 +130,22 @@ func TestTracker(t *testing.T) {
 			main.ask()
 			a.is(safe)
 		},
-		"the same request again ends a step whose answer broke": func(a *agent) {
-			a.Broke(a.talk("", "", "fix it").step("t1", "Bash"))
-			a.is(busy)
-			a.talk("", "", "fix it").ask()
+		"an agent that restarts and asks the same again leaves nothing busy": func(a *agent) {
+			a.talk("", "", "fix it").step("", "Bash")
+			again := a.talk("", "", "fix it")
+			again.ask()
 			a.is(safe)
+			again.call("", "Bash")
+			a.is(busy)
+			again.ask()
+			a.is(safe)
+		},
+		"a late twin that was taken for a repeat is told apart at its next request": func(a *agent) {
+			one, two := a.talk("", "", "same"), a.talk("", "", "same")
+			one.step("t1", "Bash")
+			two.step("t2", "Bash")
+			one.ask()
+			a.is(busy)
 		},
 		"a parent that only waits for its subagent is as quiet as the subagent": func(a *agent) {
 			main, sub := a.talk("s", "", "fix it"), a.talk("s", "a1", "search")

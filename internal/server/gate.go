@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"agent-sidecar/internal/boundary"
 	"agent-sidecar/proxy"
 )
 
@@ -31,8 +30,8 @@ func (g gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 
 type step struct {
 	*Server
-	request proxy.Request
-	work    *boundary.Work
+	request  proxy.Request
+	released bool
 }
 
 func (s *step) Release(ctx context.Context, calls []proxy.ToolCall) error {
@@ -44,19 +43,17 @@ func (s *step) Release(ctx context.Context, calls []proxy.ToolCall) error {
 		return s.workspace.coordinator.Err()
 	}
 	return s.workspace.coordinator.BeginStep(ctx, func() {
-		s.work = s.agent.Released(s.request, calls)
+		s.agent.Released(s.request, calls)
+		s.released = true
 		if s.stopping.Load() {
 			s.releasedLate.Store(true)
 		}
 	})
 }
 
-func (s *step) Done(result proxy.Result) {
-	whole := result.Outcome == proxy.OutcomeComplete || result.Outcome == proxy.OutcomeRecovered
-	switch {
-	case s.work != nil && !whole:
-		s.agent.Broke(s.work)
-	case s.work == nil && !s.request.Side && s.savesSteps():
+func (s *step) Done(proxy.Result) {
+	// A failed request may end the turn too.
+	if !s.released && !s.request.Side && s.savesSteps() {
 		s.workspace.coordinator.Rest(settle)
 	}
 }
