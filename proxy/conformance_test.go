@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -27,6 +28,8 @@ type subject struct {
 	fakeagent.Protocol
 	// native marks a protocol that resumes by a request of its own, with no seam and no continuation message.
 	native bool
+	// tool is the name that the proxy reports for the fake model's calls, if the protocol has fixed names.
+	tool string
 }
 
 func TestAnthropicConforms(t *testing.T) { conform(t, subject{Protocol: fakeagent.Anthropic()}) }
@@ -314,7 +317,7 @@ func (s subject) signalsSteps(t *testing.T) {
 		r := newRig(t, fm.Script(fm.Say(start).Call("write", arguments), fm.Say(sentence)), func(o *proxy.Options) { o.Gate = g })
 		got := r.ask(s.Protocol)
 		whole(t, got, start, write)
-		equal(t, "calls", got.result.ToolCalls, []proxy.ToolCall{{ID: got.Calls[0].ID, Name: "write"}})
+		equal(t, "calls", got.result.ToolCalls, []proxy.ToolCall{{ID: got.Calls[0].ID, Name: cmp.Or(s.tool, "write")}})
 		equal(t, "released", g.released, got.result.ToolCalls)
 		equal(t, "gated", got.result.Gated, time.Second)
 		equal(t, "turn over", []bool{got.result.TurnOver, r.ask(s.Protocol).result.TurnOver}, []bool{false, true})

@@ -58,9 +58,10 @@ func (r *relay) giveUp(d Decision) {
 	f.Reason, f.Obstacle = d.Reason, d.Obstacle
 	if d.Reason == recovery.BudgetExhausted {
 		r.proxy.outages.add(r.outageKey(), d.Time)
-		if r.info.FailInStream {
-			r.openStream()
-		}
+	}
+	// A token may expire during a recovery, and only the agent can renew it.
+	if r.info.FailInStream && r.try.Number > 0 && (d.Reason == recovery.BudgetExhausted || f.Status == http.StatusUnauthorized) {
+		r.openStream()
 	}
 	if f.InStream {
 		r.openStream()

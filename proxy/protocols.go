@@ -28,8 +28,12 @@ func modelDialects() []dialect.Dialect {
 func (p *Proxy) recognise(named Protocol, method, path, query string) (dialect.Dialect, string) {
 	if method == http.MethodPost {
 		for _, d := range p.dialects {
-			if op := d.Match(path, query); d.Name == string(named) || named == "" && op != "" {
-				return d, cmp.Or(op, d.Operation)
+			op := d.Match(path, query)
+			if d.Name == string(named) {
+				op = cmp.Or(op, d.Operation)
+			}
+			if op != "" && (named == "" || d.Name == string(named)) {
+				return d, op
 			}
 		}
 	}

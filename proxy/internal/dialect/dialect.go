@@ -27,6 +27,7 @@ type Dialect struct {
 	// Match returns the operation of a POST to this path and query, or "".
 	Match func(path, query string) string
 	// Operation is assumed when a route names the dialect and Match finds nothing.
+	// If it is empty, such a request is passed through.
 	Operation string
 	// KeyHeader is where the protocol usually carries an API key.
 	KeyHeader string
@@ -99,8 +100,8 @@ type Info struct {
 	// Opener is the text of the first user message, in any form that later requests repeat.
 	Opener []string
 	Side   bool
-	// FailInStream asks for a spent budget to be told by Fail even before any
-	// headers were sent, for clients that would retry an HTTP error by themselves.
+	// FailInStream asks for a spent budget, or a 401 during a recovery, to be told by Fail even
+	// before any headers were sent. It is for clients that would retry the one and give up at the other.
 	FailInStream bool
 }
 
