@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -39,6 +40,8 @@ func (r *relay) receive(resp *http.Response) *failure {
 	case decode == nil || status != http.StatusOK || r.original.Method == http.MethodHead:
 	case media == eventStream && r.route.Protocol != ProtocolHTTP, r.info.Stream && (media == "" || media == "text/plain"):
 		a.mode, read = streaming, r.stream
+	case r.info.Stream && media == "application/json":
+		a.mode, read = streaming, r.streamOrWhole
 	case !r.passthrough() && media == "application/json":
 		a.mode, read = buffering, r.whole
 	}
@@ -108,6 +111,21 @@ func (r *relay) inBand(fault dialect.Fault, where string) *failure {
 		f.header.Set("Content-Type", "application/json")
 	}
 	return r.word(f, where)
+}
+
+// streamOrWhole reads JSON where events were asked for. Some gateways ignore
+// the request to stream; others only mislabel the stream, which SDKs never notice.
+func (r *relay) streamOrWhole(body io.Reader) *failure {
+	peeked := bufio.NewReader(body)
+	first, err := peeked.Peek(1)
+	switch {
+	case err != nil:
+		return r.streamEnded(err, "")
+	case first[0] == '{' || first[0] == '[':
+		r.try.mode = buffering
+		return r.whole(peeked)
+	}
+	return r.stream(peeked)
 }
 
 // whole relays an answer that is one JSON value. It is held until it is known to be all there.

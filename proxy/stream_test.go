@@ -46,6 +46,7 @@ func TestStreamsAsServersReallySendThem(t *testing.T) {
 			"no trailer":           fm.Raw(clean[:strings.LastIndex(clean[:len(clean)-2], "\n\n")+2]).Then(fm.Stall),
 			"a charset":            fm.Raw(clean).Header("Content-Type", "Text/Event-Stream; charset=utf-8"),
 			"a wrong content type": fm.Raw(clean).Header("Content-Type", "text/plain"),
+			"JSON's content type":  fm.Raw(clean).Header("Content-Type", "application/json"),
 			"gzip":                 fm.Raw(compress("gzip", clean)).Header("Content-Encoding", "gzip"),
 			"deflate":              fm.Raw(compress("deflate", clean)).Header("Content-Encoding", "deflate"),
 			"zstd":                 fm.Raw(compress("zstd", clean)).Header("Content-Encoding", "zstd"),
@@ -152,6 +153,10 @@ func TestNonStreamingCalls(t *testing.T) {
 			failed := fm.Raw(s.direct(fm.Refuse(503))).Header("Content-Type", "application/json")
 			got := newRig(t, fm.Script(failed, fm.Say(sentence))).do(http.MethodPost, s.Path, body)
 			equal(t, "outcome", got.result.Outcome, proxy.OutcomeRecovered)
+		})
+		story(t, s.Name+" is passed on when a server ignores the request to stream", func(t *testing.T) {
+			got := newRig(t, fm.Script(fm.Raw(`{"id":"whole"}`).Header("Content-Type", "application/json"))).do(http.MethodPost, s.Path, s.Request("hi"))
+			equal(t, "answer", got.body, `{"id":"whole"}`)
 		})
 		story(t, s.Name+" is passed on when it is too large to hold", func(t *testing.T) {
 			long := strings.Repeat("word ", 2000)

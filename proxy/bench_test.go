@@ -1,0 +1,75 @@
+package proxy_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"agent-sidecar/internal/fakeagent"
+	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/proxy"
+)
+
+// sink is an agent that takes everything at once.
+type sink struct{ header http.Header }
+
+func (s sink) Header() http.Header       { return s.header }
+func (sink) Write(p []byte) (int, error) { return len(p), nil }
+func (sink) WriteHeader(int)             {}
+func (sink) Flush()                      {}
+
+// relayer returns a function that relays one request, to an upstream that has its answer ready.
+func relayer(t testing.TB, p fakeagent.Protocol, body string, turn fm.Turn) func() {
+	stream := subject{Protocol: p}.raw(turn)
+	upstream := sidecartest.Upstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.Header().Set("Content-Type", "text/event-stream")
+		_, _ = io.WriteString(w, stream)
+	}))
+	opts := proxy.DefaultOptions()
+	opts.Routes = []proxy.Route{{Name: "test", Prefix: "/", Upstream: proxy.Upstream{URL: upstream.URL}}}
+	handler, err := proxy.New(opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(handler.Close)
+	return func() {
+		handler.ServeHTTP(sink{http.Header{}}, httptest.NewRequest(http.MethodPost, p.Path, strings.NewReader(body)))
+		if s := handler.Status().Upstreams[0]; s.Failures > 0 {
+			t.Fatal(s.LastError)
+		}
+	}
+}
+
+func allProtocols() []fakeagent.Protocol {
+	return []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses()}
+}
+
+const benchEvents = 2000
+
+func manyWords() fm.Turn { return fm.Say(strings.Repeat(" word", benchEvents)) }
+
+func TestAnUnbrokenStreamHardlyAllocates(t *testing.T) {
+	for _, p := range allProtocols() {
+		if allocs := testing.AllocsPerRun(3, relayer(t, p, p.Request("hi"), manyWords())); allocs > benchEvents/4 {
+			t.Errorf("%s: %v allocations for a request of %d events", p.Name, allocs, benchEvents)
+		}
+	}
+}
+
+// BenchmarkEvent leaves out the system calls, which are most of a real event's cost.
+func BenchmarkEvent(b *testing.B) {
+	for _, p := range allProtocols() {
+		b.Run(p.Name, func(b *testing.B) {
+			relay := relayer(b, p, p.Request("hi"), manyWords())
+			b.ReportAllocs()
+			for b.Loop() {
+				relay()
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/benchEvents, "ns/event")
+		})
+	}
+}
