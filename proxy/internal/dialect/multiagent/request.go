@@ -1,9 +1,111 @@
 // Package multiagent is the dialect of Warp's MultiAgent API.
+//
+// The request is one protobuf message, and each event is another, in base64.
+// Events carry actions that edit the client's list of tasks. To resume, the
+// sidecar sends that list as the client now holds it: see mirror.
 package multiagent
 
-import "agent-sidecar/proxy/internal/dialect"
+import (
+	"encoding/base64"
+	"net/http"
+	"strings"
 
-// Dialect returns the protocol. It matches no path yet.
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/recovery"
+)
+
+// Obstacles of this protocol. After either, the client is left to resume by itself.
+const (
+	mirrorInDoubt  = "mirror_in_doubt"
+	mirrorTooLarge = "mirror_too_large"
+)
+
+const (
+	agentPath    = "/multi-agent"
+	passivePath  = "/passive-suggestions"
+	outOfCredits = "OUT_OF_CREDITS"
+)
+
+// Dialect returns the protocol. It assumes no operation, since all of Warp's other traffic shares its base URL.
 func Dialect() dialect.Dialect {
-	return dialect.Dialect{Name: "multiagent-unfinished", Match: func(string, string) string { return "" }}
+	return dialect.Dialect{
+		Name:      "multiagent",
+		Match:     match,
+		KeyHeader: "Authorization",
+		ErrorBody: func(_ int, words string) string { return `{"error":` + dialect.Quote(words) + `}` },
+		Open:      open,
+	}
+}
+
+func match(path, _ string) string {
+	for _, endpoint := range []string{agentPath, passivePath} {
+		base, found := strings.CutSuffix(path, endpoint)
+		if found && (strings.HasSuffix(base, "/ai") || strings.HasSuffix(base, "/agent-mode-evals")) {
+			return dialect.OpChat
+		}
+	}
+	return ""
+}
+
+type call struct {
+	dialect.Base
+	req      dialect.Request
+	info     dialect.Info
+	encoding *base64.Encoding
+	sends    int
+
+	journal journal
+	got     received
+	sent    delivered
+	// held is what the client held when this attempt began, if it is a resume.
+	held *mirror
+	// disowned is set once the server has answered a resume with another root task.
+	disowned bool
+}
+
+// open steps over the tasks, which are nearly all of a request.
+func open(req dialect.Request) dialect.Call {
+	body := message(req.Body)
+	input := body.get(requestInput)
+	return &call{req: req, encoding: base64.URLEncoding.Strict(), info: dialect.Info{
+		Model:        string(body.get(requestSettings, settingsModelConfig, modelConfigBase)),
+		Conversation: string(body.get(requestMetadata, metadataConversation)),
+		Stream:       true,
+		FailInStream: true,
+		// One passive input goes to the agent's own path.
+		Side: input.get(inputAutoCodeDiff) != nil || input.get(inputPassiveSuggestions) != nil || strings.HasSuffix(req.Path, passivePath),
+	}}
+}
+
+func (c *call) Info() dialect.Info { return c.info }
+
+func (c *call) Kept() int64 { return int64(cap(c.journal.events)) }
+
+func (c *call) Begin(start dialect.Start) {
+	c.sends++
+	c.got, c.held = received{}, nil
+	c.journal.discardUndelivered()
+	if start.Spliced {
+		c.held, _ = c.mirror()
+	}
+	// The client commits at a cut, and the resume's tasks count on that.
+	c.sent.commitDue, c.sent.spliced = c.sent.inTransaction, start.Spliced
+	if c.sent.commitDue {
+		c.journal.record(commitEvent())
+	}
+}
+
+func (c *call) Answer(string) *dialect.Fault {
+	return new(dialect.Broken(recovery.CauseMalformed, "the upstream answered 200 without an event stream"))
+}
+
+func (c *call) Refusal(status int, header http.Header, body string) dialect.Fault {
+	f := dialect.ParseError(status, body)
+	if status == http.StatusTooManyRequests && header.Get("X-Warp-Error-Code") == outOfCredits {
+		f.Cause, f.Recoverable, f.Code = recovery.CauseQuota, false, outOfCredits
+		f.Said = gjson.Get(f.Body, "userDisplayMessage").Str
+	}
+	return f
 }
