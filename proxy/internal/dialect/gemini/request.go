@@ -1,9 +1,162 @@
-// Package gemini is the dialect of Gemini's generateContent.
+// Package gemini is the dialect of Gemini's generateContent, on Google's own API and on Vertex AI.
 package gemini
 
-import "agent-sidecar/proxy/internal/dialect"
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
 
-// Dialect returns the protocol. It matches no path yet.
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/proxy/internal/dialect"
+)
+
+// Obstacles of this protocol.
+const (
+	nonTextContent    = "non_text_content"
+	continuationToken = "continuation_token"
+)
+
+// Dialect returns the protocol. It assumes no operation, since every path names its own.
 func Dialect() dialect.Dialect {
-	return dialect.Dialect{Name: "gemini-unfinished", Match: func(string, string) string { return "" }}
+	return dialect.Dialect{Name: "gemini", Match: match, KeyHeader: "X-Goog-Api-Key", ErrorBody: errorBody, Open: open}
+}
+
+// target splits a path such as /v1beta/models/MODEL:METHOD. Code Assist's
+// /v1internal:METHOD names no model, and wraps its events in a form of its own.
+func target(path string) (model, method string) {
+	slash := strings.LastIndexByte(path, '/')
+	switch base := path[:max(slash, 0)]; base[strings.LastIndexByte(base, '/')+1:] {
+	case "models", "tunedModels", "endpoints":
+		last, _ := url.PathUnescape(path[slash+1:])
+		model, method, _ = strings.Cut(last, ":")
+	}
+	return model, method
+}
+
+func wantsEvents(query string) bool {
+	params, _ := url.ParseQuery(query)
+	return cmp.Or(params.Get("alt"), params.Get("$alt")) == "sse"
+}
+
+func match(path, query string) string {
+	switch model, method := target(path); {
+	// Without alt=sse a stream is one JSON array, which is passed through.
+	case method == "generateContent", method == "streamGenerateContent" && wantsEvents(query):
+		return dialect.OpGenerate
+	case method == "countTokens", method == "computeTokens":
+		return dialect.OpCountTokens
+	case method == "embedContent", method == "batchEmbedContents", method == "predict" && strings.Contains(model, "embedding"):
+		return dialect.OpEmbeddings
+	}
+	return ""
+}
+
+type call struct {
+	dialect.Base
+	req        dialect.Request
+	info       dialect.Info
+	candidates int
+	limitPath  string // of the output limit, as the request spells it
+	obstacle   string // to a continuation
+	hasToken   bool   // the agent itself goes on from a continuation token
+	mcp        bool   // the server may call tools that have side effects
+	acted      bool   // and was seen to
+
+	start dialect.Start
+	got   received
+	sent  delivered
+}
+
+// open takes both spellings of each field, as the API does.
+func open(req dialect.Request) dialect.Call {
+	c := &call{req: req, candidates: 1}
+	c.info.Model, _ = target(req.Path)
+	c.info.Stream = req.Operation == dialect.OpGenerate && wantsEvents(req.Query)
+	tools := false
+	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "contents":
+			c.info.Opener = dialect.Opener(value, "parts")
+		case "generationConfig", "generation_config":
+			c.readConfig(key.Str, value)
+		case "tools":
+			for _, tool := range value.Array() {
+				tools = true
+				c.mcp = c.mcp || tool.Get("mcpServers.0").Exists() || tool.Get("mcp_servers.0").Exists()
+			}
+		case "continuationToken", "continuation_token":
+			c.hasToken = value.Str != ""
+		}
+		return true
+	})
+	c.info.Side = c.obstacle == dialect.StructuredOutput && !tools
+	if c.candidates > 1 {
+		c.obstacle = dialect.SeveralChoices
+	}
+	return c
+}
+
+func (c *call) readConfig(name string, config gjson.Result) {
+	config.ForEach(func(key, value gjson.Result) bool {
+		if value.Type == gjson.Null {
+			return true
+		}
+		switch key.Str {
+		case "maxOutputTokens", "max_output_tokens":
+			c.info.MaxTokens, c.limitPath = value.Int(), name+"."+key.Str
+		case "candidateCount", "candidate_count":
+			c.candidates = int(min(max(value.Int(), 1), maxCandidates))
+		case "responseMimeType", "response_mime_type":
+			if value.Str != "" && value.Str != "text/plain" {
+				c.obstacle = dialect.StructuredOutput
+			}
+		case "responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "responseFormat", "response_format":
+			c.obstacle = dialect.StructuredOutput
+		case "responseLogprobs", "response_logprobs":
+			if value.Bool() {
+				c.obstacle = cmp.Or(c.obstacle, "logprobs")
+			}
+		}
+		return true
+	})
+}
+
+func (c *call) Info() dialect.Info { return c.info }
+
+func (c *call) Begin(start dialect.Start) {
+	c.start, c.sent.trimmed = start, 0
+	c.got = received{pastCheckpoint: c.usesCheckpoints() && (c.hasToken || start.Method == dialect.Native)}
+}
+
+// usesCheckpoints reports whether this attempt's tokens can be resumed from.
+// A continuation's tokens belong to a request that the agent never made.
+func (c *call) usesCheckpoints() bool { return c.candidates == 1 && !c.start.Method.Regenerates() }
+
+// Repeat counts only MCP servers as having side effects: searches read, and code runs in a sandbox that is not kept.
+func (c *call) Repeat() (dialect.Repeat, string) {
+	switch {
+	case c.acted:
+		return dialect.IfUnsent, dialect.ServerTool
+	case c.mcp && c.req.Operation == dialect.OpGenerate:
+		return dialect.IfRefused, dialect.ServerTool
+	}
+	return dialect.Always, ""
+}
+
+func errorBody(status int, message string) string {
+	name := "INTERNAL"
+	switch {
+	case status == http.StatusBadGateway, status == http.StatusServiceUnavailable:
+		name = "UNAVAILABLE"
+	case status == http.StatusGatewayTimeout, status == http.StatusRequestTimeout:
+		name = "DEADLINE_EXCEEDED"
+	case status == http.StatusTooManyRequests:
+		name = "RESOURCE_EXHAUSTED"
+	case status < http.StatusInternalServerError:
+		name = "INVALID_ARGUMENT"
+	}
+	return `{"error":{"code":` + strconv.Itoa(status) + `,"message":` + dialect.Quote(message) + `,"status":"` + name + `"}}`
 }
