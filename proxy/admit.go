@@ -60,7 +60,6 @@ func (r *relay) locate(req *http.Request) *failure {
 
 // admit reads the request, and lets the dialect look at it.
 func (r *relay) admit(req *http.Request) *failure {
-	_ = r.agent.rc.SetReadDeadline(time.Now().Add(bodyTimeout))
 	body, f := r.readBody(req.Body, req.ContentLength)
 	if f != nil {
 		return f
@@ -89,6 +88,8 @@ func (r *relay) decodeBody() *failure {
 	if decode == nil || r.original.Header.Get("Content-Encoding") == "" {
 		return nil
 	}
+	r.decoding = upstream.DecoderBytes(r.original.Header)
+	defer func() { r.decoding = 0 }()
 	plain, err := decode(bytes.NewReader(r.original.Body))
 	if err != nil {
 		return badBody(err)
@@ -103,38 +104,22 @@ func (r *relay) decodeBody() *failure {
 
 // readBody reads all of a body whose size may be unknown (-1), within the limits.
 func (r *relay) readBody(src io.Reader, size int64) ([]byte, *failure) {
-	const firstGuess = 16 << 10
 	limit := r.proxy.opts.MaxRequestBytes
-	overLimit := func() *failure {
-		return tooLarge(http.StatusRequestEntityTooLarge, "the request", "max_request_bytes", limit)
+	var body gathered
+	var err error
+	if size <= limit {
+		body, err = r.gather(src, size, limit)
 	}
-	if size > limit {
-		return nil, overLimit()
+	switch f, ours := errors.AsType[*failure](err); {
+	case max(size, body.size) > limit:
+		return nil, tooLarge(http.StatusRequestEntityTooLarge, "the request", "max_request_bytes", limit)
+	case ours:
+		return nil, f
+	case err != nil:
+		return nil, badBody(err)
 	}
-	room := size + 1 // one more, to see the EOF
-	if size < 0 {
-		room = firstGuess
-	}
-	var body []byte
-	for {
-		if len(body) == cap(body) {
-			room = min(max(room, 2*int64(len(body))), limit+1)
-			if !r.share.set(r.bodies + room) {
-				return nil, r.proxy.outOfMemory()
-			}
-			body = append(make([]byte, 0, room), body...)
-		}
-		n, err := src.Read(body[len(body):cap(body)])
-		switch body = body[:len(body)+n]; {
-		case int64(len(body)) > limit:
-			return nil, overLimit()
-		case errors.Is(err, io.EOF):
-			r.bodies += int64(cap(body))
-			return body, nil
-		case err != nil:
-			return nil, badBody(err)
-		}
-	}
+	r.bodies, r.gathering = r.bodies+body.size, 0
+	return body.join(), nil
 }
 
 func badBody(err error) *failure {

@@ -127,7 +127,7 @@ func (r *relay) exchange(t *target) (resp *http.Response, _ *failure) {
 
 // broke explains an error from the upstream's connection.
 func (r *relay) broke(err error) *failure {
-	if f, ours := errors.AsType[*failure](context.Cause(r.try.ctx)); ours {
+	if f, ours := errors.AsType[*failure](errors.Join(context.Cause(r.try.ctx), err)); ours {
 		return f
 	}
 	return &failure{Fault: dialect.Fault{Failure: upstream.Classify(err)}}
@@ -186,18 +186,24 @@ func (r *relay) settle(t *target, f *failure) {
 	}
 	a.HeldBytes = a.box.bytes
 	r.recorder.Attempted(a.Attempt)
-	a.box, a.pending = outbox{tool: a.box.tool}, nil
+	a.box, a.pending, r.gathering, r.decoding = outbox{tool: a.box.tool}, nil, 0, 0
 }
 
-// charge brings the request's share of the memory cap up to date.
+// charge brings the request's share of the memory cap up to date. What is kept
+// in one growing piece counts twice, since it is copied to grow and to be sent.
 func (r *relay) charge() *failure {
-	a := r.try
-	n := r.bodies + int64(r.text.Cap()) + a.box.bytes + r.call.Kept()
-	if a.plan.Method != dialect.Original {
-		n += int64(len(a.plan.Request.Body))
+	n := r.bodies + r.gathering + r.decoding + 2*int64(r.text.Cap())
+	if f := r.history.cause; f != nil {
+		n += int64(len(f.body))
 	}
-	if a.pending != nil {
-		n += int64(a.pending())
+	if a := r.try; a != nil {
+		n += a.box.bytes + r.call.Kept()
+		if a.plan.Method != dialect.Original {
+			n += int64(len(a.plan.Request.Body))
+		}
+		if a.pending != nil {
+			n += 2 * int64(a.pending())
+		}
 	}
 	if !r.share.set(n) {
 		return r.proxy.outOfMemory()

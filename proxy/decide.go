@@ -119,6 +119,7 @@ func (r *relay) dialable(next plan, except int) (target int, ok bool) {
 func (r *relay) wait(d Decision, next plan) int {
 	start := time.Now()
 	r.arm()
+	_ = r.charge() // gives back what the attempt held; the next send checks for room
 	if d.Parked {
 		r.activity.enter("parked")
 		// When the time is up the attempt is made all the same, and fails with a fresh reason.

@@ -37,6 +37,8 @@ type relay struct {
 	info     dialect.Info
 	share    share
 	bodies   int64 // the bytes of original and request
+	// gathering is the bytes of a body that is being read whole, and decoding those of its decompressor.
+	gathering, decoding int64
 
 	record   Request
 	recorder Recorder
@@ -82,6 +84,8 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 	defer r.end()
 	defer r.survivePanic()
 
+	// A refusal needs it too: net/http reads what is left of a small body before it answers.
+	_ = r.agent.rc.SetReadDeadline(time.Now().Add(bodyTimeout))
 	if refusal == nil {
 		refusal = r.admit(req)
 	}

@@ -2,7 +2,7 @@ package proxy
 
 import (
 	"bufio"
-	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"mime"
@@ -62,6 +62,7 @@ func (r *relay) receive(resp *http.Response) *failure {
 	a.readSince, a.lastContent = r.clock(), r.clock()
 	r.activity.enter("holding")
 	r.arm()
+	r.decoding = upstream.DecoderBytes(resp.Header)
 	body, err := decode(wire)
 	if err != nil {
 		return r.broke(err)
@@ -85,16 +86,17 @@ func (r *relay) refused(resp *http.Response, wire io.Reader) *failure {
 	a.mode = buffering
 	// The status is the news; a body that is slow or broken must not hide it.
 	defer time.AfterFunc(trailerWait, func() { a.cancel(nil) }).Stop()
-	var body []byte
+	var body gathered
 	if decode := upstream.DecoderFor(resp.Header); decode == nil {
-		body, _ = io.ReadAll(io.LimitReader(wire, maxErrorBytes))
+		body, _ = r.gather(wire, -1, maxErrorBytes-1)
 	} else if plain, err := decode(wire); err == nil {
-		body, _ = io.ReadAll(io.LimitReader(plain, maxErrorBytes))
+		r.decoding = upstream.DecoderBytes(resp.Header)
+		body, _ = r.gather(plain, -1, maxErrorBytes-1)
 		_ = plain.Close()
 		a.header.Del("Content-Encoding")
 	}
 
-	f := &failure{header: a.header, body: string(body)}
+	f := &failure{header: a.header, body: view(body.join())}
 	f.Fault = r.call.Refusal(resp.StatusCode, resp.Header, f.body)
 	f.RetryAfter = max(f.RetryAfter, recovery.RetryAfter(resp.Header, time.Now()))
 	if r.passthrough() {
@@ -131,15 +133,17 @@ func (r *relay) streamOrWhole(body io.Reader) *failure {
 // whole relays an answer that is one JSON value. It is held until it is known to be all there.
 func (r *relay) whole(body io.Reader) *failure {
 	a, limit := r.try, r.proxy.opts.MaxHoldBytes
-	var buf bytes.Buffer
-	a.pending = buf.Cap
-	if _, err := buf.ReadFrom(io.LimitReader(body, limit+1)); err != nil {
+	all, err := r.gather(body, -1, limit)
+	if err != nil {
 		return r.broke(err)
 	}
-	if int64(buf.Len()) > limit && !r.agent.committed() {
-		return r.copy(http.StatusOK, io.MultiReader(&buf, body), func() http.Header { return nil })
+	if all.size > limit && !r.agent.committed() {
+		rest := io.MultiReader(&all.blocks, body)
+		r.gathering = 0 // counts from the next read of body, by when the blocks are gone
+		return r.copy(http.StatusOK, rest, func() http.Header { return nil })
 	}
-	text := unsafe.String(unsafe.SliceData(buf.Bytes()), buf.Len())
+	answer := all.join()
+	text := view(answer)
 	if !dialect.Readable(text) {
 		return transient(recovery.CauseTruncated, "the answer was not whole JSON")
 	}
@@ -155,12 +159,15 @@ func (r *relay) whole(body io.Reader) *failure {
 			return f
 		}
 	}
-	a.header.Set("Content-Length", strconv.Itoa(buf.Len()))
+	a.header.Set("Content-Length", strconv.Itoa(len(answer)))
 	r.agent.commit(http.StatusOK, a.header)
-	r.agent.out = buf.Bytes()
+	r.agent.out = answer
 	r.noteDelivery()
 	return nil
 }
+
+// view returns bytes that will not change as a string, without a copy.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // copy passes on bytes that no dialect understands, as they come.
 func (r *relay) copy(status int, body io.Reader, trailer func() http.Header) *failure {
@@ -225,8 +232,17 @@ type metered struct {
 }
 
 func (m metered) Read(p []byte) (int, error) {
-	if f := m.relay.charge(); f != nil {
-		m.relay.try.cancel(f)
+	r := m.relay
+	f := r.charge()
+	if f != nil && r.try.box.bytes > r.proxy.opts.MaxBufferedBytes/4 {
+		// An answer that can no longer be recovered beats one that fails now.
+		if f = r.forceRelease(); f == nil && r.try.box.bytes > 0 {
+			f = r.release(len(r.try.box.events))
+		}
+		f = cmp.Or(f, r.charge())
+	}
+	if f != nil {
+		r.try.cancel(f)
 		return 0, f
 	}
 	return m.src.Read(p)

@@ -16,9 +16,22 @@ const maxWindow = 8 << 20
 // Decoder undoes a content coding. It reads src only from the goroutine that reads the result.
 type Decoder func(src io.Reader) (io.ReadCloser, error)
 
+// DecoderBytes returns about how much memory a message's Decoder may take once it is read from.
+func DecoderBytes(h http.Header) int64 {
+	switch coding(h) {
+	case "", "identity":
+		return 0
+	case "zstd":
+		return maxWindow + 1<<20
+	}
+	return 64 << 10
+}
+
+func coding(h http.Header) string { return strings.ToLower(strings.Join(h["Content-Encoding"], ",")) }
+
 // DecoderFor returns the Decoder for a message's Content-Encoding, or nil if there is none.
 func DecoderFor(h http.Header) Decoder {
-	switch strings.ToLower(strings.Join(h["Content-Encoding"], ",")) {
+	switch coding(h) {
 	case "", "identity":
 		return func(src io.Reader) (io.ReadCloser, error) { return io.NopCloser(src), nil }
 	case "gzip", "x-gzip":
