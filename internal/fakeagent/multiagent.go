@@ -180,6 +180,15 @@ func (w *Warp) Messages() map[string][]string {
 	return ids
 }
 
+// Active returns the ids of the tasks that a request would carry.
+func (w *Warp) Active() []string {
+	var ids []string
+	for _, task := range w.active() {
+		ids = append(ids, task.str("id"))
+	}
+	return ids
+}
+
 // active returns the root, and the tasks of the subagents that have not reported back.
 func (w *Warp) active() []pb {
 	var active []pb
