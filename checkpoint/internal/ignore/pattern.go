@@ -29,14 +29,9 @@ func Parse(text string) (Pattern, error) {
 	text, p.Negated = strings.CutPrefix(text, "!")
 	text, p.dirOnly = strings.CutSuffix(text, "/")
 	anchored := strings.Contains(text, "/")
-	for s := range strings.SplitSeq(strings.TrimPrefix(text, "/"), "/") {
-		if err := checkGlob(s); err != nil {
-			return p, err
-		}
-		if len(s) > 1 && strings.Trim(s, "*") == "" {
-			s = anyDepth
-		}
-		p.segments = append(p.segments, s)
+	var err error
+	if p.segments, err = split(strings.TrimPrefix(text, "/")); err != nil {
+		return p, err
 	}
 	if !anchored {
 		p.name, p.segments = text, nil
@@ -47,18 +42,27 @@ func Parse(text string) (Pattern, error) {
 	return p, nil
 }
 
-func checkGlob(glob string) error {
-	if glob == "" || glob == "." || glob == ".." {
-		return errors.New(`it has an empty, "." or ".." part`)
-	}
-	for glob != "" {
-		_, width := matchOne(glob, 0)
-		if width == 0 {
-			return errors.New(`it has a malformed [...] or ends in a backslash`)
+// split cuts a pattern at its slashes, but not at one within brackets.
+func split(text string) (segments []string, err error) {
+	for start, at := 0, 0; ; {
+		_, width := matchOne(text[at:], 0)
+		if width == 0 && at < len(text) {
+			return nil, errors.New(`it has a malformed [...] or ends in a backslash`)
 		}
-		glob = glob[width:]
+		if c, _ := literal(text[at:]); c == '/' || at == len(text) {
+			s := text[start:at]
+			if s == "" || s == "." || s == ".." {
+				return nil, errors.New(`it has an empty, "." or ".." part`)
+			}
+			if len(s) > 1 && strings.Trim(s, "*") == "" {
+				s = anyDepth
+			}
+			if segments, start = append(segments, s), at+width; at == len(text) {
+				return segments, nil
+			}
+		}
+		at += width
 	}
-	return nil
 }
 
 // Match reports whether the pattern matches a relative path.

@@ -1,0 +1,25 @@
+package scan
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestEveryCredentialIsRecognisedAndDocumented(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/checkpoints.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range &credentials {
+		if !strings.Contains(string(manual), "`"+c+"`") {
+			t.Errorf("docs/checkpoints.md does not list %s", c)
+		}
+		if strings.HasSuffix(c, "/") {
+			c += "user/token"
+		}
+		if !isCredential(c) || !isCredential("home/agent/"+c) || isCredential(".x/not"+c) {
+			t.Errorf("%s is not matched as a whole name at any depth", c)
+		}
+	}
+}

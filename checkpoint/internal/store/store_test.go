@@ -1,0 +1,141 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"agent-sidecar/internal/miniotest"
+	"agent-sidecar/recovery"
+)
+
+func TestLocations(t *testing.T) {
+	for text, want := range map[string]string{
+		"/var/a b/":                        "/var/a b",
+		"file:///var/a%20b":                "/var/a b",
+		"s3://bucket?region=r":             "s3://bucket",
+		"S3://bucket/team/?prefix=run/":    "s3://bucket/team/run",
+		"":                                 "empty",
+		"file://relative/dir":              "file:///var/checkpoints",
+		"s3:/bucket":                       "names no bucket",
+		"https://bucket.example":           "not a kind of store",
+		"s3://key:SECRET@bucket":           "holds credentials",
+		"s3://key:SECRET/x@bucket?%zz=%zz": "malformed",
+	} {
+		location, err := Parse(text)
+		if err == nil && location.String() != want {
+			t.Errorf("%q is %q, want %q", text, location, want)
+		} else if err != nil && (!strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "SECRET")) {
+			t.Errorf("%q gave %q, want %q", text, err, want)
+		}
+	}
+	if _, err := Parse("gs://bucket"); cloudBuilt != (err == nil) || (err != nil && !strings.Contains(err.Error(), "-tags cloud")) {
+		t.Errorf("gs:// gave %v", err)
+	}
+}
+
+type failing struct {
+	Backend
+	fail func(context.Context) error
+}
+
+func (f failing) Create(ctx context.Context, _ string, _ Body) error { return f.fail(ctx) }
+
+func TestRetriesFollowTheOneSchedule(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tries []time.Time
+		cause := errors.New("reset")
+		err := Retrying(failing{fail: func(context.Context) error {
+			tries = append(tries, time.Now())
+			return Transient(cause)
+		}}).Create(t.Context(), "key", nil)
+		if !errors.Is(err, cause) || len(tries) != 4 {
+			t.Fatalf("%d tries gave %v", len(tries), err)
+		}
+		for i := 1; i < len(tries); i++ {
+			if wait := tries[i].Sub(tries[i-1]); wait < recovery.Backoff(i, 0) || wait > recovery.Backoff(i, 1) {
+				t.Errorf("wait %d was %v", i, wait)
+			}
+		}
+	})
+}
+
+func TestARequestThatHangsIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tries := 0
+		err := Retrying(failing{fail: func(ctx context.Context) error {
+			if tries++; tries > 1 {
+				return nil
+			}
+			<-ctx.Done()
+			return Transient(ctx.Err())
+		}}).Create(t.Context(), "key", nil)
+		if err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestTheS3SDKSendsEachRequestOnce(t *testing.T) {
+	miniotest.Setenv(t)
+	t.Setenv("AWS_MAX_ATTEMPTS", "5")
+	var requests, status atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		_, _ = io.Copy(io.Discard, r.Body)
+		w.WriteHeader(int(status.Load()))
+	}))
+	defer server.Close()
+	location, _ := Parse("s3://bucket?use_path_style=true&endpoint=" + server.URL)
+	backend, err := location.Open(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer backend.Close()
+
+	ctx, b := t.Context(), backend.(retrying).Backend
+	for code, wantTransient := range map[int64]bool{503: true, 500: true, 429: true, 409: true, 403: false, 400: false, 301: false} {
+		status.Store(code)
+		requests.Store(0)
+		_, readErr := b.Read(ctx, "key", 0, 1)
+		_, listErr := b.List(ctx, "folder")
+		for _, err := range []error{readErr, listErr, b.Create(ctx, "key", Bytes([]byte("x"))), b.Delete(ctx, "key")} {
+			if err == nil || errors.Is(err, ErrMissing) || errors.As(err, new(transient)) != wantTransient {
+				t.Errorf("status %d gave %v", code, err)
+			}
+		}
+		if requests.Load() != 4 {
+			t.Errorf("4 operations that met status %d made %d requests", code, requests.Load())
+		}
+	}
+}
+
+// tidying is a body that has the folder tidied while it is being written.
+type tidying struct{ directory }
+
+func (b tidying) Read([]byte) (int, error) {
+	return 0, cmp.Or(b.Tidy(context.Background(), "folder"), io.EOF)
+}
+
+func TestTidySparesALiveWriter(t *testing.T) {
+	d := directory(t.TempDir())
+	tries := 0
+	err := d.Create(t.Context(), "folder/key", func() io.Reader {
+		tries++
+		return io.MultiReader(tidying{d}, strings.NewReader("content"))
+	})
+	left, _ := filepath.Glob(d.path("folder/*"))
+	if content, _ := os.ReadFile(d.path("folder/key")); err != nil || tries != 1 || string(content) != "content" || len(left) != 1 {
+		t.Errorf("%d tries gave %v, and left %q", tries, err, left)
+	}
+}

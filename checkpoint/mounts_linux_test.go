@@ -1,0 +1,95 @@
+//go:build interop
+
+package checkpoint
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+)
+
+// inOwnMounts reports whether the test has a mount namespace to itself. If not,
+// it has just run the test in one.
+func inOwnMounts(t *testing.T) bool {
+	if len(childArgs()) > 0 {
+		return true
+	}
+	child := inChild(t, "mounts")
+	child.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	if os.Geteuid() != 0 {
+		child.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER
+		child.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		child.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	if output, err := child.Output(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return false
+}
+
+// smallDisk returns a directory on a file system of its own, and a way to resize that.
+func smallDisk(t *testing.T) (dir string, resize func(spare int64)) {
+	dir = t.TempDir()
+	check(t, syscall.Mount("none", dir, "tmpfs", 0, "size=64m"))
+	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir, func(spare int64) {
+		var stat syscall.Statfs_t
+		check(t, syscall.Statfs(dir, &stat))
+		size := int64(stat.Blocks-stat.Bfree)*stat.Bsize + spare
+		check(t, syscall.Mount("none", dir, "tmpfs", syscall.MS_REMOUNT, fmt.Sprint("size=", max(size, 1))))
+	}
+}
+
+func TestAFullDisk(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	for _, full := range []string{"store", "state", "target"} {
+		t.Run(full, func(t *testing.T) {
+			dirs := map[string]string{"store": t.TempDir(), "state": t.TempDir(), "target": workDir(t)}
+			var resize func(int64)
+			dirs[full], resize = smallDisk(t)
+			f := newFixtureAt(t, dirs["store"], files{"a": "old"})
+			f.opts.StateDir = dirs["state"]
+			saver := f.saver()
+			f.step(saver)
+			old := f.tree()
+			f.write(files{"a": "new", "big": noise(1, 300_000), "small": noise(2, 9000)})
+
+			// The disk gains a page at a time, so it fills at every point on the way.
+			failures := 0
+			for spare := int64(0); ; spare += 4096 {
+				resize(spare)
+				_, _, err := saver.Save(t.Context(), ReadOptions{})
+				if err != nil {
+					f.wantGeneration(0, old)
+				} else if _, err = f.run.Restore(t.Context(), RestoreOptions{Workspace: dirs["target"]}); err == nil {
+					break
+				}
+				wantErrorOf(t, err, syscall.ENOSPC)
+				f.wantWholeStore()
+				failures++
+			}
+			if failures < 10 {
+				t.Errorf("the disk was full only %d times", failures)
+			}
+			wantEqual(t, "the target", readTree(t, dirs["target"]), f.tree())
+		})
+	}
+}
+
+func TestAWorkspaceThatIsMountedReadOnly(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	f := newFixture(t, nil)
+	f.opts.Workspace, _ = smallDisk(t)
+	f.opts.GitIgnore = true
+	f.write(files{"a": "a", "sub/b": "b"})
+	runGit(t, f.path("sub"), "init", "-q")
+	runGit(t, f.opts.Workspace, "init", "-q")
+	check(t, syscall.Mount("none", f.opts.Workspace, "tmpfs", syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
+	f.save()
+	f.wantGeneration(1, f.tree())
+}

@@ -1,0 +1,153 @@
+package checkpoint
+
+import (
+	"errors"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestRetentionKeepsTheLastAndOneAnHour(t *testing.T) {
+	now := time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)
+	var commits []*commit
+	// Every 20 minutes for 30 hours; only those at 20 past are clean.
+	for i := range 90 {
+		at := now.Add(time.Duration(i-90) * 20 * time.Minute)
+		commits = append(commits, &commit{Generation: Generation{Number: uint64(i + 1), Time: at, Clean: at.Minute() == 20}})
+	}
+	numbers := func(r Retention) (list []uint64) {
+		kept, _ := r.split(commits, now)
+		for _, c := range kept {
+			list = append(list, c.Number)
+		}
+		return list
+	}
+	wantEqual(t, "with 4 and 3 hours", numbers(Retention{4, 3 * time.Hour}), []uint64{83, 86, 87, 88, 89, 90})
+	wantEqual(t, "by default", len(numbers(Retention{DefaultKeepLast, DefaultKeepHourly})), 20+17)
+	wantEqual(t, "with nothing", numbers(Retention{}), []uint64{90})
+}
+
+func TestAPodStartsFromTheNewestCleanGenerationUnlessThatIsOld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, files{"a": "clean"})
+		f.save()
+		for i, want := range []uint64{1, 1, 4} {
+			time.Sleep(5 * time.Minute)
+			f.write(files{"a": noise(uint64(i), 10)})
+			_, _, err := f.trySave(ReadOptions{Quiet: unclean})
+			check(t, err)
+			f.prune(PruneOptions{Retention: Retention{KeepLast: 1}})
+			wantEqual(t, "the starting generation", must(f.run.StartingGeneration(t.Context())).Number, want)
+		}
+	})
+}
+
+// twoGenerations returns a live Saver whose first generation alone holds noise(1, 100_000).
+func twoGenerations(f *fixture) *Saver {
+	saver := f.saver()
+	for seed := range uint64(2) {
+		f.write(files{"data": noise(seed+1, 100_000)})
+		f.step(saver)
+	}
+	return saver
+}
+
+func TestUnusedDataGoesInTwoPhases(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, nil)
+		twoGenerations(f)
+		before := readTree(t, f.location)
+		planned := f.prune(PruneOptions{DryRun: true})
+		wantEqual(t, "the store after a dry run", readTree(t, f.location), before)
+
+		marked := f.prune(PruneOptions{})
+		wantEqual(t, "the first pass", marked, planned)
+		if len(marked.Removed) != 1 || marked.BytesMarked < 100_000 || marked.BytesDeleted != 0 {
+			t.Fatalf("the first pass gave %+v", marked)
+		}
+		time.Sleep(59 * time.Minute)
+		wantEqual(t, "deleted within the hour", f.prune(PruneOptions{}).BytesDeleted, 0)
+		time.Sleep(2 * time.Minute)
+		wantEqual(t, "deleted after it", f.prune(PruneOptions{}).BytesDeleted, marked.BytesMarked)
+		wantEqual(t, "packs and marks", len(f.names(packsFolder))+len(f.names(marksFolder)), 1)
+		f.wantGeneration(2, f.tree())
+	})
+}
+
+func TestThePacksOfAnAbandonedSaveGoToo(t *testing.T) {
+	f := newFixture(t, files{"a": "a"})
+	f.backend.once("create runs/run/generations", func(func() error) error { return errInjected })
+	_, _, err := f.trySave(ReadOptions{})
+	wantErrorOf(t, err, errInjected)
+	wantEqual(t, "marked while young", f.prune(PruneOptions{}).BytesMarked, 0)
+
+	check(t, os.Chtimes(f.location+"/"+f.run.key(packsFolder, f.names(packsFolder)[0]), time.Time{}, time.Now().Add(-2*time.Hour)))
+	f.prune(PruneOptions{})
+	f.ageMarks()
+	f.prune(PruneOptions{})
+	wantEqual(t, "packs", len(f.names(packsFolder)), 0)
+}
+
+func TestPruneBesideASaveThatReusesOldData(t *testing.T) {
+	revert := func(t *testing.T) (f, pruner *fixture, saver *Saver) {
+		f = newFixture(t, nil)
+		saver = twoGenerations(f)
+		f.write(files{"data": noise(1, 100_000)})
+		must(saver.Read(t.Context(), ReadOptions{}))
+		return f, f.otherPod(nil), saver
+	}
+	sweep := func(pruner *fixture) {
+		pruner.ageMarks()
+		pruner.prune(PruneOptions{})
+	}
+
+	t.Run("marked before the upload: it is copied", func(t *testing.T) {
+		f, pruner, saver := revert(t)
+		pruner.prune(PruneOptions{})
+		f.backend.once("create runs/run/generations", func(do func() error) error { sweep(pruner); return do() })
+		must(saver.Upload(t.Context()))
+		f.wantGeneration(3, f.tree())
+	})
+	t.Run("marked just before the commit: the second look spares it", func(t *testing.T) {
+		f, pruner, saver := revert(t)
+		f.backend.once("create runs/run/generations", func(do func() error) error { pruner.prune(PruneOptions{}); return do() })
+		must(saver.Upload(t.Context()))
+		wantEqual(t, "marks", len(f.names(marksFolder)), 1)
+		sweep(pruner)
+		f.wantGeneration(3, f.tree())
+	})
+	t.Run("an old mark does not count once a generation has used the pack", func(t *testing.T) {
+		f, pruner, saver := revert(t)
+		f.backend.once("create runs/run/generations", func(do func() error) error { pruner.prune(PruneOptions{}); return do() })
+		must(saver.Upload(t.Context()))
+		pruner.ageMarks()
+		f.write(files{"data": "something else"})
+		f.step(saver)
+		for range 2 {
+			wantEqual(t, "deleted", pruner.prune(PruneOptions{}).BytesDeleted, 0)
+		}
+	})
+	t.Run("deleted already: nothing is committed, and it is read again", func(t *testing.T) {
+		f, pruner, saver := revert(t)
+		pruner.prune(PruneOptions{Now: true})
+		if _, err := saver.Upload(t.Context()); !errors.Is(err, errStale) || saver.Pending() {
+			t.Fatalf("got %v", err)
+		}
+		f.step(saver)
+		f.wantGeneration(3, f.tree())
+	})
+}
+
+func TestPruneBesideARestoreOfTheGenerationThatGoes(t *testing.T) {
+	f := newFixture(t, files{"data": "first"})
+	f.save()
+	want := f.tree()
+	f.write(files{"data": "second"})
+	f.save()
+	f.backend.once("read runs/run/packs", func(do func() error) error {
+		wantEqual(t, "removed", f.otherPod(nil).prune(PruneOptions{}).Removed, []uint64{1})
+		return do()
+	})
+	f.wantGeneration(1, want)
+}
