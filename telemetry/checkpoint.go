@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -10,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
 )
 
 // One failed attempt is mended by the next. This many in a row is an outage.
@@ -35,6 +37,7 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 			when(a.StoredBytes > 0, slog.Int64("uploaded_bytes", a.StoredBytes)),
 			when(a.Unreadable > 0, slog.Int64("unreadable_files", a.Unreadable)),
 			when(a.Unstable > 0, slog.Int64("unstable_files", a.Unstable)),
+			slog.String("problems", nameProblems(a.Problems)),
 			slog.String("stage", a.Stage),
 			when(failed, slog.Int("failures", a.Failures)),
 		},
@@ -66,6 +69,15 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 	if a.Forced {
 		c.countProblem(ctx, "forced")
 	}
+}
+
+func nameProblems(problems []checkpoint.Problem) string {
+	const most, maxPathBytes = 3, 200
+	var named []string
+	for _, p := range problems[:min(len(problems), most)] {
+		named = append(named, plain.Clip(p.Path, maxPathBytes)+": "+p.Reason)
+	}
+	return strings.Join(named, "; ")
 }
 
 func (c checkpoints) stage(ctx context.Context, name string, start, end time.Time) {

@@ -31,12 +31,11 @@ type event struct {
 // emit returns the context of the event's span.
 func (c checkpoints) emit(e event) context.Context {
 	const maxErrorBytes = 1000 // room for the list of the largest paths
-	f, text := append(e.fields, slog.String("cause", e.cause)), ""
+	var text string
 	if e.err != nil {
 		text = plain.Clip(plain.WithoutURLSecrets(e.err.Error()), maxErrorBytes)
-		f = append(f, slog.String("error", text))
 	}
-	f = f.present()
+	f := append(e.fields, slog.String("cause", e.cause), slog.String("error", text)).present()
 
 	ctx, where := context.Background(), fields(nil)
 	if e.span != "" {

@@ -57,6 +57,16 @@ func TestGaugesSayWhatACrashWouldLose(t *testing.T) {
 	}
 }
 
+func TestAPartialCheckpointNamesItsFiles(t *testing.T) {
+	r := newRig(t, Options{})
+	r.Checkpoints().Attempted(checkpoint.Attempt{
+		Start: r.now, End: r.now, Outcome: checkpoint.OutcomeCommitted, Unreadable: 1,
+		Problems: []checkpoint.Problem{{Path: "db\ndata", Reason: "permission denied"}},
+	})
+	wantEqual(t, r.finish().Events[0].Level, "warning")
+	wantFields(t, r.lines("checkpoint is partial")[0], map[string]string{"level": "WARN", "problems": `db\ndata: permission denied`})
+}
+
 func TestAHandoffSaysWhetherWorkWasLost(t *testing.T) {
 	r := newRig(t, Options{})
 	r.Checkpoints().Stopped(checkpoint.Handoff{Start: r.now, End: r.now, Final: checkpoint.FinalSaved, Safe: true})

@@ -116,7 +116,7 @@ func loggedInSource(t *testing.T) (messages, keys []string) {
 				keys = append(keys, text)
 			}
 		}
-		return true
+		return false
 	}
 	for _, dir := range []string{".", "../cmd", "../internal"} {
 		err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {

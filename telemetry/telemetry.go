@@ -205,7 +205,7 @@ func (t *Telemetry) Recent() []Recovery { return t.recent.list() }
 // must call it on every way out. An exporter that is not flushed in time is
 // logged; the error says only that the log itself was not.
 func (t *Telemetry) Shutdown(ctx context.Context) error {
-	const logShare = 100 * time.Millisecond
+	const logShare = 250 * time.Millisecond
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(5 * time.Second)

@@ -57,7 +57,7 @@ type Event struct {
 func Start(t testing.TB) *Backend {
 	t.Helper()
 	b := &Backend{got: Received{Headers: map[string]http.Header{}}}
-	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	web := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if body, err := io.ReadAll(r.Body); err == nil {
 			if err := b.receive(r, body); err != nil {
 				t.Errorf("%s got a body that it cannot read: %v", r.URL.Path, err)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -32,7 +33,7 @@ func TestTelemetryHoldsNoPromptAnswerOrKey(t *testing.T) {
 	inJSON := func(text string) string {
 		return fmt.Sprintf(`{"type":"error","error":{"type":"api_error","code":"zebraprompt","message":%q}}`, text)
 	}
-	// The model's name picks the fault. A request is recovered once, so each fault is both recovered and given up.
+	// A header picks the fault. A request is recovered once, so each fault is both recovered and given up.
 	faults := map[string]func(fakemodel.Request) fakemodel.Turn{
 		"whole":   func(fakemodel.Request) fakemodel.Turn { return answer },
 		"cut":     func(fakemodel.Request) fakemodel.Turn { return answer.CutAfter("zebraanswer", fakemodel.Reset) },
@@ -56,7 +57,7 @@ func TestTelemetryHoldsNoPromptAnswerOrKey(t *testing.T) {
 		},
 	}
 	model := fakemodel.Func(func(r fakemodel.Request) fakemodel.Turn {
-		if fault := faults[r.Model]; fault != nil {
+		if fault := faults[r.Header.Get("X-Fault")]; fault != nil {
 			return fault(r)
 		}
 		return fakemodel.Refuse(500).Body(quotes(r))
@@ -77,28 +78,29 @@ func TestTelemetryHoldsNoPromptAnswerOrKey(t *testing.T) {
 			}
 
 			var wg sync.WaitGroup
-			for _, protocol := range []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat()} {
-				for fault := range faults {
-					for _, stream := range []bool{true, false} {
-						body := fmt.Sprintf(`{"model":%q,"stream":%t,"max_tokens":99,"system":"zebrasystem","messages":[{"role":"user","content":%q}]}`, fault, stream, markedPrompt)
-						path, _, _ := strings.Cut(protocol.Path, "?")
-						wg.Go(func() { sendMarked(t, s.URL+path, body) })
+			for _, protocol := range []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakeagent.MultiAgent()} {
+				streamed := protocol.Request(markedPrompt)
+				for _, body := range slices.Compact([]string{streamed, strings.Replace(streamed, `"stream":true`, `"stream":false`, 1)}) {
+					for fault := range faults {
+						wg.Go(func() { sendMarked(t, s.URL+protocol.Path, fault, body) })
 					}
 				}
 			}
-			wg.Go(func() { sendMarked(t, s.URL+"/files/zebrapath", markedPrompt) })
+			wg.Go(func() { sendMarked(t, s.URL+"/files/zebrapath", "", markedPrompt) })
 			wg.Wait()
 			wantNoMarker(t, s, backend)
 		})
 	}
 }
 
-func sendMarked(t *testing.T, url, body string) {
-	req, err := http.NewRequest(http.MethodPost, url+"?"+markedQuery, strings.NewReader(body))
+func sendMarked(t *testing.T, url, fault, body string) {
+	req, err := http.NewRequest(http.MethodPost, url, strings.NewReader(body))
 	if err != nil {
 		t.Error(err)
 		return
 	}
+	req.URL.RawQuery = strings.TrimPrefix(req.URL.RawQuery+"&"+markedQuery, "&")
+	req.Header.Set("X-Fault", fault)
 	req.Header.Set("X-Api-Key", markedKey)
 	req.Header.Set("Authorization", "Bearer zebratoken")
 	req.Header.Set("Cookie", "session=zebracookie")

@@ -1,56 +1,53 @@
 package logs
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 )
 
-// fields is what a handler keeps from WithAttrs and WithGroup. Groups become
-// dotted prefixes, since neither a text line nor an OTLP record needs nesting.
-type fields struct {
+// flat is a handler that turns groups into dotted prefixes, since neither a
+// text line nor an OTLP record needs nesting.
+type flat struct {
+	level slog.Level
+	// emit gets the record's own fields, and then those that every line has.
+	emit   func(context.Context, slog.Record, []slog.Attr) error
 	prefix string
 	attrs  []slog.Attr
 }
 
-func (f fields) withAttrs(attrs []slog.Attr) fields {
-	f.attrs = slices.Clip(f.attrs)
-	for _, a := range attrs {
-		flatten(f.prefix, a, func(a slog.Attr) { f.attrs = append(f.attrs, a) })
-	}
-	return f
+func (h flat) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
+
+func (h flat) WithAttrs(attrs []slog.Attr) slog.Handler {
+	h.attrs = flatten(slices.Clip(h.attrs), h.prefix, attrs...)
+	return h
 }
 
-func (f fields) withGroup(name string) fields {
+func (h flat) WithGroup(name string) slog.Handler {
 	if name != "" {
-		f.prefix += name + "."
+		h.prefix += name + "."
 	}
-	return f
+	return h
 }
 
-// each visits the record's own fields, and then those that every line has.
-func (f fields) each(r slog.Record, visit func(slog.Attr)) {
-	r.Attrs(func(a slog.Attr) bool {
-		flatten(f.prefix, a, visit)
-		return true
-	})
-	for _, a := range f.attrs {
-		visit(a)
+func (h flat) Handle(ctx context.Context, r slog.Record) error {
+	fields := make([]slog.Attr, 0, r.NumAttrs()+len(h.attrs))
+	for a := range r.Attrs {
+		fields = flatten(fields, h.prefix, a)
 	}
+	return h.emit(ctx, r, append(fields, h.attrs...))
 }
 
-func flatten(prefix string, a slog.Attr, visit func(slog.Attr)) {
-	a.Value = a.Value.Resolve()
-	if a.Value.Kind() != slog.KindGroup {
-		if a.Key != "" {
-			a.Key = prefix + a.Key
-			visit(a)
+func flatten(fields []slog.Attr, prefix string, attrs ...slog.Attr) []slog.Attr {
+	for _, a := range attrs {
+		switch value := a.Value.Resolve(); {
+		case value.Kind() == slog.KindGroup && a.Key == "":
+			fields = flatten(fields, prefix, value.Group()...)
+		case value.Kind() == slog.KindGroup:
+			fields = flatten(fields, prefix+a.Key+".", value.Group()...)
+		case a.Key != "":
+			fields = append(fields, slog.Attr{Key: prefix + a.Key, Value: value})
 		}
-		return
 	}
-	if a.Key != "" {
-		prefix += a.Key + "."
-	}
-	for _, member := range a.Value.Group() {
-		flatten(prefix, member, visit)
-	}
+	return fields
 }

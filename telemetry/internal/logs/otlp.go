@@ -8,39 +8,21 @@ import (
 	"go.opentelemetry.io/otel/log"
 )
 
-type otlp struct {
-	logger log.Logger
-	level  slog.Level
-	fields fields
-}
-
 // NewOTLP returns a handler that emits OpenTelemetry log records, with the
 // same fields as [NewJSON] and the span that the context carries.
 func NewOTLP(logger log.Logger, level slog.Level) slog.Handler {
-	return otlp{logger: logger, level: level}
-}
-
-func (h otlp) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
-
-func (h otlp) WithAttrs(attrs []slog.Attr) slog.Handler {
-	h.fields = h.fields.withAttrs(attrs)
-	return h
-}
-
-func (h otlp) WithGroup(name string) slog.Handler {
-	h.fields = h.fields.withGroup(name)
-	return h
-}
-
-func (h otlp) Handle(ctx context.Context, r slog.Record) error {
-	var out log.Record
-	out.SetTimestamp(r.Time)
-	out.SetSeverity(log.SeverityInfo + log.Severity(r.Level)) // both scales step by 4
-	out.SetSeverityText(r.Level.String())
-	out.SetBody(attribute.StringValue(r.Message))
-	h.fields.each(r, func(a slog.Attr) { out.AddAttributes(Attribute(a)) })
-	h.logger.Emit(ctx, out)
-	return nil
+	return flat{level: level, emit: func(ctx context.Context, r slog.Record, fields []slog.Attr) error {
+		var out log.Record
+		out.SetTimestamp(r.Time)
+		out.SetSeverity(log.SeverityInfo + log.Severity(r.Level)) // both scales step by 4
+		out.SetSeverityText(r.Level.String())
+		out.SetBody(attribute.StringValue(r.Message))
+		for _, a := range fields {
+			out.AddAttributes(Attribute(a))
+		}
+		logger.Emit(ctx, out)
+		return nil
+	}}
 }
 
 // Attribute converts a log field that is not a group.

@@ -20,31 +20,17 @@ const (
 
 type text struct {
 	out    io.Writer
-	level  slog.Level
 	colour bool
-	fields fields
 }
 
 // NewText returns a handler that writes for people: time, level, the message
 // unquoted, then the fields that the message has not already given. Out must
 // be safe for concurrent use.
 func NewText(out io.Writer, level slog.Level, colour bool) slog.Handler {
-	return text{out: out, level: level, colour: colour}
+	return flat{level: level, emit: text{out, colour}.emit}
 }
 
-func (h text) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
-
-func (h text) WithAttrs(attrs []slog.Attr) slog.Handler {
-	h.fields = h.fields.withAttrs(attrs)
-	return h
-}
-
-func (h text) WithGroup(name string) slog.Handler {
-	h.fields = h.fields.withGroup(name)
-	return h
-}
-
-func (h text) Handle(_ context.Context, r slog.Record) error {
+func (h text) emit(_ context.Context, r slog.Record, fields []slog.Attr) error {
 	line := make([]byte, 0, 512)
 	style := func(code string) {
 		if h.colour {
@@ -68,15 +54,15 @@ func (h text) Handle(_ context.Context, r slog.Record) error {
 
 	style(dim)
 	gap := "  "
-	h.fields.each(r, func(a slog.Attr) {
+	for _, a := range fields {
 		value := render(a.Value)
 		if strings.Contains(r.Message, " "+a.Key+"="+value) || a.Key == "error" && strings.HasSuffix(r.Message, ": "+value) {
-			return
+			continue
 		}
 		line = append(append(append(line, gap...), a.Key...), '=')
 		line = appendQuoted(line, value)
 		gap = " "
-	})
+	}
 	style(reset)
 	_, err := h.out.Write(append(line, '\n'))
 	return err
