@@ -32,7 +32,7 @@ func (r *relay) decide(f *failure) (Decision, plan) {
 	situation := recovery.Situation{Failure: d.Failure, Delivered: a.Delivered, Timeout: r.proxy.opts.RecoveryTimeout, Jitter: rand.Float64()}
 	if d.Failure.Recoverable && d.Obstacle == "" {
 		next.target, situation.Failure.RetryAfter = r.nextTarget(f, next.SameUpstream)
-		if f.Cause == recovery.CauseDial && r.route.hasAnswered() {
+		if f.Cause == recovery.CauseDial && (r.route.hasAnswered() || r.info.Patient) {
 			next.target, d.Online = r.otherDialable(next)
 			situation.Offline = !d.Online
 		}

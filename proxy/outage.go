@@ -3,6 +3,7 @@ package proxy
 import (
 	"hash/maphash"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 )
@@ -65,6 +66,8 @@ func (r *relay) outageKey() uint64 {
 	for _, part := range []string{r.route.Name, r.original.Method, r.original.Path, r.original.Query} {
 		_, _ = h.WriteString(part + "\x00")
 	}
-	_, _ = h.Write(r.original.Body)
+	before, after, _ := strings.Cut(r.request.JSON(), r.info.Volatile)
+	_, _ = h.WriteString(before)
+	_, _ = h.WriteString(after)
 	return h.Sum64()
 }

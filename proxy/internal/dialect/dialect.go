@@ -103,6 +103,11 @@ type Info struct {
 	// FailInStream asks for a spent budget, or a 401 during a recovery, to be told by Fail even
 	// before any headers were sent. It is for clients that would retry the one and give up at the other.
 	FailInStream bool
+	// Volatile is a part of the body that may read differently when the agent sends the same request again.
+	Volatile string
+	// Patient marks a client that by itself waits for as long as it cannot connect,
+	// so its requests park even if the upstream has never answered.
+	Patient bool
 }
 
 // Summary describes an attempt's answer.
