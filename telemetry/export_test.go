@@ -107,8 +107,10 @@ func TestNothingWaitsForAStuckEndpointOrLog(t *testing.T) {
 	hang := telemetrytest.Hang(t)
 	unread, log := io.Pipe()
 	defer unread.Close()
-	r := newRig(t, Options{LogWriter: log, SentryTraces: true}, "OTEL_EXPORTER_OTLP_ENDPOINT="+hang, "SENTRY_DSN="+telemetrytest.DSN(hang))
-	for range 3000 { // more than any queue holds
+	r := newRig(t, Options{LogWriter: log, SentryTraces: true}, "OTEL_EXPORTER_OTLP_ENDPOINT="+hang, "SENTRY_DSN="+telemetrytest.DSN(hang),
+		"OTEL_BSP_MAX_QUEUE_SIZE=8", "OTEL_BLRP_MAX_QUEUE_SIZE=8")
+	for range 200 { // more than any queue holds
+		r.Logger().Info(strings.Repeat("x", 16<<10))
 		r.request().cutInText().answer()
 	}
 	wantEqual(t, len(series(r.scrape(), "sidecar_telemetry_dropped_log_lines_total")), 1)
