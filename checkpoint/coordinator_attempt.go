@@ -76,6 +76,7 @@ func (c *Coordinator) read(ctx context.Context, r *pendingRead, wasQuiet func() 
 	c.noteFencing(err)
 	c.update(func() {
 		c.reading, c.holding = false, false
+		c.resting = c.resting && r.Clean && r.Unreadable == 0
 		if err != nil {
 			c.fail(r, stage, err)
 			return

@@ -121,6 +121,9 @@ func (c *Coordinator) final(deadline time.Time, floor time.Duration) (Final, err
 		if attempt.Err != nil {
 			return FinalFailed, attempt.Err
 		}
+		if attempt.Unreadable > 0 {
+			return FinalPartial, fmt.Errorf("generation %d lacks the current content of paths that could not be read (%d in all)", attempt.Generation, attempt.Unreadable)
+		}
 		return FinalSaved, nil
 	case <-time.After(time.Until(deadline)):
 		return FinalFailed, fmt.Errorf("the time to stop ran out: %w", context.DeadlineExceeded)

@@ -58,6 +58,12 @@ func TestFinalize(t *testing.T) {
 			wantFinal(r, r.stop(budget), FinalSaved, true)
 		})
 	})
+	t.Run("is not safe if a path could not be read", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.unreadable = 1 })
+			wantFinal(r, r.stop(budget), FinalPartial, false)
+		})
+	})
 	t.Run("skips it at the floor, and counts what is lost", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.release()

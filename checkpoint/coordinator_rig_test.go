@@ -38,6 +38,7 @@ type world struct {
 	stall                chan struct{} // blocks the boundary until it is closed
 	readTime, uploadTime time.Duration
 	readErr, storeErr    error
+	unreadable           int64
 	unreached            bool // connect has never succeeded
 }
 
@@ -199,7 +200,7 @@ func (b *rigBackend) read(ctx context.Context, opts ReadOptions) (result ReadRes
 	if err := r.now().readErr; err != nil {
 		return result, err
 	}
-	result.Clean = opts.Quiet() && !opts.Forced
+	result.Clean, result.Unreadable = opts.Quiet() && !opts.Forced, r.now().unreadable
 	r.with(func() {
 		b.seq++
 		result.Seq, b.declared = b.seq, opts.Declared

@@ -104,13 +104,14 @@ func (f *declarationsFile) atLineStart(file io.ReaderAt) bool {
 // parseDeclaration's errors quote nothing, since the line could be anything.
 func parseDeclaration(line []byte) (string, error) {
 	var d declaration
-	switch {
+	var mistyped *json.UnmarshalTypeError
+	switch err := json.Unmarshal(line, &d); {
 	case !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0:
 		return "", errors.New("the line is not UTF-8 text; save the file as UTF-8")
-	case json.Unmarshal(line, &d) != nil:
+	case err != nil && (!errors.As(err, &mistyped) || mistyped.Field == ""):
 		return "", errors.New(`the line is not one JSON object of the form {"version":1,"kind":"file","path":"/abs"}`)
 	case d.Version != 1:
-		return "", errors.New(`"version" must be 1`)
+		return "", errors.New(`"version" must be the whole number 1`)
 	case d.Kind != "file" && d.Kind != "repo":
 		return "", errors.New(`"kind" must be "file" or "repo"`)
 	}

@@ -129,13 +129,13 @@ func TestDeclarationsAreBounded(t *testing.T) {
 }
 
 func TestDeclareOutlivesARestart(t *testing.T) {
-	real, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
-	if err := os.Symlink(real, link); err != nil {
+	target, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink(target, link); err != nil {
 		t.Fatal(err)
 	}
-	real, _ = filepath.EvalSymlinks(real)
+	target, _ = filepath.EvalSymlinks(target)
 	r := newRig(t, func(o *CoordinatorOptions) { o.Save.Workspace = link })
-	if err := r.Declare(filepath.Join(real, ".env")); err != nil {
+	if err := r.Declare(filepath.Join(target, ".env")); err != nil {
 		t.Fatal(err)
 	}
 	if err := r.Declare("/etc/passwd"); err == nil || len(r.refusals) != 1 {

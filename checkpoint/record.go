@@ -158,6 +158,7 @@ type Final string
 // The fates of the final checkpoint.
 const (
 	FinalSaved     Final = "saved"       // the attempt succeeded
+	FinalPartial   Final = "partial"     // it succeeded, but some paths could not be read
 	FinalNotNeeded Final = "not_needed"  // nothing can have changed since the last read, which is stored
 	FinalSkipped   Final = "skipped"     // too little of the budget was left to start it; worth a warning
 	FinalFailed    Final = "failed"      // the attempt failed or ran out of time

@@ -38,8 +38,13 @@ Exit codes:
   0  success; for serve, all of the agent's work is in the store
   1  failure
   2  bad flag, argument or configuration
-  3  the final checkpoint was not stored
+  3  the sidecar stopped with work that is not in the store
   4  a newer pod has taken over the run
+  5  no such run, generation or path
+  6  the store is damaged
+  7  the target of a restore holds files
+  8  the workspace is over the size cap
+  9  saved, but some paths could not be read
 'sidecar run' exits with the agent's own code, unless that is 0.`
 
 // usageError is a mistake on the command line.

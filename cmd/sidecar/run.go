@@ -38,6 +38,7 @@ and the log are in ~/.local/state/agent-sidecar unless flags say otherwise.
 
 The exit code is the agent's. If that is 0 and its work was not saved, it is 3 or 4.`,
 		Example: `  sidecar run -- claude
+  sidecar run -- sh -c 'exec codex -c openai_base_url="$OPENAI_BASE_URL"'
   sidecar run --hold 10m --store s3://bucket --run-id "$JOB_ID" --restore -- ./agent.sh`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -192,6 +193,9 @@ func (r *agentRun) startAgent(signals <-chan os.Signal, paths launch.Paths, rest
 }
 
 func (r *agentRun) report(result checkpoint.Handoff, err error) {
+	if !r.server.Used() {
+		r.say("no model request came through; an agent that ignores the base URL variables, as Codex does, must be given the URL (see 'sidecar run --help')")
+	}
 	switch {
 	case err != nil:
 		r.say("%v", err)

@@ -56,7 +56,8 @@ SIDECAR_RUN_ID, which beats run_id. SENTRY_DSN and OTEL_* turn on telemetry.`,
 				stop.Delay = cfg.ShutdownDelay
 			}
 		}
-		hurry, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+		// Only Ctrl-C hurries the stop: supervisors send SIGTERM twice without meaning more by it.
+		hurry, cancel := signal.NotifyContext(context.Background(), syscall.SIGINT)
 		defer cancel()
 		if _, err = s.Stop(hurry, stop); err != nil && cfg.LogFile == "" {
 			return loggedError{err}

@@ -29,6 +29,8 @@ type Report struct {
 	Conversation, Subagent string
 	// Hook is whether it came as a hook's payload.
 	Hook bool
+	// InTool is whether that hook says that a tool has begun, and has not finished.
+	InTool bool
 }
 
 // payload leaves out the prompts and tool input that hooks carry, so they are never kept.
@@ -40,6 +42,7 @@ type payload struct {
 	Session      string `json:"session_id"`
 	Agent        string `json:"agent_id"`
 	Notification string `json:"notification_type"`
+	Interrupted  bool   `json:"is_interrupt"`
 	// Reason is a string in SessionEnd, and may be anything in other events.
 	Reason json.RawMessage `json:"reason"`
 
@@ -56,7 +59,7 @@ func ParseReport(body io.Reader) (Report, error) {
 	var mistyped *json.UnmarshalTypeError
 	switch err := json.NewDecoder(body).Decode(&p); {
 	case errors.As(err, &mistyped) && mistyped.Field != "":
-		return Report{}, fmt.Errorf("%q must be a string", mistyped.Field)
+		return Report{}, fmt.Errorf("%q must be a %s", mistyped.Field, mistyped.Type.Kind())
 	case errors.As(err, &syntax), errors.As(err, &mistyped), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return Report{}, errors.New(`the body must be a JSON object, such as {"state":"idle"}`)
 	case err != nil:
@@ -67,7 +70,8 @@ func ParseReport(body io.Reader) (Report, error) {
 	}
 	switch {
 	case p.Event != "":
-		return Report{State: p.hookState(), Conversation: p.Session, Subagent: p.Agent, Hook: true}, nil
+		inTool := p.Event == "PreToolUse" || p.Interrupted
+		return Report{State: p.hookState(), Conversation: p.Session, Subagent: p.Agent, Hook: true, InTool: inTool}, nil
 	case p.State == Busy, p.State == Idle, p.State == Blocked, p.State == Done:
 		return Report{State: p.State, Conversation: p.Conversation}, nil
 	case p.Type == "agent-turn-complete":

@@ -34,6 +34,8 @@ type work struct {
 	since                  time.Time
 	// waiting is set while it waits for approval, or for a subagent that is tracked in its own right.
 	waiting bool
+	// inTool is set if the hook that it came from said that a tool had begun, and not that it had finished.
+	inTool bool
 
 	// The rest describes the request and the answer that began it.
 	thread    string
@@ -55,6 +57,8 @@ type Tracker struct {
 	mu   sync.Mutex
 	work []*work // oldest first
 	done bool
+	// cutShort is set with done if the session ended in the middle of a tool.
+	cutShort bool
 }
 
 // State reports whether the workspace can be read now.
@@ -63,12 +67,19 @@ func (t *Tracker) State() checkpoint.AgentState {
 	defer t.mu.Unlock()
 	t.expire(forgetAfter)
 	switch {
-	case slices.ContainsFunc(t.work, func(w *work) bool { return !w.waiting && !w.repeated }):
+	case t.done && t.cutShort, slices.ContainsFunc(t.work, func(w *work) bool { return !w.waiting && !w.repeated }):
 		return checkpoint.AgentBusy
 	case t.done && len(t.work) == 0:
 		return checkpoint.AgentGone
 	}
 	return checkpoint.AgentSafe
+}
+
+// Left reports whether the agent has ended, be it between two steps or in the middle of one.
+func (t *Tracker) Left() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.done && len(t.work) == 0
 }
 
 // Arrived notes a model request, and reports whether it lies between two steps
@@ -104,10 +115,12 @@ func (t *Tracker) endedBy(a proxy.Arrival) *work {
 	r := a.Request
 	var byID, byThread *work
 	for _, w := range t.work {
-		if !w.follows(r) {
+		// Where the server names a conversation, as Warp's does, its first request has no id.
+		named := w.source == fromAnswer && w.conversation == "" && w.subagent == r.Subagent
+		if !w.follows(r) && !named {
 			continue
 		}
-		sameThread := w.thread == r.Thread
+		sameThread := w.follows(r) && w.thread == r.Thread
 		switch {
 		case w.callID != "" && a.Mentions(w.callID):
 			if sameThread {
@@ -128,8 +141,9 @@ func (t *Tracker) endedBy(a proxy.Arrival) *work {
 	return byThread
 }
 
-// Released notes that the agent was given tool calls in answer to r.
-func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) {
+// Released notes that the agent was given tool calls in answer to r. It returns
+// a function that takes this back.
+func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) (retract func()) {
 	w := &work{
 		source: fromAnswer, conversation: r.Conversation, subagent: r.Subagent,
 		thread: r.Thread, bytes: r.Bytes, delegates: len(calls) > 0,
@@ -142,6 +156,11 @@ func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.add(w)
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.drop(func(other *work) bool { return other == w })
+	}
 }
 
 // Apply notes what the agent said of itself.
@@ -167,11 +186,12 @@ func (t *Tracker) Apply(r Report) {
 		}
 		t.drop(func(w *work) bool { return w.source == from && w.conversation == r.Conversation })
 		t.setWaiting(covers, false)
-		t.add(&work{source: from, conversation: r.Conversation})
+		t.add(&work{source: from, conversation: r.Conversation, inTool: r.InTool})
 	case Blocked:
 		t.drop(func(w *work) bool { return w.source != fromAnswer && covers(w) })
 		t.setWaiting(covers, true)
 	case Idle, Done:
+		t.cutShort = r.Hook && slices.ContainsFunc(t.work, func(w *work) bool { return w.inTool && covers(w) })
 		t.drop(covers)
 	case Unchanged:
 		return

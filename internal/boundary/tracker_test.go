@@ -229,6 +229,31 @@ func TestTracker(t *testing.T) {
 			a.hook("SessionEnd")
 			a.is(busy)
 		},
+		"a session that ends in the middle of a tool has left, but is not quiet": func(a *agent) {
+			a.talk("s", "", "fix it").step("t1", "Bash")
+			a.hook("PreToolUse")
+			a.hook("SessionEnd")
+			if a.is(busy); !a.Left() {
+				a.t.Error("it has not left")
+			}
+			a.talk("s2", "", "next").ask()
+			a.is(safe)
+		},
+		"a conversation that its server names after the first request is followed": func(a *agent) {
+			main := a.talk("", "", "fix it")
+			main.step("t1", "run")
+			a.talk("another", "", "fix it, and more").ask()
+			a.is(busy)
+			main.request.Conversation = "assigned"
+			main.ask()
+			a.is(safe)
+		},
+		"a release can be taken back": func(a *agent) {
+			retract := a.Released(proxy.Request{}, nil)
+			a.is(busy)
+			retract()
+			a.is(safe)
+		},
 		"memory is bounded": func(a *agent) {
 			for i := range 2 * maxWork {
 				a.talk(fmt.Sprint(i), "", "x").step("t", "Bash")

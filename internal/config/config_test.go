@@ -85,6 +85,8 @@ func TestFaultsNameTheirPlace(t *testing.T) {
 		{"exclude:\n  - *.log", "", "c.yaml:2: not valid YAML"},
 		{"exclude:\n  - !keep", "", "quote a value that starts with !"},
 		{"routes:\n\t- name: a", "", "indent with spaces"},
+		{"hold:\u00a01s\nstore: x", "", "a no-break space"},
+		{"```yaml\nhold: 1s\n```", "", "Markdown code block"},
 		{"hold: 1s\n---\nhold: 2s", "", "c.yaml:2: a second YAML document"},
 		{"routes:\n  anthropic: https://a", "", "c.yaml:2: routes: want a list"},
 		{"routes:\n- name: a\n  fallbacks:\n  - url: x\n    prefill: vllm", "", `c.yaml:5: routes.0.fallbacks.0: unknown key "prefill"`},

@@ -44,7 +44,7 @@ func (c *Config) parseFile(name string, data []byte) error {
 		case errors.Is(err, io.EOF):
 			return errors.Join(r.errs...)
 		case err != nil:
-			return syntaxError(name, err)
+			return syntaxError(name, data, err)
 		case len(document.Content) == 0 || isNull(document.Content[0]):
 		case seen:
 			r.fail(&document, "", errors.New("a second YAML document starts here; keep all settings in one"))
@@ -56,13 +56,17 @@ func (c *Config) parseFile(name string, data []byte) error {
 }
 
 // syntaxError gives the parser's message the FILE:LINE form of all the others.
-func syntaxError(name string, err error) error {
+func syntaxError(name string, data []byte, err error) error {
 	message := strings.TrimPrefix(err.Error(), "yaml: ")
 	if rest, ok := strings.CutPrefix(message, "line "); ok {
 		line, reason, _ := strings.Cut(rest, ": ")
 		name, message = name+":"+line, reason
 	}
 	switch {
+	case bytes.Contains(data, []byte("```")):
+		message += "; remove the ``` lines of a Markdown code block"
+	case bytes.ContainsRune(data, '\u00a0'):
+		message += "; the file has a no-break space, as pasted from a web page, which YAML does not take for a space"
 	case strings.Contains(message, "cannot start any token"):
 		message += "; indent with spaces, not tabs, and quote a value that starts with a symbol"
 	case strings.Contains(message, "alphabetic or numeric character"), strings.Contains(message, "unknown anchor"):
@@ -180,7 +184,7 @@ func isLocalTag(n *yaml.Node) bool { return !strings.HasPrefix(n.ShortTag(), "!!
 
 func unknownKey(typed string, known []string) error {
 	if key := nearest(typed, known); key != "" {
-		return fmt.Errorf("unknown key %.60q; did you mean %q?", typed, key)
+		return fmt.Errorf("unknown key %.60q; did you mean %q?", typed, key) //nolint:revive // it is a question
 	}
 	if typed == "key" || typed == "api_key" {
 		return fmt.Errorf("unknown key %q; an API key stays out of this file, so give a route key_env or key_file", typed)

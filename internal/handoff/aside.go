@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// AsideDir, in the state directory, holds what workspaces came with.
+// AsideDir is the part of the state directory that holds what workspaces came with.
 const AsideDir = "moved-aside"
 
 // moveAside empties the workspace into a new directory, and returns its path.

@@ -14,6 +14,7 @@ const settle = 2 * time.Second
 type gate struct{ *Server }
 
 func (g gate) Enter(a proxy.Arrival) (proxy.Step, error) {
+	g.used.Store(true)
 	// Even a request that is refused shows that the last tool has finished.
 	betweenSteps := g.agent.Arrived(a)
 	if err := g.workspace.usable(); err != nil {
@@ -30,8 +31,10 @@ func (g gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 
 type step struct {
 	*Server
-	request  proxy.Request
-	released bool
+	request proxy.Request
+	// retract is set once tool calls have gone out, and named if any of them was whole by then.
+	retract func()
+	named   bool
 }
 
 func (s *step) Release(ctx context.Context, calls []proxy.ToolCall) error {
@@ -43,17 +46,21 @@ func (s *step) Release(ctx context.Context, calls []proxy.ToolCall) error {
 		return s.workspace.coordinator.Err()
 	}
 	return s.workspace.coordinator.BeginStep(ctx, func() {
-		s.agent.Released(s.request, calls)
-		s.released = true
+		s.retract, s.named = s.agent.Released(s.request, calls), len(calls) > 0
 		if s.stopping.Load() {
 			s.releasedLate.Store(true)
 		}
 	})
 }
 
-func (s *step) Done(proxy.Result) {
+func (s *step) Done(result proxy.Result) {
+	if s.retract != nil && !s.named && len(result.ToolCalls) == 0 {
+		// The answer turned out to hold nothing that the agent can run.
+		s.retract()
+		s.retract = nil
+	}
 	// A failed request may end the turn too.
-	if !s.released && !s.request.Side && s.savesSteps() {
+	if s.retract == nil && !s.request.Side && s.savesSteps() {
 		s.workspace.coordinator.Rest(settle)
 	}
 }

@@ -58,6 +58,7 @@ type Server struct {
 	frontAddr, adminAddr net.Addr
 
 	inFlight atomic.Int64 // requests that a stop should wait for
+	used     atomic.Bool
 	stopping atomic.Bool
 	draining atomic.Bool
 	// releasedLate is set once a tool call went out after the stop began, which shows that the agent still lives.
@@ -137,6 +138,9 @@ func (s *Server) Addr() net.Addr { return s.frontAddr }
 
 // AdminAddr returns the address of the read-only routes.
 func (s *Server) AdminAddr() net.Addr { return s.adminAddr }
+
+// Used reports whether any model request has come.
+func (s *Server) Used() bool { return s.used.Load() }
 
 // StopWanted is closed when POST /_sidecar/shutdown asks for [Server.Stop].
 func (s *Server) StopWanted() <-chan struct{} { return s.stopWanted }

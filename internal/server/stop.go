@@ -23,7 +23,7 @@ const (
 )
 
 // ErrUnsaved means that the sidecar stopped without storing all of the agent's work.
-var ErrUnsaved = errors.New("the final checkpoint was not stored")
+var ErrUnsaved = errors.New("not all of the work is in the store")
 
 const (
 	maxFlush = 2 * time.Second
@@ -116,7 +116,7 @@ func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
 	}
 	present := time.Now()
 	return func() bool {
-		if s.agent.State() != checkpoint.AgentGone {
+		if !s.agent.Left() {
 			present = time.Now()
 		}
 		return time.Since(present) >= doneSettle || isClosed(s.stopWanted)
@@ -126,7 +126,7 @@ func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
 // drained waits for a tool only if it began during the stop. An older one
 // most likely died with its agent, which can leave a native sidecar mere seconds.
 func (s *Server) drained() bool {
-	return s.inFlight.Load() == 0 && (!s.releasedLate.Load() || s.agent.State() != checkpoint.AgentBusy)
+	return s.inFlight.Load() == 0 && (!s.releasedLate.Load() || s.agent.Left() || s.agent.State() != checkpoint.AgentBusy)
 }
 
 func (s *Server) closeServers(grace time.Duration) {

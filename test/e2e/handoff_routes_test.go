@@ -88,7 +88,7 @@ func TestHandoffEveryShippedHookIsUnderstoodAndNeverLogged(t *testing.T) {
 			p.post("agent-state", `{"state":"idle"}`, http.StatusOK, "{}")
 			want := "busy"
 			if !strings.Contains(event, "ToolUse") && event != "UserPromptSubmit" {
-				p.post("agent-state", `{"session_id":"s","hook_event_name":"PreToolUse"}`, http.StatusOK, "{}")
+				p.post("agent-state", `{"session_id":"s","hook_event_name":"UserPromptSubmit"}`, http.StatusOK, "{}")
 				want = "safe"
 			}
 			if event == "SessionEnd" {

@@ -60,7 +60,7 @@ func TestHandoffStopReleasesNoToolCallOnceTheFinalCheckpointHasBegun(t *testing.
 	gate := t.TempDir()
 	podWrite(t, gate+"/prepare.sh", "until [ -e "+gate+"/answered ]; do sleep 0.01; done")
 	p, answer, err := newPodJob(t).askDuringStop(func(p *pod) fakemodel.Turn {
-		_ = p.Process.Signal(syscall.SIGINT) // a second signal ends the drain
+		_ = p.Process.Signal(syscall.SIGINT) // ends the drain
 		podEventually(t, "the final checkpoint begins", func() bool { return p.checkpoints().State == "finalizing" })
 		return fakemodel.Say("Let me deploy.").Call("deploy", "{}")
 	}, "--shutdown-timeout", "2m", "--prepare-command", "sh "+gate+"/prepare.sh")

@@ -181,9 +181,7 @@ func TestRunForwardsSignalsAndSavesWhatTheAgentWritesOnItsWayOut(t *testing.T) {
 func TestRunEndsAnAgentThatIgnoresTheStop(t *testing.T) {
 	l := newLaptop(t)
 	s := l.piped(l.command(`trap '' TERM; echo "url=$SIDECAR_URL"; read -r _`, "--shutdown-timeout", "1s", "--no-checkpoints"))
-	if status, body, err := podPost(t.Context(), s.line("url=")+"/_sidecar/shutdown", ""); status != http.StatusOK {
-		t.Errorf("got %d %s, %v", status, body, err)
-	}
+	_, _, _ = podPost(t.Context(), s.line("url=")+"/_sidecar/shutdown", "") // so short a timeout may cut the reply
 	s.wantExit(128 + int(syscall.SIGKILL))
 }
 
@@ -210,9 +208,10 @@ func TestRunRestoresOnlyWhenAsked(t *testing.T) {
 func TestRunExitCodes(t *testing.T) {
 	l := newLaptop(t)
 	l.finish(l.command("kill -TERM $$"), 128+int(syscall.SIGTERM), "saved generation")
-	l.finish(l.command("echo too much > big", "--max-checkpoint-bytes", "4"), 3, "the final checkpoint was not stored")
-	l.finish(l.command("exit 5", "--max-checkpoint-bytes", "4"), 5, "the final checkpoint was not stored")
+	l.finish(l.command("echo too much > big", "--max-checkpoint-bytes", "4"), 3, "not all of the work is in the store")
+	l.finish(l.command("exit 5", "--max-checkpoint-bytes", "4"), 5, "not all of the work is in the store")
 	l.finish(binary.Command(t, l.env, "run", "no-such-agent"), 127, "cannot start the agent")
+	l.finish(l.command("true"), 0, "no model request came through")
 	l.finish(binary.Command(t, l.env, "run"), 2, "name the agent")
 	l.finish(l.command(fmt.Sprintf("%q status && %[1]q run --no-checkpoints echo nested", binary)), 0, "nested")
 	l.project = l.home
