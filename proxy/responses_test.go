@@ -255,6 +255,27 @@ func TestResponsesForCodex(t *testing.T) {
 		whole(t, other, sentence)
 		equal(t, "an SDK's", []int{other.KeepAlives, strings.Count(other.body, event)}, []int{2, 0})
 	})
+	story(t, "a title is a side request, though it lists tools", func(t *testing.T) {
+		r, fields := newRig(t, fm.Script(fm.Say("{}"))), `"text":{"format":{"type":"json_schema"}},"tools":[{"type":"custom"}]`
+		for source, side := range map[string]bool{"thread_title": true, "user": false} {
+			equal(t, source, r.respond(fields, "X-Codex-Turn-Metadata", `{"thread_source":"`+source+`"}`).request.Side, side)
+		}
+	})
+	story(t, "its re-send in an outage gets one send, though it shuffles its metadata", func(t *testing.T) {
+		r := newRig(t, fm.Script(fm.Refuse(503)))
+		sends := func(fields string) int { return len(r.respond(fields, asCodex()...).attempts) }
+		equal(t, "first", sends(`"client_metadata":{"a":"1","b":"2"}`), 4)
+		equal(t, "again", sends(`"client_metadata":{"b":"2","a":"1"}`), 1)
+		equal(t, "another request", sends(`"client_metadata":{"b":"2","a":"1"},"store":false`), 4)
+	})
+	story(t, "it waits for an upstream that has never answered, as it would alone", func(t *testing.T) {
+		r := newRig(t, http.NotFoundHandler())
+		r.stopModel()
+		time.AfterFunc(20*time.Second, func() { r.serve("model", fm.Script(fm.Say(sentence))) })
+		got := r.ask(p, asCodex()...)
+		whole(t, got, sentence)
+		equal(t, "decisions", got.decided(), "dial:retry")
+	})
 	story(t, "a lasting overload is worded so that its own retries go on", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Fail(fm.Overload))).ask(p, asCodex()...)
 		equal(t, "error", told(got), "server_error: Service Unavailable")

@@ -65,7 +65,10 @@ func open(req dialect.Request) dialect.Call {
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.Side = strings.HasSuffix(req.Path, compactPath) ||
+	c.info.Patient = c.codex
+	// Codex lists its tools even when it asks for a title.
+	title := gjson.Get(req.Header.Get("X-Codex-Turn-Metadata"), "thread_source").Str == "thread_title"
+	c.info.Side = title || strings.HasSuffix(req.Path, compactPath) ||
 		c.obstacle == dialect.StructuredOutput && !c.declares(func(gjson.Result) bool { return true })
 	return c
 }
@@ -86,6 +89,8 @@ func (c *call) field(name string, value gjson.Result) {
 		}
 	case "tools":
 		c.tools = value
+	case "client_metadata": // Codex shuffles its keys
+		c.info.Volatile = value.Raw
 	case "background":
 		c.background = value.Bool()
 	case "store":
