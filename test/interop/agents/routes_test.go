@@ -1,0 +1,67 @@
+//go:build interop
+
+package agents_test
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"agent-sidecar/internal/fakeagent"
+	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/sidecartest"
+)
+
+// serveDocumentedRoutes starts a sidecar with the routes in docs/clients.md, each host replaced by one handler.
+func serveDocumentedRoutes(t *testing.T, h http.Handler) *sidecartest.Sidecar {
+	page, err := os.ReadFile("../../../docs/clients.md")
+	check(t, err)
+	_, routes, _ := strings.Cut(string(page), "```yaml\n")
+	routes, _, _ = strings.Cut(routes, "```")
+	if !strings.HasPrefix(routes, "routes:") {
+		t.Fatal("the page's first YAML block has no routes")
+	}
+	file := filepath.Join(t.TempDir(), "sidecar.yaml")
+	routes = regexp.MustCompile(`https?://[^/\s]+`).ReplaceAllString(routes, sidecartest.Upstream(t, h).URL)
+	check(t, os.WriteFile(file, []byte(routes), 0o600))
+	return binary.Serve(t, nil, "--config", file)
+}
+
+func TestTheDocumentedRoutesRecover(t *testing.T) {
+	t.Parallel()
+	const publishers = "/v1/projects/p/locations/us-east5/publishers/"
+	for _, c := range []struct {
+		protocol          fakeagent.Protocol
+		route, base, path string // base is the path in the route's URL
+	}{
+		{fakeagent.Chat(), "/azure", "", "/openai/deployments/d/chat/completions?api-version=2024-10-21"},
+		{fakeagent.Responses(), "/azure", "", "/openai/v1/responses"},
+		{fakeagent.Gemini(), "/vertex", "", publishers + "google/models/m:streamGenerateContent?alt=sse"},
+		{fakeagent.Anthropic(), "/vertex", "", publishers + "anthropic/models/m:streamRawPredict"},
+		{fakeagent.Chat(), "/openrouter", "/api", "/v1/chat/completions"},
+		{fakeagent.Responses(), "/openrouter", "/api", "/v1/responses"},
+		{fakeagent.Chat(), "/ollama", "", "/v1/chat/completions"},
+		{fakeagent.Responses(), "/ollama", "", "/v1/responses"},
+	} {
+		t.Run(c.route[1:]+" "+c.protocol.Name, func(t *testing.T) {
+			t.Parallel()
+			turn := fm.Say(conclusion).Resuming()
+			model := fm.Script(turn.CutAfter(" twice", fm.Reset), turn)
+			resp, err := http.Post(serveDocumentedRoutes(t, model).URL+c.route+c.path, "application/json", strings.NewReader(c.protocol.Request(prompt)))
+			check(t, err)
+			defer resp.Body.Close()
+			stream, err := io.ReadAll(resp.Body)
+			check(t, err)
+			if got, err := c.protocol.Read(string(stream)); err != nil || got.Text != conclusion {
+				t.Fatalf("got %q, %v", got.Text, err)
+			}
+			if again := model.Requests()[1]; strings.TrimSuffix(again.Path+"?"+again.Query, "?") != c.base+c.path {
+				t.Errorf("the continuation went to %s?%s", again.Path, again.Query)
+			}
+		})
+	}
+}
