@@ -172,6 +172,7 @@ func TestMultiAgentEndings(t *testing.T) {
 		"an unknown action":          text("later{}"),
 		"an unknown name in a mask":  text(`update_task_message{task_id:"root" message{id:"first" later:"x"} mask{paths:"later"}}`),
 		"a failed action":            text(`append_to_message_content{task_id:"root" message{id:"nobody"} mask{}}`),
+		"a rollback out of turn":     text("rollback_transaction{}"),
 		"a second root":              text(`create_task{task{id:"other"}}`),
 		"a new conversation":         text(`start_new_conversation{}`),
 		"a subagent that is unknown": text(warpAdd("root", "m", `tool_call{subagent{task_id:"asleep"}}`)),

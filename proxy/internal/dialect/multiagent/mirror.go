@@ -102,6 +102,9 @@ func (m *mirror) apply(action field) bool {
 			m.saved = map[string]*task{}
 		}
 	case actionRollback:
+		if m.saved == nil { // the client may have one open since an earlier turn
+			return false
+		}
 		for id, t := range m.saved {
 			if m.tasks[id] = t; t == nil {
 				delete(m.tasks, id)

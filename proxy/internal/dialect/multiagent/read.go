@@ -145,6 +145,7 @@ func (g *received) rollBack() {
 // reasoning wait, so that a cut there is a plain retry. Work that the server
 // has done goes at once, so that a resume does not do it again.
 func (g *received) message(r *reading, m message, action number) {
+	var executable message
 	for f := range m.fields {
 		kind := dialect.Passive
 		switch f.num {
@@ -165,8 +166,7 @@ func (g *received) message(r *reading, m message, action number) {
 		case messageCall:
 			kind, r.output = dialect.Content, r.output+len(r.check(f.body))
 			if f.body.get(callServer) == nil && f.body.get(callSubagent) == nil {
-				kind = dialect.Tool
-				g.toolCall(m.get(messageID), f.body, action)
+				kind, executable = dialect.Tool, f.body
 			}
 		case messageResult:
 			if r.check(f.body).get(callServer) != nil || f.body.get(resultSubagent) != nil {
@@ -177,10 +177,13 @@ func (g *received) message(r *reading, m message, action number) {
 		}
 		r.kind = max(r.kind, kind)
 	}
+	if executable != nil && action != actionAppend {
+		g.toolCall(m.get(messageID), executable)
+	}
 }
 
-func (g *received) toolCall(id, body message, action number) {
-	if action == actionAppend || g.seen[string(id)] {
+func (g *received) toolCall(id, body message) {
+	if g.seen[string(id)] {
 		return
 	}
 	found := dialect.ToolCall{ID: string(body.get(callID)), Name: "unknown"}
