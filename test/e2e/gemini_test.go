@@ -19,12 +19,12 @@ const geminiModel, geminiKey = "gemini-3-pro", "dummy-gemini-key"
 // With a key and an HTTP client of its own, it never looks for default credentials.
 func geminiThrough(t *testing.T, backend genai.Backend, model *fm.Model) (*genai.Client, *sidecartest.Sidecar) {
 	t.Helper()
-	sidecar := binary.Serve(t, nil, "--upstream", "h2c://"+sidecartest.Upstream(t, model).Address())
+	sidecar := serveRoute(t, "gemini", model)
 	client, err := genai.NewClient(t.Context(), &genai.ClientConfig{
 		APIKey:      geminiKey,
 		Backend:     backend,
 		HTTPClient:  &http.Client{},
-		HTTPOptions: genai.HTTPOptions{BaseURL: sidecar.URL},
+		HTTPOptions: genai.HTTPOptions{BaseURL: sidecar.URL + "/gemini"},
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -3,6 +3,8 @@ package e2e_test
 import (
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -11,6 +13,17 @@ import (
 	"agent-sidecar/internal/sidecartest"
 )
 
+// serveRoute starts a sidecar with the model under /NAME, over HTTP/2, as the default routes have the providers.
+func serveRoute(t *testing.T, name string, model *fm.Model) *sidecartest.Sidecar {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "sidecar.yaml")
+	routes := "routes:\n  - name: " + name + "\n    url: h2c://" + sidecartest.Upstream(t, model).Address() + "\n"
+	if err := os.WriteFile(file, []byte(routes), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return binary.Serve(t, nil, "--config", file)
+}
+
 func TestWarpFinishesATaskThroughCuts(t *testing.T) {
 	t.Parallel()
 	const fix, summary = "Totals round twice, so I will fix it.", "It rounds once now."
@@ -18,12 +31,12 @@ func TestWarpFinishesATaskThroughCuts(t *testing.T) {
 	model := fm.Script(
 		fm.Say("Totals round").Then(fm.Reset), fm.Say(fix).Call("sed", "-i s/a/").Resuming().Then(fm.Reset), step,
 		fm.Refuse(503), fm.Say(summary))
-	sidecar := binary.Serve(t, nil, "--upstream", "h2c://"+sidecartest.Upstream(t, model).Address())
+	sidecar := serveRoute(t, "warp", model)
 
 	var client fakeagent.Warp
 	turn := func(body string) string {
 		t.Helper()
-		resp, err := http.Post(sidecar.URL+"/ai/multi-agent", "application/x-protobuf", strings.NewReader(body))
+		resp, err := http.Post(sidecar.URL+"/warp/ai/multi-agent", "application/x-protobuf", strings.NewReader(body))
 		if err != nil {
 			t.Fatal(err)
 		}
