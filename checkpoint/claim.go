@@ -82,7 +82,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 			host, _ := os.Hostname()
 			c.claimState = claimState{Number: lastOf(taken) + 1, Record: claimRecord{rand.Text(), host, time.Now().UTC()}}
 			// Written first, so that a crash cannot lead to a second claim.
-			if err := state.writeJSON(claimFile, c.claimState); err != nil {
+			if err := state.saveClaim(c.claimState); err != nil {
 				return err
 			}
 		}
@@ -96,7 +96,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 	if err := r.checkConditionalWrites(ctx, c); err != nil {
 		return err
 	}
-	if err := state.writeJSON(claimFile, c.claimState); err != nil {
+	if err := state.saveClaim(c.claimState); err != nil {
 		return err
 	}
 	r.claim.Store(c)

@@ -67,6 +67,16 @@ func TestAFileThatGrowsIsReadAgainAndThenRecordedAsUnstable(t *testing.T) {
 	}
 }
 
+func TestAServersGrowingLogDoesNotMakeAQuietAgentsStepUnclean(t *testing.T) {
+	f := newFixture(t, files{"log": "start"})
+	log := must(os.OpenFile(f.path("log"), os.O_WRONLY|os.O_APPEND, 0))
+	defer log.Close()
+	read, _, err := f.trySave(ReadOptions{Quiet: func() bool { return true }, Progress: func(int64, int64) { must(log.WriteString("+")) }})
+	if err != nil || !read.Clean || read.Unstable != 1 {
+		t.Errorf("got %+v, %v", read, err)
+	}
+}
+
 func TestWhatCannotBeReadKeepsItsLastGoodContent(t *testing.T) {
 	asOrdinaryUser(t)
 	f := newFixture(t, files{"file": "good", "dir/inner": "good", "other": "1"})

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/scan"
 	"agent-sidecar/checkpoint/internal/tree"
@@ -31,7 +32,8 @@ type ReadOptions struct {
 	// lasts, and passes on to a new Saver if its path has been saved.
 	Declared []string
 	// Quiet is called once, just after the last file is read, and reports whether
-	// the agent was quiet all along. If it is nil, the agent was.
+	// the agent was quiet all along. If it is nil, the agent counts as quiet if
+	// the files held still.
 	Quiet func() bool
 	// Overflow is called if the spool fills up. From then on the read goes at the
 	// store's pace, so nobody should be kept waiting for it.
@@ -43,7 +45,7 @@ type ReadOptions struct {
 type ReadResult struct {
 	// Seq counts this Saver's reads from 1.
 	Seq uint64
-	// Clean is whether the agent was quiet, the read was not forced, and the files held still.
+	// Clean is whether the agent was quiet, and the read was not forced.
 	Clean bool
 	Contents
 	// FilesRead and BytesRead count what the stat cache could not vouch for.
@@ -94,12 +96,13 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 		roots := s.scanRoots()
 		scanned, err = scan.Scan(ctx, scan.Options{
 			Roots: roots, Rules: s.rules, Own: []string{s.opts.StateDir, s.run.store.location.Dir},
-			MaxSize: s.opts.MaxSize, Workers: s.workers(), Known: &s.catalog, Writer: w, Progress: opts.Progress,
+			MaxSize: s.opts.MaxSize, Workers: s.workers(), Share: s.share(),
+			Known: &s.catalog, Writer: w, Progress: opts.Progress,
 		})
 		if err != nil {
 			return err
 		}
-		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced && !scanned.Shifted
+		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced
 		trees, err = seal(roots, scanned.Trees, w)
 		return err
 	})
@@ -107,7 +110,11 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 		return ReadResult{}, err
 	}
 	g.Contents = contentsOf(trees.count())
-	g.Clean = g.Clean && g.Unstable == 0
+	// Where the agent's state is known, a server's growing log must not count
+	// against a step: a starting pod would fall back to an older one.
+	if opts.Quiet == nil && (scanned.Shifted || g.Unstable > 0) {
+		g.Clean = false
+	}
 	s.previous = trees
 	s.reads++
 	s.enqueue(&snapshot{s.reads, trees, g, scanned.BytesRead})
@@ -144,6 +151,13 @@ func (s *Saver) workers() int {
 		n--
 	}
 	return min(max(n, 1), maxWorkers)
+}
+
+func (s *Saver) share() float64 {
+	if !s.opts.Background {
+		return 1
+	}
+	return pace.Share(os.DirFS("/sys/fs/cgroup"), runtime.GOMAXPROCS(0), s.workers())
 }
 
 // scanRoots shares out the declared paths, each to the first root that holds it.

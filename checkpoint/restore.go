@@ -10,8 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/scan"
 	"agent-sidecar/checkpoint/internal/tree"
 	"agent-sidecar/checkpoint/internal/unpack"
 )
@@ -153,10 +155,13 @@ func (r *Run) Restore(ctx context.Context, opts RestoreOptions) (result RestoreR
 		return o.explain(o.unpack(ctx, trees, opts, counts.Bytes))
 	})
 	if err == nil && whole && opts.StateDir != "" {
+		// The stamps hold only once a further write would change them.
+		settled := time.After(scan.Tick)
 		// Without a stat cache the next save is only slower.
 		if dir, err := r.openState(opts.StateDir); err == nil {
 			_ = dir.saveStamps(trees)
 		}
+		<-settled
 	}
 	return result, err
 }
@@ -168,7 +173,7 @@ func withRestoreMarker(opts RestoreOptions, state WorkspaceState, old, note rest
 		return err
 	}
 	marker := filepath.Join(opts.Workspace, restoreMarker)
-	if state == WorkspaceEmpty {
+	if state == WorkspaceEmpty || (state == WorkspaceInterrupted && note.Whole && note != old) {
 		data, err := json.Marshal(note)
 		if err == nil {
 			err = writeDurably(marker, append(data, '\n'))

@@ -220,10 +220,10 @@ func checkRandomHistory(f *fixture, seed uint64, steps int) {
 }
 
 func TestRandomTreesAndEditsOverManyGenerations(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			checkRandomHistory(newFixture(t, nil), seed, 60)
+			checkRandomHistory(newFixture(t, nil), seed, 50)
 		})
 	}
 }

@@ -41,7 +41,8 @@ type SaveOptions struct {
 	// MaxSize caps the sum of the files' sizes, and SpoolSize the compressed data
 	// that waits on the local disk. Zero means the default.
 	MaxSize, SpoolSize int64
-	// Background leaves one processor to the rest of the program.
+	// Background leaves one processor, and part of a container's CPU limit, to the
+	// rest of the program.
 	Background bool
 	// Reupload trusts nothing that the store holds, which heals a damaged run.
 	Reupload bool

@@ -120,6 +120,13 @@ func TestDeclaredPaths(t *testing.T) {
 	})
 }
 
+func TestDeclaringAProjectDoesNotBringInWhatIsLeftOutWithinIt(t *testing.T) {
+	f := newFixture(t, files{"a.log": "", "deps/repo/.git/HEAD": "", "deps/repo/b.log": "", "deps/repo/target/CACHEDIR.TAG": cacheTagText, "out/c.log": ""})
+	f.opts.Exclude = []string{"*.log", "deps"}
+	f.save(f.opts.Workspace, f.path("deps/repo"), f.path("out"))
+	wantEqual(t, "restored", leafPaths(t, f.restore(0)), []string{"deps/repo/.git/HEAD", "out/c.log"})
+}
+
 func TestTheSizeCapNamesTheLargestPathsBeforeReadingAnything(t *testing.T) {
 	f := newFixture(t, files{"data/models/weights.bin": "", "data/note": "n", "deps/a": "", "deps/b": "", "small": "s"})
 	for name, size := range map[string]int64{"data/models/weights.bin": 30 << 30, "deps/a": 1 << 30, "deps/b": 1 << 30} {

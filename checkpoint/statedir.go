@@ -37,16 +37,16 @@ func (r *Run) openState(stateDir string) (runState, error) {
 
 func (s runState) path(name string) string { return filepath.Join(string(s), name) }
 
-// writeJSON replaces a file atomically and durably.
-func (s runState) writeJSON(name string, state claimState) error {
+// saveClaim replaces the claim atomically and durably.
+func (s runState) saveClaim(state claimState) error {
 	data, err := json.Marshal(state)
 	if err != nil {
 		return err
 	}
-	if err := writeDurably(s.path(name+".new"), data); err != nil {
+	if err := writeDurably(s.path(claimFile+".new"), data); err != nil {
 		return err
 	}
-	if err := os.Rename(s.path(name+".new"), s.path(name)); err != nil {
+	if err := os.Rename(s.path(claimFile+".new"), s.path(claimFile)); err != nil {
 		return err
 	}
 	return syncDirectory(string(s))

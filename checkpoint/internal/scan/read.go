@@ -6,9 +6,14 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/tree"
 )
+
+// Tick is longer than the steps in which the times of files advance, on a file
+// system that has fractions of a second.
+const Tick = 20 * time.Millisecond
 
 const (
 	readTries  = 3
@@ -47,7 +52,7 @@ func (s *scanner) readAll(jobs []job) {
 	var workers sync.WaitGroup
 	for range min(s.Workers, len(jobs)) {
 		workers.Go(func() {
-			r := reader{scanner: s, chunker: chunker, buf: make([]byte, min(largest, bufferSize))}
+			r := reader{scanner: s, chunker: chunker, pacer: pace.Pacer{Share: s.Share}, buf: make([]byte, min(largest, bufferSize))}
 			defer r.cursor.Close()
 			for i := next.Add(1) - 1; i < int64(len(jobs)) && s.ctx.Err() == nil; i = next.Add(1) - 1 {
 				r.do(jobs[i])
@@ -61,6 +66,7 @@ type reader struct {
 	*scanner
 	chunker *pack.Chunker
 	cursor  dirfd.Cursor
+	pacer   pace.Pacer
 	buf     []byte
 }
 
@@ -120,7 +126,7 @@ func (r *reader) read(j job) (stable bool, err error) {
 // settled reports whether a later write is sure to change a file's stamp. File
 // times advance in ticks, and a write in the tick of the last one leaves no trace.
 func settled(stamp tree.Stamp, now time.Time) bool {
-	tick := 20 * time.Millisecond
+	tick := Tick
 	if stamp.CTime%int64(time.Second) == 0 {
 		tick = 2 * time.Second
 	}
@@ -150,6 +156,7 @@ func (r *reader) chunks(f dirfd.File, size int64) (hashes []pack.Hash, total int
 			}
 			continue
 		}
+		r.pacer.Rest()
 		n := r.chunker.Cut(pending)
 		hash, err := r.Writer.Add(pack.Content, pending[:n])
 		if err != nil {

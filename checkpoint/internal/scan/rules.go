@@ -129,6 +129,10 @@ func (w *walker) enter(s scope, dir dirfd.Dir, names []string) scope {
 	if s.inGit {
 		return s
 	}
+	if w.declared[s.path] && (s.path == "" || has(".git")) {
+		// Declaring a whole project does not ask for its caches and build outputs.
+		s.wanted = false
+	}
 	if has("HEAD") && has("objects") && has("refs") && has("config") {
 		s.inGit = true // a bare repository
 	}

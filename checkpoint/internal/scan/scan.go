@@ -47,6 +47,8 @@ type Options struct {
 	Own     []string
 	MaxSize int64
 	Workers int
+	// Share is the part of its time that each worker may spend reading files; 0 is all.
+	Share float64
 
 	// Known holds the blobs that need not be written again.
 	Known  *pack.Catalog

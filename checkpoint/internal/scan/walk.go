@@ -31,8 +31,7 @@ type walker struct {
 
 // vanished reports whether an entry was removed or replaced since it was listed.
 func vanished(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) ||
-		errors.Is(err, syscall.EINVAL) || errors.Is(err, dirfd.ErrNotRegular)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP) || errors.Is(err, dirfd.ErrNotRegular)
 }
 
 func leftOut(name string, reason tree.Reason) *tree.Node {
@@ -140,7 +139,9 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 		return &tree.Node{Meta: meta}
 	case tree.Symlink:
 		var err error
-		if meta.Target, err = dir.Readlink(name); err != nil {
+		if meta.Target, err = dir.Readlink(name); errors.Is(err, syscall.EINVAL) {
+			return w.failed(s.path, name, fs.ErrNotExist) // It is no longer a link.
+		} else if err != nil {
 			return w.failed(s.path, name, err)
 		}
 		return reuse(&tree.Node{Meta: meta}, old)
