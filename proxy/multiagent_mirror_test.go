@@ -104,7 +104,8 @@ func (s *warpServer) stream(r *rig, body string) {
 	}
 	defer resp.Body.Close()
 	buf := make([]byte, 4096)
-	for n := 0; err == nil; {
+	for err == nil {
+		var n int
 		n, err = resp.Body.Read(buf)
 		s.mu.Lock()
 		s.streams[len(s.streams)-1] += string(buf[:n])

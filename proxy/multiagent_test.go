@@ -46,11 +46,11 @@ func warpOpening() string {
 }
 
 // turn sends a client's request, and gives that client the answer.
-func (r *rig) turn(client *fakeagent.Warp, body string, header ...string) reply {
+func (r *rig) turn(client *fakeagent.Warp, body string) reply {
 	r.t.Helper()
 	p := fakeagent.MultiAgent()
 	p.Read = client.Read
-	return r.post(p, body, header...)
+	return r.post(p, body)
 }
 
 // leftToClient checks for the ending at which Warp resumes by itself: a clean close without finished.
