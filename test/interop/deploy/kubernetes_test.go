@@ -31,6 +31,7 @@ func TestKubernetes(t *testing.T) {
 	}{
 		{"job-outlives-its-pods", jobOutlivesItsPods},
 		{"job-starts-over-without-a-conversation", jobStartsOverWithoutAConversation},
+		{"job-fails-if-its-agent-does", jobFailsIfItsAgentDoes},
 		{"replicas-restore-their-own-work", replicasRestoreTheirOwnWork},
 		{"job-and-example-agree", jobAndExampleAgree},
 		{"unrestricted-pod-is-refused", unrestrictedPodIsRefused},
@@ -58,6 +59,9 @@ func jobOutlivesItsPods(t *testing.T, n namespace) {
 	node := startSidecar(t, n.process(first, first.sidecar()), model.url)
 	model.work(node, n.process(first, first.agent()), 2)
 	node.wantAgentSaid("starting the task")
+	if !slices.Contains(first.sidecar().Args, "--hold=8m") {
+		t.Errorf("the unwatched Job does not hold text: %q", first.sidecar().Args)
+	}
 	generation := node.checkpoints().Generation
 	node.crash()
 	n.ended(first, 137)
@@ -87,6 +91,7 @@ func jobOutlivesItsPods(t *testing.T, n namespace) {
 
 	third := n.newPods(1, first, second)[0]
 	node = startSidecar(t, n.process(third, third.sidecar()), model.url)
+	node.want("project/count.txt", "1\n2\n3\n4\n")
 	if !node.checkpoints().HandedOver {
 		t.Error("the second pod did not hand over")
 	}
@@ -94,8 +99,7 @@ func jobOutlivesItsPods(t *testing.T, n namespace) {
 	if code := node.waitAgent(); code != 0 {
 		t.Fatalf("the agent's container exited with %d", code)
 	}
-	// The Job is complete from here on, whatever becomes of its sidecar.
-	node.sidecar.Kill()
+	node.sidecar.Kill() // the result must be stored already, since the Job ignores what becomes of its sidecar
 	n.ended(third, 0)
 	n.kubectl("wait", "job/count", "--for=condition=Complete", "--timeout=2m")
 
@@ -122,6 +126,19 @@ func jobStartsOverWithoutAConversation(t *testing.T, n namespace) {
 	}
 	model.work(node, n.process(p, p.agent()), 1)
 	node.wantAgentSaid("starting the task")
+}
+
+func jobFailsIfItsAgentDoes(t *testing.T, n namespace) {
+	n.kubectl("apply", "-f", jobFile)
+	p := n.newPods(1)[0]
+	node := startSidecar(t, n.process(p, p.sidecar()), startCounter(t).url)
+	agent := n.process(p, p.agent())
+	agent.env["ANTHROPIC_API_KEY"] = "wrong"
+	node.startAgent(agent)
+	if code := node.waitAgent(); code != 1 {
+		t.Errorf("the container exited with %d, want the agent's 1", code)
+	}
+	node.wantAgentSaid("401")
 }
 
 func replicasRestoreTheirOwnWork(t *testing.T, n namespace) {
