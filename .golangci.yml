@@ -27,7 +27,7 @@ linters:
           list-mode: strict
           allow: [$gostd]
         proxy:
-          files: ["**/proxy/**", "!$test"]
+          files: ["**/proxy/**", "!**/test/**", "!$test"]
           deny:
             - {pkg: agent-sidecar/checkpoint, desc: proxy and checkpoint know nothing of each other}
             - {pkg: agent-sidecar/telemetry, desc: report records to an observer}
