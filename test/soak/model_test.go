@@ -1,0 +1,96 @@
+//go:build linux
+
+package soak_test
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	fm "agent-sidecar/internal/fakemodel"
+)
+
+// caseHeader carries a request's number through every send.
+const caseHeader = "X-Soak-Case"
+
+// model plays each case's faults, and then its answer. All upstreams share it.
+type model struct {
+	seed    uint64
+	sends   []atomic.Int32 // by case
+	playing atomic.Int64
+	fake    *fm.Model
+}
+
+func newModel(seed uint64, cases int) *model {
+	m := &model{seed: seed, sends: make([]atomic.Int32, cases)}
+	m.fake = fm.Forgetful(m.turn)
+	return m
+}
+
+func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	m.playing.Add(1)
+	defer m.playing.Add(-1)
+	m.fake.ServeHTTP(w, r)
+}
+
+func (m *model) turn(req fm.Request) fm.Turn {
+	number, err := strconv.Atoi(req.Header.Get(caseHeader))
+	if err != nil {
+		return fm.Refuse(http.StatusTeapot)
+	}
+	c, send := newCase(m.seed, number), int(m.sends[number].Add(1))-1
+	turn, size := c.answer(req)
+	if send >= len(c.faults) {
+		return turn
+	}
+
+	f, at := c.faults[send], int(c.places[send]*float64(size))
+	switch {
+	case f == refuse:
+		return fm.Refuse(http.StatusServiceUnavailable)
+	case f == reject:
+		return fm.Refuse(http.StatusBadRequest)
+	case f == drop:
+		return fm.Drop()
+	// Nothing tells an early end of plain events from their real one, and silence is normal in them.
+	case f == reset, c.protocol.Name == plainEventsName, !req.Stream:
+		return turn.CutAt(at, fm.Reset)
+	case f == earlyEOF:
+		return turn.CutAt(at, fm.EOF)
+	case f == stall:
+		return turn.CutAt(at, fm.Stall)
+	case c.native(): // an error that its server sends is the server's last word
+		return turn.Then(fm.Reset)
+	case at < size/3:
+		return fm.Fail(fm.Overload)
+	}
+	return turn.Then(fm.Overload)
+}
+
+// answer returns the case's turn, and roughly its size on the wire.
+func (c testCase) answer(req fm.Request) (turn fm.Turn, size int) {
+	if c.protocol.Name == plainEventsName {
+		stream := plainStream(c.text, req.Header.Get("Last-Event-ID"))
+		return fm.Raw(stream), len(stream)
+	}
+	if c.reasoning != "" {
+		turn = turn.Think(c.reasoning)
+	}
+	if c.text != "" {
+		turn = turn.Say(c.text)
+	}
+	for _, call := range c.calls {
+		turn = turn.Call(call.Name, call.Arguments)
+	}
+	if c.paced {
+		turn = turn.Paced(5 * time.Millisecond)
+	}
+	events := 4 + strings.Count(c.reasoning+c.text, " ") + 4*len(c.calls)
+	if !req.Stream {
+		events = 2
+	}
+	const envelope = 150
+	return turn.Resuming(), len(c.text) + events*envelope
+}

@@ -1,0 +1,213 @@
+//go:build linux
+
+// Package soak_test keeps the real binary under load while everything around it
+// goes wrong. The default size takes seconds; the full one is
+//
+//	go test ./test/soak -v -timeout 1h -requests 100000 -seed 1
+package soak_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"agent-sidecar/internal/sidecartest"
+)
+
+var (
+	requests = flag.Int("requests", 1000, "how many requests the soak makes")
+	seed     = flag.Uint64("seed", 1, "decides each request's answer and faults")
+	agents   = flag.Int("agents", 200, "how many requests are in flight at once")
+
+	binary sidecartest.Binary
+)
+
+func TestMain(m *testing.M) { os.Exit(sidecartest.Main(m, &binary)) }
+
+// quiet keeps a failure from printing the whole of the sidecar's log.
+type quiet struct{ testing.TB }
+
+func (quiet) Logf(string, ...any) {}
+
+// soak is one run.
+type soak struct {
+	t       *testing.T
+	model   *model
+	fleet   *fleet
+	sidecar *sidecartest.Sidecar
+	idle    use
+	counts  tally
+}
+
+func TestSoak(t *testing.T) {
+	s := &soak{t: t, model: newModel(*seed, *requests), counts: tally{byOutcome: map[outcome]int{}, recoveredIn: map[string]int{}}}
+	s.fleet = startFleet(t, s.model)
+	s.sidecar = binary.Serve(quiet{t}, nil, "--config", s.fleet.config(), "--stall-timeout", "2s", "--keep-alive", "1s")
+	s.idle = settledUse(t, s.sidecar)
+	start, base := time.Now(), s.idle
+	t.Logf("at the start: %v", base)
+
+	done, slack := 0, coldSlack()
+	if *requests >= 2*warmAfter {
+		s.wave(0, warmAfter)
+		done, base, slack = warmAfter, returnsTo(t, s.sidecar, base, slack), warmSlack()
+		t.Logf("after %d: %v", done, base)
+	}
+	s.wave(done, *requests)
+	t.Logf("after %d: %v", *requests, returnsTo(t, s.sidecar, base, slack))
+
+	var bySends [maxSends + 1]int
+	for n := range s.model.sends {
+		if sends := int(s.model.sends[n].Load()); sends > maxSends {
+			t.Errorf("%v: %d sends", newCase(*seed, n), sends)
+		} else {
+			bySends[sends]++
+		}
+	}
+	s.counts.check(t)
+	checkOwnAccount(t, s.sidecar, &s.counts)
+	if code := s.sidecar.Stop(); code != 0 {
+		t.Errorf("the sidecar exited with %d", code)
+	}
+	t.Logf("seed %d took %v, with %d upstream restarts", *seed, time.Since(start).Round(time.Second), s.fleet.restarts)
+	t.Logf("outcomes: %v; requests by their number of sends, from 0: %v", s.counts.byOutcome, bySends)
+}
+
+// wave makes and judges a range of the requests, and then closes every connection to and from the sidecar.
+func (s *soak) wave(from, to int) {
+	clients := newClients()
+	var taken, wrong atomic.Int64
+	var working sync.WaitGroup
+	for range *agents {
+		working.Go(func() {
+			const enough = 10
+			for {
+				n := from + int(taken.Add(1)) - 1
+				if n >= to || wrong.Load() >= enough {
+					return
+				}
+				if (n+1)%min(*requests/10+1, 500) == 0 {
+					s.fleet.restartNext()
+				}
+				c := newCase(*seed, n)
+				got := clients.ask(s.sidecar.URL, c)
+				result, err := c.judge(got, int(s.model.sends[n].Load()))
+				if err != nil && wrong.Add(1) <= enough {
+					s.t.Errorf("%v: %v\n%s\n%s", c, err, got, linesWith(s.sidecar.Log(), got.traceID))
+				}
+				s.counts.add(c, result)
+			}
+		})
+	}
+	working.Wait()
+	clients.close()
+	if s.t.Failed() {
+		s.t.FailNow()
+	}
+
+	// Dropping connections would hide what the sidecar has failed to let go of, so that is checked first.
+	eventually(s.t, func() error {
+		if n := s.model.playing.Load(); n != 0 {
+			return fmt.Errorf("the upstreams still have %d requests", n)
+		}
+		// HTTP/2 needs a few connections, and HTTP/1.1 pools no more than were in use at once.
+		pooled := 4*len(s.fleet.servers) + *agents*s.fleet.pools
+		if n := scrape(s.t, s.sidecar).sum("process_open_fds"); n > s.idle.descriptors+pooled {
+			return fmt.Errorf("the sidecar has %d descriptors, more than its pools explain", n)
+		}
+		return nil
+	})
+	s.fleet.dropConnections()
+}
+
+// tally counts outcomes, to show that the soak reached what it is meant to.
+type tally struct {
+	mu          sync.Mutex
+	byOutcome   map[outcome]int
+	recoveredIn map[string]int // by protocol
+}
+
+func (y *tally) add(c testCase, result outcome) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	y.byOutcome[result]++
+	if result == recovered {
+		y.recoveredIn[c.protocol.Name]++
+	}
+}
+
+func (y *tally) check(t *testing.T) {
+	t.Helper()
+	for _, result := range []outcome{whole, recovered, failed, hungUp} {
+		if y.byOutcome[result] == 0 {
+			t.Errorf("no request ended as %q: the soak is too small", result)
+		}
+	}
+	if len(y.recoveredIn) != len(protocols()) {
+		t.Errorf("answers were recovered only in %v", slices.Sorted(maps.Keys(y.recoveredIn)))
+	}
+}
+
+// checkOwnAccount compares what the sidecar says of the run with what the agents saw.
+func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, counts *tally) {
+	t.Helper()
+	eventually(t, func() error {
+		m := scrape(t, sidecar)
+		if active := m.sum("sidecar_active_requests"); active != 0 {
+			return fmt.Errorf("the sidecar counts %d active requests", active)
+		}
+		// A request whose agent hung up may have ended in any way before that. A 400 fails only a model call.
+		unsure := counts.byOutcome[hungUp]
+		if said, saw := m.sum("sidecar_requests_total", `outcome="failed"`), counts.byOutcome[failed]; said > saw+unsure+counts.byOutcome[rejected] || said < saw {
+			return fmt.Errorf("the sidecar counts %d failed requests, and the agents saw %d", said, saw)
+		}
+		if said := m.sum("sidecar_requests_total"); said > *requests || said < *requests-unsure {
+			return fmt.Errorf("the sidecar counts %d requests of %d", said, *requests)
+		}
+		return nil
+	})
+	if _, status := sidecar.Admin("/status"); !strings.Contains(strings.ReplaceAll(status, " ", ""), `"buffered_bytes":0`) {
+		t.Errorf("bytes still count as buffered: %s", status)
+	}
+	// Nothing in the soak is beyond recovery, so only a spent budget or a 400 may end a request.
+	for line := range strings.Lines(linesWith(sidecar.Log(), "not recovering")) {
+		if !strings.Contains(line, "reason=budget_exhausted attempt=3/3") && !strings.Contains(line, `"status":400`) {
+			t.Errorf("the sidecar gave up early: %s", line)
+		}
+	}
+	for _, never := range []string{"panic", private} {
+		if lines := linesWith(sidecar.Log(), never); lines != "" {
+			t.Errorf("the log has %q:\n%.2000s", never, lines)
+		}
+	}
+}
+
+func linesWith(log, text string) string {
+	var found strings.Builder
+	for line := range strings.Lines(log) {
+		if text != "" && strings.Contains(line, text) {
+			found.WriteString(line)
+		}
+	}
+	return found.String()
+}
+
+func eventually(t *testing.T, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(sidecartest.Patience); ; time.Sleep(50 * time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+	}
+}

@@ -1,0 +1,117 @@
+//go:build linux
+
+package soak_test
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/prometheus/procfs"
+
+	"agent-sidecar/internal/sidecartest"
+)
+
+const mib = 1 << 20
+
+// warmAfter requests, what is kept on purpose has reached its bound: the metrics'
+// series, the turns that are still open, and the runtime's own tables.
+const warmAfter = 25_000
+
+// coldSlack is the memory that those may take, and warmSlack what may come on top from then on.
+func coldSlack() use { return use{heap: 16 * mib, resident: 48 * mib} }
+func warmSlack() use { return use{heap: 1 * mib, resident: 8 * mib} }
+
+// metrics is a page of /metrics.
+type metrics string
+
+func scrape(t *testing.T, sidecar *sidecartest.Sidecar) metrics {
+	t.Helper()
+	status, page := sidecar.Admin("/metrics")
+	if status != http.StatusOK {
+		t.Fatalf("/metrics: %d %s", status, page)
+	}
+	return metrics(page)
+}
+
+// sum adds up the series of a metric that have all the labels.
+func (m metrics) sum(name string, labels ...string) int {
+	total := 0.0
+	for line := range strings.Lines(string(m)) {
+		lacks := func(label string) bool { return !strings.Contains(line, label) }
+		if (strings.HasPrefix(line, name+" ") || strings.HasPrefix(line, name+"{")) && !slices.ContainsFunc(labels, lacks) {
+			value, _ := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
+			total += value
+		}
+	}
+	return int(total)
+}
+
+// use is what the sidecar's process holds.
+type use struct {
+	goroutines, descriptors int
+	heap, resident, peak    int
+}
+
+func (u use) String() string {
+	return fmt.Sprintf("%d goroutines, %d descriptors, %.1f MiB of live heap, %.1f MiB resident (peak %.1f)",
+		u.goroutines, u.descriptors, float64(u.heap)/mib, float64(u.resident)/mib, float64(u.peak)/mib)
+}
+
+// settledUse scrapes until the garbage of that has caused a few collections,
+// which empty the runtime's pools, and keeps the least that it saw.
+func settledUse(t *testing.T, sidecar *sidecartest.Sidecar) use {
+	t.Helper()
+	const collections = "go_gc_duration_seconds_count"
+	u := use{goroutines: math.MaxInt, heap: math.MaxInt}
+	m := scrape(t, sidecar)
+	if m.sum("go_goroutines") == 0 || m.sum("go_memstats_heap_alloc_bytes") == 0 {
+		t.Fatal("/metrics has no figures of the runtime")
+	}
+	for until := m.sum(collections) + 3; m.sum(collections) < until; {
+		m = scrape(t, sidecar)
+		u.goroutines, u.heap = min(u.goroutines, m.sum("go_goroutines")), min(u.heap, m.sum("go_memstats_heap_alloc_bytes"))
+	}
+
+	proc, err := procfs.NewProc(sidecar.Process.Pid)
+	if err != nil {
+		t.Fatal(err)
+	}
+	status, err := proc.NewStatus()
+	if err != nil {
+		t.Fatal(err)
+	}
+	u.resident, u.peak = int(status.VmRSS), int(status.VmHWM)
+	if u.descriptors, err = proc.FileDescriptorsLen(); err != nil {
+		t.Fatal(err)
+	}
+	return u
+}
+
+// returnsTo waits for the sidecar to be back at its baseline.
+func returnsTo(t *testing.T, sidecar *sidecartest.Sidecar, base, slack use) (now use) {
+	t.Helper()
+	defer func() {
+		if t.Failed() { // show what is left
+			_ = sidecar.Process.Signal(syscall.SIGQUIT)
+			sidecar.Wait()
+			_, stacks, _ := strings.Cut(sidecar.Log(), "SIGQUIT")
+			t.Logf("%.100000s", stacks)
+		}
+	}()
+	eventually(t, func() error {
+		now = settledUse(t, sidecar)
+		const scraping = 2 // a scrape counts its own workers, of which there are one to three
+		if now.goroutines > base.goroutines+scraping || now.descriptors > base.descriptors ||
+			now.heap > base.heap+slack.heap || now.resident > base.resident+slack.resident {
+			return fmt.Errorf("the sidecar began with %v, and still has %v", base, now)
+		}
+		return nil
+	})
+	return now
+}
