@@ -26,7 +26,7 @@ func awkwardWorkspace(t *testing.T) *fixture {
 		"big.bin": noise(1, 3<<20), "zeros": strings.Repeat("\x00", 2<<20+1), "run.sh": "#!/bin/sh\n",
 		"sealed/secret": "s", "shared/": "", "old": "1969", "future": "2300",
 		"link": "-> main.go", "dangling": "-> /no/such/place", "loop": "-> loop", "up": "-> ..",
-		"new\nline": "n", " -x ": "s", "\x1b[31m": "e", "é": "composed", `back\slash`: "b", strings.Repeat("n", 255): "long",
+		"new\nline": "n", "sub/ -x /y": "s", "\x1b[31m": "e", "é": "composed", `back\slash`: "b", strings.Repeat("n", 255): "long",
 	})
 	// Some file systems take only UTF-8.
 	_ = os.WriteFile(f.path("caf\xe9\xff"), []byte("latin"), 0o644)

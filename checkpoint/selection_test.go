@@ -209,7 +209,7 @@ func TestGitIgnoreNeverDropsTrackedFiles(t *testing.T) {
 			long := "build/" + strings.Repeat("long", 50)
 			f := newFixture(t, files{
 				".gitignore": "\uFEFF*.log\r\n# comment\r\nbuild/\r\n!keep.log\r\n/top  \r\nspace\\ \n\\#hash\n", "src/.gitignore": "!b.log\ngen/**\n",
-				"a.log": "", "A2.LOG": "", "keep.log": "", "tracked.log": "", "soon.log": "", "top": "", "space ": "", "#hash": "", "local": "",
+				"a.log": "", "A2.LOG": "", "keep.log": "", "tracked.log": "", "soon.log": "", "top": "", "space /x": "", "#hash": "", "local": "",
 				"src/top": "", "src/b.log": "", "src/gen/x/y": "", "build/junk": "", "build/keep.log": "", "build/deep/tracked": "", long: "",
 			})
 			runGit(t, f.opts.Workspace, append([]string{"init", "-q"}, c.init...)...)

@@ -141,7 +141,7 @@ func (s *Saver) send(ctx context.Context, held *heldPack) error {
 // the store, and the writer waits for them.
 type spooler struct {
 	*Saver
-	ctx      context.Context //nolint:containedctx // a spooler lasts for one call
+	ctx      context.Context
 	eager    bool
 	overflow func()
 	sends    *errgroup.Group

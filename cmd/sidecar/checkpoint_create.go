@@ -45,7 +45,7 @@ that itself. Without --state-dir, the stat cache is kept in the user's cache dir
 		Args:    cobra.NoArgs,
 	}, []string{"run_id", "workspace"}, []string{
 		"state_dir", "include", "exclude", "exclude_gitignored", "extra_roots", "max_checkpoint_bytes", "keep_last", "keep_hourly",
-	}, func(ctx context.Context, call *storeCall) error { return flags.create(ctx, call) })
+	}, flags.create)
 	cmd.Flags().StringArrayVar(&flags.declare, "declare", nil, "also save this `path`, which is excluded or lies under an extra root; repeatable")
 	cmd.Flags().BoolVar(&flags.allowEmpty, "allow-empty", false, "save an empty workspace even if the run has a history")
 	cmd.Flags().BoolVar(&flags.reupload, "reupload", false, "reuse nothing that is stored, to get a whole generation in a damaged run")

@@ -8,6 +8,7 @@ package pace
 import (
 	"fmt"
 	"io/fs"
+	"slices"
 	"time"
 )
 
@@ -27,7 +28,7 @@ func Share(cgroup fs.FS, processors, workers int) float64 {
 	if err != nil {
 		quota, _ := fs.ReadFile(cgroup, "cpu/cpu.cfs_quota_us")
 		period, _ := fs.ReadFile(cgroup, "cpu/cpu.cfs_period_us")
-		limit = append(quota, period...)
+		limit = slices.Concat(quota, period)
 	}
 	share := 1.0
 	if workers >= processors {

@@ -119,7 +119,7 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 		full, f = f, nil
 	}
 	if f == nil {
-		f = w.buffers.Get().(*rawFrame) //nolint:errcheck // the pool holds nothing else
+		f = w.buffers.Get().(*rawFrame)
 		w.filling[class] = f
 	}
 	f.blobs = append(f.blobs, Blob{hash, uint32(len(data))})

@@ -73,7 +73,7 @@ type Result struct {
 
 type scanner struct {
 	Options
-	ctx   context.Context //nolint:containedctx // a scanner lasts for one call
+	ctx   context.Context
 	abort context.CancelCauseFunc
 	// idle holds a token for each worker that is not walking.
 	idle chan struct{}

@@ -23,6 +23,8 @@ type bucket struct {
 	status func(error) int
 	// once, if set, marks a context so that the SDK does not retry under it.
 	once func(context.Context) context.Context
+	// beforeWrite, if set, adjusts the SDK's writer.
+	beforeWrite func(as func(any) bool) error
 }
 
 func (b *bucket) context(ctx context.Context) context.Context {
@@ -37,7 +39,7 @@ func (b *bucket) Create(ctx context.Context, key string, body Body) error {
 	ctx, cancel := context.WithCancel(b.context(ctx))
 	defer cancel()
 	err := b.blobs.Upload(ctx, key, cancelOnError{body(), cancel}, &blob.WriterOptions{
-		ContentType: "application/octet-stream", IfNotExist: true, MaxConcurrency: 1,
+		ContentType: "application/octet-stream", IfNotExist: true, MaxConcurrency: 1, BeforeWrite: b.beforeWrite,
 	})
 	if gcerrors.Code(err) == gcerrors.FailedPrecondition || b.status(err) == http.StatusPreconditionFailed {
 		return ErrExists

@@ -27,11 +27,21 @@ func openCloud(ctx context.Context, u *url.URL) (*bucket, error) {
 	var google *storage.Client
 	if blobs.As(&google) {
 		google.SetRetry(storage.WithPolicy(storage.RetryNever))
-		return &bucket{blobs: blobs, status: googleStatus}, nil
+		return &bucket{blobs: blobs, status: googleStatus, beforeWrite: googleUnbuffered}, nil
 	}
 	return &bucket{blobs: blobs, status: azureStatus, once: func(ctx context.Context) context.Context {
 		return policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1})
 	}}, nil
+}
+
+// googleUnbuffered streams an object in one request. By default even the
+// smallest takes a buffer of 16 MiB.
+func googleUnbuffered(as func(any) bool) error {
+	var w *storage.Writer
+	if as(&w) {
+		w.ChunkSize = 0
+	}
+	return nil
 }
 
 func googleStatus(err error) int {

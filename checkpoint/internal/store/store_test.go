@@ -89,6 +89,11 @@ func TestARequestThatHangsIsTriedAgain(t *testing.T) {
 func TestTheS3SDKSendsEachRequestOnce(t *testing.T) {
 	miniotest.Setenv(t)
 	t.Setenv("AWS_MAX_ATTEMPTS", "5")
+	wantOneSend(t, func(address string) string { return "s3://bucket?use_path_style=true&endpoint=http://" + address })
+}
+
+// wantOneSend checks the store at locate's URL against a server that only fails.
+func wantOneSend(t *testing.T, locate func(address string) string) {
 	var requests, status atomic.Int64
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		requests.Add(1)
@@ -96,7 +101,7 @@ func TestTheS3SDKSendsEachRequestOnce(t *testing.T) {
 		w.WriteHeader(int(status.Load()))
 	}))
 	defer server.Close()
-	location, _ := Parse("s3://bucket?use_path_style=true&endpoint=" + server.URL)
+	location, _ := Parse(locate(server.Listener.Addr().String()))
 	backend, err := location.Open(t.Context())
 	if err != nil {
 		t.Fatal(err)

@@ -61,7 +61,7 @@ func (r Reason) String() string {
 // Time is a file's time, which may lie outside the range of nanoseconds in an int64.
 type Time struct{ Sec, Nsec int64 }
 
-// A Stamp, with the size and the mtime, tells that a file on this machine still
+// A Stamp tells, with the size and the mtime, that a file on this machine still
 // has a Node's content. It is never stored in a checkpoint. The zero Stamp
 // vouches for nothing.
 type Stamp struct {
