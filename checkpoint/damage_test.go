@@ -118,7 +118,7 @@ func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*commit)
 	w := pack.NewWriter(f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
 		defer p.Discard()
 		c.Packs = append(c.Packs, p.ID)
-		return f.backend.Create(ctx, f.run.key(packsFolder, p.ID.String()), p.Body)
+		return f.backend.Create(ctx, f.run.key(packsFolder, p.ID.String()), p.Body())
 	})
 	defer w.Close()
 	root := build(w)

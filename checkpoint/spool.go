@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	// parallelPacks is how many packs are uploaded at once. The SDKs hold each in memory.
-	parallelPacks = 2
+	// parallelPacks is how many packs are uploaded at once.
+	parallelPacks = 4
 	// maxSpooled bounds the spool's open files.
 	maxSpooled = 512
 	// storeRest is how long after a failure a read does not wait for the store.
@@ -116,7 +116,7 @@ func (s *Saver) send(ctx context.Context, held *heldPack) error {
 
 	// The wall clock, which goes on while a laptop sleeps.
 	began := time.Now().Round(0)
-	err := s.run.store.backend.Create(ctx, s.run.key(packsFolder, held.ID.String()), spooled.Body)
+	err := s.run.store.backend.Create(ctx, s.run.key(packsFolder, held.ID.String()), spooled.Body())
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,7 +1,6 @@
 package pack
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -15,7 +14,7 @@ import (
 const (
 	frameSize  = MaxChunk
 	frameBlobs = 4096
-	// A pack is sealed at this size, which keeps it to one request of bounded memory.
+	// A pack is sealed at this size, which keeps it to one short request.
 	packSize  = 8 << 20
 	packBlobs = 64 << 10
 
@@ -41,8 +40,14 @@ type Spooled struct {
 }
 
 // Body returns the object to store.
-func (s *Spooled) Body() io.Reader {
-	return io.MultiReader(bytes.NewReader(s.index), io.NewSectionReader(s.file, 0, s.Stored-int64(len(s.index))))
+func (s *Spooled) Body() *io.SectionReader { return io.NewSectionReader(s, 0, s.Stored) }
+
+// ReadAt reads the index, and behind it the frames.
+func (s *Spooled) ReadAt(p []byte, offset int64) (int, error) {
+	size := int64(len(s.index))
+	n := copy(p, s.index[min(offset, size):])
+	m, err := s.file.ReadAt(p[n:], max(offset-size, 0))
+	return n + m, err
 }
 
 // Discard frees the pack's disk space.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -17,14 +18,16 @@ import (
 // bucket is a Backend on object storage. It sends each request once.
 type bucket struct {
 	blobs *blob.Bucket
-	// status returns the HTTP status behind one of the SDK's errors, or 0. The
-	// portable error codes will not do: they report a refused permission and an
-	// unknown host as "not found".
-	status func(error) int
+	// prefix is empty, or ends in a slash.
+	prefix string
+	// put creates an object if it is absent.
+	put func(ctx context.Context, key string, body Body) error
+	// diagnose returns the HTTP status behind one of the SDK's errors, or 0, and
+	// the part of it that is worth reading. The portable error codes will not do:
+	// they report a refused permission and an unknown host as "not found".
+	diagnose func(error) (status int, cause error)
 	// once, if set, marks a context so that the SDK does not retry under it.
 	once func(context.Context) context.Context
-	// beforeWrite, if set, adjusts the SDK's writer.
-	beforeWrite func(as func(any) bool) error
 }
 
 func (b *bucket) context(ctx context.Context) context.Context {
@@ -34,34 +37,21 @@ func (b *bucket) context(ctx context.Context) context.Context {
 	return b.once(ctx)
 }
 
+func (b *bucket) status(err error) int {
+	status, _ := b.diagnose(err)
+	return status
+}
+
 func (b *bucket) Create(ctx context.Context, key string, body Body) error {
-	// Cancelling is the only way to keep a body that fails halfway from being stored short.
-	ctx, cancel := context.WithCancel(b.context(ctx))
-	defer cancel()
-	err := b.blobs.Upload(ctx, key, cancelOnError{body(), cancel}, &blob.WriterOptions{
-		ContentType: "application/octet-stream", IfNotExist: true, MaxConcurrency: 1, BeforeWrite: b.beforeWrite,
-	})
+	err := b.put(b.context(ctx), b.prefix+key, body)
 	if gcerrors.Code(err) == gcerrors.FailedPrecondition || b.status(err) == http.StatusPreconditionFailed {
 		return ErrExists
 	}
 	return b.explain("write", key, err)
 }
 
-type cancelOnError struct {
-	io.Reader
-	cancel func()
-}
-
-func (r cancelOnError) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		r.cancel()
-	}
-	return n, err
-}
-
 func (b *bucket) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {
-	r, err := b.blobs.NewRangeReader(b.context(ctx), key, offset, n, nil)
+	r, err := b.blobs.NewRangeReader(b.context(ctx), b.prefix+key, offset, n, nil)
 	switch status := b.status(err); {
 	case status == http.StatusNotFound:
 		return nil, fmt.Errorf("%s: %w", key, ErrMissing)
@@ -83,7 +73,7 @@ func (b *bucket) Names(ctx context.Context, folder string) ([]string, error) {
 func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
 	ctx = b.context(ctx)
 	var list []Object
-	for it := b.blobs.List(&blob.ListOptions{Prefix: folder + "/", Delimiter: "/"}); ; {
+	for it := b.blobs.List(&blob.ListOptions{Prefix: b.prefix + folder + "/", Delimiter: "/"}); ; {
 		o, err := it.Next(ctx)
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut connection, not the end of the list
 			slices.SortFunc(list, func(a, b Object) int { return strings.Compare(a.Name, b.Name) })
@@ -91,14 +81,14 @@ func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
 		} else if err != nil {
 			return nil, b.explain("list", folder, err)
 		}
-		if o.Key != folder+"/" {
+		if o.Key != b.prefix+folder+"/" {
 			list = append(list, Object{Name: path.Base(o.Key), Size: o.Size, ModTime: o.ModTime})
 		}
 	}
 }
 
 func (b *bucket) Delete(ctx context.Context, key string) error {
-	if err := b.blobs.Delete(b.context(ctx), key); b.status(err) != http.StatusNotFound {
+	if err := b.blobs.Delete(b.context(ctx), b.prefix+key); b.status(err) != http.StatusNotFound {
 		return b.explain("delete", key, err)
 	}
 	return nil
@@ -108,13 +98,21 @@ func (*bucket) Tidy(context.Context, string) error { return nil }
 
 func (b *bucket) Close() error { return b.blobs.Close() }
 
+// withoutURL drops the request's URL from a network error: it may hold a signature.
+func withoutURL(err error) error {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return failed.Err
+	}
+	return err
+}
+
 // explain names the operation, and marks the failures that may pass.
 func (b *bucket) explain(verb, key string, err error) error {
 	if err == nil {
 		return nil
 	}
-	status := b.status(err)
-	err = fmt.Errorf("%s %s: %w", verb, key, err)
+	status, cause := b.diagnose(err)
+	err = fmt.Errorf("%s %s%s: %w", verb, b.prefix, key, cause)
 	switch status {
 	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
 	case http.StatusNotFound:

@@ -28,7 +28,7 @@ func (d directory) Create(ctx context.Context, key string, body Body) error {
 			return err
 		}
 		// A Tidy may take the new folder, or the temporary file before it is locked.
-		if err := create(d.path(key), body()); !errors.Is(err, fs.ErrNotExist) || try == 5 {
+		if err := create(d.path(key), fromStart(body)); !errors.Is(err, fs.ErrNotExist) || try == 5 {
 			return err
 		}
 	}

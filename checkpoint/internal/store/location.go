@@ -8,8 +8,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-
-	"gocloud.dev/blob"
+	"unicode"
 )
 
 // A Location says where a store is.
@@ -60,6 +59,9 @@ func Parse(text string) (Location, error) {
 		return Location{}, errors.New("the URL's query is malformed")
 	}
 	prefix := strings.Trim(filepath.Join("/", u.Path, query.Get("prefix")), "/")
+	if strings.ContainsFunc(prefix, unicode.IsControl) {
+		return Location{}, errors.New("the URL's prefix holds a control character")
+	}
 	query.Del("prefix")
 	return Location{bucket: url.URL{Scheme: u.Scheme, Host: u.Host, RawQuery: query.Encode()}, prefix: prefix}, nil
 }
@@ -87,7 +89,7 @@ func (l Location) Open(ctx context.Context) (Backend, error) {
 		return nil, errors.New(strings.ReplaceAll(err.Error(), l.bucket.String(), l.String()))
 	}
 	if l.prefix != "" {
-		b.blobs = blob.PrefixedBucket(b.blobs, l.prefix+"/")
+		b.prefix = l.prefix + "/"
 	}
 	return Retrying(b), nil
 }

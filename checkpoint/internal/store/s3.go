@@ -30,16 +30,33 @@ func openS3(ctx context.Context, u *url.URL) (*bucket, error) {
 	}
 	options.Retryer, options.RetryMaxAttempts = aws.NopRetryer{}, 0
 	options.Logger = logging.Nop{}
-	blobs, err := s3blob.OpenBucket(ctx, s3.New(options), u.Host, &opener.Options)
-	return &bucket{blobs: blobs, status: s3Status}, err
+	client = s3.New(options)
+	blobs, err := s3blob.OpenBucket(ctx, client, u.Host, &opener.Options)
+
+	// The portable writer copies each object into memory twice; this one streams it.
+	put := func(ctx context.Context, key string, body Body) error {
+		input := &s3.PutObjectInput{
+			Bucket: &u.Host, Key: &key, Body: fromStart(body), ContentLength: aws.Int64(body.Size()),
+			IfNoneMatch: aws.String("*"), ServerSideEncryption: opener.Options.EncryptionType,
+		}
+		if id := opener.Options.KMSEncryptionID; id != "" {
+			input.SSEKMSKeyId = &id
+		}
+		_, err := client.PutObject(ctx, input)
+		return err
+	}
+	return &bucket{blobs: blobs, put: put, diagnose: diagnoseS3}, err
 }
 
-func s3Status(err error) int {
+func diagnoseS3(err error) (status int, cause error) {
 	// A failure to get credentials has a status too, which says nothing of the object.
 	var response s3.ResponseError
 	var transport *smithyhttp.ResponseError
-	if errors.As(err, &response) && errors.As(response, &transport) && transport.Response != nil && transport.Response.Response != nil {
-		return transport.HTTPStatusCode()
+	if !errors.As(err, &response) || !errors.As(response, &transport) {
+		return 0, err
 	}
-	return 0
+	if transport.Response != nil && transport.Response.Response != nil {
+		status = transport.HTTPStatusCode()
+	}
+	return status, withoutURL(transport.Err)
 }

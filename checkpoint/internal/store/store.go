@@ -37,11 +37,16 @@ type Backend interface {
 	Close() error
 }
 
-// A Body gives an object's content from its start, once for each try.
-type Body func() io.Reader
+// A Body is an object's content. Each try reads it afresh.
+type Body interface {
+	io.ReaderAt
+	Size() int64
+}
 
 // Bytes returns a Body that holds b.
-func Bytes(b []byte) Body { return func() io.Reader { return bytes.NewReader(b) } }
+func Bytes(b []byte) Body { return bytes.NewReader(b) }
+
+func fromStart(body Body) *io.SectionReader { return io.NewSectionReader(body, 0, body.Size()) }
 
 // An Object is an entry of a folder.
 type Object struct {

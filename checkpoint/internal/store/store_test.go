@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -126,19 +125,19 @@ func wantOneSend(t *testing.T, locate func(address string) string) {
 }
 
 // tidying is a body that has the folder tidied while it is being written.
-type tidying struct{ directory }
+type tidying struct {
+	directory
+	reads *int
+}
 
-func (b tidying) Read([]byte) (int, error) {
-	return 0, cmp.Or(b.Tidy(context.Background(), "folder"), io.EOF)
+func (b tidying) ReadAt(p []byte, _ int64) (int, error) {
+	*b.reads++
+	return copy(p, "content"), b.Tidy(context.Background(), "folder")
 }
 
 func TestTidySparesALiveWriter(t *testing.T) {
-	d := directory(t.TempDir())
-	tries := 0
-	err := d.Create(t.Context(), "folder/key", func() io.Reader {
-		tries++
-		return io.MultiReader(tidying{d}, strings.NewReader("content"))
-	})
+	d, tries := directory(t.TempDir()), 0
+	err := d.Create(t.Context(), "folder/key", io.NewSectionReader(tidying{d, &tries}, 0, 7))
 	left, _ := filepath.Glob(d.path("folder/*"))
 	if content, _ := os.ReadFile(d.path("folder/key")); err != nil || tries != 1 || string(content) != "content" || len(left) != 1 {
 		t.Errorf("%d tries gave %v, and left %q", tries, err, left)
