@@ -69,6 +69,7 @@ type Coordinator struct {
 
 	step, full             *due      // a step or a rest; the timer or a request
 	timerAt, retry, restAt time.Time // zero when not armed
+	readAt                 time.Time // when a step's lag is over; zero without one
 	preparing, reading     bool
 	holding                bool   // tool calls wait for the read
 	epoch                  uint64 // counts the times that the agent went to work
@@ -124,10 +125,17 @@ func (c *Coordinator) Start(ctx context.Context, from Startup) {
 	c.noteFencing(c.backend.connect(ctx))
 }
 
-// Step asks for a checkpoint now, since a model request has arrived. If
-// another conversation is busy, it stays due. Step does not block.
-func (c *Coordinator) Step(traceID string) {
-	c.update(func() { c.stepDue(TriggerStep, traceID) })
+// Step asks for a checkpoint, since a model request has arrived. No read begins
+// for the time of lag, in which the agent may still be noting down its last
+// step. If another conversation is busy, it stays due. Step does not block.
+func (c *Coordinator) Step(traceID string, lag time.Duration) {
+	c.update(func() {
+		// A lag under way is not extended, or a run of requests would put the read off for ever.
+		if c.readAt.IsZero() && lag > 0 {
+			c.readAt = time.Now().Add(lag)
+		}
+		c.stepDue(TriggerStep, traceID)
+	})
 }
 
 // Rest asks for a checkpoint after the delay, unless the agent has gone back to work by then.

@@ -100,7 +100,7 @@ func (r *rig) pass(d time.Duration) {
 // request is a model request that ends the agent's tool step.
 func (r *rig) request(traceID string) {
 	r.agentIs(AgentSafe)
-	r.Step(traceID)
+	r.Step(traceID, 0)
 }
 
 // release gives the agent tool calls, and returns how long they waited.

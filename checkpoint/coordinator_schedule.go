@@ -24,8 +24,8 @@ func (c *Coordinator) schedule() {
 	for c.routine.Err() == nil {
 		c.mu.Lock()
 		c.fireTimers()
-		wanted, epoch, changed := c.step != nil || c.full != nil, c.epoch, c.changed
-		wake := earliest(c.timerAt, c.retry, c.restAt)
+		wanted, epoch, changed := (c.step != nil || c.full != nil) && c.readAt.IsZero(), c.epoch, c.changed
+		wake := earliest(c.timerAt, c.retry, c.restAt, c.readAt)
 		c.mu.Unlock()
 
 		if wanted {
@@ -70,6 +70,7 @@ func (c *Coordinator) fireTimers() {
 		*at = time.Time{}
 		return true
 	}
+	passed(&c.readAt)
 	if passed(&c.restAt) && c.step == nil {
 		c.stepDue(TriggerIdle, "")
 	}
@@ -90,7 +91,7 @@ func (c *Coordinator) choose(agent AgentState, epoch uint64, asked chan struct{}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A quiet answer is stale once the agent went to work, and a busy one after any news.
-	if c.refusal() != nil || c.epoch != epoch || agent == AgentBusy && asked != c.changed {
+	if c.refusal() != nil || c.epoch != epoch || !c.readAt.IsZero() || agent == AgentBusy && asked != c.changed {
 		return nil, asked
 	}
 	busy := agent == AgentBusy

@@ -81,6 +81,20 @@ func TestCoordinatorSteps(t *testing.T) {
 			}
 		})
 	})
+	t.Run("the read waits for the agent's lag, within the same two seconds", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.Step("", 250*time.Millisecond)
+			if waited := r.release(); waited != 350*time.Millisecond {
+				r.t.Errorf("tool calls waited %v, want the lag and the read", waited)
+			}
+			r.set(func(w *world) { w.agent, w.readTime = AgentSafe, time.Minute })
+			r.Step("", 250*time.Millisecond)
+			if waited := r.release(); waited != 2*time.Second {
+				r.t.Errorf("tool calls waited %v for a slow read", waited)
+			}
+			r.want("step committed clean")
+		})
+	})
 	t.Run("a slow read holds them for two seconds, and is unclean", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.set(func(w *world) { w.readTime = time.Minute })
@@ -110,7 +124,7 @@ func TestCoordinatorSteps(t *testing.T) {
 	t.Run("a request beside a busy conversation holds nobody, and stays due", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.release()
-			r.Step("parallel")
+			r.Step("parallel", 0)
 			if waited := r.release(); waited != 0 {
 				r.t.Errorf("tool calls waited %v for a read that could not start", waited)
 			}

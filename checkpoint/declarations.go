@@ -113,7 +113,7 @@ func (d *declarations) accept(declared string) *Refusal {
 	case !ok:
 		return refuse("outside_roots", errors.New("the path is neither in the workspace nor under a directory that --extra-roots allows"))
 	case path == d.roots[0]:
-		// It is saved already, and declaring it must not undo every exclusion at once.
+		// It is saved already.
 	case len(d.paths) == maxDeclarations && !d.paths[path]:
 		return refuse("too_many", fmt.Errorf("the limit of %d declared paths is reached; declare their directory", maxDeclarations))
 	default:

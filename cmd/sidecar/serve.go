@@ -3,9 +3,9 @@ package main
 import (
 	"context"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -73,7 +73,9 @@ func startServer(opts server.Options) (*server.Server, error) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		opts.Config.FitMemory(limit)
-		_, _ = memlimit.Set(memlimit.WithProvider(memlimit.Limit(limit)), memlimit.WithLogger(slog.New(slog.DiscardHandler))) // only a hint to the collector
+		if os.Getenv("GOMEMLIMIT") == "" {
+			debug.SetMemoryLimit(config.HeapLimit(limit))
+		}
 	}
 	if name := opts.Config.LogFile; name != "" {
 		var err error

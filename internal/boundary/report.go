@@ -54,16 +54,17 @@ type payload struct {
 // ParseReport reads {"state": ...} or the payload of a Claude Code or Codex
 // hook. Its errors quote nothing from the input.
 func ParseReport(body io.Reader) (Report, error) {
+	content, err := io.ReadAll(body) // a json.Decoder would need three times its size
+	if err != nil {
+		return Report{}, err
+	}
 	var p payload
-	var syntax *json.SyntaxError
 	var mistyped *json.UnmarshalTypeError
-	switch err := json.NewDecoder(body).Decode(&p); {
+	switch err := json.Unmarshal(content, &p); {
 	case errors.As(err, &mistyped) && mistyped.Field != "":
 		return Report{}, fmt.Errorf("%q must be a %s", mistyped.Field, mistyped.Type.Kind())
-	case errors.As(err, &syntax), errors.As(err, &mistyped), errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return Report{}, errors.New(`the body must be a JSON object, such as {"state":"idle"}`)
 	case err != nil:
-		return Report{}, err
+		return Report{}, errors.New(`the body must be a JSON object, such as {"state":"idle"}`)
 	}
 	if max(len(p.Conversation), len(p.Session), len(p.Agent), len(p.Thread)) > maxIDBytes {
 		return Report{}, fmt.Errorf("an id is over the limit of %d bytes", maxIDBytes)

@@ -54,13 +54,14 @@ func (c *Config) CheckCheckpoints() error {
 	for i := range c.ExtraRoots {
 		absolute("extra_roots", &c.ExtraRoots[i])
 	}
+	if c.Store != "" {
+		// As typed, since a URL with a slash missing would pass for a directory once it is absolute.
+		check("store", checkpoint.CheckLocation(c.Store))
+	}
 	if !strings.Contains(c.Store, "://") {
 		absolute("store", &c.Store)
 	}
 
-	if c.Store != "" {
-		check("store", checkpoint.CheckLocation(c.Store))
-	}
 	if c.RunID != "" {
 		check("run_id", checkpoint.CheckRunID(c.RunID))
 	}

@@ -1,5 +1,10 @@
 package config
 
+// HeapLimit returns the garbage collector's target in a container with this many
+// bytes. The rest is for the binary's own pages, and for a large buffer that is
+// made while the collector is still at work.
+func HeapLimit(limit uint64) int64 { return int64(limit / 4 * 3) }
+
 // FitMemory lowers the size limits that the user has not set, so that buffered
 // requests take at most 40% of a container with this many bytes.
 func (c *Config) FitMemory(limit uint64) {

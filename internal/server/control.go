@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strconv"
 
 	"agent-sidecar/checkpoint"
@@ -65,7 +66,7 @@ func (s *Server) control() http.Handler {
 		"/_sidecar/declare":     s.postDeclare,
 		"/_sidecar/shutdown":    s.postShutdown,
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return withBodyLimits(func(w http.ResponseWriter, r *http.Request) {
 		var code int
 		var body reply
 		switch route := routes[r.URL.Path]; {
@@ -88,6 +89,8 @@ func failure(code int, err error) (int, reply) {
 	switch {
 	case errors.As(err, &tooLarge):
 		code, err = http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over the limit of %dMiB", tooLarge.Limit>>20)
+	case errors.Is(err, os.ErrDeadlineExceeded) && code == http.StatusBadRequest:
+		code, err = http.StatusRequestTimeout, fmt.Errorf("the body did not arrive within %v", bodyTimeout)
 	case errors.Is(err, checkpoint.ErrFenced):
 		code = http.StatusConflict
 	case errors.Is(err, checkpoint.ErrStopping):
@@ -118,7 +121,7 @@ func (s *Server) postCheckpoint(r *http.Request) (int, reply) {
 }
 
 func (s *Server) postAgentState(r *http.Request) (int, reply) {
-	report, err := boundary.ParseReport(http.MaxBytesReader(nil, r.Body, maxReportBytes))
+	report, err := boundary.ParseReport(limited(r, maxReportBytes))
 	if err != nil {
 		return failure(http.StatusBadRequest, err)
 	}
@@ -152,7 +155,7 @@ func (s *Server) postDeclare(r *http.Request) (int, reply) {
 	if s.workspace == nil {
 		return failure(http.StatusConflict, errNoCheckpoints)
 	}
-	paths, err := parseDeclarations(http.MaxBytesReader(nil, r.Body, maxDeclareBytes))
+	paths, err := parseDeclarations(limited(r, maxDeclareBytes))
 	if err != nil {
 		return failure(http.StatusBadRequest, err)
 	}
@@ -183,7 +186,7 @@ func parseDeclarations(body io.Reader) ([]string, error) {
 		switch err := decoder.Decode(&line); {
 		case errors.Is(err, io.EOF) && len(paths) > 0:
 			return paths, nil
-		case errors.As(err, &tooLarge):
+		case errors.As(err, &tooLarge), errors.Is(err, os.ErrDeadlineExceeded):
 			return nil, err
 		case err != nil || line.Path == "" || line.Version != 1 || line.Kind != "file" && line.Kind != "repo":
 			return nil, fmt.Errorf(`declaration %d is not a JSON object of the form {"version":1,"kind":"file","path":"/abs"}`, len(paths)+1)

@@ -7,8 +7,14 @@ import (
 	"agent-sidecar/proxy"
 )
 
-// settle is how long an agent gets to write its transcript once its turn is over.
-const settle = 2 * time.Second
+const (
+	// settle is how long an agent gets to write its transcript once its turn is over.
+	settle = 2 * time.Second
+	// transcriptLag is how long it gets after a request. Claude Code sends the
+	// request first and writes up to 100 ms later. A read in between would hold
+	// a tool's work without its result, and the resumed agent would run it again.
+	transcriptLag = 250 * time.Millisecond
+)
 
 // gate tells the tracker and the coordinator of each model call.
 type gate struct{ *Server }
@@ -17,6 +23,12 @@ func (g gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	g.used.Store(true)
 	// Even a request that is refused shows that the last tool has finished.
 	betweenSteps := g.agent.Arrived(a)
+	var lag time.Duration
+	// An agent that names no session is taken to have no transcript that trails its requests.
+	if betweenSteps && a.Request.Conversation != "" && g.workspace != nil {
+		lag = transcriptLag
+		g.writtenBy.Store(new(time.Now().Add(lag)))
+	}
 	if err := g.workspace.usable(); err != nil {
 		return nil, err
 	}
@@ -24,7 +36,7 @@ func (g gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 		return nil, errStopping
 	}
 	if betweenSteps && g.savesSteps() {
-		g.workspace.coordinator.Step(a.TraceID)
+		g.workspace.coordinator.Step(a.TraceID, lag)
 	}
 	return &step{Server: g.Server, request: a.Request}, nil
 }

@@ -63,6 +63,8 @@ type Server struct {
 	draining atomic.Bool
 	// releasedLate is set once a tool call went out after the stop began, which shows that the agent still lives.
 	releasedLate atomic.Bool
+	// writtenBy is when the agent's transcript will have caught up with its last request.
+	writtenBy atomic.Pointer[time.Time]
 
 	requestStop func()
 	stopWanted  chan struct{}
@@ -119,8 +121,8 @@ func Start(opts Options) (_ *Server, err error) {
 		}
 	}
 
-	s.front = s.serve(listeners[0], http.HandlerFunc(s.serveAgent))
-	s.admin = s.serve(listeners[1], admin.Handler(s.readiness, s.telemetry.Metrics(), status.Handler(s.status)))
+	s.front = s.serve(listeners[0], http.HandlerFunc(s.serveAgent), 0)
+	s.admin = s.serve(listeners[1], admin.Handler(s.readiness, s.telemetry.Metrics(), status.Handler(s.status)), bodyTimeout)
 	s.log.Info("sidecar listening", "listen", s.frontAddr.String(), "admin_listen", s.adminAddr.String(), "version", opts.Version)
 	for _, warning := range cfg.Warnings {
 		s.log.Warn("check the configuration", "error", warning)
@@ -159,13 +161,14 @@ func (s *Server) Started(ctx context.Context) (checkpoint.Startup, error) {
 	}
 }
 
-func (s *Server) serve(l net.Listener, handler http.Handler) *http.Server {
+// serve gives each request the timeout, if not 0, to be read and to be answered.
+func (s *Server) serve(l net.Listener, handler http.Handler, timeout time.Duration) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetUnencryptedHTTP2(true)
 	server := &http.Server{
 		Handler: handler, Protocols: &protocols,
-		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
+		ReadHeaderTimeout: headerTimeout, ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
 	go func() {

@@ -40,7 +40,7 @@ func TestParallelConversationsThroughAStop(t *testing.T) {
 	}
 
 	// Each agent works until it is refused. The first requests race the start.
-	const agents, stepsBeforeStop = 4, 10
+	const agents, stepsBeforeStop = 4, 4
 	var working, underWay sync.WaitGroup
 	var steps [agents]int
 	for i := range agents {

@@ -82,6 +82,10 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Hando
 	s.draining.Store(true)
 	waitFor(hurry, start.Add(plan.drain), s.drained)
 
+	if by := s.writtenBy.Load(); by != nil {
+		waitFor(hurry, start.Add(plan.drain), func() bool { return time.Now().After(*by) })
+	}
+
 	s.handoff = checkpoint.Handoff{Safe: true}
 	if s.workspace != nil {
 		// A stream that is still going may yet finish its text meanwhile.

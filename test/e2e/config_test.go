@@ -32,6 +32,7 @@ func TestConfigCheckAndUsageErrors(t *testing.T) {
 		{"", "", "config check --upstream-prefill vllm", 2, "applies to --upstream"},
 		{"", "SIDECAR_RUN_ID=$(POD_NAME)", "config check", 2, "sidecar: SIDECAR_RUN_ID:"},
 		{"", "", "config check --store ftp://x", 2, "sidecar: --store:"},
+		{"", "", "config check --store s3:/bucket", 2, "sidecar: --store:"},
 		{"", "", "config check --workspace . --state-dir state", 2, "lies inside the workspace"},
 		{"", "", "config check --store s --shutdown-delay 20s", 2, "--shutdown-delay: at most 15.333s fits"},
 		{"", "", "serve --upstream http://127.0.0.1:1 --workspace w --store s --state-dir d", 2, "give --run-id, SIDECAR_RUN_ID"},
