@@ -103,7 +103,7 @@ func (n *node) startAgent(p process) {
 
 	args, env := n.place(p, "HOME")
 	n.agent = command(n.t, bin, args[0], args[1:]...)
-	n.agent.Env = append(env, "PATH="+bin+":"+os.Getenv("PATH"))
+	n.agent.Env = append([]string{"PATH=" + bin + ":" + os.Getenv("PATH")}, env...)
 	n.agent.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	n.agent.Cancel = func() error { return syscall.Kill(-n.agent.Process.Pid, syscall.SIGKILL) }
 	n.agentLog = logTo(n.t, n.agent)
