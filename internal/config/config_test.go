@@ -83,7 +83,7 @@ func TestFaultsNameTheirPlace(t *testing.T) {
 		{"drill_share: 5%", "", "write 0.05 for 5%"},
 		{"listen: 7461", "", "write host:port"},
 		{"exclude:\n  - *.log", "", "c.yaml:2: not valid YAML"},
-		{"exclude:\n  - !keep", "", "quote a value that starts with !"},
+		{"exclude:\n  - !keep", "", "a value that starts with ! must be quoted"},
 		{"routes:\n\t- name: a", "", "indent with spaces"},
 		{"hold:\u00a01s\nstore: x", "", "a no-break space"},
 		{"```yaml\nhold: 1s\n```", "", "Markdown code block"},

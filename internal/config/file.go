@@ -178,13 +178,13 @@ func assign(v value, n *yaml.Node) error {
 }
 
 // YAML takes an unquoted !pattern for a tag on an empty value.
-var errLocalTag = errors.New("quote a value that starts with !")
+var errLocalTag = errors.New("a value that starts with ! must be quoted")
 
 func isLocalTag(n *yaml.Node) bool { return !strings.HasPrefix(n.ShortTag(), "!!") }
 
 func unknownKey(typed string, known []string) error {
 	if key := nearest(typed, known); key != "" {
-		return fmt.Errorf("unknown key %.60q; did you mean %q?", typed, key) //nolint:revive // it is a question
+		return fmt.Errorf("unknown key %.60q; did you mean %q?", typed, key)
 	}
 	if typed == "key" || typed == "api_key" {
 		return fmt.Errorf("unknown key %q; an API key stays out of this file, so give a route key_env or key_file", typed)
