@@ -30,6 +30,11 @@ func TestWaits(t *testing.T) {
 		equal(t, "decisions", got.decided(), "rate_limited:none/retry_after_too_long")
 		equal(t, "reply", []any{got.status, got.header.Get("Retry-After")}, []any{429, "600"})
 	})
+	story(t, "Claude Code is told in the stream, after which it tries without streaming", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Fail(fm.Reset))).ask(p, "X-Claude-Code-Session-Id", "s")
+		equal(t, "status", got.status, http.StatusOK)
+		explicit(t, got, "")
+	})
 	story(t, "a spent quota is final", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Refuse(429).Body(`{"error":{"type":"insufficient_quota"}}`))).ask(p)
 		equal(t, "decisions", got.decided(), "quota:none/not_recoverable")

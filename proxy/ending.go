@@ -60,10 +60,9 @@ func (r *relay) giveUp(d Decision) {
 		r.proxy.outages.add(r.outageKey(), d.Time)
 	}
 	// A token may expire during a recovery, and only the agent can renew it.
-	if r.info.FailInStream && r.try.Number > 0 && (d.Reason == recovery.BudgetExhausted || f.Status == http.StatusUnauthorized) {
-		r.openStream()
-	}
-	if f.InStream {
+	spentOrExpired := r.try.Number > 0 && (d.Reason == recovery.BudgetExhausted || f.Status == http.StatusUnauthorized)
+	opened := r.info.Stream && r.try.Status == http.StatusOK
+	if r.info.FailInStream && spentOrExpired || r.info.StaysInStream && opened {
 		r.openStream()
 	}
 	r.fail(OutcomeFailed, f)

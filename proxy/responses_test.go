@@ -284,6 +284,7 @@ func TestResponsesForCodex(t *testing.T) {
 		for _, code := range []string{"context_length_exceeded", "rate_limit_exceeded"} {
 			equal(t, "error", told(newRig(t, fm.Script(responseFailed(code, "No"))).ask(p, asCodex()...)), code+": No")
 		}
+		contains(t, "a break", told(newRig(t, fm.Script(fm.Fail(fm.Reset))).ask(p, asCodex()...)), "server_error: agent-sidecar: ")
 		equal(t, "status", newRig(t, fm.Script(fm.Refuse(500))).ask(p, asCodex()...).status, 500)
 	})
 }

@@ -103,6 +103,9 @@ type Info struct {
 	// FailInStream asks for a spent budget, or a 401 during a recovery, to be told by Fail even
 	// before any headers were sent. It is for clients that would retry the one and give up at the other.
 	FailInStream bool
+	// StaysInStream asks for the failure of a stream that the upstream had opened to be
+	// told by Fail even before any headers were sent: this client takes an HTTP error worse.
+	StaysInStream bool
 	// Volatile is a part of the body that may read differently when the agent sends the same request again.
 	Volatile string
 	// Patient marks a client that by itself waits for as long as it cannot connect,

@@ -21,9 +21,6 @@ type Fault struct {
 	Said string
 	// Body is the upstream's error as JSON, if it gave one.
 	Body string
-	// InStream asks for the error to be told by Fail even before any headers
-	// were sent, for a client that would take it worse as an HTTP error.
-	InStream bool
 	// Reason and Obstacle say why the request is given up. The loop sets them for Fail.
 	Reason   recovery.Reason
 	Obstacle string

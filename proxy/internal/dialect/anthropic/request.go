@@ -80,6 +80,8 @@ func open(req dialect.Request) dialect.Call {
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, vertexModels))
 	c.info.Side = c.structured && !c.tools.Get("0").Exists()
+	// After an error in a stream Claude Code tries without streaming, which it never does after a 502.
+	c.info.StaysInStream = req.Header.Get("X-Claude-Code-Session-Id") != ""
 	return c
 }
 

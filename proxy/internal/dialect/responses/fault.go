@@ -20,17 +20,9 @@ func (c *call) streamError(data string) dialect.Fault {
 	}
 	event := dialect.Doc(data)
 	if nested := event.Get("error"); nested.Type != gjson.Null {
-		return c.fault(nested)
+		return readError(nested)
 	}
-	return c.fault(gjson.Parse(string(event.Delete("type").Delete("sequence_number"))))
-}
-
-// fault reads the error that ends a stream.
-func (c *call) fault(failure gjson.Result) dialect.Fault {
-	f := readError(failure)
-	// In a stream Codex waits out a rate limit and compacts a full context. As a 429 or a 400, either ends its turn.
-	f.InStream = c.codex
-	return f
+	return readError(gjson.Parse(string(event.Delete("type").Delete("sequence_number"))))
 }
 
 // readError reads an error object that came under a 200.

@@ -171,7 +171,7 @@ func (c *call) itemDone(ev *dialect.Event, item gjson.Result) {
 func (c *call) ending(ev *dialect.Event, name string, response gjson.Result) {
 	if name == "failed" || response.Get("status").Str == "failed" {
 		c.running = ""
-		*ev = dialect.Failed(ev.Event, c.fault(response.Get("error")))
+		*ev = dialect.Failed(ev.Event, readError(response.Get("error")))
 		return
 	}
 	c.finish(response)

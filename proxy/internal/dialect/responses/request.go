@@ -65,7 +65,9 @@ func open(req dialect.Request) dialect.Call {
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.Patient = c.codex
+	// In a stream Codex waits out a rate limit and compacts a full context, where a
+	// 429 or a 400 ends its turn. And it tries a broken stream 6 times, but a 502 30 times.
+	c.info.StaysInStream, c.info.Patient = c.codex, c.codex
 	// Codex lists its tools even when it asks for a title.
 	title := gjson.Get(req.Header.Get("X-Codex-Turn-Metadata"), "thread_source").Str == "thread_title"
 	c.info.Side = title || strings.HasSuffix(req.Path, compactPath) ||
