@@ -16,7 +16,7 @@ import (
 )
 
 // maxWorkers bounds a read's memory on a large machine: each takes about 6 MiB.
-const maxWorkers = 6
+const maxWorkers = 4
 
 // Progress is told how many bytes of a long operation are done. It may be
 // called from several goroutines at once, and must be quick.

@@ -72,8 +72,8 @@ type Writer struct {
 	sealed func(*Spooled) error
 
 	helpers  errgroup.Group
-	buffers  sync.Pool
-	encoders sync.Pool
+	buffers  spares[rawFrame]
+	encoders spares[encoder]
 
 	mu       sync.Mutex
 	filling  [2]*rawFrame
@@ -99,13 +99,35 @@ type encoder struct {
 	out []byte
 }
 
+// spares holds large things for reuse. A sync.Pool would keep one for each
+// processor of the machine, and keep them past the end of the save.
+type spares[T any] struct {
+	mu   sync.Mutex
+	free []*T
+}
+
+// take returns nil if there is none.
+func (s *spares[T]) take() (spare *T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if last := len(s.free) - 1; last >= 0 {
+		spare, s.free = s.free[last], s.free[:last]
+	}
+	return spare
+}
+
+func (s *spares[T]) put(spare *T) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.free = append(s.free, spare)
+}
+
 // NewWriter returns a Writer that spools in dir and skips the blobs in known.
 // It passes each full pack to sealed, which then owns it. Frames are compressed
 // by up to helpers goroutines, and otherwise by the callers of Add.
 func NewWriter(dir string, known *Catalog, helpers int, sealed func(*Spooled) error) *Writer {
 	w := &Writer{dir: dir, known: known, sealed: sealed, unsealed: map[Hash]struct{}{}}
 	w.helpers.SetLimit(helpers)
-	w.buffers.New = func() any { return &rawFrame{data: make([]byte, 0, frameSize)} }
 	return w
 }
 
@@ -124,7 +146,9 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 		full, f = f, nil
 	}
 	if f == nil {
-		f = w.buffers.Get().(*rawFrame)
+		if f = w.buffers.take(); f == nil {
+			f = &rawFrame{data: make([]byte, 0, frameSize)}
+		}
 		w.filling[class] = f
 	}
 	f.blobs = append(f.blobs, Blob{hash, uint32(len(data))})
@@ -138,8 +162,8 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 }
 
 func (w *Writer) compress(raw *rawFrame) error {
-	e, ok := w.encoders.Get().(*encoder)
-	if !ok {
+	e := w.encoders.take()
+	if e == nil {
 		z, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(frameSize), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
 		if err != nil {
@@ -147,11 +171,11 @@ func (w *Writer) compress(raw *rawFrame) error {
 		}
 		e = &encoder{Encoder: z}
 	}
-	defer w.encoders.Put(e)
+	defer w.encoders.put(e)
 	e.out = e.EncodeAll(raw.data, e.out[:0])
 	frame := &Frame{Blobs: raw.blobs, Stored: int64(len(e.out)), Size: int64(len(raw.data))}
 	raw.blobs, raw.data = nil, raw.data[:0]
-	w.buffers.Put(raw)
+	w.buffers.put(raw)
 	return w.spool(frame, e.out)
 }
 
@@ -222,10 +246,5 @@ func (w *Writer) Close() {
 	_ = w.helpers.Wait()
 	if w.open.file != nil {
 		_ = w.open.file.Close()
-	}
-	// The runtime keeps a used pool, and so the whole Writer, for two more collections.
-	w.buffers.New = nil
-	for w.buffers.Get() != nil || w.encoders.Get() != nil {
-		continue
 	}
 }
