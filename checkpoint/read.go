@@ -90,6 +90,9 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 	}
 
 	g := Generation{Time: time.Now().UTC(), Trigger: opts.Trigger, Forced: opts.Forced, TraceID: opts.TraceID}
+	s.mu.Lock()
+	losses := s.losses
+	s.mu.Unlock()
 	var scanned scan.Result
 	var trees forest
 	err := s.write(ctx, spooler{eager: eager, overflow: opts.Overflow}, &s.catalog, func(ctx context.Context, w *pack.Writer) (err error) {
@@ -97,7 +100,7 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 		scanned, err = scan.Scan(ctx, scan.Options{
 			Roots: roots, Rules: s.rules, Own: []string{s.opts.StateDir, s.run.store.location.Dir},
 			MaxSize: s.opts.MaxSize, Workers: s.workers(), Share: s.share(),
-			Known: &s.catalog, Writer: w, Progress: opts.Progress,
+			Known: &s.catalog, PreviousKnown: s.knownAt == losses, Writer: w, Progress: opts.Progress,
 		})
 		if err != nil {
 			return err
@@ -115,7 +118,7 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 	if opts.Quiet == nil && (scanned.Shifted || g.Unstable > 0) {
 		g.Clean = false
 	}
-	s.previous = trees
+	s.previous, s.knownAt = trees, losses
 	s.reads++
 	s.enqueue(&snapshot{s.reads, trees, g, scanned.BytesRead})
 

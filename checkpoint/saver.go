@@ -87,6 +87,8 @@ type Saver struct {
 	// declared holds the absolute paths that were ever declared.
 	declared map[string]bool
 	reads    uint64
+	// knownAt is what losses was when previous was found to be all in the catalog, or -1.
+	knownAt int
 
 	uploadMu sync.Mutex
 	// head is the newest generation that an upload has seen, or nil.
@@ -96,6 +98,7 @@ type Saver struct {
 	packs map[pack.ID]*heldPack
 	// broken are the packs that turned out to be damaged or missing.
 	broken map[pack.ID]bool
+	losses int
 	// queue holds at most a clean snapshot and a newer unclean one.
 	queue     []*snapshot
 	uploading *snapshot
@@ -108,7 +111,7 @@ type Saver struct {
 
 // NewSaver returns a Saver that knows what the store holds already.
 func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (*Saver, error) {
-	s := &Saver{run: r, declared: map[string]bool{}, packs: map[pack.ID]*heldPack{}, broken: map[pack.ID]bool{}}
+	s := &Saver{run: r, knownAt: -1, declared: map[string]bool{}, packs: map[pack.ID]*heldPack{}, broken: map[pack.ID]bool{}}
 	var err error
 	if s.rules, err = opts.rules(); err != nil {
 		return nil, err

@@ -63,7 +63,7 @@ func TestTheWorkOfAStepDoesNotGrowWithTheHistory(t *testing.T) {
 			t.Fatalf("step %d needs %d packs", step, packs)
 		}
 	}
-	if late > early*5/4 || len(saver.packs) > 2*tiers*tierSize {
+	if late > early*5/4 || len(saver.packs) > tiers*tierSize+3*keepUnusedFor {
 		t.Errorf("%d requests early, %d late; %d packs are held", early, late, len(saver.packs))
 	}
 	f.wantGeneration(0, f.tree())

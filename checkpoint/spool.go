@@ -55,6 +55,7 @@ func (s *Saver) forget(held *heldPack) {
 func (s *Saver) lose(held *heldPack) {
 	s.forget(held)
 	s.broken[held.ID] = true
+	s.losses++
 }
 
 // usage returns how many bytes the trees need of each pack, and whether all
@@ -77,6 +78,19 @@ func (s *Saver) usage(trees forest) (live map[*pack.Pack]int64, whole bool) {
 // once, and the stored ones after a while. Only a read makes new use of a pack,
 // so this runs at the end of one. It needs s.mu.
 func (s *Saver) collect() {
+	spooled, old := 0, 0
+	for _, held := range s.packs {
+		if held.spooled != nil {
+			spooled++
+		} else if s.commits-held.usedAt > keepUnusedFor {
+			old++
+		}
+	}
+	// While uploads keep up, the one spooled pack is this read's, and the agent
+	// need not wait for a walk of the whole tree.
+	if spooled <= 1 && old < keepUnusedFor {
+		return
+	}
 	needed := map[*pack.Pack]bool{}
 	for _, snap := range append([]*snapshot{s.uploading}, s.queue...) {
 		if snap != nil {

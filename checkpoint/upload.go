@@ -136,6 +136,7 @@ func (s *Saver) needs(snap *snapshot) (map[*heldPack]int64, error) {
 	defer s.mu.Unlock()
 	live, whole := s.usage(snap.trees)
 	if !whole {
+		s.losses++
 		return nil, errStale
 	}
 	needed := make(map[*heldPack]int64, len(live))

@@ -51,8 +51,11 @@ type Options struct {
 	Share float64
 
 	// Known holds the blobs that need not be written again.
-	Known  *pack.Catalog
-	Writer *pack.Writer
+	Known *pack.Catalog
+	// PreviousKnown promises that Known has all the blobs of the previous trees,
+	// which saves looking up each.
+	PreviousKnown bool
+	Writer        *pack.Writer
 	// Progress, if set, is called from several goroutines with bytes read and to read.
 	Progress func(done, total int64)
 }

@@ -62,7 +62,7 @@ func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Nod
 	}
 
 	node := &tree.Node{Meta: meta, Children: children}
-	if old != nil && old.Kind == tree.Dir && slices.Equal(children, old.Children) && w.Known.Has(old.Chunks...) {
+	if old != nil && old.Kind == tree.Dir && slices.Equal(children, old.Children) && w.stored(old) {
 		if meta == old.Meta {
 			return old, nil
 		}
@@ -133,7 +133,7 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 
 	switch info.Kind {
 	case tree.File:
-		if old != nil && old.Meta == meta && (meta.Size == 0 || (old.Stamp == info.Stamp && w.Known.Has(old.Chunks...))) {
+		if old != nil && old.Meta == meta && (meta.Size == 0 || (old.Stamp == info.Stamp && w.stored(old))) {
 			return old
 		}
 		return &tree.Node{Meta: meta}
@@ -189,7 +189,7 @@ func (w *walker) failed(path, name string, err error) *tree.Node {
 	}
 	w.report(tree.Join(w.prefix, path), errno.Error())
 	node := leftOut(name, tree.Failed)
-	if old := w.previous.Find(path); old != nil && w.stillStored(old) {
+	if old := w.previous.Find(path); old != nil && w.allStored(old) {
 		*node = *old
 		node.Stamp = tree.Stamp{}
 	}
@@ -197,9 +197,12 @@ func (w *walker) failed(path, name string, err error) *tree.Node {
 	return node
 }
 
-func (w *walker) stillStored(old *tree.Node) bool {
+// stored reports whether the chunks of a previous tree's node can be used again.
+func (w *walker) stored(old *tree.Node) bool { return w.PreviousKnown || w.Known.Has(old.Chunks...) }
+
+func (w *walker) allStored(old *tree.Node) bool {
 	for n := range old.All() {
-		if !w.Known.Has(n.Chunks...) {
+		if !w.stored(n) {
 			return false
 		}
 	}
