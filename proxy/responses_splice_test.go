@@ -93,6 +93,13 @@ func TestResponsesSplice(t *testing.T) {
 		whole(t, got, start, "()")
 		equal(t, "output", finalOutput(got, "id"), `["item_1_0","ws","sh"]`)
 	})
+	story(t, "a call comes once from a server that reuses an index, and renames the item in its snapshot", func(t *testing.T) {
+		call := func(id string) string { return `{"id":"` + id + `","type":"function_call","call_id":"c"}` }
+		later := responseEvents(slices.Concat(responseMessage(0, "a", "", sentence)[:3], responseItem(0, call("x")), []string{responseCompleted("later", call("y"))})...)
+		got := newRig(t, fm.Script(cut, fm.Raw(later))).ask(p)
+		equal(t, "output", finalOutput(got, "type"), `["message","function_call"]`)
+		equal(t, "the call's place", responseEvent(got.body, "response.output_item.added").Get("output_index").Int(), 1)
+	})
 	story(t, "citations keep pointing at their words", func(t *testing.T) {
 		cite := func(id string, from, to int) []string {
 			return []string{`output_text.annotation.added "item_id":"` + id + `","output_index":0,"content_index":0,"annotation_index":0,` +

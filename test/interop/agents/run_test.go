@@ -12,7 +12,7 @@ import (
 
 func TestSidecarRun(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agent) {
-		model, cuts := a.cutTask()
+		model := a.cutTask()
 		url, p := sidecartest.Upstream(t, model).URL, newPod(t)
 		command := with(a.start, prompt)
 		if a.name == "claude" {
@@ -25,10 +25,9 @@ func TestSidecarRun(t *testing.T) {
 		}
 		store, logFile := t.TempDir(), filepath.Join(t.TempDir(), "log")
 		p.finish(a, with([]string{string(binary), "run", "--store", store, "--run-id", "task", "--log-file", logFile, "--"}, command...)...)
-		p.wantSteps(4)
 		log, err := os.ReadFile(logFile)
 		check(t, err)
-		wantRecoveries(t, string(log), model, 4, cuts)
+		p.wantCutTaskDone(string(log), model)
 
 		restored := newPod(t)
 		_, err = restored.run(t.Context(), string(binary), "checkpoint", "restore", "--store", store, "--run-id", "task", "--workspace", restored.workspace)

@@ -79,7 +79,7 @@ func (a agent) plainTurns(steps int) map[int][]fm.Turn {
 }
 
 // cutTask is a task of four calls that meets every kind of cut.
-func (a agent) cutTask() (model *fm.Model, cuts int) {
+func (a agent) cutTask() *fm.Model {
 	silent := a.shell(fm.Think("Read the ledger first."), stepCommand(1))
 	spoken := a.shell(fm.Think("Now the lines.").Say("Each line is rounded by itself, I see."), stepCommand(2))
 	double := a.shell(a.shell(fm.Think("And the sum.").Say("Two more checks."), stepCommand(3)), stepCommand(4))
@@ -89,12 +89,14 @@ func (a agent) cutTask() (model *fm.Model, cuts int) {
 		1: {spoken.CutAfter(" rounded", fm.Reset), spoken.CutAfter(" tee", fm.Reset), spoken},
 		2: {double.CutAfter(a.callEnd, fm.Reset), double},
 		4: {last.CutAfter(" twice", fm.Overload), last.CutAfter(" sum", fm.EOF), last},
-	}), 7
+	})
 }
 
-// wantRecoveries checks that the sidecar made every recovery, and the agent none.
-func wantRecoveries(t *testing.T, log string, model *fm.Model, turns, cuts int) {
-	t.Helper()
+// wantCutTaskDone checks that each call ran once, and that the sidecar made every recovery and the agent none.
+func (p *pod) wantCutTaskDone(log string, model *fm.Model) {
+	const turns, cuts = 4, 7
+	p.t.Helper()
+	p.wantSteps(4)
 	sends := 0
 	for _, req := range model.Requests() {
 		if !asksForTitle(req) {
@@ -102,19 +104,18 @@ func wantRecoveries(t *testing.T, log string, model *fm.Model, turns, cuts int) 
 		}
 	}
 	if recoveries := strings.Count(log, "failed; recovering"); recoveries != cuts || sends != turns+cuts {
-		t.Errorf("%d recoveries and %d sends, want %d and %d", recoveries, sends, cuts, turns+cuts)
+		p.t.Errorf("%d recoveries and %d sends, want %d and %d", recoveries, sends, cuts, turns+cuts)
 	}
 }
 
 func TestATaskEndsWellThroughEveryKindOfCut(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agent) {
-		model, cuts := a.cutTask()
+		model := a.cutTask()
 		sidecar, p := binary.Serve(t, nil, "--upstream", "h2c://"+sidecartest.Upstream(t, model).Address()), newPod(t)
 		a.setUp(p, sidecar.URL, false)
 
 		output := p.finish(a, with(a.start, prompt)...)
-		p.wantSteps(4)
-		wantRecoveries(t, sidecar.Log(), model, 4, cuts)
+		p.wantCutTaskDone(sidecar.Log(), model)
 		if strings.Contains(output, `"type":"error"`) || strings.Contains(output, "api_retry") {
 			t.Error("the agent saw an error")
 		}
@@ -138,4 +139,15 @@ func TestHeldReasoningOutlastsCodexsIdleTimer(t *testing.T) {
 	model := fm.Script(fm.Think("This takes a while.").Pause(8 * time.Second).Say(conclusion))
 	a.setUp(p, binary.Serve(t, []string{"SIDECAR_KEEP_ALIVE=500ms"}, "--upstream", sidecartest.Upstream(t, model).URL).URL, false)
 	p.finish(a, with(a.start, "-c", "model_providers.sidecar.stream_idle_timeout_ms=4000", prompt)...)
+}
+
+// Alone, Codex ends its turn at the first of these.
+func TestCodexRetriesAnOverloadThatOutlastsTheBudget(t *testing.T) {
+	t.Parallel()
+	a, p, overload := codex(), newPod(t), fm.Fail(fm.Overload)
+	model := fm.Script(overload, overload, overload, overload, overload, fm.Think("That is all.").Say(conclusion))
+	sidecar := binary.Serve(t, nil, "--upstream", sidecartest.Upstream(t, model).URL)
+	a.setUp(p, sidecar.URL, true)
+	p.finish(a, with(a.start, prompt)...)
+	sidecar.WaitLog("reason=budget_exhausted")
 }

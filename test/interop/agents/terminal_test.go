@@ -72,11 +72,10 @@ func TestInteractiveClaudeCodeCarriesOn(t *testing.T) {
 	const stopped = "Connection lost"
 	t.Run("through the sidecar", func(t *testing.T) {
 		t.Parallel()
-		model, cuts := claudeCode().cutTask()
+		model := claudeCode().cutTask()
 		sidecar, p := binary.Serve(t, nil, "--upstream", sidecartest.Upstream(t, model).URL), newPod(t)
 		screen := p.interactiveClaude(sidecar.URL, "--allowedTools", "Bash").await(conclusion)
-		p.wantSteps(4)
-		wantRecoveries(t, sidecar.Log(), model, 4, cuts)
+		p.wantCutTaskDone(sidecar.Log(), model)
 		if strings.Contains(screen, stopped) || strings.Contains(screen, "Error") {
 			t.Errorf("the screen shows an error:\n%s", screen)
 		}
@@ -92,12 +91,11 @@ func TestInteractiveClaudeCodeCarriesOn(t *testing.T) {
 func TestInteractiveCodexCarriesOn(t *testing.T) {
 	t.Parallel()
 	a, p := codex(), newPod(t)
-	model, cuts := a.cutTask()
+	model := a.cutTask()
 	sidecar := binary.Serve(t, nil, "--upstream", sidecartest.Upstream(t, model).URL)
 	a.setUp(p, sidecar.URL, false)
 	screen := p.terminal("codex", "--no-alt-screen", "-c", "projects={"+quote(p.workspace)+`={trust_level="trusted"}}`, prompt).await(conclusion)
-	p.wantSteps(4)
-	wantRecoveries(t, sidecar.Log(), model, 4, cuts)
+	p.wantCutTaskDone(sidecar.Log(), model)
 	if strings.Contains(screen, "Reconnecting") {
 		t.Errorf("the screen shows an error:\n%s", screen)
 	}

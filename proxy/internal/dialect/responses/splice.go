@@ -58,6 +58,9 @@ func (c *call) splice(out []byte, ev *dialect.Event) []byte {
 		if d.leftOpen {
 			out = d.closeMessage(out, "completed")
 		}
+		if source == d.source { // a server that numbers its items wrongly must not lose a call by it
+			d.source = none
+		}
 		if _, known := d.index[source]; !known || ev.Tag == tagItemAdded {
 			d.index[source] = len(d.items)
 		}
@@ -135,6 +138,11 @@ func (d *delivered) spliceMessageDone(out []byte, ev *dialect.Event) []byte {
 	return d.closeMessage(out, cmp.Or(item.Get("status").Str, "completed"))
 }
 
+// identity prefers a call's id to its item's, which some servers make afresh for the snapshot.
+func identity(item string) string {
+	return gjson.Get(item, "type").Str + " " + cmp.Or(gjson.Get(item, "call_id").Str, gjson.Get(item, "id").Str)
+}
+
 // snapshot turns the last attempt's final response into that of the whole answer.
 func (c *call) snapshot(response dialect.Doc) dialect.Doc {
 	d := &c.sent
@@ -147,7 +155,6 @@ func (c *call) snapshot(response dialect.Doc) dialect.Doc {
 		}
 	}
 	// The snapshot has the last word on an item that was never closed, or never streamed.
-	identity := func(item string) string { return gjson.Get(item, "[type,id,call_id]").Raw }
 	places := map[string]int{}
 	for _, index := range d.index {
 		places[identity(d.items[index])] = index + 1
