@@ -96,13 +96,28 @@ func unreachable(fromStart bool) upstream {
 	}
 }
 
+// streamsBreak resets every stream before its content, and answers well without streaming.
+func streamsBreak(t *testing.T, _ agent) (string, *fm.Model) {
+	model := fm.Func(func(req fm.Request) fm.Turn {
+		if req.Stream {
+			return fm.Fail(fm.Reset)
+		}
+		return fm.Say(conclusion)
+	})
+	return sidecartest.Upstream(t, model).URL, model
+}
+
 // unavailable has no error code, as from a load balancer.
 func unavailable() fm.Turn { return fm.Refuse(503).Body("no healthy upstream") }
 
 func TestALastingOutageCostsThreeMoreRequests(t *testing.T) {
 	slow(t)
 	eachAgent(t, func(t *testing.T, a agent) {
-		for name, fault := range map[string]fm.Turn{"503": unavailable(), "529": fm.Refuse(529)} {
+		faults := map[string]fm.Turn{"503": unavailable(), "529": fm.Refuse(529), "reset before headers": fm.Drop()}
+		if a.name == "codex" {
+			faults["reset before content"] = fm.Fail(fm.Reset)
+		}
+		for name, fault := range faults {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
 				bare, through := compare(t, a, failing(fault, time.Hour))
@@ -119,7 +134,7 @@ func TestAnOutageThatTheBareAgentSurvivesIsSurvived(t *testing.T) {
 	eachAgent(t, func(t *testing.T, a agent) {
 		outages := map[string]upstream{"unreachable in mid-task": unreachable(false), "unreachable from the start": unreachable(true)}
 		if a.name == "claude" { // Codex gives up on a 503 in half the time
-			outages["503"] = failing(unavailable(), outageLength)
+			outages["503"], outages["only streams break"] = failing(unavailable(), outageLength), streamsBreak
 		}
 		for name, outage := range outages {
 			t.Run(name, func(t *testing.T) {
@@ -128,6 +143,18 @@ func TestAnOutageThatTheBareAgentSurvivesIsSurvived(t *testing.T) {
 					t.Error("want both to finish")
 				}
 			})
+		}
+	})
+}
+
+// Agents retry such a cut with what they got of the answer, so to the sidecar each retry is a new request.
+func TestEndlessCutsInTextCostABudgetForEachRetry(t *testing.T) {
+	slow(t)
+	eachAgent(t, func(t *testing.T, a agent) {
+		const sendsEach, mostTries = 4, 11
+		bare, through := compare(t, a, failing(fm.Think("Hm.").Say("Totals round").Pause(time.Second).Then(fm.Reset), time.Hour))
+		if bare.finished || through.finished || through.requests > sendsEach*mostTries {
+			t.Error("want both to fail, and at most four requests for each of the agent's tries")
 		}
 	})
 }
