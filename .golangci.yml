@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [interop, image, cloud]
+  build-tags: [interop, image]
 
 linters:
   default: standard
@@ -28,6 +28,8 @@ linters:
           allow: [$gostd]
         proxy:
           files: ["**/proxy/**", "!**/test/**", "!$test"]
+          list-mode: lax
+          allow: [agent-sidecar/internal/sock]
           deny:
             - {pkg: agent-sidecar/checkpoint, desc: proxy and checkpoint know nothing of each other}
             - {pkg: agent-sidecar/telemetry, desc: report records to an observer}

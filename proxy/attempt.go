@@ -85,6 +85,7 @@ func (r *relay) send(p plan) *failure {
 		r.flush()
 	}
 	a.mode = ended
+	r.bodyIdle = f == nil && a.Number == 0 && upstream.Written(resp)
 	if f == nil && a.Number == 0 && !a.sawEOF && unlink() {
 		go recycle(resp.Body, a.cancel)
 	} else {

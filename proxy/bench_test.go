@@ -45,7 +45,7 @@ func relayer(t testing.TB, p fakeagent.Protocol, body string, turn fm.Turn) func
 }
 
 func allProtocols() []fakeagent.Protocol {
-	return []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses()}
+	return []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakeagent.MultiAgent()}
 }
 
 const benchEvents = 2000

@@ -84,6 +84,13 @@ func (s subject) unbroken(t *testing.T) {
 		equal(t, "calls at the end", len(late.Calls), 1)
 		equal(t, "error", err, nil)
 	})
+	story(t, "what is kept of early events outlasts many later ones", func(t *testing.T) {
+		long := "Start" + strings.Repeat(" and more", 300)
+		got := newRig(t, fm.Script(fm.Say(long).Paced(time.Millisecond).Then(fm.Reset), fm.Say(long+" end").Paced(time.Millisecond).Resuming())).ask(s.Protocol)
+		whole(t, got, long+" end")
+		plain := newRig(t, fm.Script(fm.Say("Start"))).ask(s.Protocol).result
+		equal(t, "record", []string{got.result.ResponseID, got.result.ResponseModel, got.result.FinishReason}, []string{plain.ResponseID, plain.ResponseModel, plain.FinishReason})
+	})
 	story(t, "a real ending at the output limit inside a call is passed on", func(t *testing.T) {
 		turn := fm.Say(start).Call("write", `{"path":"a.go"}`).MaxTokens()
 		got := newRig(t, fm.Script(turn)).ask(s.Protocol)

@@ -124,6 +124,9 @@ func (r *relay) end() {
 		r.step.Done(res)
 	}
 	r.recorder.Ended(res)
+	if r.bodyIdle {
+		r.proxy.spares.give(r.original.Body)
+	}
 	if r.abort {
 		panic(http.ErrAbortHandler)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync"
 )
 
 // gathered is a body in the blocks that it was read into. A buffer that doubled
@@ -38,7 +39,11 @@ func (r *relay) gather(src io.Reader, size, limit int64) (g gathered, _ error) {
 			if f := r.charge(); f != nil {
 				return g, f
 			}
-			block = make([]byte, 0, room)
+			if size >= 0 {
+				block = r.proxy.spares.take(int(room))
+			} else {
+				block = make([]byte, 0, room)
+			}
 			g.blocks = append(g.blocks, block)
 		}
 		n, err := src.Read(block[len(block):cap(block)])
@@ -52,4 +57,28 @@ func (r *relay) gather(src io.Reader, size, limit int64) (g gathered, _ error) {
 		}
 	}
 	return g, nil
+}
+
+// spares keeps the buffers of large requests. An agent sends its whole history
+// at every step, and fresh memory for each would keep the collector busy.
+type spares struct{ pool sync.Pool }
+
+const minSpare, maxSpare = 32 << 10, 8 << 20
+
+// take returns an empty buffer with room for n bytes, and at most a quarter more.
+func (s *spares) take(n int) []byte {
+	if n < minSpare || n > maxSpare {
+		return make([]byte, 0, n)
+	}
+	if buf, ok := s.pool.Get().(*[]byte); ok && cap(*buf) >= n && cap(*buf) <= n+n/4 {
+		return (*buf)[:0]
+	}
+	return make([]byte, 0, n+n/8) // the next step's request is a little longer
+}
+
+// give takes a buffer to which nothing refers any more.
+func (s *spares) give(buf []byte) {
+	if cap(buf) >= minSpare && cap(buf) <= maxSpare+maxSpare/8 {
+		s.pool.Put(&buf)
+	}
 }

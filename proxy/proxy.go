@@ -26,6 +26,7 @@ type Proxy struct {
 	dialects []dialect.Dialect
 	ledger   ledger
 	outages  outages
+	spares   spares
 	seed     maphash.Seed
 
 	closing context.Context

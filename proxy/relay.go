@@ -39,6 +39,8 @@ type relay struct {
 	bodies   int64 // the bytes of original and request
 	// gathering is the bytes of a body that is being read whole, and decoding those of its decompressor.
 	gathering, decoding int64
+	// bodyIdle means that no transport can still be reading the original body.
+	bodyIdle bool
 
 	record   Request
 	recorder Recorder

@@ -32,6 +32,9 @@ func (r *relay) stream(body io.Reader) *failure {
 		if ev.Ends == dialect.Terminal {
 			return r.release(len(a.box.events))
 		}
+		if r.info.KeepsCopies && len(a.box.events) == 0 {
+			events.Reuse()
+		}
 	}
 }
 

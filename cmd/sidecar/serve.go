@@ -71,6 +71,9 @@ SIDECAR_RUN_ID, which beats run_id. SENTRY_DSN and OTEL_* turn on telemetry.`,
 func startServer(opts server.Options) (*server.Server, error) {
 	// Left alone, a closed log pipe would kill the process. Ignoring the signal would pass to a child.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // little garbage is made, and memory is paid for in every pod
+	}
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		opts.Config.FitMemory(limit)
 		if os.Getenv("GOMEMLIMIT") == "" {
@@ -84,6 +87,7 @@ func startServer(opts server.Options) (*server.Server, error) {
 		}
 	}
 	opts.Environ, opts.Version = os.Environ(), buildVersion()
+	defer server.UnmapStartup()
 	return server.Start(opts)
 }
 

@@ -18,6 +18,7 @@ import (
 	"agent-sidecar/internal/admin"
 	"agent-sidecar/internal/boundary"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/sock"
 	"agent-sidecar/internal/status"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
@@ -121,7 +122,7 @@ func Start(opts Options) (_ *Server, err error) {
 		}
 	}
 
-	s.front = s.serve(listeners[0], http.HandlerFunc(s.serveAgent), 0)
+	s.front = s.serve(sock.Listener{Listener: listeners[0]}, http.HandlerFunc(s.serveAgent), 0)
 	s.admin = s.serve(listeners[1], admin.Handler(s.readiness, s.telemetry.Metrics(), status.Handler(s.status)), bodyTimeout)
 	s.log.Info("sidecar listening", "listen", s.frontAddr.String(), "admin_listen", s.adminAddr.String(), "version", opts.Version)
 	for _, warning := range cfg.Warnings {

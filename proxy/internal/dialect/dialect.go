@@ -106,6 +106,9 @@ type Info struct {
 	// StaysInStream asks for the failure of a stream that the upstream had opened to be
 	// told by Fail even before any headers were sent: this client takes an HTTP error worse.
 	StaysInStream bool
+	// KeepsCopies promises that the call clones whatever it keeps of an event, so
+	// that the memory of those that have been written can be used again.
+	KeepsCopies bool
 	// Volatile is a part of the body that may read differently when the agent sends the same request again.
 	Volatile string
 	// Patient marks a client that by itself waits for as long as it cannot connect,

@@ -3,7 +3,7 @@ package sse
 
 import "strings"
 
-// Event is one block of a stream. Its strings never change, so it can be kept.
+// Event is one block of a stream. Its strings last until [Reader.Reuse].
 type Event struct {
 	// Raw is the block as it came, with its blank line. Lines end in LF,
 	// whatever they ended in on the wire.

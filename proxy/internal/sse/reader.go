@@ -11,7 +11,7 @@ import (
 var ErrTooLarge = errors.New("event is too large")
 
 const (
-	minSlab = 4 << 10
+	minSlab = 2 << 10
 	maxSlab = 64 << 10
 	minRoom = 512
 	bom     = "\xEF\xBB\xBF"
@@ -19,13 +19,13 @@ const (
 
 // Reader yields the events of a stream.
 //
-// It reads into slabs that are only ever appended to. That is what lets an
-// event be a string view of its slab, with no allocation of its own.
+// It reads into slabs that, until Reuse, are only appended to. That is what lets
+// an event be a string view of its slab, with no allocation of its own.
 type Reader struct {
 	src     io.Reader
 	limit   int
 	slab    []byte
-	slabLen int // for the next slab; grows while the source keeps filling them
+	slabLen int // for the next slab; follows how much the source gives at a time
 	start   int // of the bytes not yet returned
 	scanned int // how many of those are known to hold no blank line
 	afterCR bool
@@ -58,6 +58,14 @@ func (r *Reader) Next() (Event, error) {
 
 // Pending returns how many bytes have been read but not returned.
 func (r *Reader) Pending() int { return len(r.slab) - r.start }
+
+// Reuse lets the reader write over every event that it has returned, so that a
+// steady stream makes no garbage. The caller must have kept no string of theirs.
+func (r *Reader) Reuse() {
+	if r.Pending() == 0 && cap(r.slab) == r.slabLen {
+		r.slab, r.start = r.slab[:0], 0
+	}
+}
 
 // Rest returns what followed the last whole event, once Next has failed.
 func (r *Reader) Rest() string { return r.take(r.Pending()) }
@@ -106,6 +114,8 @@ func (r *Reader) fill() {
 	r.err = err
 	if n == len(room) && n >= r.slabLen/2 {
 		r.slabLen = min(2*r.slabLen, maxSlab)
+	} else if n < r.slabLen/16 {
+		r.slabLen = max(r.slabLen/2, minSlab)
 	}
 	r.slab = r.slab[:len(r.slab)+r.toLF(room[:n])]
 

@@ -53,7 +53,7 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 	// limit. Leaving GetBody nil stops that for requests with a body; this
 	// trace stops it for the rest.
 	ctx, cancel := context.WithCancelCause(ctx)
-	var connected, written atomic.Bool
+	var connected, written, whole atomic.Bool
 	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) {
 			if written.Load() {
@@ -62,6 +62,7 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 		},
 		GotConn:      func(httptrace.GotConnInfo) { connected.Store(true) },
 		WroteHeaders: func() { written.Store(true) },
+		WroteRequest: func(info httptrace.WroteRequestInfo) { whole.Store(info.Err == nil) },
 	})
 
 	out := (&http.Request{Method: req.Method, URL: s.URL(req), Header: req.Header}).WithContext(traced)
@@ -90,13 +91,21 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 		release()
 		return nil, &SendError{Err: err, Connected: connected.Load(), Unsent: !connected.Load() || refusedStream(err)}
 	}
-	resp.Body = &body{ReadCloser: resp.Body, release: release}
+	resp.Body = &body{ReadCloser: resp.Body, release: release, written: &whole}
 	return resp, nil
+}
+
+// Written reports whether all of the request that Send got this response to
+// has gone out. A server may answer before then.
+func Written(resp *http.Response) bool {
+	b, ok := resp.Body.(*body)
+	return ok && b.written.Load()
 }
 
 type body struct {
 	io.ReadCloser
 	release func()
+	written *atomic.Bool
 }
 
 func (b *body) Close() error {

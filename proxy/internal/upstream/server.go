@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"agent-sidecar/internal/sock"
 )
 
 const (
@@ -77,10 +79,18 @@ func LoadRoots(file string) (*x509.CertPool, error) {
 // Dialer opens connections.
 type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
+func dialNetwork(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return sock.Wrap(conn), nil
+}
+
 // New returns a Server for a URL from ParseURL. Nil roots are the system's, and a nil Dialer is the network.
 func New(u *url.URL, roots *x509.CertPool, dial Dialer) *Server {
 	if dial == nil {
-		dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
+		dial = dialNetwork
 	}
 	base := *u
 	t := &http.Transport{

@@ -57,7 +57,7 @@ func (c *call) Read(raw sse.Event) dialect.Event {
 		ev.Tag = tagMessageDelta
 		c.got.usage(gjson.Get(raw.Data, "usage"))
 		if reason := gjson.Get(raw.Data, "delta.stop_reason").Str; reason != "" {
-			c.got.summary.FinishReason, ev.Ends = reason, dialect.Finish
+			c.got.summary.FinishReason, ev.Ends = strings.Clone(reason), dialect.Finish
 		}
 	case "message_stop":
 		ev.Ends = dialect.Terminal
@@ -97,7 +97,7 @@ func (c *call) block(block gjson.Result) dialect.Kind {
 	case "thinking", "redacted_thinking":
 		return dialect.Reasoning
 	case "tool_use":
-		c.got.summary.Calls = append(c.got.summary.Calls, dialect.ToolCall{ID: block.Get("id").Str, Name: name})
+		c.got.summary.Calls = append(c.got.summary.Calls, dialect.ToolCall{ID: strings.Clone(block.Get("id").Str), Name: strings.Clone(name)})
 		return dialect.Tool
 	case "mcp_tool_use":
 		c.acted = true
@@ -143,7 +143,7 @@ func generated(data string) int {
 }
 
 func (r *received) message(m gjson.Result) {
-	r.summary.ID, r.summary.Model = m.Get("id").Str, m.Get("model").Str
+	r.summary.ID, r.summary.Model = strings.Clone(m.Get("id").Str), strings.Clone(m.Get("model").Str)
 	r.usage(m.Get("usage"))
 }
 

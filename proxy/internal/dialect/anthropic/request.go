@@ -54,7 +54,7 @@ type call struct {
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, sent: delivered{openText: none}}
+	c := &call{req: req, info: dialect.Info{KeepsCopies: true}, sent: delivered{openText: none}}
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "model":

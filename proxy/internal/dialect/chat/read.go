@@ -55,9 +55,9 @@ func (c *call) chunk(ev *dialect.Event) {
 	gjson.Parse(ev.Data).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "id":
-			r.summary.ID = cmp.Or(r.summary.ID, value.Str)
+			keepFirst(&r.summary.ID, value.Str)
 		case "model":
-			r.summary.Model = cmp.Or(r.summary.Model, value.Str)
+			keepFirst(&r.summary.Model, value.Str)
 		case "choices":
 			known = true
 			value.ForEach(func(_, choice gjson.Result) bool {
@@ -118,7 +118,7 @@ func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 			ev.Fault = new(dialect.Broken(recovery.CauseServerError, "the answer ended with the finish reason "+reason))
 		}
 	default:
-		r.finished[index], r.summary.FinishReason, ev.Ends = true, reason, dialect.Finish
+		r.finished[index], r.summary.FinishReason, ev.Ends = true, strings.Clone(reason), dialect.Finish
 	}
 }
 
@@ -188,7 +188,15 @@ func (r *received) toolCall(key [2]int64, id, name string) {
 		r.calls[key], *calls = at, append(*calls, dialect.ToolCall{})
 	}
 	call := &(*calls)[at]
-	call.ID, call.Name = cmp.Or(call.ID, id), cmp.Or(call.Name, name)
+	keepFirst(&call.ID, id)
+	keepFirst(&call.Name, name)
+}
+
+// keepFirst copies value into a string that is still empty.
+func keepFirst(kept *string, value string) {
+	if *kept == "" {
+		*kept = strings.Clone(value)
+	}
 }
 
 func readUsage(usage gjson.Result) dialect.Usage {

@@ -46,7 +46,7 @@ type call struct {
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, choices: 1}
+	c := &call{req: req, info: dialect.Info{KeepsCopies: true}, choices: 1}
 	tools := false
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		if value.Type == gjson.Null {

@@ -17,7 +17,9 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 	if !c.start.Spliced {
 		// Azure opens with a chunk whose id is empty.
 		if c.pinned.id == "" && chunk.Get("id").Str != "" {
-			c.pinned.id, c.pinned.created, c.pinned.model = chunk.Get("id").Raw, chunk.Get("created").Raw, chunk.Get("model").Raw
+			keepFirst(&c.pinned.id, chunk.Get("id").Raw)
+			keepFirst(&c.pinned.created, chunk.Get("created").Raw)
+			keepFirst(&c.pinned.model, chunk.Get("model").Raw)
 		}
 		return append(out, ev.Raw...)
 	}

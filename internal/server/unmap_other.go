@@ -1,0 +1,6 @@
+//go:build !linux
+
+package server
+
+// UnmapStartup does nothing here.
+func UnmapStartup() {}
