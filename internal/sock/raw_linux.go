@@ -13,7 +13,7 @@ import (
 // A read or write of up to this many bytes on a non-blocking socket is over in
 // microseconds. Announcing it to Go's scheduler, as package net does, wakes the
 // monitor thread and has it hand the processor about, which costs more than the call.
-const maxQuick = 64 << 10
+const maxQuick = 256 << 10
 
 type raw struct {
 	conn        syscall.RawConn
@@ -40,7 +40,7 @@ func (r *raw) init(tcp *net.TCPConn) (err error) {
 func (t *transfer) call(fd uintptr) bool {
 	for {
 		rest := t.buf[t.n:]
-		n, _, errno := syscall.RawSyscall(t.trap, fd, uintptr(unsafe.Pointer(&rest[0])), uintptr(len(rest)))
+		n, _, errno := syscall.RawSyscall(t.trap, fd, uintptr(unsafe.Pointer(&rest[0])), uintptr(min(len(rest), maxQuick)))
 		switch errno {
 		case 0:
 			if t.n += int(n); t.trap == syscall.SYS_READ || t.n == len(t.buf) {
@@ -75,8 +75,8 @@ func (c *tcpConn) run(t *transfer, op string, wait func(func(uintptr) bool) erro
 }
 
 func (c *tcpConn) Read(p []byte) (int, error) {
-	if len(p) == 0 || len(p) > maxQuick {
-		return c.TCPConn.Read(p)
+	if len(p) == 0 {
+		return 0, nil
 	}
 	n, err := c.run(&c.raw.read, "read", c.raw.conn.Read, p)
 	if n == 0 && err == nil {
@@ -86,8 +86,8 @@ func (c *tcpConn) Read(p []byte) (int, error) {
 }
 
 func (c *tcpConn) Write(p []byte) (int, error) {
-	if len(p) == 0 || len(p) > maxQuick {
-		return c.TCPConn.Write(p)
+	if len(p) == 0 {
+		return 0, nil
 	}
 	return c.run(&c.raw.write, "write", c.raw.conn.Write, p)
 }

@@ -2,9 +2,9 @@
 package sock
 
 import (
-	"bytes"
 	"io"
 	"net"
+	"sync"
 )
 
 // Wrap returns a connection that behaves like conn.
@@ -37,15 +37,12 @@ type tcpConn struct {
 	raw raw
 }
 
-// ReadFrom sends a body that is in memory with one write. net/http hands it
-// over in a form that would otherwise be copied 32 KiB at a time.
+// buffers has nothing but memory in it, so all connections can share it.
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// ReadFrom is how net/http sends a request's body. The usual one allocates a smaller buffer each time.
 func (c *tcpConn) ReadFrom(src io.Reader) (int64, error) {
-	if limited, ok := src.(*io.LimitedReader); ok {
-		if body, ok := limited.R.(*bytes.Reader); ok && int64(body.Len()) <= limited.N {
-			n, err := body.WriteTo(c.TCPConn)
-			limited.N -= n
-			return n, err
-		}
-	}
-	return c.TCPConn.ReadFrom(src)
+	buf := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buf)
+	return io.CopyBuffer(struct{ io.Writer }{c}, src, buf[:])
 }
