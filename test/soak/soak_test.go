@@ -177,8 +177,10 @@ func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, counts *tally) 
 		t.Errorf("bytes still count as buffered: %s", status)
 	}
 	// Nothing in the soak is beyond recovery, so only a spent budget or a 400 may end a request.
+	// A 400 to a plain GET is passed through, and a restart can cut its body.
+	due := []string{"reason=budget_exhausted attempt=3/3", `"status":400`, `"obstacle":"unknown_protocol"`}
 	for line := range strings.Lines(linesWith(sidecar.Log(), "not recovering")) {
-		if !strings.Contains(line, "reason=budget_exhausted attempt=3/3") && !strings.Contains(line, `"status":400`) {
+		if !slices.ContainsFunc(due, func(sign string) bool { return strings.Contains(line, sign) }) {
 			t.Errorf("the sidecar gave up early: %s", line)
 		}
 	}

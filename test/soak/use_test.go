@@ -63,19 +63,20 @@ func (u use) String() string {
 		u.goroutines, u.descriptors, float64(u.heap)/mib, float64(u.resident)/mib, float64(u.peak)/mib)
 }
 
-// settledUse scrapes until the garbage of that has caused a few collections,
-// which empty the runtime's pools, and keeps the least that it saw.
+// settledUse returns the least of a few readings.
 func settledUse(t *testing.T, sidecar *sidecartest.Sidecar) use {
 	t.Helper()
-	const collections = "go_gc_duration_seconds_count"
+	const heapGoal = "go_memstats_next_gc_bytes" // twice what the last collection left
 	u := use{goroutines: math.MaxInt, heap: math.MaxInt}
 	m := scrape(t, sidecar)
-	if m.sum("go_goroutines") == 0 || m.sum("go_memstats_heap_alloc_bytes") == 0 {
+	if m.sum("go_goroutines") == 0 || m.sum(heapGoal) == 0 {
 		t.Fatal("/metrics has no figures of the runtime")
 	}
-	for until := m.sum(collections) + 3; m.sum(collections) < until; {
+	for range 3 {
+		// A scrape's own megabytes stay pooled for two collections, so other garbage must cause those.
+		makeGarbage(t, sidecar, 2*m.sum(heapGoal))
 		m = scrape(t, sidecar)
-		u.goroutines, u.heap = min(u.goroutines, m.sum("go_goroutines")), min(u.heap, m.sum("go_memstats_heap_alloc_bytes"))
+		u.goroutines, u.heap = min(u.goroutines, m.sum("go_goroutines")), min(u.heap, m.sum(heapGoal)/2)
 	}
 
 	proc, err := procfs.NewProc(sidecar.Process.Pid)
@@ -91,6 +92,20 @@ func settledUse(t *testing.T, sidecar *sidecartest.Sidecar) use {
 		t.Fatal(err)
 	}
 	return u
+}
+
+// makeGarbage has the sidecar read so many bytes that it does not keep.
+func makeGarbage(t *testing.T, sidecar *sidecartest.Sidecar, size int) {
+	t.Helper()
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	report := strings.Repeat(" ", 64<<10) + `{"state":"idle"}`
+	for range size / len(report) {
+		resp, err := client.Post(sidecar.URL+"/_sidecar/agent-state", "application/json", strings.NewReader(report))
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = resp.Body.Close()
+	}
 }
 
 // returnsTo waits for the sidecar to be back at its baseline.
