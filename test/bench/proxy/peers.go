@@ -59,6 +59,7 @@ listen model
 	"apps": {"http": {"servers": {"model": {
 		"listen": ["LISTEN"],
 		"automatic_https": {"disable": true},
+		"enable_full_duplex": true,
 		"routes": [{"handle": [{
 			"handler": "reverse_proxy",
 			"upstreams": [{"dial": "UPSTREAM"}],
