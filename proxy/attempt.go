@@ -110,7 +110,7 @@ func (r *relay) exchange(t *target) (resp *http.Response, _ *failure) {
 		return nil, f
 	}
 	a.key = key
-	r.unlocked(func() { resp, err = t.server.Send(a.ctx, out, a.Number > 0) })
+	r.unlocked(func() { resp, err = t.server.Send(a.ctx, out, a.Number > 0) }) //nolint:bodyclose // send closes it
 	if err != nil {
 		f := r.broke(err)
 		if send, ok := errors.AsType[*upstream.SendError](err); ok {

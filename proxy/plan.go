@@ -93,7 +93,8 @@ func (r *relay) firstPlan() plan {
 func (r *relay) nextPlan(f *failure) (plan, string) {
 	a, h := r.try, &r.history
 	passive := r.original.Header.Get("X-Sidecar-Resume") == "never"
-	if cursor, ok := r.call.Reconnect(); ok && !slices.Contains(h.refused, dialect.Cursor) && !(passive && r.delivered) && r.exposed != unknownProtocol {
+	noCursor := slices.Contains(h.refused, dialect.Cursor) || passive && r.delivered || r.exposed == unknownProtocol
+	if cursor, ok := r.call.Reconnect(); ok && !noCursor {
 		cursor.SameUpstream = true
 		return plan{Resumption: cursor}, ""
 	}

@@ -199,7 +199,8 @@ func (r *rig) watch(p fakeagent.Protocol) func() string {
 		if resp, err := r.open(r.t.Context(), http.MethodPost, p.Path, p.Request("hi")); err == nil {
 			defer resp.Body.Close()
 			buf := make([]byte, 4096)
-			for n := 0; err == nil; {
+			for err == nil {
+				var n int
 				n, err = resp.Body.Read(buf)
 				r.mu.Lock()
 				seen.Write(buf[:n])

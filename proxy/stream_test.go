@@ -72,7 +72,7 @@ func TestStreamsAsServersReallySendThem(t *testing.T) {
 			equal(t, "decisions", got.decided(), "reset:retry")
 		})
 		story(t, s.Name+" with a compressed request", func(t *testing.T) {
-			model := fm.Script(fm.Raw(clean[:strings.Index(clean, " twice")]), fm.Raw(clean))
+			model := fm.Script(fm.Raw(clean).CutAt(strings.Index(clean, " twice"), fm.EOF), fm.Raw(clean))
 			body := compress("zstd", s.Request("hi"))
 			got := newRig(t, model).post(s.Protocol, body, "Content-Encoding", "zstd")
 			whole(t, got, sentence)
