@@ -27,7 +27,7 @@ func startEmulator(t *testing.T, env []string, program string, args ...string) s
 
 	cmd := exec.CommandContext(t.Context(), program, append(args, port)...)
 	cmd.Dir = t.TempDir()
-	cmd.Env = append(env, "PATH="+os.Getenv("PATH"), "HOME="+cmd.Dir)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + cmd.Dir}, env...)
 	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(50 * time.Millisecond) {
@@ -58,7 +58,8 @@ func TestOnFakeGCS(t *testing.T) {
 	t.Setenv("STORAGE_EMULATOR_HOST", address)
 	testStore(t, func(t *testing.T) string {
 		name := newBucketName()
-		resp := must(http.Post("http://"+address+"/storage/v1/b", "application/json", strings.NewReader(fmt.Sprintf(`{"name":%q}`, name))))
+		resp, err := http.Post("http://"+address+"/storage/v1/b", "application/json", strings.NewReader(fmt.Sprintf(`{"name":%q}`, name)))
+		check(t, err)
 		defer resp.Body.Close()
 		wantEqual(t, "creating a bucket", resp.StatusCode, http.StatusOK)
 		return "gs://" + name + "/team"

@@ -37,7 +37,7 @@ func (s subject) survivesEveryCut(t *testing.T) {
 				turn := c.turn.Resuming()
 				cut := func(offset int) fm.Turn { return turn.CutAt(offset, []fm.Fault{fm.Reset, fm.EOF}[random.IntN(2)]) }
 
-				for offset := 0; offset <= size && !t.Failed(); offset++ {
+				for offset := 0; offset <= size && !t.Failed(); offset += stride() {
 					turns := []fm.Turn{cut(offset)}
 					for cuts == "repeatedly" && len(turns) < 2+offset%3 {
 						turns = append(turns, cut(random.IntN(size)))
@@ -60,6 +60,14 @@ func (s subject) survivesEveryCut(t *testing.T) {
 			})
 		}
 	}
+}
+
+// stride thins the offsets out under -short, which CI gives to the slow race detector.
+func stride() int {
+	if testing.Short() {
+		return 17
+	}
+	return 1
 }
 
 // explicit checks that a failed answer says so, and that nothing wrong came before.

@@ -82,11 +82,20 @@ func TestLimits(t *testing.T) {
 		contains(t, "error", got.err.Error(), "max_event_bytes")
 	})
 	story(t, "all buffered bytes together", func(t *testing.T) {
-		r := newRig(t, fm.Script(fm.Think(strings.Repeat("thought ", 10_000)), fm.Say(sentence)), limits)
-		got := r.ask(p)
+		r := newRig(t, fm.Script(fm.Say(start).Pause(time.Minute)), limits)
+		large := p
+		large.Request = func(string) string { return p.Request(strings.Repeat("x", 90<<10)) }
+		for range 11 {
+			r.watch(large)()
+		}
+		got := r.ask(large)
 		equal(t, "status", got.status, http.StatusServiceUnavailable)
 		contains(t, "body", got.body, "max_buffered_bytes")
-		whole(t, r.ask(p), sentence)
+		time.Sleep(2 * time.Minute)
+		whole(t, r.ask(large), start)
+	})
+	story(t, "a hold that fills them is released, not failed", func(t *testing.T) {
+		whole(t, newRig(t, fm.Script(fm.Think(strings.Repeat("thought ", 5000)).Say(start)), limits).ask(p), start)
 	})
 	story(t, "an agent that never reads is let go", func(t *testing.T) {
 		r := newRig(t, fm.Script(fm.Say(strings.Repeat("word ", 5000))))

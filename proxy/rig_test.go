@@ -174,7 +174,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 func contains(t *testing.T, what, got, want string) {
 	t.Helper()
 	if !strings.Contains(got, want) {
-		t.Errorf("%s lacks %q:\n%s", what, want, got)
+		t.Errorf("%s lacks %q:\n%.2000s", what, want, got)
 	}
 }
 

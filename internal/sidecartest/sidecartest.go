@@ -4,6 +4,7 @@ package sidecartest
 import (
 	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -27,9 +28,9 @@ const Patience = 60 * time.Second
 type Binary string
 
 // Build compiles the sidecar into dir. It must be called from inside the module.
-func Build(dir string) (Binary, error) {
+func Build(dir string, flags ...string) (Binary, error) {
 	path := filepath.Join(dir, "sidecar")
-	if out, err := exec.Command("go", "build", "-o", path, "agent-sidecar/cmd/sidecar").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", slices.Concat([]string{"build"}, flags, []string{"-o", path, "agent-sidecar/cmd/sidecar"})...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the sidecar: %w\n%s", err, out)
 	}
 	return Binary(path), nil
@@ -37,10 +38,12 @@ func Build(dir string) (Binary, error) {
 
 // Main is the body of a TestMain: it builds the binary, runs the tests and returns their exit code.
 func Main(m *testing.M, binary *Binary) int {
+	race := flag.Bool("race-sidecar", false, "build the sidecar under test with the race detector")
+	flag.Parse()
 	dir, err := os.MkdirTemp("", "sidecartest")
 	if err == nil {
 		defer os.RemoveAll(dir)
-		*binary, err = Build(dir)
+		*binary, err = Build(dir, fmt.Sprint("-race=", *race))
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -54,7 +57,7 @@ func Main(m *testing.M, binary *Binary) int {
 func (b Binary) Command(t testing.TB, env []string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(string(b), args...)
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true"}, env...)
+	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}, env...)
 	return cmd
 }
 

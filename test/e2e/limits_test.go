@@ -87,7 +87,7 @@ func (c *capped) upload(path, coding string, body io.Reader) received {
 	return receive(conn)
 }
 
-func TestRequestOverTheLimitIsRefused(t *testing.T) {
+func TestCappedRequestOverTheLimitIsRefused(t *testing.T) {
 	t.Run("by its length, before any of it is sent", func(t *testing.T) {
 		c := serveCapped(t, http.NotFoundHandler())
 		c.refuses(receive(c.announce(messagesPath, 64*mib+1)), http.StatusRequestEntityTooLarge, "64 MiB (max_request_bytes)")
@@ -107,7 +107,7 @@ func TestRequestOverTheLimitIsRefused(t *testing.T) {
 	})
 }
 
-func TestRequestAtTheLimitIsRecovered(t *testing.T) {
+func TestCappedRequestAtTheLimitIsRecovered(t *testing.T) {
 	t.Parallel()
 	model := fakemodel.Script(fakemodel.Refuse(http.StatusServiceUnavailable), fakemodel.Say("Read it all."))
 	c := serveCapped(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -125,7 +125,7 @@ func TestRequestAtTheLimitIsRecovered(t *testing.T) {
 	}
 }
 
-func TestEventOverTheLimitIsRefused(t *testing.T) {
+func TestCappedEventOverTheLimitIsRefused(t *testing.T) {
 	inEachCoding(t, func(t *testing.T, coding string) {
 		c := serveCapped(t, newEndless(coding, answerHead+"data: ", "a").answer(http.StatusOK, "text/event-stream", coding))
 		c.refuses(c.do(c.question()), http.StatusBadGateway, "32 MiB (max_event_bytes)")
@@ -136,7 +136,7 @@ func TestEventOverTheLimitIsRefused(t *testing.T) {
 	})
 }
 
-func TestEventsJustUnderTheLimitAreRelayed(t *testing.T) {
+func TestCappedEventsJustUnderTheLimitAreRelayed(t *testing.T) {
 	t.Parallel()
 	event := blockDelta("input_json", "partial_json", 32*mib-1<<10)
 	c := serveCapped(t, fakemodel.Script(fakemodel.Call("write", "{}").Emit(event).Emit(event).Emit(event)))
@@ -146,7 +146,7 @@ func TestEventsJustUnderTheLimitAreRelayed(t *testing.T) {
 }
 
 // The hold limit refuses nothing: past it, the answer flows as it would without the sidecar.
-func TestAnswerOverTheHoldLimitFlows(t *testing.T) {
+func TestCappedAnswerOverTheHoldLimitFlows(t *testing.T) {
 	for _, kind := range []struct{ name, contentType, head, unit string }{
 		{"a tool call", "text/event-stream", answerHead + toolHead, blockDelta("input_json", "partial_json", 8<<10)},
 		{"a JSON answer", "application/json", `{"content":"`, "a"},
@@ -170,14 +170,14 @@ func TestAnswerOverTheHoldLimitFlows(t *testing.T) {
 }
 
 // Delivered text is kept for a continuation, so it counts as buffered.
-func TestEndlessTextIsStopped(t *testing.T) {
+func TestCappedEndlessTextIsStopped(t *testing.T) {
 	t.Parallel()
 	c := serveCapped(t, newEndless("zstd", answerHead+textHead, blockDelta("text", "text", 8<<10)).answer(http.StatusOK, "text/event-stream", "zstd"))
 	c.refuses(c.do(c.question()), http.StatusOK, "max_buffered_bytes")
 	c.sent(1)
 }
 
-func TestRequestsTogetherStayUnderTheCap(t *testing.T) {
+func TestCappedRequestsTogetherStayUnderTheCap(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})
 	c := serveCapped(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -204,7 +204,7 @@ func TestRequestsTogetherStayUnderTheCap(t *testing.T) {
 	c.serves()
 }
 
-func TestErrorBodyIsCutAtItsLimit(t *testing.T) {
+func TestCappedErrorBodyIsCutAtItsLimit(t *testing.T) {
 	inEachCoding(t, func(t *testing.T, coding string) {
 		bomb := newEndless(coding, `{"error":{"message":"`, "a")
 		c := serveCapped(t, bomb.answer(http.StatusServiceUnavailable, "application/json", coding), "--max-recovery-attempts", "1")
@@ -221,7 +221,7 @@ func TestErrorBodyIsCutAtItsLimit(t *testing.T) {
 	})
 }
 
-func TestControlRoutesRefuseLargeBodies(t *testing.T) {
+func TestCappedControlRoutesRefuseLargeBodies(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	c := serveCapped(t, http.NotFoundHandler(),
@@ -245,7 +245,7 @@ func TestControlRoutesRefuseLargeBodies(t *testing.T) {
 	c.refuses(c.upload("/_sidecar/declare", "identity", new(newEndless("identity", "", `{"path":"/a"}`))), http.StatusBadRequest, "at most 1000 paths")
 }
 
-func TestHeadersOverTheLimitAreRefused(t *testing.T) {
+func TestCappedHeadersOverTheLimitAreRefused(t *testing.T) {
 	t.Parallel()
 	c := serveCapped(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("X-Padding", strings.Repeat("a", 2*mib))
@@ -259,7 +259,7 @@ func TestHeadersOverTheLimitAreRefused(t *testing.T) {
 }
 
 // That they are cut off in the end takes a minute to see: test/interop/nginx waits for it.
-func TestSlowSendersHoldUpNobody(t *testing.T) {
+func TestCappedSlowSendersHoldUpNobody(t *testing.T) {
 	t.Parallel()
 	c := serveCapped(t, http.NotFoundHandler())
 	for range 200 {
@@ -272,7 +272,7 @@ func TestSlowSendersHoldUpNobody(t *testing.T) {
 	c.sent(0)
 }
 
-func TestAgentThatStopsReadingIsCutOff(t *testing.T) {
+func TestCappedAgentThatStopsReadingIsCutOff(t *testing.T) {
 	for _, version := range []string{"HTTP/1.1", "h2c"} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
