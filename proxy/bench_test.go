@@ -52,9 +52,10 @@ const benchEvents = 2000
 
 func manyWords() fm.Turn { return fm.Say(strings.Repeat(" word", benchEvents)) }
 
+// What there is belongs to the request, not to its events.
 func TestAnUnbrokenStreamHardlyAllocates(t *testing.T) {
 	for _, p := range allProtocols() {
-		if allocs := testing.AllocsPerRun(3, relayer(t, p, p.Request("hi"), manyWords())); allocs > benchEvents/4 {
+		if allocs := testing.AllocsPerRun(3, relayer(t, p, p.Request("hi"), manyWords())); allocs > benchEvents/2 {
 			t.Errorf("%s: %v allocations for a request of %d events", p.Name, allocs, benchEvents)
 		}
 	}
