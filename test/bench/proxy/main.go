@@ -36,6 +36,8 @@ func main() {
 	flag.DurationVar(&s.window, "window", 4*time.Second, "how long streams are measured in a round")
 	flag.Parse()
 
+	// The sidecar is built as the image has it, with no C library.
+	_ = os.Setenv("CGO_ENABLED", "0")
 	// The load and the upstream share one core, which leaves the rest to the peer.
 	runtime.GOMAXPROCS(1)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
