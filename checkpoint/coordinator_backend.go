@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"agent-sidecar/checkpoint/internal/pace"
 )
 
 const (
@@ -25,6 +27,8 @@ type backend interface {
 	upload(context.Context) (UploadResult, error)
 	checkClaim(context.Context) error
 	prune(context.Context) (PruneResult, error)
+	// hurry stops work from making way for streams.
+	hurry()
 	// handOver tells the next pod that this one stopped with all its work saved.
 	handOver(context.Context) error
 	close() error
@@ -34,12 +38,13 @@ type backend interface {
 type runBackend struct {
 	run        *Run
 	opts       CoordinatorOptions
+	pacer      *pace.Pacer
 	connecting chan struct{} // a lock that a context can give up on
 	saver      atomic.Pointer[Saver]
 }
 
 func newRunBackend(run *Run, opts CoordinatorOptions) *runBackend {
-	return &runBackend{run: run, opts: opts, connecting: make(chan struct{}, 1)}
+	return &runBackend{run: run, opts: opts, pacer: opts.Save.pacer(), connecting: make(chan struct{}, 1)}
 }
 
 func (b *runBackend) connect(ctx context.Context) error {
@@ -60,7 +65,7 @@ func (b *runBackend) connect(ctx context.Context) error {
 	if err := b.run.Claim(ctx, b.opts.Save.StateDir); err != nil {
 		return err
 	}
-	saver, err := b.run.NewSaver(ctx, b.opts.Save)
+	saver, err := b.run.newSaver(ctx, b.opts.Save, b.pacer)
 	if err == nil {
 		b.saver.Store(saver)
 	}
@@ -89,6 +94,8 @@ func (b *runBackend) checkClaim(ctx context.Context) error {
 func (b *runBackend) prune(ctx context.Context) (PruneResult, error) {
 	return b.run.Prune(ctx, PruneOptions{Retention: b.opts.Retention})
 }
+
+func (b *runBackend) hurry() { b.pacer.Lift() }
 
 func (b *runBackend) handOver(ctx context.Context) error { return b.run.Release(ctx) }
 

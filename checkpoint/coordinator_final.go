@@ -27,6 +27,7 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 	var started bool
 	c.update(func() { c.sealed, started = true, c.started })
 	c.endRoutine()
+	c.backend.hurry()
 
 	if started {
 		h.Final, h.Err = c.final(deadline, floor)

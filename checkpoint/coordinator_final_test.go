@@ -27,8 +27,8 @@ func TestFinalize(t *testing.T) {
 			h := r.stop(budget)
 			wantFinal(r, h, FinalSaved, true)
 			r.want("step committed clean", "final committed clean")
-			if h.Generation != 2 || !r.handedOver {
-				r.t.Errorf("got %+v, handed over: %t", h, r.handedOver)
+			if h.Generation != 2 || !r.hurried || !r.handedOver {
+				r.t.Errorf("got %+v, hurried: %t, handed over: %t", h, r.hurried, r.handedOver)
 			}
 		})
 	})

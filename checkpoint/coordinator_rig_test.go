@@ -24,7 +24,7 @@ type rig struct {
 	seq, generation     uint64
 	inRead, inUpload    bool
 	declared            []string
-	handedOver          bool
+	hurried, handedOver bool
 	attempts            []Attempt
 	preparations        []Preparation
 	refusals            []Refusal
@@ -235,6 +235,8 @@ func (b *rigBackend) upload(ctx context.Context) (result UploadResult, err error
 func (b *rigBackend) checkClaim(context.Context) error { return (*rig)(b).now().storeErr }
 
 func (b *rigBackend) prune(context.Context) (PruneResult, error) { return PruneResult{}, nil }
+
+func (b *rigBackend) hurry() { (*rig)(b).with(func() { b.hurried = true }) }
 
 func (b *rigBackend) handOver(context.Context) error {
 	(*rig)(b).with(func() { b.handedOver = true })

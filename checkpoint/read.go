@@ -99,7 +99,7 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 		roots := s.scanRoots()
 		scanned, err = scan.Scan(ctx, scan.Options{
 			Roots: roots, Rules: s.rules, Own: []string{s.opts.StateDir, s.run.store.location.Dir},
-			MaxSize: s.opts.MaxSize, Workers: s.workers(), Share: s.share(),
+			MaxSize: s.opts.MaxSize, Workers: s.opts.workers(), Pacer: s.pacer,
 			Known: &s.catalog, PreviousKnown: s.knownAt == losses, Writer: w, Progress: opts.Progress,
 		})
 		if err != nil {
@@ -148,19 +148,20 @@ func seal(roots []scan.Root, tops []*tree.Node, w *pack.Writer) (trees forest, e
 
 // workers keeps a processor idle for a Saver in the background, because the
 // runtime polls the network promptly only on an idle one.
-func (s *Saver) workers() int {
+func (o SaveOptions) workers() int {
 	n := runtime.GOMAXPROCS(0)
-	if s.opts.Background {
+	if o.Background {
 		n--
 	}
 	return min(max(n, 1), maxWorkers)
 }
 
-func (s *Saver) share() float64 {
-	if !s.opts.Background {
-		return 1
+func (o SaveOptions) pacer() *pace.Pacer {
+	p := pace.New(pace.Cores(os.DirFS("/sys/fs/cgroup"), runtime.GOMAXPROCS(0)), pace.ProcessCPU)
+	if !o.Background {
+		p.Lift()
 	}
-	return pace.Share(os.DirFS("/sys/fs/cgroup"), runtime.GOMAXPROCS(0), s.workers())
+	return p
 }
 
 // scanRoots shares out the declared paths, each to the first root that holds it.

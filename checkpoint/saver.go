@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/scan"
 	"agent-sidecar/checkpoint/internal/tree"
@@ -77,6 +78,7 @@ type Saver struct {
 	opts  SaveOptions
 	rules scan.Rules
 	state runState
+	pacer *pace.Pacer
 	// catalog places every blob that need not be read again: spooled or stored.
 	catalog pack.Catalog
 
@@ -111,7 +113,11 @@ type Saver struct {
 
 // NewSaver returns a Saver that knows what the store holds already.
 func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (*Saver, error) {
-	s := &Saver{run: r, knownAt: -1, declared: map[string]bool{}, packs: map[pack.ID]*heldPack{}, broken: map[pack.ID]bool{}}
+	return r.newSaver(ctx, opts, opts.pacer())
+}
+
+func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer) (*Saver, error) {
+	s := &Saver{run: r, pacer: pacer, knownAt: -1, declared: map[string]bool{}, packs: map[pack.ID]*heldPack{}, broken: map[pack.ID]bool{}}
 	var err error
 	if s.rules, err = opts.rules(); err != nil {
 		return nil, err

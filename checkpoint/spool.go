@@ -130,7 +130,7 @@ func (s *Saver) send(ctx context.Context, held *heldPack) error {
 
 	// The wall clock, which goes on while a laptop sleeps.
 	began := time.Now().Round(0)
-	err := s.run.store.backend.Create(ctx, s.run.key(packsFolder, held.ID.String()), spooled.Body())
+	err := s.run.store.backend.Create(ctx, s.run.key(packsFolder, held.ID.String()), s.pacer.Reader(spooled.Body()))
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -170,7 +170,7 @@ func (s *Saver) write(ctx context.Context, sp spooler, known *pack.Catalog, fill
 	sp.sends.SetLimit(parallelPacks)
 	helpers := 0
 	if !s.opts.Background {
-		helpers = s.workers() / 2
+		helpers = s.opts.workers() / 2
 	}
 	w := pack.NewWriter(string(s.state), known, helpers, sp.take)
 	err := fill(sp.ctx, w)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
-	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/tree"
 )
@@ -52,7 +51,7 @@ func (s *scanner) readAll(jobs []job) {
 	var workers sync.WaitGroup
 	for range min(s.Workers, len(jobs)) {
 		workers.Go(func() {
-			r := reader{scanner: s, chunker: chunker, pacer: pace.Pacer{Share: s.Share}, buf: make([]byte, min(largest, bufferSize))}
+			r := reader{scanner: s, chunker: chunker, buf: make([]byte, min(largest, bufferSize))}
 			defer r.cursor.Close()
 			for i := next.Add(1) - 1; i < int64(len(jobs)) && s.ctx.Err() == nil; i = next.Add(1) - 1 {
 				r.do(jobs[i])
@@ -66,7 +65,6 @@ type reader struct {
 	*scanner
 	chunker *pack.Chunker
 	cursor  dirfd.Cursor
-	pacer   pace.Pacer
 	buf     []byte
 }
 
@@ -156,7 +154,7 @@ func (r *reader) chunks(f dirfd.File, size int64) (hashes []pack.Hash, total int
 			}
 			continue
 		}
-		r.pacer.Rest()
+		r.Pacer.Rest()
 		n := r.chunker.Cut(pending)
 		hash, err := r.Writer.Add(pack.Content, pending[:n])
 		if err != nil {

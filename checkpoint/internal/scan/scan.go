@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/tree"
 )
@@ -47,8 +48,7 @@ type Options struct {
 	Own     []string
 	MaxSize int64
 	Workers int
-	// Share is the part of its time that each worker may spend reading files; 0 is all.
-	Share float64
+	Pacer   *pace.Pacer
 
 	// Known holds the blobs that need not be written again.
 	Known *pack.Catalog

@@ -82,6 +82,7 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node
 		if s.out == undeclared && !w.leadsToDeclared[tree.Join(s.path, name)] && !w.declared[tree.Join(s.path, name)] {
 			continue
 		}
+		w.Pacer.Rest()
 		info, err := dir.Stat(name)
 		if err != nil {
 			nodes[i] = w.failed(tree.Join(s.path, name), name, err)
