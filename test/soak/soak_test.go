@@ -3,7 +3,7 @@
 // Package soak_test keeps the real binary under load while everything around it
 // goes wrong. The default size takes seconds; the full one is
 //
-//	go test ./test/soak -v -timeout 1h -requests 100000 -seed 1
+//	go test ./test/soak -v -timeout 1h -requests 100000 -agents 400 -seed 3
 package soak_test
 
 import (

@@ -24,7 +24,8 @@ const mib = 1 << 20
 const warmAfter = 25_000
 
 // coldSlack is the memory that those may take, and warmSlack what may come on top from then on.
-func coldSlack() use { return use{heap: 16 * mib, resident: 48 * mib} }
+// What is kept lies scattered over the heap of the busiest moment, so more agents leave more resident.
+func coldSlack() use { return use{heap: 16 * mib, resident: 36*mib + *agents*mib/16} }
 func warmSlack() use { return use{heap: 1 * mib, resident: 8 * mib} }
 
 // metrics is a page of /metrics.
@@ -66,7 +67,7 @@ func (u use) String() string {
 // settledUse returns the least of a few readings.
 func settledUse(t *testing.T, sidecar *sidecartest.Sidecar) use {
 	t.Helper()
-	const heapGoal = "go_memstats_next_gc_bytes" // twice what the last collection left
+	const heapGoal = "go_memstats_next_gc_bytes"
 	u := use{goroutines: math.MaxInt, heap: math.MaxInt}
 	m := scrape(t, sidecar)
 	if m.sum("go_goroutines") == 0 || m.sum(heapGoal) == 0 {
@@ -76,7 +77,8 @@ func settledUse(t *testing.T, sidecar *sidecartest.Sidecar) use {
 		// A scrape's own megabytes stay pooled for two collections, so other garbage must cause those.
 		makeGarbage(t, sidecar, 2*m.sum(heapGoal))
 		m = scrape(t, sidecar)
-		u.goroutines, u.heap = min(u.goroutines, m.sum("go_goroutines")), min(u.heap, m.sum(heapGoal)/2)
+		live := m.sum(heapGoal) * 100 / (100 + m.sum("go_gc_gogc_percent")) // what the last collection left
+		u.goroutines, u.heap = min(u.goroutines, m.sum("go_goroutines")), min(u.heap, live)
 	}
 
 	proc, err := procfs.NewProc(sidecar.Process.Pid)
