@@ -190,10 +190,10 @@ func (r *relay) settle(t *target, f *failure) {
 	a.box, a.pending, r.gathering, r.decoding = outbox{tool: a.box.tool}, nil, 0, 0
 }
 
-// charge brings the request's share of the memory cap up to date. What is kept
-// in one growing piece counts twice, since it is copied to grow and to be sent.
+// charge brings the request's share of the memory cap up to date. The text and an
+// unfinished event count twice, since they are copied to be joined or to grow.
 func (r *relay) charge() *failure {
-	n := r.bodies + r.gathering + r.decoding + 2*int64(r.text.Cap())
+	n := r.bodies + r.gathering + r.decoding + 2*int64(r.text.room)
 	if f := r.history.cause; f != nil {
 		n += int64(len(f.body))
 	}

@@ -55,7 +55,7 @@ type relay struct {
 // answer is what the agent has been given so far.
 type answer struct {
 	delivered bool
-	text      strings.Builder
+	text      transcript
 	first     dialect.Summary // of the attempt that began the delivery
 	// exposed names the thing that was delivered and cannot be gone on from, if any.
 	exposed      string

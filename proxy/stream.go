@@ -203,7 +203,7 @@ func (r *relay) release(n int) *failure {
 	for i := range events {
 		ev := &events[i]
 		r.agent.out = r.call.Write(r.agent.out, ev)
-		r.text.WriteString(ev.Text)
+		r.text.add(ev.Text)
 		content = content || ev.Kind != dialect.Heartbeat
 		if len(r.agent.out) >= flushAt {
 			r.flush()
