@@ -80,7 +80,9 @@ type Coordinator struct {
 	queue   []*pendingRead // read, and not yet stored; oldest first
 	resend  bool           // upload again what failed, without a new read
 	readSeq uint64
-	pruneAt time.Time
+	// begun counts the attempts, and lastFailed is the newest of them that failed.
+	begun, lastFailed uint64
+	pruneAt           time.Time
 
 	saved   int         // tool steps that the store holds
 	unsaved []time.Time // when each later one began

@@ -29,8 +29,9 @@ type pendingRead struct {
 	Attempt
 	waiters []chan<- Attempt
 	epoch   uint64
-	steps   int // tool steps begun before it
-	seq     uint64
+	steps   int    // tool steps begun before it
+	number  uint64 // among attempts
+	seq     uint64 // among the reads that succeeded
 	// unsentBytes were read for it, or for the failed reads that it replaces.
 	unsentBytes int64
 	// failed is set once its upload was reported as failed. The spool may still hold it.
@@ -40,10 +41,11 @@ type pendingRead struct {
 // beginRead is called with the lock held, so that no tool call slips between the boundary's answer and the read.
 func (c *Coordinator) beginRead(d due, forced bool) *pendingRead {
 	c.reading, c.holding = true, c.backend.connected()
+	c.begun++
 	now := time.Now()
 	r := &pendingRead{
 		Attempt: Attempt{Trigger: d.trigger, TraceID: d.traceID, Start: now, Forced: forced},
-		waiters: d.waiters, epoch: c.epoch, steps: c.saved + len(c.unsaved),
+		waiters: d.waiters, epoch: c.epoch, steps: c.saved + len(c.unsaved), number: c.begun,
 	}
 	r.Deferred = now.Sub(d.since)
 	c.broadcast()
@@ -171,7 +173,10 @@ func (c *Coordinator) noteSaved(r *pendingRead, g Generation) {
 	c.saved, c.unsaved = c.saved+covered, c.unsaved[covered:]
 	s := &c.status
 	s.Generation, s.Trigger, s.Clean, s.LastSuccess = g.Number, g.Trigger, g.Clean, r.ReadEnd
-	s.Failures, s.LastError, c.retry = 0, "", time.Time{}
+	// A later attempt that failed meanwhile must still come due again.
+	if r.number >= c.lastFailed {
+		s.Failures, s.LastError, c.retry = 0, "", time.Time{}
+	}
 }
 
 // uploadFailed reports one failure for the batch, and remembers the reads that
@@ -215,6 +220,7 @@ func (c *Coordinator) fail(r *pendingRead, stage string, err error) {
 		err = fmt.Errorf("the time to stop ran out: %w", context.DeadlineExceeded)
 	}
 	c.status.Failures++
+	c.lastFailed = max(c.lastFailed, r.number)
 	c.status.LastError, c.resting = err.Error(), false
 	r.Outcome, r.Stage, r.Cause, r.Err, r.Failures = OutcomeFailed, stage, failureCause(stage, err), err, c.status.Failures
 	c.retry = time.Now().Add(recovery.Backoff(backoffsUsed+r.Failures, rand.Float64()))

@@ -192,6 +192,24 @@ func TestCoordinatorFailures(t *testing.T) {
 			r.want("step failed too_large", "timer committed clean")
 		})
 	})
+	t.Run("an older upload that lands later does not make up for a failed read", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.request("")
+			r.release()
+			r.set(func(w *world) { w.readErr = fmt.Errorf("%w: big.iso", ErrTooLarge) })
+			r.request("")
+			r.pass(2 * time.Second)
+			if s := r.Status(); s.Generation != 1 || s.Failures != 1 || s.LastError == "" {
+				r.t.Errorf("got %+v", s)
+			}
+			r.set(func(w *world) { w.readErr = nil })
+			r.pass(7 * time.Second)
+			r.want("step failed too_large", "step committed clean", "timer committed clean")
+			if s := r.Status(); s.Failures != 0 || s.UnsavedSteps != 0 {
+				r.t.Errorf("got %+v", s)
+			}
+		})
+	})
 	t.Run("a failed upload is sent again while the agent is busy", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.set(func(w *world) { w.storeErr = errStoreDown })
