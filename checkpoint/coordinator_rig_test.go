@@ -110,6 +110,7 @@ func (r *rig) release() time.Duration {
 	if err := r.BeginStep(r.t.Context(), func() { r.agentIs(AgentBusy) }); err != nil {
 		r.t.Fatalf("tool calls were refused: %v", err)
 	}
+	synctest.Wait() // a tool takes longer than the read needs to return
 	return time.Since(start)
 }
 

@@ -230,7 +230,8 @@ func TestCoordinatorFailures(t *testing.T) {
 			r.want("step failed timeout")
 			for range 100 {
 				r.request("")
-				if waited := r.release(); waited != 100*time.Millisecond {
+				// A retry that comes due during the step's read may get its own read in first.
+				if waited := r.release(); waited != 100*time.Millisecond && waited != 200*time.Millisecond {
 					r.t.Fatalf("tool calls waited %v", waited)
 				}
 				r.pass(10 * time.Second)
