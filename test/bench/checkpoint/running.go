@@ -101,7 +101,7 @@ func (b *bench) step() {
 	s := b.serve()
 	defer s.stop()
 	loneRow("A running sidecar: memory before any checkpoint", s.memory("VmRSS"), "")
-	loneRow("A running sidecar: first save, on all cores but one", s.checkpoint(), "")
+	loneRow("A running sidecar: first save, paced", s.checkpoint(), "")
 	var ours, git []time.Duration
 	for range 7 * b.rounds {
 		editTen()
