@@ -229,9 +229,11 @@ func TestCoordinatorFailures(t *testing.T) {
 			r.pass(2 * time.Minute)
 			r.want("step failed timeout")
 			for range 100 {
+				// Only a retry that comes due during the step's read may get its own read in first.
+				var collides bool
+				r.update(func() { collides = !r.retry.IsZero() && time.Until(r.retry) <= 100*time.Millisecond })
 				r.request("")
-				// A retry that comes due during the step's read may get its own read in first.
-				if waited := r.release(); waited != 100*time.Millisecond && waited != 200*time.Millisecond {
+				if waited := r.release(); waited != 100*time.Millisecond && (!collides || waited != 200*time.Millisecond) {
 					r.t.Fatalf("tool calls waited %v", waited)
 				}
 				r.pass(10 * time.Second)
