@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/miniotest"
+	"agent-sidecar/internal/testkit/miniotest"
 )
 
 func TestOnMinIO(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 )
 
 // survivesEveryCut is the central property: wherever a stream is cut, once or

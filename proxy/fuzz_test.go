@@ -5,8 +5,8 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/proxy"
 )
 

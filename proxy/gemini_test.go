@@ -9,8 +9,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/proxy"
 )
 

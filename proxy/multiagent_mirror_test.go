@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 )
 
 // Whatever the server does and wherever it is cut, the tasks in a resume are

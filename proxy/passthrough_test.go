@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	fm "agent-sidecar/internal/fakemodel"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/proxy"
 )
 

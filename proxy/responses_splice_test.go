@@ -10,8 +10,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 )
 
 // responseMessage returns a message's events: three up to its text, and three that close it.

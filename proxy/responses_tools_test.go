@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"testing"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/proxy"
 )
 

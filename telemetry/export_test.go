@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 )
 
 func discardingServer(t testing.TB) string {

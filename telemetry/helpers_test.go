@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 	"agent-sidecar/proxy"
 	"agent-sidecar/recovery"
 )

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 	"agent-sidecar/proxy"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"agent-sidecar/internal/fakeagent"
+	"agent-sidecar/internal/testkit/fakeagent"
 )
 
 // ask is an agent with no recovery of its own. It shows the text as it arrives.

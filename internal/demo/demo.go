@@ -15,8 +15,8 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/fakemodel"
 	"agent-sidecar/internal/server"
+	"agent-sidecar/internal/testkit/fakemodel"
 )
 
 const (

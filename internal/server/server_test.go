@@ -12,9 +12,9 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // The end-to-end tests run a binary that is built without the race detector, so this one runs in the process.

@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/genai"
 
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 const geminiModel, geminiKey = "gemini-3-pro", "dummy-gemini-key"

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 const killedJobSteps = 50

@@ -5,7 +5,7 @@ package e2e_test
 import (
 	"testing"
 
-	"agent-sidecar/internal/miniotest"
+	"agent-sidecar/internal/testkit/miniotest"
 )
 
 func TestHandoffKilledPodsLoseAtMostOneStepOnMinIO(t *testing.T) {

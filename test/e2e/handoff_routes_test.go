@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakemodel"
 )
 
 func TestHandoffStepRecordsItsTriggerAndTrace(t *testing.T) {

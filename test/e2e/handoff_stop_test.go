@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // askDuringStop makes a request, sends SIGTERM once the model has it, and returns how the request ended.

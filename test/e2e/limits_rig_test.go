@@ -21,10 +21,10 @@ import (
 	"github.com/prometheus/procfs"
 
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
 	"agent-sidecar/internal/status"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 var binary sidecartest.Binary

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // serveRoute starts a sidecar with the model under /NAME, over HTTP/2, as the default routes have the providers.

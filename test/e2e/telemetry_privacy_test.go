@@ -11,10 +11,10 @@ import (
 	"sync"
 	"testing"
 
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 )
 
 // Every marker starts with "zebra". Most are plain words, which no pattern for keys would catch.

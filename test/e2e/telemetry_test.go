@@ -9,11 +9,11 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
 	"agent-sidecar/internal/status"
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 )
 
 func exportingTo(otlp, dsn string) []string {

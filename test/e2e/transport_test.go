@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/net/http2"
 
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // rudeServer speaks just enough HTTP/2 to answer every request with one frame.

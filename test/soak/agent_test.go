@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/proxy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"agent-sidecar/internal/fakeagent"
+	"agent-sidecar/internal/testkit/fakeagent"
 )
 
 const (

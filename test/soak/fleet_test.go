@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // route has an upstream for each scheme; the second is a fallback.

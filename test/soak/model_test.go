@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	fm "agent-sidecar/internal/fakemodel"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 )
 
 // caseHeader carries a request's number through every send.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"agent-sidecar/internal/fakeagent"
+	"agent-sidecar/internal/testkit/fakeagent"
 )
 
 const (

@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 var (

@@ -14,7 +14,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 const mib = 1 << 20

@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"agent-sidecar/internal/miniotest"
+	"agent-sidecar/internal/testkit/miniotest"
 	"agent-sidecar/recovery"
 )
 

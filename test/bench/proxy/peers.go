@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // Each peer buffers nothing in either direction, keeps its upstream

@@ -10,7 +10,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	fm "agent-sidecar/internal/fakemodel"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 )
 
 // agent is how one real agent is set up, started and understood.

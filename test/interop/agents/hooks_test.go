@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 func (p *pod) installHooks(snippet, file string) {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // serveWorkspace starts a sidecar that checkpoints the pod's workspace, with a new state directory.

@@ -10,7 +10,7 @@ import (
 	"os"
 	"testing"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 var binary sidecartest.Binary

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // pod is where an agent lives: a workspace, a fresh home, and no variables but its own.

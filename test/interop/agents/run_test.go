@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 func TestSidecarRun(t *testing.T) {

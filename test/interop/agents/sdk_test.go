@@ -20,8 +20,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // sdkAnswer is a line that sdk.mjs prints.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 const (

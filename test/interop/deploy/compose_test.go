@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/miniotest"
+	"agent-sidecar/internal/testkit/miniotest"
 )
 
 type service struct {

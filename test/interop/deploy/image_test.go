@@ -19,8 +19,8 @@ import (
 	"testing"
 
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakemodel"
 )
 
 const (

@@ -17,7 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/miniotest"
+	"agent-sidecar/internal/testkit/miniotest"
 )
 
 const jobFile = configs + "/kubernetes/job.yaml"

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/sidecartest"
 	"agent-sidecar/internal/status"
+	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/proxy"
 )
 

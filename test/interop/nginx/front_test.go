@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // The listen line is in the form that every nginx since 1.9.5 takes.

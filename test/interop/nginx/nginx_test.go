@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 var binary sidecartest.Binary

@@ -14,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
 	"agent-sidecar/internal/status"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 const (

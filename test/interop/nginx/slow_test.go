@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/sidecartest"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 // slowSendersAreCutOff needs no nginx. It is here because it shares the outage's minute.

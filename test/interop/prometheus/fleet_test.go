@@ -11,10 +11,10 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/fakeagent"
-	"agent-sidecar/internal/fakemodel"
-	"agent-sidecar/internal/sidecartest"
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 )
 
 // pod is a sidecar with its workspace.

@@ -18,8 +18,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
 
-	"agent-sidecar/internal/sidecartest"
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/sidecartest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 )
 
 const configs = "../../../configs/"

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/telemetrytest"
+	"agent-sidecar/internal/testkit/telemetrytest"
 )
 
 // server is the base URL of a real Prometheus.

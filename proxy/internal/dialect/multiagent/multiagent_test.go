@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"agent-sidecar/internal/fakeagent"
+	"agent-sidecar/internal/testkit/fakeagent"
 	"agent-sidecar/proxy/internal/dialect"
 	"agent-sidecar/proxy/internal/sse"
 	"agent-sidecar/proxy/internal/upstream"

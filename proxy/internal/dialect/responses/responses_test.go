@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/fakeagent"
-	fm "agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/proxy/internal/dialect"
 	"agent-sidecar/proxy/internal/sse"
 	"agent-sidecar/proxy/internal/upstream"

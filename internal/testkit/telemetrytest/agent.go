@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"strings"
 
-	"agent-sidecar/internal/fakeagent"
+	"agent-sidecar/internal/testkit/fakeagent"
 	"agent-sidecar/proxy"
 )
 

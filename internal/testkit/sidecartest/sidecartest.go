@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/fakemodel"
+	"agent-sidecar/internal/testkit/fakemodel"
 )
 
 // Patience is how long a test waits for what should come at once, on a machine that may be very busy.
