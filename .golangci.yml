@@ -26,10 +26,14 @@ linters:
           files: ["**/recovery/*.go", "!$test"]
           list-mode: strict
           allow: [$gostd]
+        agents:
+          files: ["**/internal/agents/*.go"]
+          deny:
+            - {pkg: agent-sidecar, desc: every layer may import this one}
         proxy:
           files: ["**/proxy/**", "!**/test/**", "!$test"]
           list-mode: lax
-          allow: [agent-sidecar/internal/sock]
+          allow: [agent-sidecar/internal/agents, agent-sidecar/internal/sock]
           deny:
             - {pkg: agent-sidecar/checkpoint, desc: proxy and checkpoint know nothing of each other}
             - {pkg: agent-sidecar/telemetry, desc: report records to an observer}
@@ -38,6 +42,8 @@ linters:
             - {pkg: go.opentelemetry.io, desc: report records to an observer}
         checkpoint:
           files: ["**/checkpoint/**", "!**/test/**", "!$test"]
+          list-mode: lax
+          allow: [agent-sidecar/internal/agents]
           deny:
             - {pkg: agent-sidecar/proxy, desc: proxy and checkpoint know nothing of each other}
             - {pkg: agent-sidecar/telemetry, desc: report records to an observer}

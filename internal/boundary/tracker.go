@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/proxy"
 )
 
@@ -150,8 +151,7 @@ func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) (retract fun
 	}
 	for _, call := range calls {
 		w.callID = call.ID
-		// These are Claude Code's names for the tool that starts a subagent.
-		w.delegates = w.delegates && (call.Name == "Task" || call.Name == "Agent")
+		w.delegates = w.delegates && agents.StartsSubagent(call.Name)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

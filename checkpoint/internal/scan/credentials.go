@@ -3,18 +3,14 @@ package scan
 import (
 	"path"
 	"strings"
+
+	"agent-sidecar/internal/agents"
 )
 
 // credentials are the well-known secrets of agents and cloud tools, as they lie
 // in a home directory, which may be anywhere in the workspace. An entry that
 // ends in a slash covers a whole directory. docs/checkpoints.md repeats them.
-var credentials = [...]string{
-	".claude/.credentials.json",
-	".codex/auth.json",
-	".gemini/oauth_creds.json",
-	".gemini/mcp-oauth-tokens.json",
-	".qwen/oauth_creds.json",
-	".local/share/opencode/auth.json",
+var credentials = append(agents.Secrets(),
 	".config/github-copilot/apps.json",
 	".config/github-copilot/hosts.json",
 
@@ -37,7 +33,7 @@ var credentials = [...]string{
 	".kube/config",
 	".terraform.d/credentials.tfrc.json",
 	".vault-token",
-}
+)
 
 // isCredential reports whether the regular file at a path is a well-known secret.
 func isCredential(file string) bool {
@@ -50,7 +46,7 @@ func isCredential(file string) bool {
 		name := path.Base(file)
 		return name != "config" && name != "authorized_keys" && !strings.HasPrefix(name, "known_hosts") && !strings.HasSuffix(name, ".pub")
 	}
-	for _, c := range &credentials {
+	for _, c := range credentials {
 		at := len(file) - len(c)
 		if strings.HasSuffix(c, "/") {
 			at = strings.LastIndex(file, c)

@@ -11,7 +11,7 @@ func TestEveryCredentialIsRecognisedAndDocumented(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, c := range &credentials {
+	for _, c := range credentials {
 		if !strings.Contains(string(manual), "`"+c+"`") {
 			t.Errorf("docs/checkpoints.md does not list %s", c)
 		}
