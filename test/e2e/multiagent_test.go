@@ -3,26 +3,12 @@ package e2e_test
 import (
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
-	"agent-sidecar/internal/testkit/sidecartest"
 )
-
-// serveRoute starts a sidecar with the model under /NAME, over HTTP/2, as the default routes have the providers.
-func serveRoute(t *testing.T, name string, model *fm.Model) *sidecartest.Sidecar {
-	t.Helper()
-	file := filepath.Join(t.TempDir(), "sidecar.yaml")
-	routes := "routes:\n  - name: " + name + "\n    url: h2c://" + sidecartest.Upstream(t, model).Address() + "\n"
-	if err := os.WriteFile(file, []byte(routes), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return binary.Serve(t, nil, "--config", file)
-}
 
 func TestWarpFinishesATaskThroughCuts(t *testing.T) {
 	t.Parallel()
@@ -31,7 +17,7 @@ func TestWarpFinishesATaskThroughCuts(t *testing.T) {
 	model := fm.Script(
 		fm.Say("Totals round").Then(fm.Reset), fm.Say(fix).Call("sed", "-i s/a/").Resuming().Then(fm.Reset), step,
 		fm.Refuse(503), fm.Say(summary))
-	sidecar := serveRoute(t, "warp", model)
+	sidecar := binary.ServeRoute(t, "warp", model)
 
 	var client fakeagent.Warp
 	turn := func(body string) string {

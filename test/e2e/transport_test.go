@@ -2,6 +2,8 @@ package e2e_test
 
 import (
 	"encoding/pem"
+	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -17,6 +19,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
@@ -96,9 +99,23 @@ func TestNoLibrarySendsBehindTheBudget(t *testing.T) {
 	all.Wait()
 }
 
+func askOnce(base string) (fakeagent.Answer, error) {
+	protocol := fakeagent.Anthropic()
+	resp, err := http.Post(base+protocol.Path, "application/json", strings.NewReader(protocol.Request("hi")))
+	if err != nil {
+		return fakeagent.Answer{}, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		return fakeagent.Answer{}, errors.Join(err, fmt.Errorf("%s: %s", resp.Status, body))
+	}
+	return protocol.Read(string(body))
+}
+
 func askHello(t *testing.T, base string) {
 	t.Helper()
-	if got, err := anthropicSDK(t.Context(), base, http.DefaultClient, 0, "hi"); err != nil || strings.Join(got.Text, "|") != "Hello world" {
+	if got, err := askOnce(base); err != nil || got.Text != "Hello world" || got.TextBlocks != 1 {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 }
@@ -160,7 +177,7 @@ func TestTLSThroughAProxyWithAPrivateCA(t *testing.T) {
 	}
 	sidecar.WaitLog("RST_STREAM INTERNAL_ERROR")
 
-	if _, err := anthropicSDK(t.Context(), sidecar.URL+"/untrusted", http.DefaultClient, 0, "hi"); err == nil || !strings.Contains(err.Error(), "certificate") {
+	if _, err := askOnce(sidecar.URL + "/untrusted"); err == nil || !strings.Contains(err.Error(), "certificate") {
 		t.Errorf("an unknown CA gave %v", err)
 	}
 	sidecar.WaitLog("reason=not_recoverable attempt=0/3")

@@ -27,10 +27,14 @@ const Patience = 60 * time.Second
 // Binary is the path of a built sidecar.
 type Binary string
 
-// Build compiles the sidecar into dir. It must be called from inside the module.
+// Build compiles the sidecar into dir. It must be called from inside the repository.
 func Build(dir string, flags ...string) (Binary, error) {
 	path := filepath.Join(dir, "sidecar")
-	if out, err := exec.Command("go", slices.Concat([]string{"build"}, flags, []string{"-o", path, "agent-sidecar/cmd/sidecar"})...).CombinedOutput(); err != nil {
+	root, err := Root()
+	if err != nil {
+		return "", err
+	}
+	if out, err := exec.Command("go", slices.Concat([]string{"build", "-C", root}, flags, []string{"-o", path, "./cmd/sidecar"})...).CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the sidecar: %w\n%s", err, out)
 	}
 	return Binary(path), nil
@@ -56,6 +60,7 @@ func Main(m *testing.M, binary *Binary) int {
 // env, so that nothing in the developer's shell can point it at a real service.
 func (b Binary) Command(t testing.TB, env []string, args ...string) *exec.Cmd {
 	t.Helper()
+	DependOnSources()
 	cmd := exec.Command(string(b), args...)
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "AWS_EC2_METADATA_DISABLED=true", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}, env...)
 	return cmd
@@ -107,6 +112,17 @@ func (b Binary) Serve(t testing.TB, env []string, args ...string) *Sidecar {
 	}
 	s.URL, s.AdminURL = "http://"+bound.Listen, "http://"+bound.Admin
 	return s
+}
+
+// ServeRoute starts a sidecar with the model under /NAME, over HTTP/2, as the default routes have the providers.
+func (b Binary) ServeRoute(t testing.TB, name string, model http.Handler) *Sidecar {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "sidecar.yaml")
+	routes := "routes:\n  - name: " + name + "\n    url: h2c://" + Upstream(t, model).Address() + "\n"
+	if err := os.WriteFile(file, []byte(routes), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return b.Serve(t, nil, "--config", file)
 }
 
 // Log returns all that the sidecar has written.

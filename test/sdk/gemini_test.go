@@ -1,4 +1,4 @@
-package e2e_test
+package sdk_test
 
 import (
 	"errors"
@@ -19,7 +19,7 @@ const geminiModel, geminiKey = "gemini-3-pro", "dummy-gemini-key"
 // With a key and an HTTP client of its own, it never looks for default credentials.
 func geminiThrough(t *testing.T, backend genai.Backend, model *fm.Model) (*genai.Client, *sidecartest.Sidecar) {
 	t.Helper()
-	sidecar := serveRoute(t, "gemini", model)
+	sidecar := binary.ServeRoute(t, "gemini", model)
 	client, err := genai.NewClient(t.Context(), &genai.ClientConfig{
 		APIKey:      geminiKey,
 		Backend:     backend,
