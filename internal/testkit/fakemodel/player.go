@@ -25,6 +25,7 @@ type player struct {
 
 func (p *player) play() {
 	t := p.turn
+	p.req.Stream = p.req.Stream && !t.whole
 	p.sleep(t.delay)
 	if t.status < 0 {
 		panic(http.ErrAbortHandler)
@@ -123,6 +124,9 @@ func (p *player) write(raw string) {
 		return
 	}
 	t := p.turn
+	if t.rewrite != nil {
+		raw = t.rewrite(raw)
+	}
 	if left := t.cutAt - p.written; t.cut && t.cutAt >= 0 && left <= len(raw) {
 		raw, p.stopped = raw[:left], true
 	}

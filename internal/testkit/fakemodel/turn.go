@@ -57,6 +57,8 @@ type Turn struct {
 	pace      time.Duration
 	maxTokens bool
 	resuming  bool
+	whole     bool
+	rewrite   func(string) string
 }
 
 // Say begins a turn with text.
@@ -160,6 +162,21 @@ func (t Turn) MaxTokens() Turn {
 // out the text that it is told it has said, and repeats the words that it is asked to.
 func (t Turn) Resuming() Turn {
 	t.resuming = true
+	return t
+}
+
+// Whole answers with one JSON value, even if the request asks for a stream.
+func (t Turn) Whole() Turn {
+	t.whole = true
+	return t
+}
+
+// Rewrite passes each event, or a whole body, through edit, after any earlier Rewrite.
+func (t Turn) Rewrite(edit func(string) string) Turn {
+	earlier := t.rewrite
+	if t.rewrite = edit; earlier != nil {
+		t.rewrite = func(raw string) string { return edit(earlier(raw)) }
+	}
 	return t
 }
 
