@@ -1,0 +1,95 @@
+"""Rewrites table.tsv from the installed genai-prices package.
+
+pip install --upgrade genai-prices && python3 internal/run/price/update.py
+"""
+
+import json
+import re
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+
+from genai_prices import types
+from genai_prices.data import providers
+
+UNITS = {
+    "input_mtok": "input",
+    "output_mtok": "output",
+    "cache_read_mtok": "cache_read",
+    "cache_write_mtok": "cache_write",
+    "cache_write_1h_mtok": "cache_write_1h",
+    "web_searches_kcount": "searches",
+    "requests_kcount": "requests",
+}
+
+
+def quote(text):
+    return re.escape(text.lower()).replace("\\-", "-").replace("\\ ", " ")
+
+
+def alternatives(clause):
+    """Returns lists of patterns. A name matches if it fits all of one list; ! negates."""
+    match clause:
+        case types.ClauseEquals():
+            return [["^" + quote(clause.equals) + "$"]]
+        case types.ClauseStartsWith():
+            return [["^" + quote(clause.starts_with)]]
+        case types.ClauseEndsWith():
+            return [[quote(clause.ends_with) + "$"]]
+        case types.ClauseContains():
+            return [[quote(clause.contains)]]
+        case types.ClauseRegex():
+            # Go's regular expressions have no look-ahead.
+            if ahead := re.fullmatch(r"\^\(\?!((?:[^()]|\([^()]*\))*)\)(.*)", clause.regex):
+                return [["!^" + ahead[1], "^" + ahead[2]]]
+            return [[clause.regex]]
+        case types.ClauseAnd():
+            return [sum(parts, []) for parts in product(*map(alternatives, clause.and_))]
+        case types.ClauseOr():
+            every = [a for c in clause.or_ for a in alternatives(c)]
+            single = [a[0] for a in every if len(a) == 1]
+            return [["|".join(single)]] * bool(single) + [a for a in every if len(a) > 1]
+    raise TypeError(clause)
+
+
+def tariffs(prices, constraint):
+    """Yields one tariff for each context tier, the lowest first."""
+    given = {UNITS[k]: v for k, v in vars(prices).items() if k in UNITS and v is not None}
+    when = {}
+    match constraint:
+        case types.StartDateConstraint():
+            when = {"since": constraint.start_date.isoformat()}
+        case types.TimeOfDateConstraint():
+            when = {"hours": [f"{t:%H:%M}" for t in (constraint.start_time, constraint.end_time)]}
+    tiered = [v for v in given.values() if isinstance(v, types.TieredPrices)]
+    for above in sorted({0} | {tier.start for v in tiered for tier in v.tiers}):
+        rates = {k: float(rate(v, above)) for k, v in given.items()}
+        yield when | ({"above": above} if above else {}) | rates
+
+
+def rate(price, above):
+    if not isinstance(price, types.TieredPrices):
+        return price
+    return ([price.base] + [tier.price for tier in price.tiers if tier.start <= above])[-1]
+
+
+def rows():
+    yield "source", f"genai-prices {version('genai-prices')}, copied on {datetime.now(UTC):%Y-%m-%d}"
+    for p in providers:
+        # These are told apart by a path, and the sidecar knows only the host.
+        if p.id.startswith("huggingface") or p.id == "openai-decisions":
+            continue
+        host = re.sub(r"^(https://|\(https\?://\)\?)", "", p.api_pattern)
+        host = re.sub(r"(\((\?:)?/\|\$\)|(?<!\^)/).*", "", host)
+        makes = alternatives(p.model_match) if p.model_match else []
+        yield "provider", {"id": p.id, "host": "^" + host, "makes": makes, "resells": p.fallback_model_providers or []}
+        for m in p.models:
+            dated = m.prices if isinstance(m.prices, list) else [types.ConditionalPrice(prices=m.prices)]
+            found = [t for d in dated for t in tariffs(d.prices, d.constraint)]
+            # A model that is not priced by the token keeps its row, so that no later one matches in its place.
+            yield p.id, {"match": alternatives(m.match), "tariffs": [t for t in found if "input" in t]}
+
+
+lines = (f"{kind}\t{json.dumps(value, separators=(',', ':'))}\n" for kind, value in rows())
+Path(__file__).with_name("table.tsv").write_text("".join(lines))
