@@ -87,7 +87,6 @@ func startServer(opts server.Options) (*server.Server, error) {
 		}
 	}
 	opts.Environ, opts.Version = os.Environ(), buildVersion()
-	defer server.UnmapStartup()
 	return server.Start(opts)
 }
 

@@ -1,6 +1,0 @@
-//go:build !linux
-
-package server
-
-// UnmapStartup does nothing here.
-func UnmapStartup() {}
