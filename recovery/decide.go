@@ -1,6 +1,9 @@
 package recovery
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Action is what follows a failure.
 type Action string
@@ -32,7 +35,7 @@ type Situation struct {
 	Delivered bool
 	// Offline is whether an upstream that has answered before cannot be dialled now.
 	Offline bool
-	Timeout time.Duration // the longest wait allowed before one recovery
+	Timeout time.Duration // the longest wait allowed before one recovery; 0 means DefaultTimeout
 	Jitter  float64       // drawn once by the caller, from [0, 1]
 }
 
@@ -50,6 +53,7 @@ type Decision struct {
 
 // Decide applies the policy. Unless it gives up, the caller must [Budget.Spend].
 func Decide(b Budget, s Situation) Decision {
+	s.Timeout = cmp.Or(s.Timeout, DefaultTimeout)
 	d := Decision{Action: GiveUp, Attempt: b.Used, MaxAttempts: b.Max}
 	switch {
 	case !s.Failure.Recoverable:
