@@ -19,21 +19,31 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # Imports point one way: cmd -> telemetry -> proxy, checkpoint -> recovery.
+    # Imports point down the table in docs/architecture.md. Each rule lists what a layer may import of ours.
     depguard:
       rules:
-        recovery:
-          files: ["**/recovery/*.go", "!$test"]
-          list-mode: strict
-          allow: [$gostd]
-        agents:
-          files: ["**/internal/agents/*.go"]
+        product:
+          files: ["!$test", "!**/test/**", "!**/internal/testkit/**"]
           deny:
-            - {pkg: agent-sidecar, desc: every layer may import this one}
+            - {pkg: agent-sidecar/cmd, desc: nothing imports the command}
+            - {pkg: agent-sidecar/test, desc: the product does not depend on its tests}
+            - {pkg: html/template, desc: templates keep the linker from removing unused methods}
+            - {pkg: text/template, desc: templates keep the linker from removing unused methods}
+        wiring:
+          files: ["**/internal/**", "!$test", "!**/test/**", "!**/internal/testkit/**", "!**/internal/demo/**"]
+          deny:
+            - {pkg: agent-sidecar/internal/testkit, desc: only tests and the demo use the fakes}
+            - {pkg: agent-sidecar/internal/server, desc: only the command starts the server}
+        telemetry:
+          files: ["**/telemetry/**", "!$test"]
+          list-mode: lax
+          allow: [agent-sidecar/internal/plain]
+          deny:
+            - {pkg: agent-sidecar/internal, desc: public packages do not depend on the program}
         proxy:
           files: ["**/proxy/**", "!**/test/**", "!$test"]
           list-mode: lax
-          allow: [agent-sidecar/internal/agents, agent-sidecar/internal/sock]
+          allow: [agent-sidecar/internal/agents, agent-sidecar/internal/plain, agent-sidecar/internal/sock]
           deny:
             - {pkg: agent-sidecar/checkpoint, desc: proxy and checkpoint know nothing of each other}
             - {pkg: agent-sidecar/telemetry, desc: report records to an observer}
@@ -43,19 +53,21 @@ linters:
         checkpoint:
           files: ["**/checkpoint/**", "!**/test/**", "!$test"]
           list-mode: lax
-          allow: [agent-sidecar/internal/agents]
+          allow: [agent-sidecar/internal/agents, agent-sidecar/internal/plain]
           deny:
             - {pkg: agent-sidecar/proxy, desc: proxy and checkpoint know nothing of each other}
             - {pkg: agent-sidecar/telemetry, desc: report records to an observer}
             - {pkg: agent-sidecar/internal, desc: public packages do not depend on the program}
             - {pkg: github.com/getsentry, desc: report records to an observer}
             - {pkg: go.opentelemetry.io, desc: report records to an observer}
-        telemetry:
-          files: ["**/telemetry/**", "!$test"]
-          list-mode: lax
-          allow: [agent-sidecar/internal/plain]
+        ground-floor:
+          files: ["**/internal/agents/**", "**/internal/plain/**", "**/internal/sock/**", "!$test"]
           deny:
-            - {pkg: agent-sidecar/internal, desc: public packages do not depend on the program}
+            - {pkg: agent-sidecar, desc: every layer may import this one}
+        recovery:
+          files: ["**/recovery/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
     misspell:
       ignore-rules: [cancelled]
   exclusions:
