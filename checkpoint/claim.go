@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,7 +26,12 @@ const (
 // A claim is one pod's ownership of a run. The highest number holds.
 type claim struct {
 	claimState
-	fenced atomic.Pointer[error]
+	fenced     atomic.Pointer[error]
+	journalSeq atomic.Uint64
+
+	beatMu sync.Mutex
+	beatAt time.Time
+	ended  bool
 }
 
 // claimState is what the state directory remembers.
@@ -64,7 +70,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 	}
 	if c.Won {
 		r.claim.Store(c)
-		if err := r.CheckClaim(ctx); err != nil {
+		if err := r.KeepClaim(ctx); err != nil {
 			return err
 		}
 		return r.store.backend.Delete(ctx, r.key(claimsFolder, numberName(c.Number)+releasedSuffix))
@@ -100,7 +106,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 		return err
 	}
 	r.claim.Store(c)
-	return r.CheckClaim(ctx)
+	return r.KeepClaim(ctx)
 }
 
 func (c *claim) encode() []byte {
@@ -184,8 +190,10 @@ func (r *Run) Release(ctx context.Context) error {
 	if c == nil {
 		return nil
 	}
-	_, err := r.createOwn(ctx, r.key(claimsFolder, numberName(c.Number)+releasedSuffix), c.encode())
-	return err
+	if _, err := r.createOwn(ctx, r.key(claimsFolder, numberName(c.Number)+releasedSuffix), c.encode()); err != nil {
+		return err
+	}
+	return r.EndClaim(ctx)
 }
 
 // HandedOver reports whether the claim before r's was released.

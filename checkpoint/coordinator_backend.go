@@ -88,7 +88,7 @@ func (b *runBackend) checkClaim(ctx context.Context) error {
 	if !b.connected() {
 		return b.connect(ctx)
 	}
-	return b.run.CheckClaim(ctx)
+	return b.run.KeepClaim(ctx)
 }
 
 func (b *runBackend) prune(ctx context.Context) (PruneResult, error) {

@@ -19,8 +19,6 @@ import (
 const (
 	formatVersion = 1
 	maxCommitSize = 16 << 20
-	// cleanLead is how much work a starting pod gives up for a consistent workspace.
-	cleanLead = 10 * time.Minute
 )
 
 // A Generation describes one committed checkpoint.
@@ -243,25 +241,18 @@ func (r *Run) Generations(ctx context.Context) ([]Generation, error) {
 // the newest clean one, unless that is over 10 minutes older than the newest.
 // It returns ErrNotFound only if the store was read and the run has no history.
 func (r *Run) StartingGeneration(ctx context.Context) (Generation, error) {
-	return relisting(ctx, r, func(numbers []uint64) (newest Generation, err error) {
+	return relisting(ctx, r, func(numbers []uint64) (g Generation, err error) {
 		if len(numbers) == 0 {
-			return newest, r.notFound()
+			return g, r.notFound()
 		}
-		for _, number := range slices.Backward(numbers) {
-			c, err := r.readCommit(ctx, number)
-			if err != nil {
-				return Generation{}, err
+		g = startingGeneration(func(yield func(Generation) bool) {
+			for _, number := range slices.Backward(numbers) {
+				var c *commit
+				if c, err = r.readCommit(ctx, number); err != nil || !yield(c.Generation) {
+					return
+				}
 			}
-			if newest.Number == 0 {
-				newest = c.Generation
-			}
-			if newest.Time.Sub(c.Time) > cleanLead {
-				break
-			}
-			if c.Clean {
-				return c.Generation, nil
-			}
-		}
-		return newest, nil
+		})
+		return g, err
 	})
 }

@@ -38,17 +38,20 @@ type Retention struct {
 func (r Retention) split(commits []*commit, now time.Time) (kept, dropped []*commit) {
 	hourly := map[int64]*commit{}
 	hour := func(c *commit) int64 { return c.Time.Truncate(time.Hour).Unix() }
-	var starting *commit
+	starting := startingGeneration(func(yield func(Generation) bool) {
+		for _, c := range slices.Backward(commits) {
+			if !yield(c.Generation) {
+				return
+			}
+		}
+	})
 	for _, c := range commits {
 		if best := hourly[hour(c)]; now.Sub(c.Time) < r.KeepHourly && (best == nil || c.Clean || !best.Clean) {
 			hourly[hour(c)] = c
 		}
-		if c.Clean && commits[len(commits)-1].Time.Sub(c.Time) <= cleanLead {
-			starting = c
-		}
 	}
 	for i, c := range commits {
-		if len(commits)-i <= max(r.KeepLast, 1) || c == starting || hourly[hour(c)] == c {
+		if len(commits)-i <= max(r.KeepLast, 1) || c.Number == starting.Number || hourly[hour(c)] == c {
 			kept = append(kept, c)
 		} else {
 			dropped = append(dropped, c)

@@ -22,6 +22,8 @@ const (
 	packsFolder       = "packs"
 	marksFolder       = "marks"
 	claimsFolder      = "claims"
+	journalFolder     = "journal"
+	beatsFolder       = "beats"
 )
 
 // parallelRequests is how many small requests one operation has in flight.
@@ -96,6 +98,10 @@ type RunInfo struct {
 	StoredBytes int64     `json:"stored_bytes"`
 	// Claimed is whether a sidecar has ever owned the run.
 	Claimed bool `json:"claimed"`
+	// Live is whether the run's owner has been heard from in the last three minutes, and has not stopped.
+	Live bool `json:"live"`
+	// LastBeat is when that owner was last heard from. It is zero once it has stopped in order.
+	LastBeat time.Time `json:"last_beat,omitzero"`
 }
 
 // Runs describes every run in the store, sorted by id.
@@ -136,7 +142,8 @@ func (r *Run) notFound() error {
 // Info sums up the run. It returns ErrNotFound if the store holds nothing of it.
 func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 	info := RunInfo{ID: r.id}
-	for _, folder := range []string{generationsFolder, packsFolder, claimsFolder} {
+	var owner uint64
+	for _, folder := range []string{generationsFolder, packsFolder, journalFolder, claimsFolder} {
 		objects, err := r.store.backend.List(ctx, r.folder(folder))
 		if err != nil {
 			return RunInfo{}, err
@@ -149,20 +156,24 @@ func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 			}
 			if number, ok := parseNumber(o.Name); ok && folder == generationsFolder {
 				info.Generations, info.Newest = info.Generations+1, number
+			} else if ok && folder == claimsFolder {
+				owner = number
 			}
 		}
 	}
 	if info.LastActive.IsZero() {
 		return RunInfo{}, r.notFound()
 	}
-	return info, nil
+	beats, err := r.Heartbeats(ctx)
+	info.LastBeat, info.Live = beats[owner], time.Since(beats[owner]) < deadAfter
+	return info, err
 }
 
 // Delete removes the whole run. If it is interrupted, the generations that
 // remain are whole, and it can be called again.
 func (r *Run) Delete(ctx context.Context) error {
 	backend := r.store.backend
-	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, claimsFolder} {
+	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, journalFolder, beatsFolder, claimsFolder} {
 		names, err := backend.Names(ctx, r.folder(folder))
 		if err != nil {
 			return err
@@ -194,7 +205,7 @@ func (r *Run) deleteAll(ctx context.Context, folder string, names []string) erro
 
 // tidy removes the temporary files of writers that were killed.
 func (r *Run) tidy(ctx context.Context) error {
-	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, claimsFolder} {
+	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, journalFolder, beatsFolder, claimsFolder} {
 		if err := r.store.backend.Tidy(ctx, r.folder(folder)); err != nil {
 			return err
 		}

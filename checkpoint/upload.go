@@ -106,7 +106,7 @@ func (s *Saver) upload(ctx context.Context, snap *snapshot) (unchanged bool, err
 		if err := s.look(ctx); err != nil {
 			return false, err
 		}
-		if s.headHolds(roots, snap.generation.Clean) {
+		if s.headHolds(roots, snap.generation) {
 			return true, nil
 		}
 		moving, err := s.endangered(ctx, held)
@@ -161,10 +161,10 @@ func (s *Saver) look(ctx context.Context) error {
 }
 
 // headHolds reports whether a new generation would add nothing to the newest.
-func (s *Saver) headHolds(roots []commitRoot, clean bool) bool {
+func (s *Saver) headHolds(roots []commitRoot, g Generation) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.head != nil && sameRoots(s.head.Roots, roots) && (s.head.Clean || !clean) &&
+	return s.head != nil && sameRoots(s.head.Roots, roots) && !g.addsTo(s.head.Generation) &&
 		!slices.ContainsFunc(s.head.Packs, func(id pack.ID) bool { return s.broken[id] })
 }
 

@@ -1,0 +1,82 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/store"
+)
+
+const maxJournalObject = 4 << 20
+
+// A JournalID names an object of a run's journal.
+type JournalID struct {
+	// Claim is that of the sidecar that wrote it. Seq rises within a claim, with gaps.
+	Claim, Seq uint64
+}
+
+func (id JournalID) name() string { return numberName(id.Claim) + "-" + numberName(id.Seq) }
+
+// AppendJournal stores up to 4 MiB as the next object of the run's journal, which
+// lasts as long as the run. r must hold a claim. After an error the object may
+// be there all the same.
+func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error) {
+	c := r.claim.Load()
+	switch {
+	case c == nil:
+		return JournalID{}, fmt.Errorf("run %q is not claimed yet", r.id)
+	case c.fenced.Load() != nil:
+		return JournalID{}, *c.fenced.Load()
+	case len(data) > maxJournalObject:
+		return JournalID{}, errorOf(ErrInvalid, "a journal object of %d bytes is over the limit of %d", len(data), maxJournalObject)
+	}
+	for range maxRounds {
+		id := JournalID{c.Number, c.journalSeq.Add(1)}
+		if own, err := r.createOwn(ctx, r.key(journalFolder, id.name()), append(data[:len(data):len(data)], checksumLine(data)...)); own || err != nil {
+			return id, err
+		}
+		// An earlier process wrote under this claim.
+		ids, err := r.ListJournal(ctx)
+		if err != nil {
+			return JournalID{}, err
+		}
+		for _, taken := range ids {
+			if seq := c.journalSeq.Load(); taken.Claim == c.Number && taken.Seq > seq {
+				c.journalSeq.Add(taken.Seq - seq)
+			}
+		}
+	}
+	return JournalID{}, fmt.Errorf("another writer took the journal's next number %d times in a row", maxRounds)
+}
+
+// ListJournal returns the objects of the run's journal, oldest first.
+func (r *Run) ListJournal(ctx context.Context) ([]JournalID, error) {
+	names, err := r.store.backend.Names(ctx, r.folder(journalFolder))
+	var ids []JournalID
+	for _, name := range names {
+		first, second, _ := strings.Cut(name, "-")
+		claim, ok := parseNumber(first)
+		if seq, ok2 := parseNumber(second); ok && ok2 {
+			ids = append(ids, JournalID{claim, seq})
+		}
+	}
+	return ids, err
+}
+
+// ReadJournal returns what AppendJournal stored, or ErrNotFound or ErrDamaged.
+func (r *Run) ReadJournal(ctx context.Context, id JournalID) ([]byte, error) {
+	data, err := r.store.backend.Read(ctx, r.key(journalFolder, id.name()), 0, 2*maxJournalObject)
+	if errors.Is(err, store.ErrMissing) {
+		return nil, kindError{err, ErrNotFound}
+	} else if err != nil {
+		return nil, err
+	}
+	end := max(len(data)-len(checksumLine(nil)), 0)
+	if string(data[end:]) != string(checksumLine(data[:end])) {
+		return nil, pack.Damaged("journal object %s does not match its checksum", id.name())
+	}
+	return data[:end], nil
+}

@@ -1,0 +1,65 @@
+package checkpoint
+
+import (
+	"os"
+	"testing"
+	"time"
+)
+
+func testJournal(t *testing.T, f *fixture) {
+	ctx := t.Context()
+	_, err := f.run.AppendJournal(ctx, []byte("too early"))
+	wantErrorOf(t, err, nil, "not claimed")
+
+	restarted, next := f.otherPod(nil), f.otherPod(nil)
+	restarted.opts.StateDir = f.opts.StateDir
+	written := []string{"a\n", "", "c", "d\nd", "e", "f"}
+	for i, pod := range []*fixture{f, restarted, next} {
+		check(t, pod.run.Claim(ctx, pod.opts.StateDir))
+		must(pod.run.AppendJournal(ctx, []byte(written[2*i])))
+		must(pod.run.AppendJournal(ctx, []byte(written[2*i+1])))
+	}
+	wantErrorOf(t, f.run.CheckClaim(ctx), ErrFenced)
+	_, err = f.run.AppendJournal(ctx, []byte("too late"))
+	wantErrorOf(t, err, ErrFenced)
+
+	next.save()
+	next.prune(PruneOptions{Now: true})
+	var read []string
+	for _, id := range must(f.run.ListJournal(ctx)) {
+		read = append(read, string(must(f.run.ReadJournal(ctx, id))))
+	}
+	wantEqual(t, "the journal", read, written)
+
+	check(t, next.run.EndClaim(ctx))
+	check(t, next.run.Delete(ctx))
+	_, err = f.run.ReadJournal(ctx, JournalID{1, 1})
+	wantErrorOf(t, err, ErrNotFound)
+}
+
+func TestADamagedJournalObjectIsReported(t *testing.T) {
+	f := newFixture(t, nil)
+	check(t, f.run.Claim(t.Context(), f.opts.StateDir))
+	id := must(f.run.AppendJournal(t.Context(), []byte("entry\n")))
+	check(t, os.Truncate(f.object(journalFolder, 0), 6))
+	_, err := f.run.ReadJournal(t.Context(), id)
+	wantErrorOf(t, err, ErrDamaged)
+}
+
+func TestARunIsLiveUntilItsSidecarStopsOrFallsSilent(t *testing.T) {
+	f := newFixture(t, nil)
+	ctx := t.Context()
+	wantLive := func(when string, want bool) { wantEqual(t, "live "+when, must(f.run.Info(ctx)).Live, want) }
+	check(t, f.run.Claim(ctx, f.opts.StateDir))
+	wantLive("after the claim", true)
+	check(t, os.Chtimes(f.object(beatsFolder, 0), time.Time{}, time.Now().Add(-deadAfter)))
+	wantLive("after silence", false)
+
+	next := f.otherPod(nil)
+	check(t, next.run.Claim(ctx, next.opts.StateDir))
+	wantLive("in a new pod", true)
+	check(t, next.run.EndClaim(ctx))
+	check(t, next.run.KeepClaim(ctx))
+	wantLive("after a stop", false)
+	wantEqual(t, "pods that died", len(must(f.run.Heartbeats(ctx))), 1)
+}
