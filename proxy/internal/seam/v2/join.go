@@ -15,8 +15,9 @@ type Join struct {
 	said, trail string // see split
 	complete    bool   // a tool call had begun, so the text needs nothing more
 
-	asked  *search // nil after a prefill
-	echo   prefix  // what a prefill's server may send again
+	asked  *search // nil unless a message asked for the repeat
+	echo   prefix  // what a replay must send again, or a prefill's server may
+	replay bool
 	repeat *repeat // once it is found
 }
 
@@ -46,6 +47,12 @@ func AfterPrefill(delivered string, echo bool) *Join {
 	return j
 }
 
+// AfterReplay expects the answer to the original request, which counts only
+// if it begins with exactly the delivered text.
+func AfterReplay(delivered string) *Join {
+	return &Join{echo: prefix{want: delivered}, replay: true}
+}
+
 // CallLost tells j whether a tool call had begun after the delivered text. That
 // text is then whole, however it ends, and the call alone will do. It returns j.
 func (j *Join) CallLost(lost bool) *Join {
@@ -59,6 +66,9 @@ func (j *Join) CallLost(lost bool) *Join {
 //
 // How the text is divided between calls does not change what a success contains.
 func (j *Join) Feed(text string, next Next) (kind Kind, skip int) {
+	if j.replay {
+		return j.replayed(text, next)
+	}
 	if j.repeat == nil {
 		j.repeat, kind = j.find(text, next)
 	}
@@ -73,6 +83,18 @@ func (j *Join) Feed(text string, next Next) (kind Kind, skip int) {
 		return NothingAdded, len(text)
 	}
 	return kind, 0
+}
+
+func (j *Join) replayed(text string, next Next) (Kind, int) {
+	switch j.echo.feed(text); {
+	case j.echo.whole():
+		return Restart, j.echo.n
+	case j.echo.n == len(text) && next == More:
+		return Undecided, 0
+	case j.echo.n == len(text) && next == Cutoff:
+		return NothingAdded, len(text)
+	}
+	return Reworded, 0
 }
 
 func (j *Join) find(text string, next Next) (*repeat, Kind) {
