@@ -27,6 +27,8 @@ const (
 	AgentSafe AgentState = "safe" // waiting for the model, for approval or for its next turn
 	AgentBusy AgentState = "busy" // running a tool
 	AgentGone AgentState = "gone" // finished
+	// AgentUnknown may be writing, and is not worth waiting for: what is read meanwhile is not clean.
+	AgentUnknown AgentState = "unknown"
 )
 
 // CoordinatorOptions configures a [Coordinator].

@@ -34,6 +34,8 @@ type Generation struct {
 	Forced bool `json:"forced"`
 	// TraceID is that of the model request whose step this is, or "".
 	TraceID string `json:"trace_id,omitempty"`
+	// Steps is nil if the writer did not follow the agent's steps.
+	Steps *Steps `json:"steps,omitempty"`
 	Contents
 }
 
@@ -117,6 +119,8 @@ func (c *commit) validate(number uint64) error {
 		return fmt.Errorf("it calls itself generation %d", c.Number)
 	case len(c.Roots) == 0 || c.Roots[0].Path != "":
 		return errors.New("it has no workspace")
+	case c.Steps != nil && !c.Steps.valid():
+		return errors.New("its steps are out of order")
 	}
 	for i, root := range c.Roots[1:] {
 		if !path.IsAbs(root.Path) || path.Clean(root.Path) != root.Path || len(root.Path) > tree.MaxPath || root.Path <= c.Roots[i].Path {
@@ -237,8 +241,12 @@ func (r *Run) Generations(ctx context.Context) ([]Generation, error) {
 	return generations, err
 }
 
-// StartingGeneration returns the generation that a starting pod should restore:
-// the newest clean one, unless that is over 10 minutes older than the newest.
+// StartingGeneration returns the generation that a starting pod should restore.
+// Of those that hold every finished step, it is the newest that was read while
+// no tool was at work. It is the newest of all if there is none, or if a tool
+// had run for over 10 minutes. Among generations that name no steps, it is the
+// newest clean one, unless that is over 10 minutes older than the newest.
+//
 // It returns ErrNotFound only if the store was read and the run has no history.
 func (r *Run) StartingGeneration(ctx context.Context) (Generation, error) {
 	return relisting(ctx, r, func(numbers []uint64) (g Generation, err error) {

@@ -35,6 +35,8 @@ type ReadOptions struct {
 	// the agent was quiet all along. If it is nil, the agent counts as quiet if
 	// the files held still.
 	Quiet func() bool
+	// Steps, if set, is called after Quiet, and its result goes into the generation.
+	Steps func() *Steps
 	// Overflow is called if the spool fills up. From then on the read goes at the
 	// store's pace, so nobody should be kept waiting for it.
 	Overflow func()
@@ -106,6 +108,9 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 			return err
 		}
 		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced
+		if opts.Steps != nil {
+			g.Steps = opts.Steps()
+		}
 		trees, err = seal(roots, scanned.Trees, w)
 		return err
 	})

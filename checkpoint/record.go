@@ -62,10 +62,12 @@ type Attempt struct {
 	Outcome Outcome
 	// Generation holds this state, unless the attempt failed or was superseded.
 	Generation uint64
-	// Clean is whether the agent was quiet for the whole read.
+	// Clean is whether no tool ran and no file moved during the read.
 	Clean bool
 	// Forced is whether the read went ahead after the agent had been busy for too long.
 	Forced bool
+	// Steps are those that the read holds, and those that were running. It is nil after a failed read.
+	Steps *Steps
 
 	Files, Bytes int64 // in the whole checkpoint
 	ChangedFiles int64 // that had to be read
@@ -110,7 +112,11 @@ type Startup struct {
 	Trigger      Trigger
 	Clean        bool
 	Files, Bytes int64
-	// HandedOver is whether the last pod stopped in order, with all its work saved.
+	// Steps are those of the restored generation, if it names them.
+	Steps *Steps
+	// Note is the path of the plain-text note for the agent, or "" if there is nothing to tell.
+	Note string
+	// HandedOver is whether the last pod stopped in order, and this one has exactly what it had.
 	HandedOver bool
 	// Interrupted is whether this finished a restore that an earlier process began.
 	Interrupted bool

@@ -60,6 +60,7 @@ drill_share: 0
 # state_dir: /var/lib/sidecar        # outside the workspace, and lasts exactly as long
 
 step_checkpoints: true
+transcript_delay: 250ms
 checkpoint_interval: 5m
 # What to do if the run has a history and the workspace came with files: refuse or move-aside.
 filled_workspace: refuse

@@ -1,5 +1,5 @@
-// Package boundary works out whether an agent is quiet, from its model
-// requests and from what it says of itself.
+// Package boundary works out what an agent is doing, from its model requests
+// and from what it says of itself.
 package boundary
 
 import (
@@ -9,108 +9,149 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
 )
 
 const (
-	// A conversation that stays silent this long while others go on is taken to be abandoned.
-	abandonAfter = 10 * time.Minute
+	// A conversation that stays silent this long while others go on may have been abandoned.
+	doubtAfter = 10 * time.Minute
 	// Alone, it may just be running a long tool, and is believed for longer.
-	forgetAfter = time.Hour
-	maxWork     = 256
+	doubtAloneAfter = time.Hour
+	forgetAfter     = 24 * time.Hour
+	maxWork         = 256
 )
 
 type source int
 
 const (
-	fromAnswer source = iota // tool calls that the proxy released
+	fromAnswer source = iota // a step: tool calls that the proxy released
 	fromHook                 // lasts until the conversation's next request
 	fromAgent                // lasts until the agent says otherwise
+)
+
+// A phase says what is known of some work.
+type phase int
+
+const (
+	running phase = iota
+	// waiting for a subagent that is tracked in its own right, or blocked by the agent's own word.
+	waiting
+	// unseen may be running: nothing tells of an approval, or of what a tool did while the sidecar restarted.
+	unseen
+	// doubted has lasted so long that its conversation may be gone.
+	doubted
+	// repeated was given up, since the same request came again. It is kept in
+	// case that was a twin, whose next request is yet to come.
+	repeated
+	// cutShort was running when its session ended.
+	cutShort
 )
 
 // work is one reason to believe that the agent is busy.
 type work struct {
 	source                 source
+	phase                  phase
 	conversation, subagent string
 	since                  time.Time
-	// waiting is set while it waits for approval, or for a subagent that is tracked in its own right.
-	waiting bool
 	// inTool is set if the hook that it came from said that a tool had begun, and not that it had finished.
 	inTool bool
 
-	// The rest describes the request and the answer that began it.
+	// The rest describes a step, and the request that it answered.
+	step      int
 	thread    string
 	bytes     int64
 	callID    string
 	delegates bool // every call only starts a subagent
-	// repeated is set once the same request came again, which shows that the agent
-	// gave up on these calls. It is kept in case that was a twin, whose next request is yet to come.
-	repeated bool
 }
 
-// follows reports whether w is a tool step of the same session and subagent as r.
+// follows reports whether w is a step of the same session and subagent as r.
 func (w *work) follows(r proxy.Request) bool {
 	return w.source == fromAnswer && w.conversation == r.Conversation && w.subagent == r.Subagent
 }
 
-// Tracker is safe for concurrent use. The zero value is a quiet agent.
+// A Tracker follows an agent, and keeps its ledger of steps. It is safe for concurrent use.
 type Tracker struct {
+	ledger *run.Ledger
+	// delay is how long after a request the agent may still be writing its transcript.
+	delay time.Duration
+
 	mu   sync.Mutex
 	work []*work // oldest first
 	done bool
-	// cutShort is set with done if the session ended in the middle of a tool.
-	cutShort bool
+	// unheard is set from a restart of the sidecar until the agent's next sign of life.
+	unheard bool
 }
 
-// State reports whether the workspace can be read now.
+// NewTracker returns the tracker of an agent that has not begun.
+func NewTracker(ledger *run.Ledger, transcriptDelay time.Duration) *Tracker {
+	return &Tracker{ledger: ledger, delay: transcriptDelay}
+}
+
+// State reports whether the workspace holds still.
 func (t *Tracker) State() checkpoint.AgentState {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.expire(forgetAfter)
+	t.expire(doubtAloneAfter)
 	switch {
-	case t.done && t.cutShort, slices.ContainsFunc(t.work, func(w *work) bool { return !w.waiting && !w.repeated }):
+	case t.any(running, cutShort):
 		return checkpoint.AgentBusy
+	case t.unheard || t.any(unseen, doubted):
+		return checkpoint.AgentUnknown
 	case t.done && len(t.work) == 0:
 		return checkpoint.AgentGone
 	}
 	return checkpoint.AgentSafe
 }
 
+// Steps returns what a read that begins now would hold.
+func (t *Tracker) Steps() checkpoint.Steps {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	steps := t.ledger.Steps()
+	if i := slices.IndexFunc(t.work, inPhase(running, unseen, cutShort)); i >= 0 {
+		steps.BusySince = t.work[i].since.UTC()
+	}
+	return steps
+}
+
 // Left reports whether the agent has ended, be it between two steps or in the middle of one.
 func (t *Tracker) Left() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.done && len(t.work) == 0
+	return t.done && !t.any(running, waiting, unseen)
 }
 
-// Arrived notes a model request, and reports whether it lies between two steps
-// of the agent's work, as a title or a token count does not.
-func (t *Tracker) Arrived(a proxy.Arrival) bool {
+// Arrived notes a model request, and returns the step whose results it brings, or 0.
+// A title or a token count does not lie between two steps of the agent's work.
+func (t *Tracker) Arrived(a proxy.Arrival) (finished int, betweenSteps bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := a.Request
-	ended := t.endedBy(a)
-	t.drop(func(w *work) bool { return w == ended })
-	if r.Side {
-		return ended != nil
+	if ended := t.endedBy(a); ended != nil {
+		finished = ended.step
+		t.end(t.delay, func(w *work) bool { return w == ended })
 	}
-	t.done = false
-	t.expire(abandonAfter)
-	t.drop(func(w *work) bool {
-		return w.source == fromHook && (w.conversation == r.Conversation || r.Conversation == "")
+	if r.Side {
+		return finished, finished != 0
+	}
+	t.done, t.unheard = false, false
+	t.expire(doubtAfter)
+	t.end(0, func(w *work) bool {
+		return w.phase == cutShort || w.source == fromHook && (w.conversation == r.Conversation || r.Conversation == "")
 	})
 	for _, w := range t.work {
-		if ended == nil && w.follows(r) && w.thread == r.Thread && w.bytes == r.Bytes {
-			w.repeated = true
-		}
-		if w.delegates && r.Subagent != "" && w.conversation == r.Conversation && w.subagent != r.Subagent {
-			w.waiting = true
+		switch {
+		case finished == 0 && w.follows(r) && w.thread == r.Thread && w.bytes == r.Bytes:
+			w.phase = repeated
+		case w.delegates && w.phase != repeated && r.Subagent != "" && w.conversation == r.Conversation && w.subagent != r.Subagent:
+			w.phase = waiting
 		}
 	}
-	return true
+	return finished, true
 }
 
-// endedBy returns the tool step whose next request this is, or nil. It is never
+// endedBy returns the step whose next request this is, or nil. It is never
 // more than one: conversations with no id of their own can look much alike.
 func (t *Tracker) endedBy(a proxy.Arrival) *work {
 	r := a.Request
@@ -121,7 +162,8 @@ func (t *Tracker) endedBy(a proxy.Arrival) *work {
 		if !w.follows(r) && !named {
 			continue
 		}
-		sameThread := w.follows(r) && w.thread == r.Thread
+		// The thread of a step from before a restart is not known.
+		sameThread := w.follows(r) && (w.thread == r.Thread || w.thread == "" && w.callID == "")
 		switch {
 		case w.callID != "" && a.Mentions(w.callID):
 			if sameThread {
@@ -129,7 +171,7 @@ func (t *Tracker) endedBy(a proxy.Arrival) *work {
 			}
 			// The history was compacted, or is kept by the provider.
 			byID = w
-		case sameThread && !r.Side && !w.repeated && byThread == nil:
+		case sameThread && !r.Side && w.phase != repeated && byThread == nil:
 			// A history only grows, so a shorter request is a twin's, with the same first message.
 			if r.Conversation != "" || r.Bytes > w.bytes {
 				byThread = w
@@ -142,12 +184,11 @@ func (t *Tracker) endedBy(a proxy.Arrival) *work {
 	return byThread
 }
 
-// Released notes that the agent was given tool calls in answer to r. It returns
-// a function that takes this back.
-func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) (retract func()) {
+// Released notes that the agent was given a step's tool calls in answer to r.
+func (t *Tracker) Released(step int, r proxy.Request, calls []proxy.ToolCall) {
 	w := &work{
-		source: fromAnswer, conversation: r.Conversation, subagent: r.Subagent,
-		thread: r.Thread, bytes: r.Bytes, delegates: len(calls) > 0,
+		source: fromAnswer, conversation: r.Conversation, subagent: r.Subagent, since: time.Now(),
+		step: step, thread: r.Thread, bytes: r.Bytes, delegates: len(calls) > 0,
 	}
 	for _, call := range calls {
 		w.callID = call.ID
@@ -155,68 +196,119 @@ func (t *Tracker) Released(r proxy.Request, calls []proxy.ToolCall) (retract fun
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.ledger.Release(step)
 	t.add(w)
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.drop(func(other *work) bool { return other == w })
-	}
+}
+
+// Retract ends a step that turned out to hold nothing that the agent can run.
+func (t *Tracker) Retract(step int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.end(0, func(w *work) bool { return w.step == step })
 }
 
 // Apply notes what the agent said of itself.
 func (t *Tracker) Apply(r Report) {
+	if r.State == Unchanged {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	everything := r.Conversation == "" && !r.Hook
-	covers := func(w *work) bool {
-		switch {
-		case everything:
-			return true
-		case w.conversation != r.Conversation:
-			return false
-		}
-		// Subagents can outlast their parent's turn, though not its session.
-		return w.source != fromAnswer || w.subagent == r.Subagent || r.State == Done
-	}
 	switch r.State {
 	case Busy:
 		from := fromAgent
 		if r.Hook {
 			from = fromHook
 		}
-		t.drop(func(w *work) bool { return w.source == from && w.conversation == r.Conversation })
-		t.setWaiting(covers, false)
-		t.add(&work{source: from, conversation: r.Conversation, inTool: r.InTool})
+		t.end(0, func(w *work) bool { return w.source == from && w.conversation == r.Conversation })
+		t.setPhase(r, running)
+		t.add(&work{source: from, conversation: r.Conversation, since: time.Now(), inTool: r.InTool})
 	case Blocked:
-		t.drop(func(w *work) bool { return w.source != fromAnswer && covers(w) })
-		t.setWaiting(covers, true)
-	case Idle, Done:
-		t.cutShort = r.Hook && slices.ContainsFunc(t.work, func(w *work) bool { return w.inTool && covers(w) })
-		t.drop(covers)
-	case Unchanged:
-		return
+		t.end(0, func(w *work) bool { return w.source != fromAnswer && r.covers(w) })
+		if r.Hook {
+			t.setPhase(r, unseen)
+		} else {
+			t.setPhase(r, waiting)
+		}
+	default:
+		if r.State == Done && r.Hook && t.inTool(r) {
+			t.setPhase(r, cutShort)
+		} else {
+			t.end(0, r.covers)
+		}
 	}
-	t.done = r.State == Done
+	t.done, t.unheard = r.State == Done, false
 }
 
-func (t *Tracker) setWaiting(covers func(*work) bool, waiting bool) {
+func (r Report) covers(w *work) bool {
+	switch {
+	case r.Conversation == "" && !r.Hook:
+		return true
+	case w.conversation != r.Conversation:
+		return false
+	}
+	// Subagents can outlast their parent's turn, though not its session.
+	return w.source != fromAnswer || w.subagent == r.Subagent || r.State == Done
+}
+
+// inTool reports whether a tool of r's session has begun, with no hook to say that it finished.
+func (t *Tracker) inTool(r Report) bool {
+	open := 0
 	for _, w := range t.work {
-		if covers(w) {
-			w.waiting = waiting
+		switch {
+		case !r.covers(w) || w.phase == repeated || w.phase == waiting:
+		case w.inTool:
+			return true
+		case w.source == fromAnswer:
+			open++
+		default:
+			open--
+		}
+	}
+	return open > 0
+}
+
+func (t *Tracker) setPhase(r Report, p phase) {
+	for _, w := range t.work {
+		if r.covers(w) && w.phase != repeated {
+			w.phase = p
 		}
 	}
 }
 
-func (t *Tracker) add(w *work) {
-	w.since, t.done = time.Now(), false
-	if len(t.work) == maxWork {
-		t.work = slices.Delete(t.work, 0, 1)
-	}
-	t.work = append(t.work, w)
+func inPhase(phases ...phase) func(*work) bool {
+	return func(w *work) bool { return slices.Contains(phases, w.phase) }
 }
 
-func (t *Tracker) drop(match func(*work) bool) { t.work = slices.DeleteFunc(t.work, match) }
+func (t *Tracker) any(phases ...phase) bool { return slices.ContainsFunc(t.work, inPhase(phases...)) }
 
+func (t *Tracker) add(w *work) {
+	if len(t.work) == maxWork {
+		oldest := t.work[0]
+		t.end(0, func(w *work) bool { return w == oldest })
+	}
+	t.work, t.done = append(t.work, w), false
+}
+
+// end drops work, and finishes its steps after the delay.
+func (t *Tracker) end(delay time.Duration, match func(*work) bool) {
+	t.work = slices.DeleteFunc(t.work, func(w *work) bool {
+		ended := match(w)
+		if ended && w.source == fromAnswer {
+			t.ledger.Finish(w.step, delay)
+		}
+		return ended
+	})
+}
+
+// expire doubts the work that is as old as age.
 func (t *Tracker) expire(age time.Duration) {
-	t.drop(func(w *work) bool { return time.Since(w.since) >= age })
+	t.end(0, func(w *work) bool {
+		return time.Since(w.since) >= forgetAfter || w.phase == repeated && time.Since(w.since) >= age
+	})
+	for _, w := range t.work {
+		if time.Since(w.since) >= age && (w.phase == running || w.phase == unseen) {
+			w.phase = doubted
+		}
+	}
 }

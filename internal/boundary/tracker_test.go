@@ -8,18 +8,20 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
 )
 
 const (
-	safe = checkpoint.AgentSafe
-	busy = checkpoint.AgentBusy
-	gone = checkpoint.AgentGone
+	safe    = checkpoint.AgentSafe
+	busy    = checkpoint.AgentBusy
+	unknown = checkpoint.AgentUnknown
+	gone    = checkpoint.AgentGone
 )
 
 // agent is a tracker, and a way to tell it a story.
 type agent struct {
-	Tracker
+	*Tracker
 	t *testing.T
 }
 
@@ -36,7 +38,8 @@ func (a *agent) talk(conversation, subagent, opening string) *talk {
 
 func (c *talk) ask() bool {
 	c.request.Bytes = int64(len(c.history))
-	return c.Arrived(proxy.Arrival{Request: c.request, Mentions: func(id string) bool { return strings.Contains(c.history, id) }})
+	_, betweenSteps := c.Arrived(proxy.Arrival{Request: c.request, Mentions: func(id string) bool { return strings.Contains(c.history, id) }})
+	return betweenSteps
 }
 
 func (c *talk) call(id string, tools ...string) {
@@ -45,7 +48,7 @@ func (c *talk) call(id string, tools ...string) {
 		calls = append(calls, proxy.ToolCall{ID: id, Name: name})
 	}
 	c.history += " result of " + id
-	c.Released(c.request, calls)
+	c.Released(c.ledger.Next(), c.request, calls)
 }
 
 func (c *talk) step(id string, tools ...string) {
@@ -71,6 +74,18 @@ func (a *agent) is(want checkpoint.AgentState) {
 	a.t.Helper()
 	if got := a.State(); got != want {
 		a.t.Fatalf("the agent is %s, want %s", got, want)
+	}
+}
+
+func (a *agent) has(want string) {
+	a.t.Helper()
+	steps := a.Steps()
+	got := fmt.Sprintf("held %v, running %v", steps.Held, steps.Running)
+	if !steps.BusySince.IsZero() {
+		got += ", busy"
+	}
+	if got != want {
+		a.t.Fatalf("the steps are %s; want %s", got, want)
 	}
 }
 
@@ -171,6 +186,9 @@ func TestTracker(t *testing.T) {
 			a.is(busy)
 			time.Sleep(time.Minute)
 			a.talk("", "", "new").ask()
+			a.is(unknown)
+			a.has("held [], running [1]")
+			time.Sleep(24 * time.Hour)
 			a.is(safe)
 		},
 		"a lone tool is believed for an hour": func(a *agent) {
@@ -178,7 +196,7 @@ func TestTracker(t *testing.T) {
 			time.Sleep(59 * time.Minute)
 			a.is(busy)
 			time.Sleep(time.Minute)
-			a.is(safe)
+			a.is(unknown)
 		},
 		"the agent's own word holds until its next": func(a *agent) {
 			a.say(`{"state":"busy"}`)
@@ -205,7 +223,8 @@ func TestTracker(t *testing.T) {
 			main.call("t1", "Bash")
 			a.hook("PreToolUse")
 			a.hook("PermissionRequest")
-			a.is(safe)
+			a.is(unknown) // no hook tells of the approval
+			a.has("held [], running [1], busy")
 			a.hook("PostToolUse")
 			a.is(busy)
 			main.step("t2", "Bash")
@@ -236,6 +255,7 @@ func TestTracker(t *testing.T) {
 			if a.is(busy); !a.Left() {
 				a.t.Error("it has not left")
 			}
+			a.has("held [], running [1], busy")
 			a.talk("s2", "", "next").ask()
 			a.is(safe)
 		},
@@ -249,9 +269,62 @@ func TestTracker(t *testing.T) {
 			a.is(safe)
 		},
 		"a release can be taken back": func(a *agent) {
-			retract := a.Released(proxy.Request{}, nil)
+			a.Released(1, proxy.Request{}, nil)
 			a.is(busy)
-			retract()
+			a.Retract(1)
+			a.is(safe)
+		},
+		"steps finish beside a long tool": func(a *agent) {
+			long, quick := a.talk("one", "", "train"), a.talk("two", "", "edit")
+			quick.step("t1", "Edit")
+			long.step("t2", "Bash")
+			quick.step("t3", "Edit")
+			quick.ask()
+			a.has("held [[1 1] [3 3]], running [2], busy")
+			long.ask()
+			a.has("held [[1 3]], running []")
+		},
+		"a parent that waits for its subagent is running, and not at work": func(a *agent) {
+			a.talk("s", "", "fix it").step("t1", "Task")
+			a.talk("s", "a1", "search").ask()
+			a.has("held [], running [1]")
+		},
+		"a step is not held until its transcript can have been written": func(a *agent) {
+			a.delay = time.Second
+			main := a.talk("s", "", "fix it")
+			main.step("t1", "Bash")
+			main.ask()
+			a.has("held [], running [1]")
+			time.Sleep(time.Second)
+			a.has("held [[1 1]], running []")
+		},
+		"a session that ends after its last tool has finished that step": func(a *agent) {
+			a.talk("s", "", "fix it").step("t1", "Bash")
+			a.hook("PostToolUse")
+			a.hook("SessionEnd")
+			a.is(gone)
+			a.has("held [[1 1]], running []")
+		},
+		"after a restart nothing is known until each conversation speaks": func(a *agent) {
+			one, two := a.talk("s", "", "one"), a.talk("", "", "two")
+			one.step("t1", "Bash")
+			one.step("t2", "Bash")
+			two.step("", "Bash")
+			memory := a.Memory()
+			a.Tracker = NewTracker(new(run.Ledger), 0)
+			a.Restart(memory)
+			one.ask()
+			a.is(unknown)
+			a.has("held [[1 2]], running [3], busy")
+			two.ask()
+			a.is(safe)
+			two.call("", "Bash")
+			a.has("held [[1 3]], running [4], busy")
+		},
+		"a restart with no memory is not quiet either": func(a *agent) {
+			a.Restart(Memory{})
+			a.is(unknown)
+			a.talk("s", "", "fix it").ask()
 			a.is(safe)
 		},
 		"memory is bounded": func(a *agent) {
@@ -264,7 +337,7 @@ func TestTracker(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { story(&agent{t: t}) })
+			synctest.Test(t, func(t *testing.T) { story(&agent{NewTracker(new(run.Ledger), 0), t}) })
 		})
 	}
 }

@@ -41,6 +41,7 @@ type Config struct {
 
 	CheckpointInterval time.Duration
 	StepCheckpoints    bool
+	TranscriptDelay    time.Duration
 	FilledWorkspace    string
 	Include, Exclude   []string
 	ExcludeGitignored  bool
@@ -68,6 +69,7 @@ func Default() Config {
 		Proxy:              proxy.DefaultOptions(),
 		CheckpointInterval: 5 * time.Minute,
 		StepCheckpoints:    true,
+		TranscriptDelay:    250 * time.Millisecond, // Claude Code writes up to 100 ms after its request
 		FilledWorkspace:    FilledRefuse,
 		MaxCheckpointBytes: checkpoint.DefaultMaxSize,
 		MaxSpoolBytes:      checkpoint.DefaultSpoolSize,

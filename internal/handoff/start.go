@@ -164,6 +164,7 @@ func (s *start) restore(ctx context.Context, from uint64, found checkpoint.Works
 	}
 	g := result.Generation
 	s.Outcome, s.Generation, s.SavedAt, s.Trigger, s.Clean = checkpoint.StartRestored, g.Number, g.Time, g.Trigger, g.Clean
+	s.Steps = g.Steps
 	s.Files, s.Bytes, s.Interrupted, s.SkippedRoots = g.Files, g.Bytes, result.Resumed, result.SkippedRoots
 	return nil
 }

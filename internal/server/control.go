@@ -59,12 +59,19 @@ type refusal struct {
 
 var errNoCheckpoints = errors.New("checkpoints are off; start the sidecar with --workspace, --store, --run-id and --state-dir")
 
-func (s *Server) control() http.Handler {
+// control serves the routes under /_sidecar/.
+type control struct {
+	agent     *agent
+	workspace *workspace // nil without checkpoints
+	stop      *stopSignal
+}
+
+func (c control) handler() http.Handler {
 	routes := map[string]func(*http.Request) (int, reply){
-		checkpointRoute:         s.postCheckpoint,
-		"/_sidecar/agent-state": s.postAgentState,
-		"/_sidecar/declare":     s.postDeclare,
-		"/_sidecar/shutdown":    s.postShutdown,
+		checkpointRoute:         c.postCheckpoint,
+		"/_sidecar/agent-state": c.postAgentState,
+		"/_sidecar/declare":     c.postDeclare,
+		"/_sidecar/shutdown":    c.postShutdown,
 	}
 	return withBodyLimits(func(w http.ResponseWriter, r *http.Request) {
 		var code int
@@ -99,18 +106,18 @@ func failure(code int, err error) (int, reply) {
 	return code, reply{Error: err.Error()}
 }
 
-func (s *Server) postCheckpoint(r *http.Request) (int, reply) {
-	if s.workspace == nil {
+func (c control) postCheckpoint(r *http.Request) (int, reply) {
+	if c.workspace == nil {
 		return failure(http.StatusConflict, errNoCheckpoints)
 	}
 	force, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("force"), "false"))
 	if err != nil {
 		return failure(http.StatusBadRequest, errors.New("force must be true or false"))
 	}
-	if err := s.workspace.usable(); err != nil {
+	if err := c.workspace.usable(); err != nil {
 		return failure(http.StatusServiceUnavailable, err)
 	}
-	a, err := s.workspace.coordinator.Checkpoint(r.Context(), force)
+	a, err := c.workspace.coordinator.Checkpoint(r.Context(), force)
 	if err != nil {
 		return failure(http.StatusInternalServerError, err)
 	}
@@ -120,39 +127,35 @@ func (s *Server) postCheckpoint(r *http.Request) (int, reply) {
 	}}
 }
 
-func (s *Server) postAgentState(r *http.Request) (int, reply) {
+func (c control) postAgentState(r *http.Request) (int, reply) {
 	report, err := boundary.ParseReport(limited(r, maxReportBytes))
 	if err != nil {
 		return failure(http.StatusBadRequest, err)
 	}
-	apply := func() { s.agent.Apply(report) }
-	if s.workspace == nil {
-		apply()
-		return http.StatusOK, reply{}
-	}
-	coordinator := s.workspace.coordinator
+	defer c.agent.remember()
+	apply := func() { c.agent.Apply(report) }
 	if report.State == boundary.Busy && !report.Hook {
 		// The reply waits for a read as tool calls do. A hook's calls have waited already.
-		if err := coordinator.BeginStep(r.Context(), apply); err != nil {
+		if err := c.workspace.beginStep(r.Context(), apply); err != nil {
 			return failure(http.StatusServiceUnavailable, err)
 		}
 		return http.StatusOK, reply{}
 	}
 	apply()
 	switch {
-	case report.State == boundary.Busy:
-		coordinator.Stir()
-	case !s.savesSteps() || report.State == boundary.Unchanged:
+	case report.State == boundary.Busy && c.workspace != nil:
+		c.workspace.coordinator.Stir()
+	case !c.workspace.savesSteps() || report.State == boundary.Unchanged:
 	case report.Hook:
-		coordinator.Rest(settle)
+		c.workspace.coordinator.Rest(turnOverDelay)
 	default:
-		coordinator.Rest(0)
+		c.workspace.coordinator.Rest(0)
 	}
 	return http.StatusOK, reply{}
 }
 
-func (s *Server) postDeclare(r *http.Request) (int, reply) {
-	if s.workspace == nil {
+func (c control) postDeclare(r *http.Request) (int, reply) {
+	if c.workspace == nil {
 		return failure(http.StatusConflict, errNoCheckpoints)
 	}
 	paths, err := parseDeclarations(limited(r, maxDeclareBytes))
@@ -161,7 +164,7 @@ func (s *Server) postDeclare(r *http.Request) (int, reply) {
 	}
 	result := &declared{Refused: []refusal{}}
 	for _, path := range paths {
-		if err := s.workspace.coordinator.Declare(path); err != nil {
+		if err := c.workspace.coordinator.Declare(path); err != nil {
 			result.Refused = append(result.Refused, refusal{Path: path, Error: err.Error()})
 		} else {
 			result.Accepted++
@@ -196,16 +199,12 @@ func parseDeclarations(body io.Reader) ([]string, error) {
 	return nil, fmt.Errorf("one request may declare at most %d paths", maxDeclarePaths)
 }
 
-func (s *Server) postShutdown(r *http.Request) (int, reply) {
-	s.requestStop()
-	select {
-	case <-s.stopped:
-	case <-r.Context().Done():
-		if !isClosed(s.stopped) {
-			return failure(http.StatusServiceUnavailable, errStopping)
-		}
+func (c control) postShutdown(r *http.Request) (int, reply) {
+	c.stop.request()
+	h, ok := c.stop.await(r.Context())
+	if !ok {
+		return failure(http.StatusServiceUnavailable, errStopping)
 	}
-	h := s.handoff
 	body := reply{Generation: h.Generation, stopped: &stopped{Safe: h.Safe, Final: h.Final}}
 	if !h.Safe {
 		body.Error = h.Err.Error()

@@ -2,79 +2,94 @@ package server
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/proxy"
 )
 
-const (
-	// settle is how long an agent gets to write its transcript once its turn is over.
-	settle = 2 * time.Second
-	// transcriptLag is how long it gets after a request. Claude Code sends the
-	// request first and writes up to 100 ms later. A read in between would hold
-	// a tool's work without its result, and the resumed agent would run it again.
-	transcriptLag = 250 * time.Millisecond
-)
+// gate follows the agent from step to step, and asks for each step's checkpoint.
+type gate struct {
+	agent     *agent
+	workspace *workspace // nil without checkpoints
 
-// gate tells the tracker and the coordinator of each model call.
-type gate struct{ *Server }
+	used atomic.Bool
+	// stopping is set when a stop begins, and closed when it no longer lets model calls in.
+	stopping, closed atomic.Bool
+	// releasedLate is set once a tool call went out after the stop began, which shows that the agent still lives.
+	releasedLate atomic.Bool
+}
 
-func (g gate) Enter(a proxy.Arrival) (proxy.Step, error) {
+func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	g.used.Store(true)
 	// Even a request that is refused shows that the last tool has finished.
-	betweenSteps := g.agent.Arrived(a)
-	var lag time.Duration
-	// An agent that names no session is taken to have no transcript that trails its requests.
-	if betweenSteps && a.Request.Conversation != "" && g.workspace != nil {
-		lag = transcriptLag
-		g.writtenBy.Store(new(time.Now().Add(lag)))
-	}
+	_, betweenSteps := g.agent.arrived(a)
 	if err := g.workspace.usable(); err != nil {
 		return nil, err
 	}
-	if g.draining.Load() {
+	if betweenSteps && g.workspace.savesSteps() {
+		g.workspace.coordinator.Step(a.TraceID, g.agent.transcriptDelay)
+	}
+	if g.closed.Load() {
 		return nil, errStopping
 	}
-	if betweenSteps && g.savesSteps() {
-		g.workspace.coordinator.Step(a.TraceID, lag)
-	}
-	return &step{Server: g.Server, request: a.Request}, nil
+	return &call{gate: g, request: a.Request}, nil
 }
 
-type step struct {
-	*Server
+func (g *gate) beginStop() { g.stopping.Store(true) }
+
+func (g *gate) close() { g.closed.Store(true) }
+
+// toolsDrained waits for a tool only if it began during the stop. An older one
+// most likely died with its agent, which can leave a native sidecar mere seconds.
+func (g *gate) toolsDrained() bool {
+	return !g.releasedLate.Load() || g.agent.Left() || g.agent.State() != checkpoint.AgentBusy
+}
+
+// turnOverDelay is how long an agent gets to write its transcript once its turn is over.
+const turnOverDelay = 2 * time.Second
+
+// call is one model call that the gate let in.
+type call struct {
+	*gate
 	request proxy.Request
-	// retract is set once tool calls have gone out, and named if any of them was whole by then.
-	retract func()
-	named   bool
+	// step is set once tool calls have gone out, and named if any of them was whole by then.
+	step  int
+	named bool
 }
 
-func (s *step) Release(ctx context.Context, calls []proxy.ToolCall) error {
-	switch {
-	case s.workspace == nil:
-		return nil
-	case s.request.Side:
+func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
+	if c.request.Side {
 		// Its calls are a way to get structured output, and no result will follow them.
-		return s.workspace.coordinator.Err()
+		return c.workspace.usable()
 	}
-	return s.workspace.coordinator.BeginStep(ctx, func() {
-		s.retract, s.named = s.agent.Released(s.request, calls), len(calls) > 0
-		if s.stopping.Load() {
-			s.releasedLate.Store(true)
-		}
-	})
+	number := c.agent.ledger.Next()
+	err := c.workspace.beginStep(ctx, func() { c.agent.Released(number, c.request, calls) })
+	if err != nil {
+		return err
+	}
+	c.agent.remember()
+	c.step, c.named = number, len(calls) > 0
+	if c.workspace != nil && c.stopping.Load() {
+		c.releasedLate.Store(true)
+	}
+	return nil
 }
 
-func (s *step) Done(result proxy.Result) {
-	if s.retract != nil && !s.named && len(result.ToolCalls) == 0 {
-		// The answer turned out to hold nothing that the agent can run.
-		s.retract()
-		s.retract = nil
+func (c *call) Done(result proxy.Result) {
+	if c.step != 0 && !c.named && len(result.ToolCalls) == 0 {
+		c.retract()
 	}
 	// A failed request may end the turn too.
-	if s.retract == nil && !s.request.Side && s.savesSteps() {
-		s.workspace.coordinator.Rest(settle)
+	if c.step == 0 && !c.request.Side && c.workspace.savesSteps() {
+		c.workspace.coordinator.Rest(turnOverDelay)
 	}
 }
 
-func (s *Server) savesSteps() bool { return s.workspace != nil && s.config.StepCheckpoints }
+// retract is for an answer that turned out to hold nothing that the agent can run.
+func (c *call) retract() {
+	c.agent.Retract(c.step)
+	c.agent.remember()
+	c.step = 0
+}

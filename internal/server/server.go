@@ -4,32 +4,20 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/admin"
-	"agent-sidecar/internal/boundary"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/sock"
 	"agent-sidecar/internal/status"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
-)
-
-const (
-	headerTimeout = 30 * time.Second
-	// Clients drop idle connections well before this, so the sidecar never closes one under a new request.
-	idleTimeout = 30 * time.Minute
-	// startWait is how long a request waits for a restore that no startup probe held it back for.
-	startWait = time.Minute
 )
 
 // Options configures a [Server].
@@ -43,34 +31,20 @@ type Options struct {
 	NeverRestore bool
 }
 
-// Server is a running sidecar.
+// Server is a running sidecar. Its own fields never change after Start.
 type Server struct {
 	config  config.Config
 	version string
 	started time.Time
 
-	telemetry *telemetry.Telemetry
-	log       *slog.Logger
-	proxy     *proxy.Proxy
-	agent     boundary.Tracker
-	workspace *workspace // nil without checkpoints
-
-	front, admin         *http.Server
-	frontAddr, adminAddr net.Addr
-
-	inFlight atomic.Int64 // requests that a stop should wait for
-	used     atomic.Bool
-	stopping atomic.Bool
-	draining atomic.Bool
-	// releasedLate is set once a tool call went out after the stop began, which shows that the agent still lives.
-	releasedLate atomic.Bool
-	// writtenBy is when the agent's transcript will have caught up with its last request.
-	writtenBy atomic.Pointer[time.Time]
-
-	requestStop func()
-	stopWanted  chan struct{}
-	stopped     chan struct{} // closed once handoff is set
-	handoff     checkpoint.Handoff
+	telemetry    *telemetry.Telemetry
+	proxy        *proxy.Proxy
+	agent        *agent
+	gate         *gate
+	workspace    *workspace // nil without checkpoints
+	front, admin *port
+	stop         *stopSignal
+	inFlight     atomic.Int64 // requests that a stop should wait for
 }
 
 // Start listens, and returns while the workspace is made ready in the background. The caller must call [Server.Stop].
@@ -83,8 +57,7 @@ func Start(opts Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{config: cfg, version: opts.Version, started: time.Now(), stopWanted: make(chan struct{}), stopped: make(chan struct{})}
-	s.requestStop = sync.OnceFunc(func() { close(s.stopWanted) })
+	s := &Server{config: cfg, version: opts.Version, started: time.Now(), agent: newAgent(cfg.TranscriptDelay), stop: newStopSignal()}
 
 	var undo []func()
 	defer func() {
@@ -92,14 +65,14 @@ func Start(opts Options) (_ *Server, err error) {
 			undo[i]()
 		}
 	}()
-	var listeners [2]net.Listener
-	for i, l := range []struct{ key, address string }{{"listen", cfg.Listen}, {"admin_listen", cfg.AdminListen}} {
-		if listeners[i], err = new(net.ListenConfig).Listen(context.Background(), "tcp", l.address); err != nil {
-			return nil, fmt.Errorf("%w; choose another address with --%s", err, strings.ReplaceAll(l.key, "_", "-"))
-		}
-		undo = append(undo, func() { _ = listeners[i].Close() })
+	if s.front, err = listen(cfg.Listen, "listen"); err != nil {
+		return nil, err
 	}
-	s.frontAddr, s.adminAddr = listeners[0].Addr(), listeners[1].Addr()
+	undo = append(undo, func() { _ = s.front.listener.Close() })
+	if s.admin, err = listen(cfg.AdminListen, "admin-listen"); err != nil {
+		return nil, err
+	}
+	undo = append(undo, func() { _ = s.admin.listener.Close() })
 
 	s.telemetry, err = telemetry.New(telemetry.Options{
 		LogWriter: opts.Log, LogFormat: telemetry.LogFormat(cfg.LogFormat), LogLevel: cfg.LogLevel,
@@ -108,45 +81,48 @@ func Start(opts Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.log = s.telemetry.Logger()
+	log := s.telemetry.Logger()
 	undo = append(undo, func() { s.flush(time.Now().Add(maxFlush)) })
 
-	proxyOptions.Observer, proxyOptions.Gate, proxyOptions.Control = s.telemetry.Requests(), gate{s}, s.control()
+	if cfg.Checkpoints() {
+		if s.workspace, err = openWorkspace(&s.config, opts, s.agent, s.telemetry); err != nil {
+			return nil, err
+		}
+		undo = append(undo, s.workspace.close)
+	}
+	s.gate = &gate{agent: s.agent, workspace: s.workspace}
+	proxyOptions.Observer, proxyOptions.Gate = s.telemetry.Requests(), s.gate
+	proxyOptions.Control = control{agent: s.agent, workspace: s.workspace, stop: s.stop}.handler()
 	if s.proxy, err = proxy.New(proxyOptions); err != nil {
 		return nil, blame(&cfg, err)
 	}
-	undo = append(undo, func() { s.proxy.Close() })
-	if cfg.Checkpoints() {
-		if s.workspace, err = s.openWorkspace(opts); err != nil {
-			return nil, err
-		}
-	}
 
-	s.front = s.serve(sock.Listener{Listener: listeners[0]}, http.HandlerFunc(s.serveAgent), 0)
-	s.admin = s.serve(listeners[1], admin.Handler(s.readiness, s.telemetry.Metrics(), status.Handler(s.status)), bodyTimeout)
-	s.log.Info("sidecar listening", "listen", s.frontAddr.String(), "admin_listen", s.adminAddr.String(), "version", opts.Version)
+	s.front.listener = sock.Listener{Listener: s.front.listener}
+	s.front.serve(http.HandlerFunc(s.serveAgent), 0, log, s.stop.request)
+	s.admin.serve(admin.Handler(s.readiness, s.telemetry.Metrics(), status.Handler(s.status)), bodyTimeout, log, s.stop.request)
+	log.Info("sidecar listening", "listen", s.Addr().String(), "admin_listen", s.AdminAddr().String(), "version", opts.Version)
 	for _, warning := range cfg.Warnings {
-		s.log.Warn("check the configuration", "error", warning)
+		log.Warn("check the configuration", "error", warning)
 	}
 	if s.workspace != nil {
 		go s.workspace.start()
 	} else {
-		s.log.Info("sidecar ready")
+		log.Info("sidecar ready")
 	}
 	return s, nil
 }
 
 // Addr returns the address that the agent talks to.
-func (s *Server) Addr() net.Addr { return s.frontAddr }
+func (s *Server) Addr() net.Addr { return s.front.listener.Addr() }
 
 // AdminAddr returns the address of the read-only routes.
-func (s *Server) AdminAddr() net.Addr { return s.adminAddr }
+func (s *Server) AdminAddr() net.Addr { return s.admin.listener.Addr() }
 
 // Used reports whether any model request has come.
-func (s *Server) Used() bool { return s.used.Load() }
+func (s *Server) Used() bool { return s.gate.used.Load() }
 
 // StopWanted is closed when POST /_sidecar/shutdown asks for [Server.Stop].
-func (s *Server) StopWanted() <-chan struct{} { return s.stopWanted }
+func (s *Server) StopWanted() <-chan struct{} { return s.stop.wanted }
 
 // Started waits for the first try at making the workspace ready, and returns how it went.
 func (s *Server) Started(ctx context.Context) (checkpoint.Startup, error) {
@@ -162,32 +138,13 @@ func (s *Server) Started(ctx context.Context) (checkpoint.Startup, error) {
 	}
 }
 
-// serve gives each request the timeout, if not 0, to be read and to be answered.
-func (s *Server) serve(l net.Listener, handler http.Handler, timeout time.Duration) *http.Server {
-	var protocols http.Protocols
-	protocols.SetHTTP1(true)
-	protocols.SetUnencryptedHTTP2(true)
-	server := &http.Server{
-		Handler: handler, Protocols: &protocols,
-		ReadHeaderTimeout: headerTimeout, ReadTimeout: timeout, WriteTimeout: timeout, IdleTimeout: idleTimeout,
-		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
-	}
-	go func() {
-		if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-			s.log.Error("sidecar cannot accept connections", "error", err)
-			s.requestStop()
-		}
-	}()
-	return server
-}
-
 func (s *Server) serveAgent(w http.ResponseWriter, r *http.Request) {
-	control := strings.HasPrefix(r.URL.Path, "/_sidecar/")
-	if s.workspace != nil && r.Method == http.MethodPost && (!control || r.URL.Path == checkpointRoute) {
+	isControl := strings.HasPrefix(r.URL.Path, "/_sidecar/")
+	if s.workspace != nil && r.Method == http.MethodPost && (!isControl || r.URL.Path == checkpointRoute) {
 		s.workspace.awaitFirstTry(r.Context())
 	}
 	// A GET may be an event stream that never ends.
-	if !control && r.Method != http.MethodGet {
+	if !isControl && r.Method != http.MethodGet {
 		s.inFlight.Add(1)
 		defer s.inFlight.Add(-1)
 	}
@@ -197,7 +154,7 @@ func (s *Server) serveAgent(w http.ResponseWriter, r *http.Request) {
 var errStopping = errors.New("the sidecar is stopping")
 
 func (s *Server) readiness() error {
-	if s.stopping.Load() {
+	if s.gate.stopping.Load() {
 		return errStopping
 	}
 	return s.workspace.usable()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
@@ -55,6 +54,36 @@ func planStop(timeout, delay time.Duration, checkpoints bool) stopPlan {
 	return p
 }
 
+// stopSignal carries a request to stop one way, and the stop's result the other.
+type stopSignal struct {
+	request func()
+	wanted  chan struct{}
+	over    chan struct{} // closed once result is set
+	result  checkpoint.Handoff
+}
+
+func newStopSignal() *stopSignal {
+	s := &stopSignal{wanted: make(chan struct{}), over: make(chan struct{})}
+	s.request = sync.OnceFunc(func() { close(s.wanted) })
+	return s
+}
+
+func (s *stopSignal) finish(result checkpoint.Handoff) {
+	s.result = result
+	close(s.over)
+}
+
+func (s *stopSignal) await(ctx context.Context) (result checkpoint.Handoff, ok bool) {
+	select {
+	case <-s.over:
+	case <-ctx.Done():
+	}
+	if !isClosed(s.over) {
+		return result, false
+	}
+	return s.result, true
+}
+
 // StopOptions says how to stop.
 type StopOptions struct {
 	Reason Reason
@@ -73,39 +102,36 @@ func (s *Server) AgentFinished() { s.agent.Apply(boundary.Report{State: boundary
 func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Handoff, error) {
 	start := time.Now()
 	plan := planStop(s.config.ShutdownTimeout, opts.Delay, s.workspace != nil)
-	s.stopping.Store(true)
-	s.log.Info("sidecar stopping", "reason", string(opts.Reason))
+	s.gate.beginStop()
+	s.telemetry.Logger().Info("sidecar stopping", "reason", string(opts.Reason))
 
 	if s.workspace.usable() == nil {
 		waitFor(hurry, start.Add(plan.linger), s.agentLeft(opts.AgentExited))
 	}
-	s.draining.Store(true)
-	waitFor(hurry, start.Add(plan.drain), s.drained)
+	s.gate.close()
+	waitFor(hurry, start.Add(plan.drain), func() bool { return s.inFlight.Load() == 0 && s.gate.toolsDrained() })
 
-	if by := s.writtenBy.Load(); by != nil {
-		waitFor(hurry, start.Add(plan.drain), func() bool { return time.Now().After(*by) })
-	}
-
-	s.handoff = checkpoint.Handoff{Safe: true}
+	result := checkpoint.Handoff{Safe: true}
 	if s.workspace != nil {
+		waitFor(hurry, start.Add(plan.drain), s.agent.transcriptWritten)
 		// A stream that is still going may yet finish its text meanwhile.
-		s.handoff = s.workspace.finalize(opts.Reason, start.Add(plan.finalEnd), plan.floor)
+		result = s.workspace.finalize(opts.Reason, start.Add(plan.finalEnd), plan.floor)
 	}
-	close(s.stopped)
+	s.stop.finish(result)
 
 	end := start.Add(s.config.ShutdownTimeout)
 	s.closeServers(min(time.Until(end), maxFlush) / 4)
-	s.log.Info("sidecar stopped", "duration", time.Since(start))
+	s.telemetry.Logger().Info("sidecar stopped", "duration", time.Since(start))
 	s.flush(end)
-	if !s.handoff.Safe {
-		return s.handoff, fmt.Errorf("%w: %w", ErrUnsaved, s.handoff.Err)
+	if !result.Safe {
+		return result, fmt.Errorf("%w: %w", ErrUnsaved, result.Err)
 	}
-	return s.handoff, nil
+	return result, nil
 }
 
 // Abort takes the place of [Server.Stop] in a process that is about to exit because its agent never started. It saves nothing.
 func (s *Server) Abort() {
-	s.stopping.Store(true)
+	s.gate.beginStop()
 	if s.workspace != nil {
 		s.workspace.abortStart()
 	}
@@ -123,14 +149,8 @@ func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
 		if !s.agent.Left() {
 			present = time.Now()
 		}
-		return time.Since(present) >= doneSettle || isClosed(s.stopWanted)
+		return time.Since(present) >= doneSettle || isClosed(s.stop.wanted)
 	}
-}
-
-// drained waits for a tool only if it began during the stop. An older one
-// most likely died with its agent, which can leave a native sidecar mere seconds.
-func (s *Server) drained() bool {
-	return s.inFlight.Load() == 0 && (!s.releasedLate.Load() || s.agent.Left() || s.agent.State() != checkpoint.AgentBusy)
 }
 
 func (s *Server) closeServers(grace time.Duration) {
@@ -139,13 +159,8 @@ func (s *Server) closeServers(grace time.Duration) {
 	// Requests end with their protocol's own error, unless an agent that has stopped reading holds that up.
 	go s.proxy.Close()
 	var closing sync.WaitGroup
-	for _, server := range []*http.Server{s.front, s.admin} {
-		closing.Go(func() {
-			if server.Shutdown(ctx) != nil {
-				_ = server.Close() // its listener is closed already
-			}
-		})
-	}
+	closing.Go(func() { s.front.shutDown(ctx) })
+	closing.Go(func() { s.admin.shutDown(ctx) })
 	closing.Wait()
 }
 

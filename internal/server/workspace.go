@@ -17,6 +17,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/recovery"
+	"agent-sidecar/telemetry"
 )
 
 const (
@@ -25,15 +26,19 @@ const (
 	firstConnect = 30 * time.Second
 	// maxStartBackoff keeps tries at most about ten seconds apart, since a pod is waiting.
 	maxStartBackoff = 5
+	// startWait is how long a request waits for a restore that no startup probe held it back for.
+	startWait = time.Minute
 )
 
 // workspace takes the agent's files from the last pod's checkpoint to this one's last.
 type workspace struct {
-	store       *checkpoint.Store
-	options     handoff.Options
-	coordinator *checkpoint.Coordinator
-	observer    checkpoint.Observer
-	log         *slog.Logger
+	store           *checkpoint.Store
+	options         handoff.Options
+	coordinator     *checkpoint.Coordinator
+	observer        checkpoint.Observer
+	log             *slog.Logger
+	agent           *agent
+	stepCheckpoints bool
 
 	starting   context.Context
 	abortStart context.CancelFunc
@@ -42,8 +47,7 @@ type workspace struct {
 	last       atomic.Pointer[checkpoint.Startup]
 }
 
-func (s *Server) openWorkspace(opts Options) (*workspace, error) {
-	cfg := &s.config
+func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telemetry.Telemetry) (*workspace, error) {
 	store, err := checkpoint.Open(context.Background(), cfg.Store)
 	if err != nil {
 		return nil, cfg.Invalid("store", err)
@@ -57,7 +61,7 @@ func (s *Server) openWorkspace(opts Options) (*workspace, error) {
 		return nil, errors.Join(cfg.Invalid("state_dir", err), store.Close())
 	}
 	w := &workspace{
-		store: store, observer: s.telemetry.Checkpoints(), log: s.log,
+		store: store, observer: report.Checkpoints(), log: report.Logger(), agent: agent, stepCheckpoints: cfg.StepCheckpoints,
 		options: handoff.Options{Run: run, Store: store.String(), Workspace: cfg.Workspace, State: state, ExtraRoots: cfg.ExtraRoots},
 		tried:   make(chan struct{}), startOver: make(chan struct{}),
 	}
@@ -73,7 +77,7 @@ func (s *Server) openWorkspace(opts Options) (*workspace, error) {
 	save.Background = true
 	w.coordinator = run.NewCoordinator(checkpoint.CoordinatorOptions{
 		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval,
-		Boundary: s.agent.State, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
+		Boundary: agent.State, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
 		Prepare: cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
 	})
 	return w, nil
@@ -133,10 +137,39 @@ func (w *workspace) begin(result handoff.Result) {
 	}
 	ctx, cancel := context.WithTimeout(w.starting, limit)
 	defer cancel()
+	w.resumeSteps(ctx, result.Startup)
 	w.coordinator.Start(ctx, result.Startup)
 	if w.coordinator.Err() == nil {
 		w.log.Info("sidecar ready")
 	}
+}
+
+// resumeSteps makes step numbers go on from those of the last process or pod.
+func (w *workspace) resumeSteps(ctx context.Context, from checkpoint.Startup) {
+	switch {
+	case from.Outcome == checkpoint.StartKept:
+		memory, ok := w.options.State.ReadSteps()
+		if !ok {
+			if newest, _ := w.options.Run.Generation(ctx, 0); newest.Steps != nil {
+				memory.Steps = *newest.Steps
+			}
+		}
+		w.agent.Restart(memory)
+	case from.Steps != nil:
+		w.agent.ledger.Resume(*from.Steps)
+	}
+	w.agent.rememberIn(w.options.State)
+}
+
+func (w *workspace) savesSteps() bool { return w != nil && w.stepCheckpoints }
+
+// beginStep calls begin once tool calls may go out.
+func (w *workspace) beginStep(ctx context.Context, begin func()) error {
+	if w == nil {
+		begin()
+		return nil
+	}
+	return w.coordinator.BeginStep(ctx, begin)
 }
 
 func (w *workspace) awaitFirstTry(ctx context.Context) {
@@ -175,6 +208,11 @@ func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Durat
 	if last := w.last.Load(); last != nil && errors.Is(last.Err, checkpoint.ErrFenced) {
 		h.Final, h.Safe, h.Err = checkpoint.FinalFenced, false, last.Err
 	}
-	_ = errors.Join(w.store.Close(), w.options.State.Close()) // neither holds unwritten data
+	w.close()
 	return h
+}
+
+func (w *workspace) close() {
+	w.agent.rememberIn(nil)
+	_ = errors.Join(w.store.Close(), w.options.State.Close()) // neither holds unwritten data
 }

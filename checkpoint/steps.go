@@ -1,0 +1,98 @@
+package checkpoint
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Steps says how far the agent's work had come when a workspace was read. A
+// step is one answer with tool calls. Steps are numbered from 1 through a whole run.
+type Steps struct {
+	// Last is the highest number that the run had used.
+	Last int `json:"last"`
+	// Held had finished before the read began.
+	Held StepSet `json:"held"`
+	// Running had been released and had not finished, at some time during the
+	// read. The workspace may hold any part of their work.
+	Running []int `json:"running,omitempty"`
+	// BusySince is when the oldest tool that was at work during the read began.
+	// It is zero if none was: a step that only waits for its subagents is running, but not at work.
+	BusySince time.Time `json:"busy_since,omitzero"`
+}
+
+func (s *Steps) busy() bool { return !s.BusySince.IsZero() }
+
+// through describes a read that began at s and ended at end.
+func (s Steps) through(end Steps) Steps {
+	running := slices.Concat(s.Running, end.Running, end.Held.Without(s.Held))
+	slices.Sort(running)
+	return Steps{Last: end.Last, Held: s.Held, Running: slices.Compact(running), BusySince: earliest(s.BusySince, end.BusySince)}
+}
+
+// A StepSet holds step numbers as ascending ranges, each with its first and last.
+type StepSet [][2]int
+
+// Has reports whether the set holds step.
+func (s StepSet) Has(step int) bool {
+	_, found := s.search(step)
+	return found
+}
+
+// search returns the index of the first range that ends at step or later.
+func (s StepSet) search(step int) (index int, found bool) {
+	index, _ = slices.BinarySearchFunc(s, step, func(r [2]int, step int) int { return cmp.Compare(r[1], step) })
+	return index, index < len(s) && s[index][0] <= step
+}
+
+// Len counts the steps.
+func (s StepSet) Len() (n int) {
+	for _, r := range s {
+		n += r[1] - r[0] + 1
+	}
+	return n
+}
+
+// With returns a set that also holds step, and leaves s as it is.
+func (s StepSet) With(step int) StepSet {
+	i, found := s.search(step)
+	if found {
+		return s
+	}
+	from, to, joined := i, i, [2]int{step, step}
+	if i > 0 && s[i-1][1] == step-1 {
+		from, joined[0] = i-1, s[i-1][0]
+	}
+	if i < len(s) && s[i][0] == step+1 {
+		to, joined[1] = i+1, s[i][1]
+	}
+	return slices.Concat(s[:from], StepSet{joined}, s[to:])
+}
+
+// Without returns the steps that other lacks, in ascending order.
+func (s StepSet) Without(other StepSet) (steps []int) {
+	for _, r := range s {
+		for step := r[0]; step <= r[1]; step++ {
+			if i, found := other.search(step); found {
+				step = other[i][1]
+			} else {
+				steps = append(steps, step)
+			}
+		}
+	}
+	return steps
+}
+
+// maxStep is far beyond any run. It keeps a bad record from costing all memory.
+const maxStep = 10_000_000
+
+func (s *Steps) valid() bool {
+	below := 0
+	for _, r := range s.Held {
+		if r[0] <= below || r[1] < r[0] {
+			return false
+		}
+		below = r[1]
+	}
+	return below <= s.Last && s.Last <= maxStep
+}
