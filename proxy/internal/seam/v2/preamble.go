@@ -77,7 +77,7 @@ func (m *match) wrapping() (w wrapping, ok bool) {
 				continue
 			}
 			// If the delivered text has this mark open, the closer may be its own.
-			if line := lastLine(m.earlier + m.original); pair[0] != "'" && strings.Count(strings.Map(plain, line), strings.Map(plain, pair[0]))%2 == 1 && len(marks.FindString(pair[0])) > 0 {
+			if leftOpen(lastLine(m.earlier+m.original), pair) {
 				return w, false
 			}
 			m.preamble, w.closers = rest, append(w.closers, pair[1])
@@ -99,6 +99,14 @@ func (m *match) wrapping() (w wrapping, ok bool) {
 	return w, (!w.reopened || inFence(m.earlier)) && openMarks(m.preamble+m.copy) == openMarks(m.original)
 }
 
+func leftOpen(line string, pair [2]string) bool {
+	line, opener, closer := strings.Map(plain, line), strings.Map(plain, pair[0]), strings.Map(plain, pair[1])
+	if opener != closer {
+		return unclosed(line, opener, closer)
+	}
+	return strings.Count(line, opener)%2 == 1
+}
+
 // openMarks says which kinds of paired mark occur in text an odd number of times.
 func openMarks(text string) (open [4]bool) {
 	for _, mark := range marks.FindAllString(text, -1) {
@@ -112,7 +120,7 @@ func openMarks(text string) (open [4]bool) {
 }
 
 // courtesy is what a model says before it resumes.
-var courtesy = regexp.MustCompile(`(?i)^\W*(sure|ok|okay|certainly|of course|understood|got it|right|alright|no problem)\b|` +
+var courtesy = regexp.MustCompile(`(?i)^\W*(sure|ok|okay|certainly|of course|understood|got it|right|alright|no problem|here)\b|` +
 	`sorry|apolog|continu|resum|interrupt|left off|cut off|pick(ing)? up|the rest|as i was saying|抱歉|继续|続き|続け|申し訳|失礼`)
 
 // harmlessPreamble reports whether what comes before a repeat of n folded bytes
@@ -133,8 +141,10 @@ func (m match) harmlessPreamble(n, quoted int) bool {
 	if !unicode.IsLetter(first) || unicode.IsLower(first) {
 		return false
 	}
-	// A repeat that starts just where the quote does, after a full stop, is no accident.
-	last := lastRune(strings.TrimRightFunc(preamble, style))
-	return courtesy.MatchString(preamble) || n == quoted && !inFence(m.earlier) && strings.ContainsRune(stops+":：", last) &&
-		unicode.IsLower(firstRune(trimLeft(m.copy)))
+	sentences := strings.FieldsFunc(strings.TrimRightFunc(preamble, style), func(c rune) bool { return strings.ContainsRune(stops+":：\n", c) })
+	if courtesy.MatchString(sentences[len(sentences)-1]) {
+		return true
+	}
+	// A repeat that starts in mid-sentence, just where the quote does, is no accident after a full stop.
+	return n == quoted && !inFence(m.earlier) && strings.ContainsRune(stops+":", lastRune(preamble)) && unicode.IsLower(firstRune(trimLeft(m.copy)))
 }

@@ -16,13 +16,14 @@ const (
 // search looks for the end of the delivered text near the start of a continuation.
 type search struct {
 	said, folded string
+	key          string // the end of folded, which every repeat ends in
 	quote, whole prefix
 	repetitive   bool // the quote is one unit over and over
 
 	thought int             // bytes of the continuation that are reasoning
 	read    int             // bytes of it that have been looked at
 	seen    strings.Builder // those after the reasoning, folded
-	from    int             // where in seen the next repeat may end
+	from    int             // where in seen to look for the key next
 	tries   int
 	review  int // the length of seen at which to ask again whether it is hopeless
 }
@@ -30,7 +31,10 @@ type search struct {
 func newSearch(said string) *search {
 	folded := fold(said)
 	quote := anchor(said, folded)
-	return &search{said: said, folded: folded, quote: prefix{want: quote}, whole: prefix{want: said}, repetitive: periodic(quote)}
+	return &search{
+		said: said, folded: folded, key: folded[max(len(folded)-minProof, 0):],
+		quote: prefix{want: quote}, whole: prefix{want: said}, repetitive: periodic(quote),
+	}
 }
 
 // find returns the repeat, or else a failure, or Undecided.
@@ -59,12 +63,16 @@ func (s *search) find(text string, more bool) (*repeat, Kind) {
 	}
 	s.read += foldInto(&s.seen, text[s.read:])
 	text = text[s.thought:]
-	r, wait := s.loosely(text, more)
+	// Only the first repeat is judged. A later one may be the answer's own.
+	if end, n := s.firstRepeat(); n > 0 {
+		r, kind := s.judge(text, end, n, more)
+		if r != nil {
+			r.end += s.thought
+		}
+		return r, kind
+	}
 	switch {
-	case r != nil:
-		r.end += s.thought
-		return r, Undecided
-	case more && len(text) <= 2*len(s.said)+maxSpace && (wait || !s.hopeless()):
+	case more && len(text) <= 2*len(s.said)+maxSpace && !s.hopeless():
 		return nil, Undecided
 	case restarts(s.said, text):
 		return nil, Reworded
@@ -97,62 +105,70 @@ func (s *search) thinking(text string) bool {
 	return false
 }
 
-// loosely tries each new place where the folded text has the delivered text's
-// last characters. With wait, one of them needs more text to be judged.
-func (s *search) loosely(text string, more bool) (r *repeat, wait bool) {
+// firstRepeat returns the first place in seen where a tail of the delivered
+// text ends that occurs there only once, and that tail's length, or 0.
+func (s *search) firstRepeat() (end, n int) {
 	seen := s.seen.String()
-	key := s.folded[max(len(s.folded)-minProof, 0):]
-	for key != "" && s.tries < maxTries {
-		i := strings.Index(seen[s.from:], key)
+	for s.key != "" && s.tries < maxTries {
+		i := strings.Index(seen[s.from:], s.key)
 		if i < 0 {
-			s.from = max(s.from, len(seen)-len(key)+1)
+			s.from = max(s.from, len(seen)-len(s.key)+1)
 			break
 		}
-		end := s.from + i + len(key)
-		if r, wait = s.try(text, seen[:end], more); r != nil || wait {
-			return r, wait
+		s.from += i
+		end = s.from + len(s.key)
+		for n = commonSuffix(seen[:end], s.folded); n > 0 && !utf8.RuneStart(seen[end-n]); {
+			n--
 		}
-		s.from += i + 1
+		if n >= len(s.key) && occursOnlyAtEnd(s.folded, seen[end-n:end]) {
+			return end, n
+		}
+		s.from++
 		s.tries++
 	}
-	return nil, false
+	return 0, 0
 }
 
-// try judges the repeat that would end where seen, the folded start of text, ends.
-func (s *search) try(text, seen string, more bool) (r *repeat, wait bool) {
-	n := commonSuffix(seen, s.folded)
-	for n > 0 && !utf8.RuneStart(seen[len(seen)-n]) {
-		n--
-	}
-	tail, quoted := seen[len(seen)-n:], len(fold(s.quote.want))
-	if len(seen)-n > maxPreamble || n < min(minProof, len(s.folded)) || !occursOnlyAtEnd(s.folded, tail) || n < quoted && periodic(tail) {
-		return nil, false
+// judge accepts or rejects the repeat of n bytes that ends at seen[:seenEnd].
+func (s *search) judge(text string, seenEnd, n int, more bool) (*repeat, Kind) {
+	start, quoted := seenEnd-n, len(fold(s.quote.want))
+	if start > maxPreamble || n != quoted && s.couldBeMore(n, quoted) {
+		return nil, Unanchored
 	}
 
 	// Folding hides the marks that the delivered text ends in. They must be there too.
-	end := unfold(text, len(seen))
+	end := unfold(text, seenEnd)
 	for _, mark := range s.said[unfold(s.said, len(s.folded)):] {
-		if !utf8.FullRuneInString(text[end:]) {
-			return nil, more
+		if more && !utf8.FullRuneInString(text[end:]) {
+			return nil, Undecided
 		}
 		c, size := utf8.DecodeRuneInString(text[end:])
 		if end += size; plain(c) != plain(mark) {
-			return nil, false
+			return nil, Misfit
 		}
 	}
 
-	m := align(s.said, len(s.folded)-n, text[:end], len(seen)-n)
+	m := align(s.said, len(s.folded)-n, text[:end], start)
 	wrap, ok := m.wrapping()
-	if !ok || !m.sameEnd() || !m.harmlessPreamble(n, quoted) {
-		return nil, false
+	switch {
+	case !ok || !m.sameEnd():
+		return nil, Misfit
+	case !m.harmlessPreamble(n, quoted):
+		return nil, Unanchored
+	case n == quoted:
+		return &repeat{kind: Loose, end: end, wrap: wrap}, Undecided
+	case n == len(s.folded):
+		return &repeat{kind: Restart, end: end, wrap: wrap}, Undecided
 	}
-	r = &repeat{kind: Overlap, end: end, wrap: wrap}
-	if n == quoted {
-		r.kind = Loose
-	} else if n == len(s.folded) {
-		r.kind = Restart
-	}
-	return r, false
+	return &repeat{kind: Overlap, end: end, wrap: wrap}, Undecided
+}
+
+// couldBeMore reports whether a tail of n bytes, which nobody asked for, might
+// be no repeat but the next turn of a pattern.
+func (s *search) couldBeMore(n, quoted int) bool {
+	const sameEnding = 3 // rows of any kind may end alike in a bracket and a comma
+	earlier, tail := s.folded[:len(s.folded)-n], s.folded[len(s.folded)-n:]
+	return commonSuffix(earlier, tail) >= sameEnding || n < quoted && (periodic(tail) || !occursOnlyAtEnd(s.folded, s.key))
 }
 
 // hopeless reports whether the text, past any preamble, is no copy of a part of
