@@ -19,7 +19,7 @@ func align(said string, saidFrom int, text string, textFrom int) match {
 	k := len(text) - len(strings.TrimLeftFunc(text[unfold(text, textFrom):], style))
 	for i > 0 && k > 0 {
 		a, b := lastRune(said[:i]), lastRune(text[:k])
-		if !style(a) || plain(a) != plain(b) {
+		if !style(a) || a != b {
 			break
 		}
 		i, k = i-len(string(a)), k-len(string(b))

@@ -83,6 +83,9 @@ func TestASuccessNeverHasWrongText(t *testing.T) {
 		delivered, rest := cutAt(answer, 1+r.IntN(len(answer)))
 		said, _ := split(delivered)
 		habit, repeat := habits[r.IntN(len(habits))], Anchor(delivered)
+		if fold(said) == "" {
+			continue // stars around a row of stars are only more stars
+		}
 		switch r.IntN(4) {
 		case 0:
 			repeat = said
@@ -102,7 +105,7 @@ func TestASuccessNeverHasWrongText(t *testing.T) {
 			continue
 		}
 		if proved++; delivered+added != answer {
-			t.Errorf("%s\ndelivered %q\ntext %q\nadded %q", kind, delivered[max(len(delivered)-150, 0):], head(text, 250), head(added, 40))
+			t.Fatalf("%s\ndelivered %q\ntext %q\nadded %q", kind, delivered, text, added)
 		}
 	}
 	if proved < rounds/3 {

@@ -132,7 +132,17 @@ func (j *Join) strays(r *reader, wrapped bool) bool {
 	case newline:
 		return strings.Count(space, "\n") > 1 || len(line) > wrappedWidth
 	}
-	return dots || inWord && space != "" && len(word) >= minStutter && r.begins(body, word) && !r.begins(body, word+" ") && !strings.Contains(line, word+" "+word)
+	return dots || inWord && space != "" && len(word) >= minStutter && r.beginsWithLonger(body, word)
+}
+
+// beginsWithLonger reports whether the first word of text is word and more letters.
+func (r *reader) beginsWithLonger(text, word string) bool {
+	if !r.begins(text, word) {
+		return false
+	}
+	after := text[len(word):]
+	r.wait = r.wait || r.more && !utf8.FullRuneInString(after)
+	return wordy(firstRune(after))
 }
 
 // saysItAgain reports whether the quote, or the whole text, comes a second time
