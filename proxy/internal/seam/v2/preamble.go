@@ -24,6 +24,10 @@ func align(said string, saidFrom int, text string, textFrom int) match {
 		}
 		i, k = i-len(string(a)), k-len(string(b))
 	}
+	// Two stars out of a longer row are the model's own.
+	for strings.HasSuffix(said[:i], "*") && strings.HasPrefix(said[i:], "*") {
+		i, k = i+1, k+1
+	}
 	return match{earlier: said[:i], original: said[i:], preamble: text[:k], copy: text[k:]}
 }
 
