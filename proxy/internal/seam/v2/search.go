@@ -155,6 +155,8 @@ func (s *search) judge(text string, seenEnd, n int, more bool) (*repeat, Kind) {
 		return nil, Misfit
 	case !m.harmlessPreamble(n, quoted):
 		return nil, Unanchored
+	case wordy(lastRune(m.preamble)) && !occursOnlyAtEnd(s.folded, s.key):
+		return nil, Unanchored // all that makes the repeat unique may be the preamble's full stop
 	case n == quoted:
 		return &repeat{kind: Loose, end: end, wrap: wrap}, Undecided
 	case n == len(s.folded):
