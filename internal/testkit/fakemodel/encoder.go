@@ -1,6 +1,8 @@
 package fakemodel
 
 import (
+	"cmp"
+	"net/http"
 	"strconv"
 
 	"github.com/tidwall/gjson"
@@ -36,9 +38,15 @@ type encoder interface {
 	refusal(status int) string
 }
 
+// framer is an encoder whose streams are not server-sent events.
+type framer interface {
+	headers(h http.Header, status int, stream bool)
+	frame(events string) string
+}
+
 // encoderFor reads the request as the protocol of its path. Any other path is read as Chat Completions.
 func encoderFor(req *Request) encoder {
-	for _, try := range []func(*Request) encoder{anthropicEncoder, responsesEncoder, geminiEncoder, multiagentEncoder} {
+	for _, try := range []func(*Request) encoder{bedrockEncoder, anthropicEncoder, responsesEncoder, geminiEncoder, multiagentEncoder} {
 		if enc := try(req); enc != nil {
 			return enc
 		}
@@ -46,7 +54,7 @@ func encoderFor(req *Request) encoder {
 	return chatEncoder(req)
 }
 
-// readMessages reads the fields that Anthropic's and OpenAI's requests share.
+// readMessages reads the fields that Anthropic's, OpenAI's and Bedrock's requests share.
 func readMessages(req *Request) {
 	body := gjson.ParseBytes(req.Body)
 	req.Model, req.Stream = body.Get("model").Str, body.Get("stream").Bool()
@@ -57,8 +65,8 @@ func readMessages(req *Request) {
 		}
 		for _, part := range m.Get("content").Array() {
 			message.Text += part.Str + part.Get("text").Str
-			if id := part.Get("tool_use_id"); id.Exists() {
-				message.Results = append(message.Results, id.Str)
+			if id := cmp.Or(part.Get("tool_use_id").Str, part.Get("toolResult.toolUseId").Str); id != "" {
+				message.Results = append(message.Results, id)
 			}
 		}
 		req.Messages = append(req.Messages, message)

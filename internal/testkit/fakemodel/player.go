@@ -36,6 +36,9 @@ func (p *player) play() {
 	if t.status == http.StatusOK || t.status == 0 && p.req.Stream {
 		h.Set("Content-Type", "text/event-stream")
 	}
+	if f, ok := p.enc.(framer); ok {
+		f.headers(h, t.status, p.req.Stream)
+	}
 	maps.Copy(h, t.header)
 	p.w.WriteHeader(cmp.Or(t.status, http.StatusOK))
 
@@ -127,10 +130,14 @@ func (p *player) write(raw string) {
 	if t.rewrite != nil {
 		raw = t.rewrite(raw)
 	}
+	marked := t.cutAfter != "" && strings.Contains(raw, t.cutAfter)
+	if f, ok := p.enc.(framer); ok {
+		raw = f.frame(raw)
+	}
 	if left := t.cutAt - p.written; t.cut && t.cutAt >= 0 && left <= len(raw) {
 		raw, p.stopped = raw[:left], true
 	}
-	p.stopped = p.stopped || t.cutAfter != "" && strings.Contains(raw, t.cutAfter)
+	p.stopped = p.stopped || marked
 	p.written += len(raw)
 	if _, err := io.WriteString(p.w, raw); err != nil {
 		p.stopped = true
