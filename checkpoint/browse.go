@@ -89,7 +89,7 @@ type Change struct {
 // is the newest; for from, 0 is an empty workspace. The times of directories do
 // not count, and a path that was left out counts as absent.
 func (r *Run) Diff(ctx context.Context, from, to uint64) ([]Change, error) {
-	var before forest
+	var before rootTrees
 	if from != 0 {
 		o, err := r.open(ctx, from)
 		if err != nil {
@@ -101,21 +101,26 @@ func (r *Run) Diff(ctx context.Context, from, to uint64) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	paths := map[string]bool{}
-	for _, root := range slices.Concat(before, after.trees) {
-		paths[root.path] = true
-	}
 	changes := []Change{}
-	for _, path := range slices.Sorted(maps.Keys(paths)) {
-		changes = diffDirectory(changes, path, before.tree(path), after.trees.tree(path))
-	}
+	before.diff(after.trees, func(c Change) { changes = append(changes, c) })
 	return changes, nil
 }
 
-// diffDirectory appends the changes within a directory. Either side may be nil.
-func diffDirectory(changes []Change, dir string, before, after *tree.Node) []Change {
+// diff calls visit for each change that leads from f to after.
+func (f rootTrees) diff(after rootTrees, visit func(Change)) {
+	paths := map[string]bool{}
+	for _, root := range slices.Concat(f, after) {
+		paths[root.path] = true
+	}
+	for _, path := range slices.Sorted(maps.Keys(paths)) {
+		diffDirectory(path, f.tree(path), after.tree(path), visit)
+	}
+}
+
+// diffDirectory visits the changes within a directory. Either side may be nil.
+func diffDirectory(dir string, before, after *tree.Node, visit func(Change)) {
 	if before != nil && after != nil && slices.Equal(before.Chunks, after.Chunks) {
-		return changes
+		return
 	}
 	var names []string
 	for _, side := range []*tree.Node{before, after} {
@@ -127,31 +132,32 @@ func diffDirectory(changes []Change, dir string, before, after *tree.Node) []Cha
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		changes = diffEntry(changes, tree.Join(dir, name), before.Child(name), after.Child(name))
+		diffEntry(tree.Join(dir, name), before.Child(name), after.Child(name), visit)
 	}
-	return changes
 }
 
-func diffEntry(changes []Change, path string, before, after *tree.Node) []Change {
+func diffEntry(path string, before, after *tree.Node, visit func(Change)) {
 	saved := func(n *tree.Node) bool { return n != nil && n.Kind != tree.LeftOut }
 	if !saved(before) || !saved(after) || before.Kind != after.Kind {
 		if saved(before) {
-			changes = diffDirectory(append(changes, Change{path, "removed", typeOf(before)}), path, before, nil)
+			visit(Change{path, "removed", typeOf(before)})
+			diffDirectory(path, before, nil, visit)
 		}
 		if saved(after) {
-			changes = diffDirectory(append(changes, Change{path, "added", typeOf(after)}), path, nil, after)
+			visit(Change{path, "added", typeOf(after)})
+			diffDirectory(path, nil, after, visit)
 		}
-		return changes
+		return
 	}
 	switch isDir := after.Kind == tree.Dir; {
 	case !isDir && (before.Target != after.Target || !slices.Equal(before.Chunks, after.Chunks)):
-		changes = append(changes, Change{path, "modified", typeOf(after)})
+		visit(Change{path, "modified", typeOf(after)})
 	case before.Mode != after.Mode:
-		changes = append(changes, Change{path, "mode", typeOf(after)})
+		visit(Change{path, "mode", typeOf(after)})
 	case !isDir && before.MTime != after.MTime:
-		changes = append(changes, Change{path, "time", typeOf(after)})
+		visit(Change{path, "time", typeOf(after)})
 	}
-	return diffDirectory(changes, path, before, after)
+	diffDirectory(path, before, after, visit)
 }
 
 // Export writes a generation, the newest for 0, as a plain .tar.zst. The

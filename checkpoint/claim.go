@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -10,17 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 const (
 	claimFile      = "claim.json"
 	releasedSuffix = ".released"
-	maxClaimSize   = 4 << 10
 )
 
 // A claim is one pod's ownership of a run. The highest number holds.
@@ -28,10 +25,7 @@ type claim struct {
 	claimState
 	fenced     atomic.Pointer[error]
 	journalSeq atomic.Uint64
-
-	beatMu sync.Mutex
-	beatAt time.Time
-	ended  bool
+	heartbeat  heartbeat
 }
 
 // claimState is what the state directory remembers.
@@ -73,7 +67,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 		if err := r.KeepClaim(ctx); err != nil {
 			return err
 		}
-		return r.store.backend.Delete(ctx, r.key(claimsFolder, numberName(c.Number)+releasedSuffix))
+		return r.repo.Delete(ctx, repo.Claims, repo.NumberName(c.Number)+releasedSuffix)
 	}
 
 	for round := 0; !c.Won; round++ {
@@ -81,7 +75,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 			return fmt.Errorf("another sidecar took the next claim on run %q %d times in a row", r.id, maxRounds)
 		}
 		if c.Number == 0 {
-			taken, err := r.numbers(ctx, claimsFolder)
+			taken, err := r.repo.Numbers(ctx, repo.Claims)
 			if err != nil {
 				return err
 			}
@@ -92,7 +86,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 				return err
 			}
 		}
-		if c.Won, err = r.stake(ctx, c); err != nil {
+		if c.Won, err = r.putClaim(ctx, c); err != nil {
 			return err
 		}
 		if !c.Won {
@@ -114,35 +108,18 @@ func (c *claim) encode() []byte {
 	return append(data, '\n')
 }
 
-// stake writes c to the store, and reports whether its number is c's own.
-func (r *Run) stake(ctx context.Context, c *claim) (bool, error) {
-	return r.createOwn(ctx, r.key(claimsFolder, numberName(c.Number)), c.encode())
-}
-
-// createOwn creates an object whose content nobody else would write, and reports
-// whether the key holds it. So it knows its own write when only the reply was lost.
-func (r *Run) createOwn(ctx context.Context, key string, content []byte) (bool, error) {
-	err := r.store.backend.Create(ctx, key, store.Bytes(content))
-	if !errors.Is(err, store.ErrExists) {
-		return err == nil, err
-	}
-	there, err := r.store.backend.Read(ctx, key, 0, int64(len(content))+1)
-	if errors.Is(err, store.ErrMissing) {
-		return false, nil
-	}
-	return err == nil && bytes.Equal(there, content), err
+// putClaim writes c to the store, and reports whether its number is c's own.
+func (r *Run) putClaim(ctx context.Context, c *claim) (bool, error) {
+	return r.repo.Put(ctx, repo.Claims, repo.NumberName(c.Number), c.encode())
 }
 
 // checkConditionalWrites refuses the S3 lookalikes that ignore If-None-Match.
 func (r *Run) checkConditionalWrites(ctx context.Context, c *claim) error {
-	switch err := r.store.backend.Create(ctx, r.key(claimsFolder, numberName(c.Number)), store.Bytes(c.encode())); {
-	case err == nil:
+	overwrites, err := r.repo.Overwrites(ctx, repo.Claims, repo.NumberName(c.Number), c.encode())
+	if overwrites {
 		return errorOf(ErrInvalid, "%s ignores conditional writes, so two pods could overwrite each other's checkpoints; use a store that honours If-None-Match", r.store)
-	case errors.Is(err, store.ErrExists):
-		return nil
-	default:
-		return err
 	}
+	return err
 }
 
 // CheckClaim returns ErrFenced if another process has claimed the run since r
@@ -155,18 +132,18 @@ func (r *Run) CheckClaim(ctx context.Context) error {
 	if err := c.fenced.Load(); err != nil {
 		return *err
 	}
-	taken, err := r.numbers(ctx, claimsFolder)
+	taken, err := r.repo.Numbers(ctx, repo.Claims)
 	if err != nil {
 		return err
 	}
 	if len(taken) == 0 {
 		// The run was deleted under a live sidecar. Nobody else wants it, so it starts afresh.
-		if won, err := r.stake(ctx, c); won || err != nil {
+		if won, err := r.putClaim(ctx, c); won || err != nil {
 			return err
 		}
 		taken = []uint64{c.Number}
 	}
-	data, err := r.store.backend.Read(ctx, r.key(claimsFolder, numberName(lastOf(taken))), 0, maxClaimSize)
+	data, err := r.repo.Get(ctx, repo.Claims, repo.NumberName(lastOf(taken)))
 	if err != nil {
 		return err
 	}
@@ -190,7 +167,7 @@ func (r *Run) Release(ctx context.Context) error {
 	if c == nil {
 		return nil
 	}
-	if _, err := r.createOwn(ctx, r.key(claimsFolder, numberName(c.Number)+releasedSuffix), c.encode()); err != nil {
+	if _, err := r.repo.Put(ctx, repo.Claims, repo.NumberName(c.Number)+releasedSuffix, c.encode()); err != nil {
 		return err
 	}
 	return r.EndClaim(ctx)
@@ -202,6 +179,6 @@ func (r *Run) HandedOver(ctx context.Context) (bool, error) {
 	if c == nil {
 		return false, nil
 	}
-	names, err := r.store.backend.Names(ctx, r.folder(claimsFolder))
-	return slices.Contains(names, numberName(c.Number-1)+releasedSuffix), err
+	names, err := r.repo.Names(ctx, repo.Claims)
+	return slices.Contains(names, repo.NumberName(c.Number-1)+releasedSuffix), err
 }

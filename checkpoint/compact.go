@@ -1,12 +1,16 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"math/bits"
 	"slices"
 
 	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/tree"
 )
 
 const (
@@ -23,14 +27,14 @@ const (
 // worthCompacting returns the packs whose needed blobs should move to a new one.
 // Each step adds a pack, so without this a generation would need ever more of
 // them, and keep ever more dead data alive.
-func worthCompacting(needed map[*heldPack]int64) (chosen []*heldPack) {
-	var small [tiers][]*heldPack
+func worthCompacting(usage map[*pack.Pack]int64) (chosen []*pack.Pack) {
+	var small [tiers][]*pack.Pack
 	var moved int64
-	for held, live := range needed {
-		if tier := bits.Len64(uint64(live)>>13) / 3; held.Size >= sparseSize && live < held.Size/4 && moved < maxCompaction {
-			chosen, moved = append(chosen, held), moved+live
+	for p, live := range usage {
+		if tier := bits.Len64(uint64(live)>>13) / 3; p.Size >= sparseSize && live < p.Size/4 && moved < maxCompaction {
+			chosen, moved = append(chosen, p), moved+live
 		} else if tier < tiers {
-			small[tier] = append(small[tier], held)
+			small[tier] = append(small[tier], p)
 		}
 	}
 	for _, tier := range small {
@@ -43,53 +47,59 @@ func worthCompacting(needed map[*heldPack]int64) (chosen []*heldPack) {
 
 // rewrite copies the blobs that trees need out of these stored packs, into new
 // ones. Older generations go on using the old packs.
-func (s *Saver) rewrite(ctx context.Context, trees forest, packs []*heldPack) error {
-	leaving := map[*pack.Pack]*heldPack{}
-	for _, held := range packs {
-		leaving[held.Pack] = held
-	}
-	type move struct {
-		place pack.Place
-		class pack.Class
-	}
-	moves := map[*pack.Frame][]move{}
-	var frames []*pack.Frame
-	for n := range trees.nodes() {
-		for _, h := range n.Chunks {
-			if place, ok := s.catalog.Find(h); ok && leaving[place.Frame.Pack] != nil {
-				if moves[place.Frame] == nil {
-					frames = append(frames, place.Frame)
-				}
-				moves[place.Frame] = append(moves[place.Frame], move{place, classOf(n)})
+func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.Pack) error {
+	reader := c.run.repo.NewReader(&c.packs.catalog)
+	return c.spooler.write(ctx, new(pack.Catalog), func(ctx context.Context, w *pack.Writer) error {
+		return trees.copyBlobs(ctx, w, &c.packs.catalog, packs, func(ctx context.Context, f *pack.Frame) ([]byte, error) {
+			data, err := reader.Frame(ctx, f, nil)
+			if errors.Is(err, ErrDamaged) {
+				c.packs.lose(f.Pack.ID)
+				err = errors.Join(errStale, err)
 			}
-		}
-	}
-
-	reader := pack.NewReader(s.run.readPack, &s.catalog)
-	return s.write(ctx, spooler{eager: true}, new(pack.Catalog), func(ctx context.Context, w *pack.Writer) error {
-		// Frames are fetched side by side, but only this goroutine compresses.
-		for batch := range slices.Chunk(frames, parallelRequests) {
-			data := make([][]byte, len(batch))
-			err := inParallel(ctx, parallelRequests, batch, func(ctx context.Context, i int, f *pack.Frame) (err error) {
-				if data[i], err = reader.Frame(ctx, f, nil); errors.Is(err, ErrDamaged) {
-					s.mu.Lock()
-					defer s.mu.Unlock()
-					s.lose(leaving[f.Pack])
-					return errors.Join(errStale, err)
-				}
-				return err
-			})
-			if err != nil {
-				return err
-			}
-			for i, f := range batch {
-				for _, m := range moves[f] {
-					if _, err := w.Add(m.class, m.place.Of(data[i])); err != nil {
-						return err
-					}
-				}
-			}
-		}
-		return nil
+			return data, err
+		})
 	})
+}
+
+// copyBlobs adds to w the blobs of f that catalog places in one of packs.
+func (f rootTrees) copyBlobs(ctx context.Context, w *pack.Writer, catalog *pack.Catalog, packs []*pack.Pack, fetch func(context.Context, *pack.Frame) ([]byte, error)) error {
+	chosen := map[*pack.Pack]bool{}
+	for _, p := range packs {
+		chosen[p] = true
+	}
+	moves := map[*pack.Frame]map[pack.Place]pack.Class{}
+	var frames []*pack.Frame
+	for n := range f.nodes() {
+		class := pack.Content
+		if n.Kind == tree.Dir {
+			class = pack.Listing
+		}
+		for _, h := range n.Chunks {
+			if place, ok := catalog.Find(h); ok && chosen[place.Frame.Pack] {
+				if moves[place.Frame] == nil {
+					moves[place.Frame], frames = map[pack.Place]pack.Class{}, append(frames, place.Frame)
+				}
+				moves[place.Frame][place] = class
+			}
+		}
+	}
+	// Frames are fetched side by side, but only this goroutine compresses.
+	for batch := range slices.Chunk(frames, parallel.Requests) {
+		data := make([][]byte, len(batch))
+		err := parallel.Each(ctx, parallel.Requests, batch, func(ctx context.Context, i int, f *pack.Frame) (err error) {
+			data[i], err = fetch(ctx, f)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		for i, f := range batch {
+			for _, place := range slices.SortedFunc(maps.Keys(moves[f]), func(a, b pack.Place) int { return cmp.Compare(a.Offset, b.Offset) }) {
+				if _, err := w.Add(moves[f][place], place.Of(data[i])); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
 }

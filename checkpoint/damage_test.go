@@ -12,19 +12,19 @@ import (
 	"testing"
 
 	"agent-sidecar/checkpoint/internal/pack"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/tree"
 )
 
-func (f *fixture) object(folder string, index int) string {
-	return filepath.Join(f.location, f.run.key(folder, f.names(folder)[index]))
+func (f *fixture) object(folder repo.Folder, index int) string {
+	return filepath.Join(f.location, f.run.repo.Key(folder, f.names(folder)[index]))
 }
 
 func TestNoChangedOrMissingByteGivesWrongFiles(t *testing.T) {
 	f := newFixture(t, files{"a": "some text", "dir/b": "more", "link": "-> a"})
 	f.save()
 	want := f.tree()
-	for _, path := range []string{f.object(generationsFolder, 0), f.object(packsFolder, 0)} {
+	for _, path := range []string{f.object(repo.Generations, 0), f.object(repo.Packs, 0)} {
 		good := must(os.ReadFile(path))
 		file := must(os.OpenFile(path, os.O_WRONLY, 0))
 		defer file.Close()
@@ -63,7 +63,7 @@ func TestADamagedPack(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, files{"lost": noise(1, 500_000)})
 			f.save()
-			path := f.object(packsFolder, 0)
+			path := f.object(repo.Packs, 0)
 			f.write(files{"fine": "fine"})
 			f.save()
 			check(t, damage(path))
@@ -96,7 +96,7 @@ func TestADamagedPack(t *testing.T) {
 func TestADamagedRecordIsNeitherPassedOverNorPrunedAround(t *testing.T) {
 	f := newFixture(t, nil)
 	twoGenerations(f)
-	path := f.object(generationsFolder, 1)
+	path := f.object(repo.Generations, 1)
 	check(t, os.WriteFile(path, bytes.Replace(must(os.ReadFile(path)), []byte(`"files":1`), []byte(`"files":2`), 1), 0))
 
 	_, err := f.run.StartingGeneration(t.Context())
@@ -112,22 +112,22 @@ func TestADamagedRecordIsNeitherPassedOverNorPrunedAround(t *testing.T) {
 }
 
 // forge commits a hand-made tree as generation 1, with all its hashes right.
-func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*commit)) {
+func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*record)) {
 	ctx := f.t.Context()
-	c := &commit{Version: formatVersion, Generation: Generation{Number: 1, Contents: Contents{Files: 1000}}}
-	w := pack.NewWriter(f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
+	c := &record{Version: formatVersion, Generation: Generation{Number: 1, Contents: Contents{Files: 1000}}}
+	w := f.run.repo.NewWriter(f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
 		defer p.Discard()
 		c.Packs = append(c.Packs, p.ID)
-		return f.backend.Create(ctx, f.run.key(packsFolder, p.ID.String()), p.Body())
+		return f.backend.Create(ctx, f.run.repo.Key(repo.Packs, p.ID.String()), p.Body())
 	})
 	defer w.Close()
 	root := build(w)
 	check(f.t, errors.Join(tree.Seal(root, w), w.Flush()))
-	c.Roots = []commitRoot{{"", root.Chunks}}
+	c.Roots = []recordRoot{{"", root.Chunks}}
 	if edit != nil {
 		edit(c)
 	}
-	check(f.t, f.backend.Create(ctx, f.run.key(generationsFolder, numberName(1)), store.Bytes(must(c.encode()))))
+	must(f.run.repo.Put(ctx, repo.Generations, repo.NumberName(1), must(c.encode())))
 }
 
 func forgedDir(name string, children ...*tree.Node) *tree.Node {
@@ -160,7 +160,7 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 	link := &tree.Node{Meta: tree.Meta{Name: "door", Kind: tree.Symlink, Target: outer}}
 	for name, c := range map[string]struct {
 		build func(*pack.Writer) *tree.Node
-		edit  func(*commit)
+		edit  func(*record)
 		want  string
 	}{
 		"a way up":                  {build: holding(forgedDir("..", forgedFile("x", 0))), want: `".." cannot be a name`},
@@ -171,10 +171,10 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 		"a chunk that is not there": {build: holding(forgedFile("x", 1, pack.Hash{1})), want: "none of the generation's packs"},
 		"a trillion directories":    {build: nested(40, "a", "b"), want: "more than the 1000 entries"},
 		"an endless path":           {build: nested(100, strings.Repeat("n", 200)), want: "bytes long"},
-		"a relative root": {build: holding(), want: "root", edit: func(c *commit) {
-			c.Roots = append(c.Roots, commitRoot{Path: "../x"})
+		"a relative root": {build: holding(), want: "root", edit: func(c *record) {
+			c.Roots = append(c.Roots, recordRoot{Path: "../x"})
 		}},
-		"another generation's record": {build: holding(), edit: func(c *commit) { c.Number = 9 }, want: "calls itself generation 9"},
+		"another generation's record": {build: holding(), edit: func(c *record) { c.Number = 9 }, want: "calls itself generation 9"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, nil)
@@ -188,7 +188,7 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 
 func TestANewerFormatIsNeitherReadNorWrittenOver(t *testing.T) {
 	f := newFixture(t, files{"a": "a"})
-	forge(f, func(*pack.Writer) *tree.Node { return forgedDir("") }, func(c *commit) { c.Version = 2 })
+	forge(f, func(*pack.Writer) *tree.Node { return forgedDir("") }, func(c *record) { c.Version = 2 })
 	_, restoreErr := f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t)})
 	_, _, saveErr := f.trySave(ReadOptions{})
 	_, pruneErr := f.run.Prune(t.Context(), PruneOptions{Now: true})
@@ -232,13 +232,12 @@ func TestTheVersion1FixtureIsStillRead(t *testing.T) {
 	f.wantGeneration(3, second)
 }
 
-func FuzzCommit(f *testing.F) {
-	line, _, _ := bytes.Cut(must(os.ReadFile("testdata/v1/runs/run/generations/"+numberName(2))), []byte("\n"))
+func FuzzRecord(f *testing.F) {
+	line, _, _ := bytes.Cut(must(os.ReadFile("testdata/v1/runs/run/generations/"+repo.NumberName(2))), []byte("\n"))
 	f.Add(line)
 	f.Add([]byte(`{"version":1,"generation":2,"roots":[{"path":""},{"path":"/a/../b"}]}`))
 	f.Fuzz(func(t *testing.T, line []byte) {
-		line = append(bytes.Clone(line), '\n')
-		c, err := decodeCommit(append(line, checksumLine(line)...), 2)
+		c, err := decodeRecord(line, 2)
 		if err != nil {
 			return
 		}

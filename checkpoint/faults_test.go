@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/store"
 )
 
@@ -88,7 +89,7 @@ func failNth(f *fixture, mode string, nth int64, old files) bool {
 
 	check(t, life())
 	f.wantGeneration(0, f.tree())
-	wantEqual(t, "claims", must(f.run.numbers(ctx, claimsFolder)), []uint64{1})
+	wantEqual(t, "claims", must(f.run.repo.Numbers(ctx, repo.Claims)), []uint64{1})
 	return true
 }
 

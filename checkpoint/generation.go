@@ -1,25 +1,19 @@
 package checkpoint
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"time"
 
 	"agent-sidecar/checkpoint/internal/pack"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/tree"
 )
 
-const (
-	formatVersion = 1
-	maxCommitSize = 16 << 20
-)
+const formatVersion = 1
 
 // A Generation describes one committed checkpoint.
 type Generation struct {
@@ -54,213 +48,72 @@ type Contents struct {
 }
 
 // Partial reports whether some path could not be read.
-func (c Contents) Partial() bool { return c.Unreadable > 0 }
+func (rec Contents) Partial() bool { return rec.Unreadable > 0 }
 
-func contentsOf(c tree.Counts) Contents {
-	return Contents{c.Files, c.Dirs, c.Bytes, c.LeftOut, c.Unstable, c.Unreadable}
+func contentsOf(rec tree.Counts) Contents {
+	return Contents{rec.Files, rec.Dirs, rec.Bytes, rec.LeftOut, rec.Unstable, rec.Unreadable}
 }
 
-// A commit is the stored record of a generation.
-type commit struct {
+// A record is a generation as it is stored.
+type record struct {
 	Version int `json:"version"`
 	Generation
 	// Nonce lets a writer tell its own record from an equal one of another's.
 	Nonce string       `json:"nonce"`
-	Roots []commitRoot `json:"roots"`
+	Roots []recordRoot `json:"roots"`
 	// Packs together hold every blob of the generation.
 	Packs []pack.ID `json:"packs"`
 }
 
-type commitRoot struct {
+type recordRoot struct {
 	// Path is empty for the workspace, which comes first, and absolute for an extra root.
 	Path    string      `json:"path"`
 	Listing []pack.Hash `json:"listing"`
 }
 
-func sameRoots(a, b []commitRoot) bool {
-	return slices.EqualFunc(a, b, func(a, b commitRoot) bool { return a.Path == b.Path && slices.Equal(a.Listing, b.Listing) })
+func sameRoots(a, b []recordRoot) bool {
+	return slices.EqualFunc(a, b, func(a, b recordRoot) bool { return a.Path == b.Path && slices.Equal(a.Listing, b.Listing) })
 }
 
-func checksumLine(line []byte) []byte {
-	return fmt.Appendf(nil, "{\"sha256\":%q}\n", pack.Sum(line))
-}
-
-func (c *commit) encode() ([]byte, error) {
-	line, err := json.Marshal(c)
-	line = append(line, '\n')
-	return append(line, checksumLine(line)...), err
-}
-
-func decodeCommit(data []byte, number uint64) (*commit, error) {
-	end := bytes.IndexByte(data, '\n') + 1
-	if !bytes.Equal(data[end:], checksumLine(data[:end])) {
-		return nil, pack.Damaged("the record of generation %d does not match its checksum", number)
+func (rec *record) encode() ([]byte, error) {
+	line, err := json.Marshal(rec)
+	if len(line) >= repo.MaxRecord {
+		err = fmt.Errorf("%w: it needs %d packs", ErrTooLarge, len(rec.Packs))
 	}
-	c := new(commit)
+	return append(line, '\n'), err
+}
+
+func decodeRecord(line []byte, number uint64) (*record, error) {
+	rec := new(record)
 	// A field of the wrong type does not keep the others from being decoded.
-	err := json.Unmarshal(data[:end], c)
-	if c.Version > formatVersion {
-		return nil, fmt.Errorf("generation %d has format version %d, and this sidecar knows only version %d; upgrade it", number, c.Version, formatVersion)
+	err := json.Unmarshal(line, rec)
+	if rec.Version > formatVersion {
+		return nil, fmt.Errorf("generation %d has format version %d, and this sidecar knows only version %d; upgrade it", number, rec.Version, formatVersion)
 	}
 	if err == nil {
-		err = c.validate(number)
+		err = rec.validate(number)
 	}
 	if err != nil {
 		return nil, pack.Damaged("the record of generation %d: %w", number, err)
 	}
-	return c, nil
+	return rec, nil
 }
 
-func (c *commit) validate(number uint64) error {
+func (rec *record) validate(number uint64) error {
 	switch {
-	case c.Version != formatVersion:
+	case rec.Version != formatVersion:
 		return errors.New("it has no version")
-	case c.Number != number:
-		return fmt.Errorf("it calls itself generation %d", c.Number)
-	case len(c.Roots) == 0 || c.Roots[0].Path != "":
+	case rec.Number != number:
+		return fmt.Errorf("it calls itself generation %d", rec.Number)
+	case len(rec.Roots) == 0 || rec.Roots[0].Path != "":
 		return errors.New("it has no workspace")
-	case c.Steps != nil && !c.Steps.valid():
+	case rec.Steps != nil && !rec.Steps.valid():
 		return errors.New("its steps are out of order")
 	}
-	for i, root := range c.Roots[1:] {
-		if !path.IsAbs(root.Path) || path.Clean(root.Path) != root.Path || len(root.Path) > tree.MaxPath || root.Path <= c.Roots[i].Path {
+	for i, root := range rec.Roots[1:] {
+		if !path.IsAbs(root.Path) || path.Clean(root.Path) != root.Path || len(root.Path) > tree.MaxPath || root.Path <= rec.Roots[i].Path {
 			return fmt.Errorf("%.200q cannot be its next root", root.Path)
 		}
 	}
 	return nil
-}
-
-// numberName names a generation or a claim, so that names sort as numbers do.
-func numberName(number uint64) string { return fmt.Sprintf("%012d", number) }
-
-func parseNumber(name string) (uint64, bool) {
-	number, err := strconv.ParseUint(name, 10, 64)
-	return number, err == nil && number > 0 && len(name) == 12
-}
-
-// numbers returns the numbers in a folder of the run, in ascending order.
-func (r *Run) numbers(ctx context.Context, folder string) ([]uint64, error) {
-	names, err := r.store.backend.Names(ctx, r.folder(folder))
-	numbers := make([]uint64, 0, len(names))
-	for _, name := range names {
-		if number, ok := parseNumber(name); ok {
-			numbers = append(numbers, number)
-		}
-	}
-	return numbers, err
-}
-
-func lastOf(numbers []uint64) uint64 {
-	if len(numbers) == 0 {
-		return 0
-	}
-	return numbers[len(numbers)-1]
-}
-
-// readCommit returns store.ErrMissing for a generation that has just been pruned.
-func (r *Run) readCommit(ctx context.Context, number uint64) (*commit, error) {
-	data, err := r.store.backend.Read(ctx, r.key(generationsFolder, numberName(number)), 0, maxCommitSize)
-	if err != nil {
-		return nil, err
-	}
-	return decodeCommit(data, number)
-}
-
-// relisting calls use with the generations' numbers, and again if one of them is
-// pruned before use has read it.
-func relisting[T any](ctx context.Context, r *Run, use func(numbers []uint64) (T, error)) (result T, err error) {
-	var before []uint64
-	for {
-		numbers, listErr := r.numbers(ctx, generationsFolder)
-		if listErr != nil {
-			return result, listErr
-		}
-		if err != nil && slices.Equal(numbers, before) {
-			return result, pack.Damaged("a generation is listed but cannot be read: %w", err)
-		}
-		if result, err = use(numbers); !errors.Is(err, store.ErrMissing) {
-			return result, err
-		}
-		before = numbers
-	}
-}
-
-// findCommit returns the record with this number, or the newest for 0.
-func (r *Run) findCommit(ctx context.Context, number uint64) (*commit, error) {
-	return relisting(ctx, r, func(numbers []uint64) (*commit, error) {
-		switch {
-		case len(numbers) == 0:
-			return nil, r.notFound()
-		case number == 0:
-			return r.readCommit(ctx, lastOf(numbers))
-		case !slices.Contains(numbers, number):
-			return nil, errorOf(ErrNotFound, "run %q has no generation %d; its oldest is %d, and its newest %d", r.id, number, numbers[0], lastOf(numbers))
-		}
-		return r.readCommit(ctx, number)
-	})
-}
-
-// allCommits returns the records, oldest first. If some are damaged it returns
-// the others, with ErrDamaged.
-func (r *Run) allCommits(ctx context.Context) ([]*commit, error) {
-	return relisting(ctx, r, func(numbers []uint64) ([]*commit, error) {
-		commits, damage := make([]*commit, len(numbers)), make([]error, len(numbers))
-		err := inParallel(ctx, parallelRequests, numbers, func(ctx context.Context, i int, number uint64) (err error) {
-			if commits[i], err = r.readCommit(ctx, number); errors.Is(err, ErrDamaged) {
-				damage[i], err = err, nil
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		return slices.DeleteFunc(commits, func(c *commit) bool { return c == nil }), errors.Join(damage...)
-	})
-}
-
-// Generation returns the generation with this number, or the newest for 0.
-func (r *Run) Generation(ctx context.Context, number uint64) (Generation, error) {
-	c, err := r.findCommit(ctx, number)
-	if err != nil {
-		return Generation{}, err
-	}
-	return c.Generation, nil
-}
-
-// Generations returns the run's generations, oldest first, or ErrNotFound if it
-// has none. If some records are damaged it returns the others, with ErrDamaged.
-func (r *Run) Generations(ctx context.Context) ([]Generation, error) {
-	commits, err := r.allCommits(ctx)
-	if err == nil && len(commits) == 0 {
-		return nil, r.notFound()
-	}
-	generations := make([]Generation, len(commits))
-	for i, c := range commits {
-		generations[i] = c.Generation
-	}
-	return generations, err
-}
-
-// StartingGeneration returns the generation that a starting pod should restore.
-// Of those that hold every finished step, it is the newest that was read while
-// no tool was at work. It is the newest of all if there is none, or if a tool
-// had run for over 10 minutes. Among generations that name no steps, it is the
-// newest clean one, unless that is over 10 minutes older than the newest.
-//
-// It returns ErrNotFound only if the store was read and the run has no history.
-func (r *Run) StartingGeneration(ctx context.Context) (Generation, error) {
-	return relisting(ctx, r, func(numbers []uint64) (g Generation, err error) {
-		if len(numbers) == 0 {
-			return g, r.notFound()
-		}
-		g = startingGeneration(func(yield func(Generation) bool) {
-			for _, number := range slices.Backward(numbers) {
-				var c *commit
-				if c, err = r.readCommit(ctx, number); err != nil || !yield(c.Generation) {
-					return
-				}
-			}
-		})
-		return g, err
-	})
 }

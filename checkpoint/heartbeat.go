@@ -3,10 +3,12 @@ package checkpoint
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 const (
@@ -15,6 +17,46 @@ const (
 	deadAfter = 3 * time.Minute
 )
 
+// A heartbeat shows that the holder of a claim lives: by one empty object, which it keeps replacing.
+type heartbeat struct {
+	mu    sync.Mutex
+	last  time.Time
+	ended bool
+}
+
+func (h *heartbeat) beat(ctx context.Context, r *repo.Repo, claim uint64) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	// The wall clock, which goes on while a laptop sleeps.
+	now := time.Now().Round(0)
+	if h.ended || now.Sub(h.last).Abs() < beatEvery {
+		return nil
+	}
+	name := fmt.Sprintf("%s.%d", repo.NumberName(claim), now.Unix())
+	if err := r.Touch(ctx, repo.Beats, name); err != nil {
+		return err
+	}
+	h.last = now
+	return deleteBeats(ctx, r, claim, name)
+}
+
+func (h *heartbeat) end(ctx context.Context, r *repo.Repo, claim uint64) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ended = true
+	return deleteBeats(ctx, r, claim, "")
+}
+
+func deleteBeats(ctx context.Context, r *repo.Repo, claim uint64, except string) error {
+	names, err := r.Names(ctx, repo.Beats)
+	if err != nil {
+		return err
+	}
+	return r.Delete(ctx, repo.Beats, slices.DeleteFunc(names, func(name string) bool {
+		return name == except || !strings.HasPrefix(name, repo.NumberName(claim)+".")
+	})...)
+}
+
 // KeepClaim is CheckClaim, and also shows others that the claim's holder lives.
 // Call it at least twice a minute.
 func (r *Run) KeepClaim(ctx context.Context) error {
@@ -22,19 +64,7 @@ func (r *Run) KeepClaim(ctx context.Context) error {
 	if err := r.CheckClaim(ctx); err != nil || c == nil {
 		return err
 	}
-	c.beatMu.Lock()
-	defer c.beatMu.Unlock()
-	// The wall clock, which goes on while a laptop sleeps.
-	now := time.Now().Round(0)
-	if c.ended || now.Sub(c.beatAt).Abs() < beatEvery {
-		return nil
-	}
-	name := fmt.Sprintf("%s.%d", numberName(c.Number), now.Unix())
-	if _, err := r.createOwn(ctx, r.key(beatsFolder, name), nil); err != nil {
-		return err
-	}
-	c.beatAt = now
-	return r.deleteBeats(ctx, c, name)
+	return c.heartbeat.beat(ctx, r.repo, c.Number)
 }
 
 // EndClaim records that the claim's holder has stopped, so that the run is no longer live.
@@ -43,36 +73,19 @@ func (r *Run) EndClaim(ctx context.Context) error {
 	if c == nil {
 		return nil
 	}
-	c.beatMu.Lock()
-	defer c.beatMu.Unlock()
-	c.ended = true
-	return r.deleteBeats(ctx, c, "")
-}
-
-func (r *Run) deleteBeats(ctx context.Context, c *claim, except string) error {
-	names, err := r.store.backend.Names(ctx, r.folder(beatsFolder))
-	for _, name := range names {
-		if err == nil && name != except && strings.HasPrefix(name, numberName(c.Number)+".") {
-			err = r.store.backend.Delete(ctx, r.key(beatsFolder, name))
-		}
-	}
-	return err
+	return c.heartbeat.end(ctx, r.repo, c.Number)
 }
 
 // Heartbeats returns, by claim, when each sidecar that has not stopped in order
 // was last seen alive, by the store's clock.
 func (r *Run) Heartbeats(ctx context.Context) (map[uint64]time.Time, error) {
-	objects, err := r.store.backend.List(ctx, r.folder(beatsFolder))
-	return lastBeats(objects), err
-}
-
-func lastBeats(objects []store.Object) map[uint64]time.Time {
+	objects, err := r.repo.List(ctx, repo.Beats)
 	beats := map[uint64]time.Time{}
 	for _, o := range objects {
 		name, _, _ := strings.Cut(o.Name, ".")
-		if number, ok := parseNumber(name); ok && o.ModTime.After(beats[number]) {
+		if number, ok := repo.ParseNumber(name); ok && o.ModTime.After(beats[number]) {
 			beats[number] = o.ModTime.UTC()
 		}
 	}
-	return beats
+	return beats, err
 }

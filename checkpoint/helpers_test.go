@@ -19,6 +19,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/store"
 )
 
@@ -163,8 +164,9 @@ func newFixtureAt(t *testing.T, location string, tree files) *fixture {
 	s, err := Open(t.Context(), location)
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
-	f := &fixture{t: t, location: location, backend: &faultyStore{Backend: s.backend}, run: must(s.Run("run"))}
+	f := &fixture{t: t, location: location, backend: &faultyStore{Backend: s.backend}}
 	s.backend = f.backend
+	f.run = must(s.Run("run"))
 	f.opts = SaveOptions{Workspace: workDir(t), StateDir: t.TempDir()}
 	f.write(tree)
 	return f
@@ -243,8 +245,8 @@ func (f *fixture) leftOut() map[string]string {
 	return reasons
 }
 
-func (f *fixture) names(folder string) []string {
-	return must(f.backend.Backend.Names(f.t.Context(), f.run.folder(folder)))
+func (f *fixture) names(folder repo.Folder) []string {
+	return must(f.backend.Backend.Names(f.t.Context(), f.run.repo.Path(folder)))
 }
 
 func (f *fixture) prune(opts PruneOptions) PruneResult {
@@ -257,10 +259,10 @@ func (f *fixture) prune(opts PruneOptions) PruneResult {
 // ageMarks makes it look as if the marks had been made long ago.
 func (f *fixture) ageMarks() {
 	ctx, backend := f.t.Context(), f.backend.Backend
-	for _, name := range f.names(marksFolder) {
+	for _, name := range f.names(repo.Marks) {
 		id, _, _ := strings.Cut(name, ".")
-		check(f.t, backend.Delete(ctx, f.run.key(marksFolder, name)))
-		if err := backend.Create(ctx, f.run.key(marksFolder, id+".1000"), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
+		check(f.t, backend.Delete(ctx, f.run.repo.Key(repo.Marks, name)))
+		if err := backend.Create(ctx, f.run.repo.Key(repo.Marks, id+".1000"), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
 			check(f.t, err)
 		}
 	}

@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 // asOrdinaryUser makes permissions count, in a test that is not parallel.
@@ -268,7 +270,7 @@ func TestProcessesRacingOnADirectoryLoseNoCommit(t *testing.T) {
 	for _, child := range children {
 		check(t, child.Wait())
 	}
-	wantEqual(t, "generations", len(f.names(generationsFolder)), writers*rounds)
+	wantEqual(t, "generations", len(f.names(repo.Generations)), writers*rounds)
 	for number := range uint64(writers * rounds) {
 		wantWholeRound(f, number+1)
 	}

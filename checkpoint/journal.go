@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"strings"
 
-	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/store"
 )
-
-const maxJournalObject = 4 << 20
 
 // A JournalID names an object of a run's journal.
 type JournalID struct {
@@ -18,7 +16,7 @@ type JournalID struct {
 	Claim, Seq uint64
 }
 
-func (id JournalID) name() string { return numberName(id.Claim) + "-" + numberName(id.Seq) }
+func (id JournalID) name() string { return repo.NumberName(id.Claim) + "-" + repo.NumberName(id.Seq) }
 
 // AppendJournal stores up to 4 MiB as the next object of the run's journal, which
 // lasts as long as the run. r must hold a claim. After an error the object may
@@ -30,12 +28,12 @@ func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error)
 		return JournalID{}, fmt.Errorf("run %q is not claimed yet", r.id)
 	case c.fenced.Load() != nil:
 		return JournalID{}, *c.fenced.Load()
-	case len(data) > maxJournalObject:
-		return JournalID{}, errorOf(ErrInvalid, "a journal object of %d bytes is over the limit of %d", len(data), maxJournalObject)
+	case len(data) > repo.MaxJournal:
+		return JournalID{}, errorOf(ErrInvalid, "a journal object of %d bytes is over the limit of %d", len(data), repo.MaxJournal)
 	}
 	for range maxRounds {
 		id := JournalID{c.Number, c.journalSeq.Add(1)}
-		if own, err := r.createOwn(ctx, r.key(journalFolder, id.name()), append(data[:len(data):len(data)], checksumLine(data)...)); own || err != nil {
+		if own, err := r.repo.Put(ctx, repo.Journal, id.name(), data); own || err != nil {
 			return id, err
 		}
 		// An earlier process wrote under this claim.
@@ -54,12 +52,12 @@ func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error)
 
 // ListJournal returns the objects of the run's journal, oldest first.
 func (r *Run) ListJournal(ctx context.Context) ([]JournalID, error) {
-	names, err := r.store.backend.Names(ctx, r.folder(journalFolder))
+	names, err := r.repo.Names(ctx, repo.Journal)
 	var ids []JournalID
 	for _, name := range names {
 		first, second, _ := strings.Cut(name, "-")
-		claim, ok := parseNumber(first)
-		if seq, ok2 := parseNumber(second); ok && ok2 {
+		claim, ok := repo.ParseNumber(first)
+		if seq, ok2 := repo.ParseNumber(second); ok && ok2 {
 			ids = append(ids, JournalID{claim, seq})
 		}
 	}
@@ -68,15 +66,9 @@ func (r *Run) ListJournal(ctx context.Context) ([]JournalID, error) {
 
 // ReadJournal returns what AppendJournal stored, or ErrNotFound or ErrDamaged.
 func (r *Run) ReadJournal(ctx context.Context, id JournalID) ([]byte, error) {
-	data, err := r.store.backend.Read(ctx, r.key(journalFolder, id.name()), 0, 2*maxJournalObject)
+	data, err := r.repo.Get(ctx, repo.Journal, id.name())
 	if errors.Is(err, store.ErrMissing) {
-		return nil, kindError{err, ErrNotFound}
-	} else if err != nil {
-		return nil, err
+		err = kindError{err, ErrNotFound}
 	}
-	end := max(len(data)-len(checksumLine(nil)), 0)
-	if string(data[end:]) != string(checksumLine(data[:end])) {
-		return nil, pack.Damaged("journal object %s does not match its checksum", id.name())
-	}
-	return data[:end], nil
+	return data, err
 }

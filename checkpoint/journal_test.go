@@ -4,6 +4,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 func testJournal(t *testing.T, f *fixture) {
@@ -41,7 +43,7 @@ func TestADamagedJournalObjectIsReported(t *testing.T) {
 	f := newFixture(t, nil)
 	check(t, f.run.Claim(t.Context(), f.opts.StateDir))
 	id := must(f.run.AppendJournal(t.Context(), []byte("entry\n")))
-	check(t, os.Truncate(f.object(journalFolder, 0), 6))
+	check(t, os.Truncate(f.object(repo.Journal, 0), 6))
 	_, err := f.run.ReadJournal(t.Context(), id)
 	wantErrorOf(t, err, ErrDamaged)
 }
@@ -52,7 +54,7 @@ func TestARunIsLiveUntilItsSidecarStopsOrFallsSilent(t *testing.T) {
 	wantLive := func(when string, want bool) { wantEqual(t, "live "+when, must(f.run.Info(ctx)).Live, want) }
 	check(t, f.run.Claim(ctx, f.opts.StateDir))
 	wantLive("after the claim", true)
-	check(t, os.Chtimes(f.object(beatsFolder, 0), time.Time{}, time.Now().Add(-deadAfter)))
+	check(t, os.Chtimes(f.object(repo.Beats, 0), time.Time{}, time.Now().Add(-deadAfter)))
 	wantLive("after silence", false)
 
 	next := f.otherPod(nil)

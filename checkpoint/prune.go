@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"agent-sidecar/checkpoint/internal/pack"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 // Defaults of [Retention].
@@ -34,27 +33,27 @@ type Retention struct {
 	KeepHourly time.Duration
 }
 
-// split divides commits, oldest first, into those to keep and those to drop.
-func (r Retention) split(commits []*commit, now time.Time) (kept, dropped []*commit) {
-	hourly := map[int64]*commit{}
-	hour := func(c *commit) int64 { return c.Time.Truncate(time.Hour).Unix() }
+// split divides records, oldest first, into those to keep and those to drop.
+func (r Retention) split(records []*record, now time.Time) (kept, dropped []*record) {
+	hourly := map[int64]*record{}
+	hour := func(rec *record) int64 { return rec.Time.Truncate(time.Hour).Unix() }
 	starting := startingGeneration(func(yield func(Generation) bool) {
-		for _, c := range slices.Backward(commits) {
-			if !yield(c.Generation) {
+		for _, rec := range slices.Backward(records) {
+			if !yield(rec.Generation) {
 				return
 			}
 		}
 	})
-	for _, c := range commits {
-		if best := hourly[hour(c)]; now.Sub(c.Time) < r.KeepHourly && (best == nil || c.Clean || !best.Clean) {
-			hourly[hour(c)] = c
+	for _, rec := range records {
+		if best := hourly[hour(rec)]; now.Sub(rec.Time) < r.KeepHourly && (best == nil || rec.Clean || !best.Clean) {
+			hourly[hour(rec)] = rec
 		}
 	}
-	for i, c := range commits {
-		if len(commits)-i <= max(r.KeepLast, 1) || c.Number == starting.Number || hourly[hour(c)] == c {
-			kept = append(kept, c)
+	for i, rec := range records {
+		if len(records)-i <= max(r.KeepLast, 1) || rec.Number == starting.Number || hourly[hour(rec)] == rec {
+			kept = append(kept, rec)
 		} else {
-			dropped = append(dropped, c)
+			dropped = append(dropped, rec)
 		}
 	}
 	return kept, dropped
@@ -80,49 +79,6 @@ type PruneResult struct {
 	BytesDeleted int64 `json:"bytes_deleted"`
 }
 
-// An inventory lists a run's packs, and the marks on them.
-type inventory struct {
-	packs map[pack.ID]store.Object
-	// marks holds times in Unix seconds. A mark may outlive its pack.
-	marks map[pack.ID][]int64
-}
-
-func markName(id pack.ID, at int64) string { return fmt.Sprintf("%s.%d", id, at) }
-
-// inventory lists the marks first: a mark goes only after its pack, so a pack
-// that is being deleted cannot appear unmarked.
-func (r *Run) inventory(ctx context.Context) (inventory, error) {
-	inv := inventory{map[pack.ID]store.Object{}, map[pack.ID][]int64{}}
-	marks, err := r.store.backend.Names(ctx, r.folder(marksFolder))
-	if err != nil {
-		return inv, err
-	}
-	var id pack.ID
-	for _, mark := range marks {
-		name, suffix, _ := strings.Cut(mark, ".")
-		if at, err := strconv.ParseInt(suffix, 10, 64); err == nil && id.UnmarshalText([]byte(name)) == nil {
-			inv.marks[id] = append(inv.marks[id], at)
-		}
-	}
-	packs, err := r.store.backend.List(ctx, r.folder(packsFolder))
-	for _, o := range packs {
-		if id.UnmarshalText([]byte(o.Name)) == nil {
-			inv.packs[id] = o
-		}
-	}
-	return inv, err
-}
-
-func packsOf(commits []*commit) map[pack.ID]bool {
-	ids := map[pack.ID]bool{}
-	for _, c := range commits {
-		for _, id := range c.Packs {
-			ids[id] = true
-		}
-	}
-	return ids
-}
-
 // Prune removes the generations that retention does not keep, and unused data.
 // That goes in two phases: one pass marks a pack, so that no save reuses it, and
 // a pass an hour later deletes it if it is still unused. So Prune is safe beside
@@ -131,18 +87,18 @@ func (r *Run) Prune(ctx context.Context, opts PruneOptions) (PruneResult, error)
 	// The order matters: a mark must have been old before the records were read,
 	// and must still be there afterwards.
 	began := time.Now()
-	commits, err := r.allCommits(ctx)
+	records, err := r.allRecords(ctx)
 	if errors.Is(err, ErrDamaged) {
 		return PruneResult{}, fmt.Errorf("nothing is pruned while a record in %s/%s is damaged, since what it needs is unknown; delete that record: %w",
-			r.store, r.folder(generationsFolder), err)
+			r.store, r.repo.Path(repo.Generations), err)
 	} else if err != nil {
 		return PruneResult{}, err
 	}
-	inv, err := r.inventory(ctx)
+	inv, err := r.repo.Inventory(ctx)
 	if err != nil {
 		return PruneResult{}, err
 	}
-	plan := planPrune(commits, inv, opts, began)
+	plan := planPrune(records, inv, opts, began)
 	if opts.DryRun {
 		return plan.result, nil
 	}
@@ -159,22 +115,22 @@ type prunePlan struct {
 	result                                    PruneResult
 }
 
-func planPrune(commits []*commit, inv inventory, opts PruneOptions, now time.Time) prunePlan {
-	kept, dropped := opts.split(commits, now)
+func planPrune(records []*record, inv repo.Inventory, opts PruneOptions, now time.Time) prunePlan {
+	kept, dropped := opts.split(records, now)
 	plan := prunePlan{result: PruneResult{Kept: len(kept), Removed: []uint64{}}}
-	for _, c := range dropped {
-		plan.generations = append(plan.generations, numberName(c.Number))
-		plan.result.Removed = append(plan.result.Removed, c.Number)
+	for _, rec := range dropped {
+		plan.generations = append(plan.generations, repo.NumberName(rec.Number))
+		plan.result.Removed = append(plan.result.Removed, rec.Number)
 	}
-	needed, wasNeeded := packsOf(kept), packsOf(commits)
+	needed, wasNeeded := packsOf(kept...), packsOf(records...)
 	gone := map[pack.ID]bool{}
-	for id, o := range inv.packs {
+	for id, o := range inv.Packs {
 		// A save may have trusted a pack for being in a generation, whatever its
 		// marks. So those marks are void, and the wait starts again.
-		marked := inv.marks[id] != nil && !wasNeeded[id]
+		marked := inv.Marks[id] != nil && !wasNeeded[id]
 		switch {
 		case needed[id]:
-		case opts.Now, marked && now.Sub(time.Unix(slices.Max(inv.marks[id]), 0)) > pruneGrace:
+		case opts.Now, marked && now.Sub(time.Unix(slices.Max(inv.Marks[id]), 0)) > pruneGrace:
 			plan.packs, gone[id] = append(plan.packs, o.Name), true
 			plan.result.BytesDeleted += o.Size
 		case marked:
@@ -185,12 +141,12 @@ func planPrune(commits []*commit, inv inventory, opts PruneOptions, now time.Tim
 			plan.result.BytesMarked += o.Size
 		}
 	}
-	for id, times := range inv.marks {
+	for id, times := range inv.Marks {
 		for _, at := range times {
 			if wasNeeded[id] {
-				plan.voidMarks = append(plan.voidMarks, markName(id, at))
-			} else if gone[id] || inv.packs[id].Name == "" {
-				plan.spentMarks = append(plan.spentMarks, markName(id, at))
+				plan.voidMarks = append(plan.voidMarks, repo.MarkName(id, at))
+			} else if gone[id] || inv.Packs[id].Name == "" {
+				plan.spentMarks = append(plan.spentMarks, repo.MarkName(id, at))
 			}
 		}
 	}
@@ -199,21 +155,17 @@ func planPrune(commits []*commit, inv inventory, opts PruneOptions, now time.Tim
 
 func (r *Run) carryOut(ctx context.Context, plan prunePlan) error {
 	for _, step := range []struct {
-		folder string
+		folder repo.Folder
 		names  []string
 	}{
-		{marksFolder, plan.voidMarks}, {generationsFolder, plan.generations}, {packsFolder, plan.packs}, {marksFolder, plan.spentMarks},
+		{repo.Marks, plan.voidMarks}, {repo.Generations, plan.generations}, {repo.Packs, plan.packs}, {repo.Marks, plan.spentMarks},
 	} {
-		if err := r.deleteAll(ctx, step.folder, step.names); err != nil {
+		if err := r.repo.Delete(ctx, step.folder, step.names...); err != nil {
 			return err
 		}
 	}
-	err := inParallel(ctx, parallelRequests, plan.toMark, func(ctx context.Context, _ int, id pack.ID) error {
-		err := r.store.backend.Create(ctx, r.key(marksFolder, markName(id, time.Now().Unix())), store.Bytes(nil))
-		if errors.Is(err, store.ErrExists) {
-			return nil
-		}
-		return err
+	err := parallel.Each(ctx, parallel.Requests, plan.toMark, func(ctx context.Context, _ int, id pack.ID) error {
+		return r.repo.Touch(ctx, repo.Marks, repo.MarkName(id, time.Now().Unix()))
 	})
-	return cmp.Or(err, r.tidy(ctx))
+	return cmp.Or(err, r.repo.Tidy(ctx))
 }

@@ -6,18 +6,20 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 func TestRetentionKeepsTheLastAndOneAnHour(t *testing.T) {
 	now := time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)
-	var commits []*commit
+	var records []*record
 	// Every 20 minutes for 30 hours; only those at 20 past are clean.
 	for i := range 90 {
 		at := now.Add(time.Duration(i-90) * 20 * time.Minute)
-		commits = append(commits, &commit{Generation: Generation{Number: uint64(i + 1), Time: at, Clean: at.Minute() == 20}})
+		records = append(records, &record{Generation: Generation{Number: uint64(i + 1), Time: at, Clean: at.Minute() == 20}})
 	}
 	numbers := func(r Retention) (list []uint64) {
-		kept, _ := r.split(commits, now)
+		kept, _ := r.split(records, now)
 		for _, c := range kept {
 			list = append(list, c.Number)
 		}
@@ -70,7 +72,7 @@ func TestUnusedDataGoesInTwoPhases(t *testing.T) {
 		wantEqual(t, "deleted within the hour", f.prune(PruneOptions{}).BytesDeleted, 0)
 		time.Sleep(2 * time.Minute)
 		wantEqual(t, "deleted after it", f.prune(PruneOptions{}).BytesDeleted, marked.BytesMarked)
-		wantEqual(t, "packs and marks", len(f.names(packsFolder))+len(f.names(marksFolder)), 1)
+		wantEqual(t, "packs and marks", len(f.names(repo.Packs))+len(f.names(repo.Marks)), 1)
 		f.wantGeneration(2, f.tree())
 	})
 }
@@ -82,11 +84,11 @@ func TestThePacksOfAnAbandonedSaveGoToo(t *testing.T) {
 	wantErrorOf(t, err, errInjected)
 	wantEqual(t, "marked while young", f.prune(PruneOptions{}).BytesMarked, 0)
 
-	check(t, os.Chtimes(f.location+"/"+f.run.key(packsFolder, f.names(packsFolder)[0]), time.Time{}, time.Now().Add(-2*time.Hour)))
+	check(t, os.Chtimes(f.location+"/"+f.run.repo.Key(repo.Packs, f.names(repo.Packs)[0]), time.Time{}, time.Now().Add(-2*time.Hour)))
 	f.prune(PruneOptions{})
 	f.ageMarks()
 	f.prune(PruneOptions{})
-	wantEqual(t, "packs", len(f.names(packsFolder)), 0)
+	wantEqual(t, "packs", len(f.names(repo.Packs)), 0)
 }
 
 func TestPruneBesideASaveThatReusesOldData(t *testing.T) {
@@ -113,7 +115,7 @@ func TestPruneBesideASaveThatReusesOldData(t *testing.T) {
 		f, pruner, saver := revert(t)
 		f.backend.once("create runs/run/generations", func(do func() error) error { pruner.prune(PruneOptions{}); return do() })
 		must(saver.Upload(t.Context()))
-		wantEqual(t, "marks", len(f.names(marksFolder)), 1)
+		wantEqual(t, "marks", len(f.names(repo.Marks)), 1)
 		sweep(pruner)
 		f.wantGeneration(3, f.tree())
 	})

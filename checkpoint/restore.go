@@ -195,7 +195,7 @@ func withRestoreMarker(opts RestoreOptions, state WorkspaceState, old, note rest
 	return nil
 }
 
-func (o *opened) unpack(ctx context.Context, trees forest, opts RestoreOptions, total int64) error {
+func (o *openGeneration) unpack(ctx context.Context, trees rootTrees, opts RestoreOptions, total int64) error {
 	wrote := opts.Progress.adder(total)
 	for _, root := range trees {
 		dir := opts.Workspace
@@ -223,7 +223,7 @@ func (p Progress) adder(total int64) func(int64) {
 }
 
 // selectPaths returns the parts of f that hold these paths, or all of f if there are none.
-func (f forest) selectPaths(workspace string, paths []string) (forest, error) {
+func (f rootTrees) selectPaths(workspace string, paths []string) (rootTrees, error) {
 	if len(paths) == 0 {
 		return slices.Clone(f), nil
 	}
@@ -238,7 +238,7 @@ func (f forest) selectPaths(workspace string, paths []string) (forest, error) {
 		}
 		chosen[i] = append(chosen[i], rel)
 	}
-	var parts forest
+	var parts rootTrees
 	for i, root := range f {
 		if chosen[i] != nil {
 			parts = append(parts, rootTree{root.path, root.Select(chosen[i])})
@@ -248,7 +248,7 @@ func (f forest) selectPaths(workspace string, paths []string) (forest, error) {
 }
 
 // find returns the root that holds a path, the path from that root, and its node or nil.
-func (f forest) find(workspace, path string) (index int, rel string, n *tree.Node) {
+func (f rootTrees) find(workspace, path string) (index int, rel string, n *tree.Node) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(workspace, path)
 	}

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 var errInjected = errors.New("injected failure")
@@ -59,12 +61,12 @@ func TestTheWorkOfAStepDoesNotGrowWithTheHistory(t *testing.T) {
 		} else {
 			late += len(ops())
 		}
-		if packs := len(saver.head.Packs); packs > tiers*tierSize {
+		if packs := len(saver.committer.head.Packs); packs > tiers*tierSize {
 			t.Fatalf("step %d needs %d packs", step, packs)
 		}
 	}
-	if late > early*5/4 || len(saver.packs) > tiers*tierSize+3*keepUnusedFor {
-		t.Errorf("%d requests early, %d late; %d packs are held", early, late, len(saver.packs))
+	if late > early*5/4 || len(saver.packs.packs) > tiers*tierSize+3*keepUnusedFor {
+		t.Errorf("%d requests early, %d late; %d packs are held", early, late, len(saver.packs.packs))
 	}
 	f.wantGeneration(0, f.tree())
 }
@@ -112,7 +114,7 @@ func TestReadsGoOnWhileTheStoreIsDownAndTheUploadSkipsAhead(t *testing.T) {
 	}
 	f.wantGeneration(1, trees[3])
 	f.wantGeneration(2, trees[5])
-	wantEqual(t, "packs", len(f.names(packsFolder)), 2)
+	wantEqual(t, "packs", len(f.names(repo.Packs)), 2)
 	wantEqual(t, "the starting generation", must(f.run.StartingGeneration(t.Context())).Number, 1)
 }
 
@@ -156,7 +158,7 @@ func TestAFullSpool(t *testing.T) {
 		f.write(files{"b": noise(2, 9<<20)})
 		must(saver.Read(t.Context(), opts))
 		wantEqual(t, "overflows", overflows, 1)
-		wantEqual(t, "packs", len(f.names(packsFolder)), 3)
+		wantEqual(t, "packs", len(f.names(repo.Packs)), 3)
 		must(saver.Upload(t.Context()))
 		f.wantGeneration(1, f.tree())
 	})

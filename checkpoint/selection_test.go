@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 const cacheTagText = "Signature: 8a477f597d28d172789f06886806bc55\n# a cache\n"
@@ -134,7 +136,7 @@ func TestTheSizeCapNamesTheLargestPathsBeforeReadingAnything(t *testing.T) {
 	}
 	_, _, err := f.trySave(ReadOptions{Progress: func(int64, int64) { t.Error("a file was read") }})
 	wantErrorOf(t, err, ErrTooLarge, "holds 32 GiB", "cap is 20 GiB", `"data/models/weights.bin" (30 GiB), "deps" (2.0 GiB)`)
-	wantEqual(t, "packs", len(f.names(packsFolder)), 0)
+	wantEqual(t, "packs", len(f.names(repo.Packs)), 0)
 }
 
 func TestUnpushedWorkIsRestoredAndNoStaleLockJamsIt(t *testing.T) {

@@ -73,7 +73,7 @@ func syncDirectory(path string) error {
 // its path, size, mtime and content. The stat cache maps such keys to stamps.
 // So it holds for whichever generation it is laid over, and a stale or torn one
 // can only miss.
-func eachFile(trees forest, visit func(key [statKeySize]byte, n *tree.Node)) {
+func eachFile(trees rootTrees, visit func(key [statKeySize]byte, n *tree.Node)) {
 	var buf []byte
 	for _, root := range trees {
 		for path, n := range root.Paths(root.path) {
@@ -93,7 +93,7 @@ func eachFile(trees forest, visit func(key [statKeySize]byte, n *tree.Node)) {
 	}
 }
 
-func (s runState) saveStamps(trees forest) error {
+func (s runState) saveStamps(trees rootTrees) error {
 	var data []byte
 	eachFile(trees, func(key [statKeySize]byte, n *tree.Node) {
 		if n.Stamp != (tree.Stamp{}) {
@@ -107,7 +107,7 @@ func (s runState) saveStamps(trees forest) error {
 }
 
 // loadStamps gives the files of freshly loaded trees their stamps.
-func (s runState) loadStamps(trees forest) {
+func (s runState) loadStamps(trees rootTrees) {
 	data, err := os.ReadFile(s.path(statCacheFile))
 	if err != nil {
 		return

@@ -9,25 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/store"
 )
-
-// The folders of a store, and those of each run.
-const (
-	runsFolder = "runs"
-
-	generationsFolder = "generations"
-	packsFolder       = "packs"
-	marksFolder       = "marks"
-	claimsFolder      = "claims"
-	journalFolder     = "journal"
-	beatsFolder       = "beats"
-)
-
-// parallelRequests is how many small requests one operation has in flight.
-const parallelRequests = 8
 
 // A Store is a directory or a bucket that holds runs. It is safe for concurrent use.
 type Store struct {
@@ -84,8 +69,10 @@ func (s *Store) Run(id string) (*Run, error) {
 	if err := CheckRunID(id); err != nil {
 		return nil, err
 	}
-	return &Run{store: s, id: id}, nil
+	return s.run(id), nil
 }
+
+func (s *Store) run(id string) *Run { return &Run{store: s, id: id, repo: repo.New(s.backend, id)} }
 
 // RunInfo sums up a run.
 type RunInfo struct {
@@ -106,14 +93,14 @@ type RunInfo struct {
 
 // Runs describes every run in the store, sorted by id.
 func (s *Store) Runs(ctx context.Context) ([]RunInfo, error) {
-	ids, err := s.backend.Names(ctx, runsFolder)
+	ids, err := repo.Runs(ctx, s.backend)
 	if err != nil {
 		return nil, err
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool { return CheckRunID(id) != nil })
 	infos := make([]RunInfo, len(ids))
-	err = inParallel(ctx, parallelRequests, ids, func(ctx context.Context, i int, id string) (err error) {
-		if infos[i], err = (&Run{store: s, id: id}).Info(ctx); errors.Is(err, ErrNotFound) {
+	err = parallel.Each(ctx, parallel.Requests, ids, func(ctx context.Context, i int, id string) (err error) {
+		if infos[i], err = s.run(id).Info(ctx); errors.Is(err, ErrNotFound) {
 			return nil
 		}
 		return err
@@ -125,15 +112,12 @@ func (s *Store) Runs(ctx context.Context) ([]RunInfo, error) {
 type Run struct {
 	store *Store
 	id    string
+	repo  *repo.Repo
 	claim atomic.Pointer[claim]
 }
 
 // ID returns the run's id.
 func (r *Run) ID() string { return r.id }
-
-func (r *Run) folder(name string) string { return runsFolder + "/" + r.id + "/" + name }
-
-func (r *Run) key(folder, name string) string { return r.folder(folder) + "/" + name }
 
 func (r *Run) notFound() error {
 	return errorOf(ErrNotFound, "run %q has no checkpoint in %s", r.id, r.store)
@@ -143,20 +127,20 @@ func (r *Run) notFound() error {
 func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 	info := RunInfo{ID: r.id}
 	var owner uint64
-	for _, folder := range []string{generationsFolder, packsFolder, journalFolder, claimsFolder} {
-		objects, err := r.store.backend.List(ctx, r.folder(folder))
+	for _, folder := range []repo.Folder{repo.Generations, repo.Packs, repo.Journal, repo.Claims} {
+		objects, err := r.repo.List(ctx, folder)
 		if err != nil {
 			return RunInfo{}, err
 		}
 		for _, o := range objects {
 			info.StoredBytes += o.Size
-			info.Claimed = folder == claimsFolder
+			info.Claimed = folder == repo.Claims
 			if o.ModTime.After(info.LastActive) {
 				info.LastActive = o.ModTime.UTC()
 			}
-			if number, ok := parseNumber(o.Name); ok && folder == generationsFolder {
+			if number, ok := repo.ParseNumber(o.Name); ok && folder == repo.Generations {
 				info.Generations, info.Newest = info.Generations+1, number
-			} else if ok && folder == claimsFolder {
+			} else if ok && folder == repo.Claims {
 				owner = number
 			}
 		}
@@ -172,58 +156,8 @@ func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 // Delete removes the whole run. If it is interrupted, the generations that
 // remain are whole, and it can be called again.
 func (r *Run) Delete(ctx context.Context) error {
-	backend := r.store.backend
-	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, journalFolder, beatsFolder, claimsFolder} {
-		names, err := backend.Names(ctx, r.folder(folder))
-		if err != nil {
-			return err
-		}
-		if err := r.deleteAll(ctx, folder, names); err != nil {
-			return fmt.Errorf("delete run %q: %w", r.id, err)
-		}
-		if err := backend.Tidy(ctx, r.folder(folder)); err != nil {
-			return err
-		}
-	}
-	return backend.Tidy(ctx, r.folder(""))
-}
-
-// deleteAll removes objects, the last of them only once the others are gone.
-func (r *Run) deleteAll(ctx context.Context, folder string, names []string) error {
-	if len(names) == 0 {
-		return nil
-	}
-	remove := func(ctx context.Context, _ int, name string) error {
-		return r.store.backend.Delete(ctx, r.key(folder, name))
-	}
-	last := len(names) - 1
-	if err := inParallel(ctx, parallelRequests, names[:last], remove); err != nil {
-		return err
-	}
-	return remove(ctx, last, names[last])
-}
-
-// tidy removes the temporary files of writers that were killed.
-func (r *Run) tidy(ctx context.Context) error {
-	for _, folder := range []string{generationsFolder, packsFolder, marksFolder, journalFolder, beatsFolder, claimsFolder} {
-		if err := r.store.backend.Tidy(ctx, r.folder(folder)); err != nil {
-			return err
-		}
+	if err := r.repo.DeleteAll(ctx); err != nil {
+		return fmt.Errorf("delete run %q: %w", r.id, err)
 	}
 	return nil
-}
-
-// inParallel calls do for each item, and stops at the first error.
-func inParallel[T any](ctx context.Context, limit int, items []T, do func(context.Context, int, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(limit)
-	for i, item := range items {
-		group.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			return do(ctx, i, item)
-		})
-	}
-	return group.Wait()
 }

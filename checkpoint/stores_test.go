@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/store"
 )
 
@@ -173,7 +174,7 @@ func testFencing(t *testing.T, old *fixture) {
 	_, err = old.run.Prune(ctx, PruneOptions{Now: true})
 	wantErrorOf(t, err, ErrFenced)
 	wantErrorOf(t, restart(old), ErrFenced)
-	wantEqual(t, "generations", next.names(generationsFolder), []string{numberName(6)})
+	wantEqual(t, "generations", next.names(repo.Generations), []string{repo.NumberName(6)})
 
 	// A sidecar that restarts after its release has work again.
 	check(t, next.run.Release(ctx))
@@ -186,6 +187,7 @@ func testFencing(t *testing.T, old *fixture) {
 func testLostReply(t *testing.T, f *fixture) {
 	f.write(files{"a": "1"})
 	f.run.store.backend = store.Retrying(f.backend)
+	f.run = must(f.run.store.Run("run"))
 	f.backend.once("create runs/run/generations", func(do func() error) error {
 		check(t, do())
 		return store.Transient(errInjected)
@@ -200,7 +202,7 @@ func testLostReply(t *testing.T, f *fixture) {
 	_, _, err := saver.Save(t.Context(), ReadOptions{})
 	wantErrorOf(t, err, errInjected)
 	wantEqual(t, "the next attempt's generation", must(saver.Upload(t.Context())).Generation.Number, 2)
-	wantEqual(t, "generations", len(f.names(generationsFolder)), 2)
+	wantEqual(t, "generations", len(f.names(repo.Generations)), 2)
 	f.wantGeneration(2, f.tree())
 }
 
@@ -217,6 +219,6 @@ func testRunsAndDelete(t *testing.T, f *fixture) {
 		t.Fatalf("got %+v", runs)
 	}
 	check(t, doomed.Delete(ctx))
-	wantEqual(t, "runs", must(f.backend.Names(ctx, runsFolder)), []string{"run-2"})
+	wantEqual(t, "runs", must(f.backend.Names(ctx, "runs")), []string{"run-2"})
 	f.wantGeneration(1, f.tree())
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/parallel"
 )
 
 // VerifyResult says what Verify found.
@@ -29,13 +30,13 @@ type VerifyResult struct {
 func (r *Run) Verify(ctx context.Context, generation uint64, progress Progress) (VerifyResult, error) {
 	v := verifier{run: r, indexes: map[pack.ID]*pack.Pack{}, bad: map[*pack.Frame]bool{}}
 	v.VerifyResult = VerifyResult{Whole: []uint64{}, Damaged: []uint64{}, Problems: []string{}}
-	commits, err := v.commits(ctx, generation)
+	records, err := v.records(ctx, generation)
 	if err == nil {
-		err = v.checkPacks(ctx, slices.Collect(maps.Keys(packsOf(commits))), progress)
+		err = v.checkPacks(ctx, slices.Collect(maps.Keys(packsOf(records...))), progress)
 	}
-	for _, c := range commits {
+	for _, rec := range records {
 		if err == nil {
-			err = v.checkGeneration(ctx, c)
+			err = v.checkGeneration(ctx, rec)
 		}
 	}
 	if err != nil {
@@ -65,24 +66,24 @@ func (v *verifier) note(err error) error {
 	return nil
 }
 
-func (v *verifier) commits(ctx context.Context, generation uint64) ([]*commit, error) {
+func (v *verifier) records(ctx context.Context, generation uint64) ([]*record, error) {
 	if generation != 0 {
-		c, err := v.run.findCommit(ctx, generation)
+		rec, err := v.run.findRecord(ctx, generation)
 		if err != nil {
 			return nil, v.note(err)
 		}
-		return []*commit{c}, nil
+		return []*record{rec}, nil
 	}
-	commits, err := v.run.allCommits(ctx)
-	if err == nil && len(commits) == 0 {
+	records, err := v.run.allRecords(ctx)
+	if err == nil && len(records) == 0 {
 		return nil, v.run.notFound()
 	}
-	return commits, v.note(err)
+	return records, v.note(err)
 }
 
 // checkPacks reads each pack once, however many generations share it.
 func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progress) error {
-	packs, damage, err := v.run.readIndexes(ctx, ids)
+	packs, damage, err := v.run.repo.Indexes(ctx, ids)
 	if err != nil {
 		return err
 	}
@@ -98,9 +99,9 @@ func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progr
 		v.Bytes += f.Stored
 	}
 	v.Packs = len(ids)
-	reader, checked := pack.NewReader(v.run.readPack, nil), progress.adder(v.Bytes)
+	reader, checked := v.run.repo.NewReader(nil), progress.adder(v.Bytes)
 	var mu sync.Mutex
-	err = inParallel(ctx, parallelRequests, frames, func(ctx context.Context, _ int, f *pack.Frame) error {
+	err = parallel.Each(ctx, parallel.Requests, frames, func(ctx context.Context, _ int, f *pack.Frame) error {
 		_, err := reader.Frame(ctx, f, nil)
 		if checked(f.Stored); err == nil {
 			return nil
@@ -115,14 +116,14 @@ func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progr
 	return err
 }
 
-func (v *verifier) checkGeneration(ctx context.Context, c *commit) error {
-	reader := pack.NewReader(v.run.readPack, new(pack.Catalog))
-	for _, id := range c.Packs {
+func (v *verifier) checkGeneration(ctx context.Context, rec *record) error {
+	reader := v.run.repo.NewReader(new(pack.Catalog))
+	for _, id := range rec.Packs {
 		if p := v.indexes[id]; p != nil {
 			reader.Add(p)
 		}
 	}
-	trees, err := loadForest(ctx, c, reader)
+	trees, err := loadTrees(ctx, rec, reader)
 	if err == nil {
 		err = trees.checkChunks(reader)
 	}
@@ -130,14 +131,14 @@ func (v *verifier) checkGeneration(ctx context.Context, c *commit) error {
 		err = v.checkFrames(trees, reader)
 	}
 	if err != nil {
-		v.Damaged = append(v.Damaged, c.Number)
-		return v.note(fmt.Errorf("generation %d: %w", c.Number, err))
+		v.Damaged = append(v.Damaged, rec.Number)
+		return v.note(fmt.Errorf("generation %d: %w", rec.Number, err))
 	}
-	v.Whole = append(v.Whole, c.Number)
+	v.Whole = append(v.Whole, rec.Number)
 	return nil
 }
 
-func (v *verifier) checkFrames(trees forest, reader *pack.Reader) error {
+func (v *verifier) checkFrames(trees rootTrees, reader *pack.Reader) error {
 	var first string
 	lost := 0
 	for _, root := range trees {

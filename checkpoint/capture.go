@@ -1,22 +1,19 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
+	"sync"
 	"time"
 
-	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/scan"
 	"agent-sidecar/checkpoint/internal/tree"
 )
-
-// maxWorkers bounds a read's memory on a large machine: each takes about 6 MiB.
-const maxWorkers = 4
 
 // Progress is told how many bytes of a long operation are done. It may be
 // called from several goroutines at once, and must be quick.
@@ -41,6 +38,9 @@ type ReadOptions struct {
 	// store's pace, so nobody should be kept waiting for it.
 	Overflow func()
 	Progress Progress
+
+	// direct uploads each pack at once, and spools none.
+	direct bool
 }
 
 // ReadResult describes a finished read.
@@ -64,58 +64,78 @@ type Problem struct {
 
 // A snapshot is a read that waits to be committed.
 type snapshot struct {
-	seq   uint64
-	trees forest
+	trees rootTrees
 	// generation lacks only its number.
 	generation Generation
-	bytesRead  int64
+	result     ReadResult
 }
 
-// Read takes a snapshot of the workspace, and queues it for Upload in place of
-// older ones. An unclean snapshot never displaces a clean one, since a starting
-// pod would rather have that.
-//
-// Read does not use the network unless the spool fills up. If uploads are
-// failing by then, it fails at once.
-func (s *Saver) Read(ctx context.Context, opts ReadOptions) (ReadResult, error) {
-	return s.read(ctx, opts, false)
+// A capturer reads the workspace into snapshots, one at a time.
+type capturer struct {
+	// scan has the options that are the same for every read.
+	scan scan.Options
+	// dirs are the workspace, and then the extra roots.
+	dirs    []string
+	packs   *packSet
+	spooler spooler
+
+	mu sync.Mutex
+	// previous is the last tree read, or at first a stored one. It is the stat
+	// cache, and has the last good content of unreadable files.
+	previous rootTrees
+	// declared holds the absolute paths that were ever declared.
+	declared map[string]bool
+	reads    uint64
+	// losses is the packSet's count when the last read began.
+	losses int
 }
 
-func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadResult, error) {
-	s.readMu.Lock()
-	defer s.readMu.Unlock()
-	if _, err := os.Lstat(filepath.Join(s.opts.Workspace, restoreMarker)); err == nil {
-		return ReadResult{}, fmt.Errorf("%s is only half restored; finish the restore before saving it", s.opts.Workspace)
+// startFrom makes the first read build on stored trees, and carry on their declarations.
+func (c *capturer) startFrom(trees rootTrees) {
+	c.previous, c.declared = trees, map[string]bool{}
+	for _, root := range trees {
+		for path, n := range root.Paths(cmp.Or(root.path, c.dirs[0])) {
+			if n.Flags&tree.Declared != 0 {
+				c.declared[path] = true
+			}
+		}
+	}
+}
+
+func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapshot, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, err := os.Lstat(filepath.Join(c.dirs[0], restoreMarker)); err == nil {
+		return nil, fmt.Errorf("%s is only half restored; finish the restore before saving it", c.dirs[0])
 	}
 	for _, path := range opts.Declared {
-		s.declared[filepath.Clean(path)] = true
+		c.declared[filepath.Clean(path)] = true
 	}
+	losses := c.packs.beginRead()
+	defer func() { c.packs.endRead(snap) }()
 
-	g := Generation{Time: time.Now().UTC(), Trigger: opts.Trigger, Forced: opts.Forced, TraceID: opts.TraceID}
-	s.mu.Lock()
-	losses := s.losses
-	s.mu.Unlock()
+	g := Generation{Time: time.Now().UTC(), Trigger: cmp.Or(opts.Trigger, TriggerManual), Forced: opts.Forced, TraceID: opts.TraceID}
+	scanning, spooler := c.scan, c.spooler
+	scanning.Roots, scanning.Progress, scanning.PreviousKnown = c.scanRoots(), opts.Progress, c.reads > 0 && c.losses == losses
+	if spooler.overflow = opts.Overflow; opts.direct {
+		spooler.room = 0
+	}
 	var scanned scan.Result
-	var trees forest
-	err := s.write(ctx, spooler{eager: eager, overflow: opts.Overflow}, &s.catalog, func(ctx context.Context, w *pack.Writer) (err error) {
-		roots := s.scanRoots()
-		scanned, err = scan.Scan(ctx, scan.Options{
-			Roots: roots, Rules: s.rules, Own: []string{s.opts.StateDir, s.run.store.location.Dir},
-			MaxSize: s.opts.MaxSize, Workers: s.opts.workers(), Pacer: s.pacer,
-			Known: &s.catalog, PreviousKnown: s.knownAt == losses, Writer: w, Progress: opts.Progress,
-		})
-		if err != nil {
+	var trees rootTrees
+	err = spooler.write(ctx, scanning.Known, func(ctx context.Context, w *pack.Writer) (err error) {
+		scanning.Writer = w
+		if scanned, err = scan.Scan(ctx, scanning); err != nil {
 			return err
 		}
 		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced
 		if opts.Steps != nil {
 			g.Steps = opts.Steps()
 		}
-		trees, err = seal(roots, scanned.Trees, w)
+		trees, err = seal(scanning.Roots, scanned.Trees, w)
 		return err
 	})
 	if err != nil {
-		return ReadResult{}, err
+		return nil, err
 	}
 	g.Contents = contentsOf(trees.count())
 	// Where the agent's state is known, a server's growing log must not count
@@ -123,18 +143,17 @@ func (s *Saver) read(ctx context.Context, opts ReadOptions, eager bool) (ReadRes
 	if opts.Quiet == nil && (scanned.Shifted || g.Unstable > 0) {
 		g.Clean = false
 	}
-	s.previous, s.knownAt = trees, losses
-	s.reads++
-	s.enqueue(&snapshot{s.reads, trees, g, scanned.BytesRead})
+	c.previous, c.losses = trees, losses
+	c.reads++
 
-	result := ReadResult{Seq: s.reads, Clean: g.Clean, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
+	result := ReadResult{Seq: c.reads, Clean: g.Clean, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
 	for _, p := range scanned.Problems {
 		result.Problems = append(result.Problems, Problem(p))
 	}
-	return result, nil
+	return &snapshot{trees, g, result}, nil
 }
 
-func seal(roots []scan.Root, tops []*tree.Node, w *pack.Writer) (trees forest, err error) {
+func seal(roots []scan.Root, tops []*tree.Node, w *pack.Writer) (trees rootTrees, err error) {
 	for i, top := range tops {
 		if top == nil {
 			continue
@@ -151,31 +170,13 @@ func seal(roots []scan.Root, tops []*tree.Node, w *pack.Writer) (trees forest, e
 	return trees, nil
 }
 
-// workers keeps a processor idle for a Saver in the background, because the
-// runtime polls the network promptly only on an idle one.
-func (o SaveOptions) workers() int {
-	n := runtime.GOMAXPROCS(0)
-	if o.Background {
-		n--
-	}
-	return min(max(n, 1), maxWorkers)
-}
-
-func (o SaveOptions) pacer() *pace.Pacer {
-	p := pace.New(pace.Cores(os.DirFS("/sys/fs/cgroup"), runtime.GOMAXPROCS(0)), pace.ProcessCPU)
-	if !o.Background {
-		p.Lift()
-	}
-	return p
-}
-
 // scanRoots shares out the declared paths, each to the first root that holds it.
-func (s *Saver) scanRoots() []scan.Root {
-	roots := []scan.Root{{Dir: s.opts.Workspace, Declared: map[string]bool{}, Previous: s.previous.tree("")}}
-	for _, dir := range s.opts.ExtraRoots {
-		roots = append(roots, scan.Root{Dir: dir, Extra: true, Declared: map[string]bool{}, Previous: s.previous.tree(dir)})
+func (c *capturer) scanRoots() []scan.Root {
+	roots := []scan.Root{{Dir: c.dirs[0], Declared: map[string]bool{}, Previous: c.previous.tree("")}}
+	for _, dir := range c.dirs[1:] {
+		roots = append(roots, scan.Root{Dir: dir, Extra: true, Declared: map[string]bool{}, Previous: c.previous.tree(dir)})
 	}
-	for path := range s.declared {
+	for path := range c.declared {
 		for _, root := range roots {
 			if rel, ok := relativeTo(root.Dir, path); ok {
 				root.Declared[rel] = true
@@ -193,13 +194,4 @@ func relativeTo(dir, path string) (string, bool) {
 		return "", true
 	}
 	return rel, err == nil && filepath.IsLocal(rel)
-}
-
-func (s *Saver) enqueue(snap *snapshot) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.queue = append(slices.DeleteFunc(s.queue, func(older *snapshot) bool {
-		return snap.generation.Clean || !older.generation.Clean
-	}), snap)
-	s.collect()
 }

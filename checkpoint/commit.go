@@ -1,0 +1,203 @@
+package checkpoint
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/repo"
+)
+
+const (
+	// A commit lands within commitWindow of learning that its packs are in no
+	// danger, and a pack's own upload counts as that for as long again. Both
+	// together stay well under the time between marking a pack and deleting it.
+	commitWindow = 10 * time.Minute
+	// maxRounds bounds the races for a number that one writer may lose.
+	maxRounds = 100
+	// maxChanges bounds [Changes.First].
+	maxChanges = 1000
+)
+
+var errStale = errors.New("data that was stored earlier has gone from the store, so the workspace has to be read again")
+
+// UploadResult describes a finished upload.
+type UploadResult struct {
+	// Seq is that of the read that was committed. Earlier reads are superseded.
+	Seq uint64
+	// Generation holds the state that was read.
+	Generation Generation
+	// Unchanged is whether the newest generation held that state already.
+	Unchanged bool
+	// BytesUploaded counts all that was stored since the last result, after compression.
+	BytesUploaded int64
+	Changes       *Changes
+}
+
+// Changes says how a saved workspace differs from its last saved or restored state.
+type Changes struct {
+	// Parent is the generation of that state, or 0 if there was none.
+	Parent uint64
+	// First holds up to 1,000 changes, and More counts the rest. A change of time alone is in neither.
+	First []Change
+	More  int
+}
+
+// A committer turns snapshots into generations, one at a time.
+type committer struct {
+	run     *Run
+	packs   *packSet
+	spooler spooler
+
+	mu sync.Mutex
+	// head is the newest record that has been seen, or nil.
+	head *record
+	// parent is the workspace's last saved or restored state.
+	parent savedState
+}
+
+type savedState struct {
+	number uint64
+	trees  rootTrees
+}
+
+func (c *committer) commit(ctx context.Context, snap *snapshot) (UploadResult, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	unchanged, err := c.store(ctx, snap)
+	if err != nil {
+		return UploadResult{}, err
+	}
+	changes := &Changes{Parent: c.parent.number}
+	c.parent.trees.diff(snap.trees, func(change Change) {
+		switch {
+		case change.Change == "time":
+		case len(changes.First) < maxChanges:
+			changes.First = append(changes.First, change)
+		default:
+			changes.More++
+		}
+	})
+	c.parent = savedState{c.head.Number, snap.trees}
+	return UploadResult{Seq: snap.result.Seq, Generation: c.head.Generation, Unchanged: unchanged, BytesUploaded: c.packs.takeSent(), Changes: changes}, nil
+}
+
+// store leaves the generation that holds snap in c.head.
+func (c *committer) store(ctx context.Context, snap *snapshot) (unchanged bool, err error) {
+	// The last checkpoint of a pod has no time for housekeeping.
+	mayCompact := snap.generation.Trigger != TriggerFinal
+	for range maxRounds {
+		usage, err := c.packs.needs(snap.trees)
+		if err != nil {
+			return false, err
+		}
+		needed := slices.Collect(maps.Keys(usage))
+		err = parallel.Each(ctx, parallelPacks, needed, func(ctx context.Context, _ int, p *pack.Pack) error { return c.packs.send(ctx, p.ID) })
+		if err != nil {
+			return false, err
+		}
+
+		deadline := time.Now().Add(commitWindow)
+		if err := c.refresh(ctx); err != nil {
+			return false, err
+		}
+		if c.headHolds(snap) {
+			return true, nil
+		}
+		moving, err := c.checkPacks(ctx, needed)
+		if err != nil {
+			return false, err
+		}
+		if mayCompact {
+			moving, mayCompact = append(moving, worthCompacting(usage)...), false
+		}
+		var won bool
+		if len(moving) > 0 {
+			err = c.rewrite(ctx, snap.trees, moving)
+		} else {
+			won, err = c.putRecord(ctx, deadline, snap, needed)
+		}
+		if won || err != nil {
+			return false, err
+		}
+	}
+	return false, fmt.Errorf("another writer took the next generation's number %d times in a row", maxRounds)
+}
+
+// refresh checks the claim, and brings c.head up to date.
+func (c *committer) refresh(ctx context.Context) error {
+	var group errgroup.Group
+	group.Go(func() error { return c.run.CheckClaim(ctx) })
+	head, err := c.run.readHead(ctx)
+	if err == nil {
+		c.head = head
+	}
+	if claimErr := group.Wait(); claimErr != nil {
+		return claimErr
+	}
+	return err
+}
+
+// headHolds reports whether a new generation would add nothing to the newest.
+func (c *committer) headHolds(snap *snapshot) bool {
+	return c.head != nil && sameRoots(c.head.Roots, snap.trees.recordRoots()) &&
+		!snap.generation.addsTo(c.head.Generation) && !c.packs.anyBroken(c.head.Packs)
+}
+
+// checkPacks returns the packs that are marked for deletion, and errStale if
+// some are gone. The newest generation's are safe, and so are fresh uploads; so
+// an ordinary step has nothing to ask the store.
+func (c *committer) checkPacks(ctx context.Context, needed []*pack.Pack) (marked []*pack.Pack, err error) {
+	safe := packsOf(c.head)
+	doubtful := slices.DeleteFunc(slices.Clone(needed), func(p *pack.Pack) bool { return safe[p.ID] || c.packs.justSent(p.ID) })
+	if len(doubtful) == 0 {
+		return nil, nil
+	}
+	inventory, err := c.run.repo.Inventory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range doubtful {
+		if inventory.Packs[p.ID].Size != p.Stored {
+			c.packs.lose(p.ID)
+			err = errStale
+		} else if inventory.Marks[p.ID] != nil {
+			marked = append(marked, p)
+		}
+	}
+	return marked, err
+}
+
+// putRecord writes the record after c.head, and reports whether it got that number.
+func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *snapshot, needed []*pack.Pack) (bool, error) {
+	rec := &record{Version: formatVersion, Generation: snap.generation, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: []pack.ID{}}
+	if rec.Number = 1; c.head != nil {
+		rec.Number = c.head.Number + 1
+	}
+	for _, p := range needed {
+		rec.Packs = append(rec.Packs, p.ID)
+	}
+	slices.SortFunc(rec.Packs, func(a, b pack.ID) int { return bytes.Compare(a[:], b[:]) })
+	data, err := rec.encode()
+	if err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	won, err := c.run.repo.Put(ctx, repo.Generations, repo.NumberName(rec.Number), data)
+	if won {
+		c.head = rec
+		c.packs.committed(rec.Packs, len(data))
+	}
+	return won, err
+}

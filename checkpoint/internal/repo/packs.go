@@ -1,0 +1,86 @@
+package repo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/store"
+)
+
+// NewWriter returns a writer of packs for this run. See [pack.NewWriter].
+func (r *Repo) NewWriter(spool string, known *pack.Catalog, helpers int, sealed func(*pack.Spooled) error) *pack.Writer {
+	return pack.NewWriter(spool, known, helpers, sealed)
+}
+
+// PutPack stores a pack, and reports whether it is new. If not, an earlier try
+// landed: nobody else can have its name.
+func (r *Repo) PutPack(ctx context.Context, id pack.ID, body store.Body) (created bool, err error) {
+	if err = r.backend.Create(ctx, r.Key(Packs, id.String()), body); errors.Is(err, store.ErrExists) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (r *Repo) readPack(ctx context.Context, id pack.ID, offset, n int64) ([]byte, error) {
+	data, err := r.backend.Read(ctx, r.Key(Packs, id.String()), offset, n)
+	if errors.Is(err, store.ErrMissing) {
+		return nil, pack.Damaged("pack %s is missing", id)
+	}
+	return data, err
+}
+
+// NewReader returns a reader of the blobs in catalog.
+func (r *Repo) NewReader(catalog *pack.Catalog) *pack.Reader {
+	return pack.NewReader(r.readPack, catalog)
+}
+
+// Indexes returns the index of each pack, or else what is wrong with it.
+func (r *Repo) Indexes(ctx context.Context, ids []pack.ID) (packs []*pack.Pack, damage []error, err error) {
+	packs, damage = make([]*pack.Pack, len(ids)), make([]error, len(ids))
+	err = parallel.Each(ctx, parallel.Requests, ids, func(ctx context.Context, i int, id pack.ID) (err error) {
+		if packs[i], err = pack.ReadIndex(ctx, r.readPack, id); errors.Is(err, pack.ErrDamaged) {
+			damage[i], err = err, nil
+		}
+		return err
+	})
+	return packs, damage, err
+}
+
+// An Inventory lists a run's packs, and the marks on them.
+type Inventory struct {
+	Packs map[pack.ID]store.Object
+	// Marks holds times in Unix seconds. A mark may outlive its pack.
+	Marks map[pack.ID][]int64
+}
+
+// MarkName names the mark that says when a pack was found unused.
+func MarkName(id pack.ID, at int64) string { return fmt.Sprintf("%s.%d", id, at) }
+
+// Inventory lists the marks first: a mark goes only after its pack, so a pack
+// that is being deleted cannot appear unmarked.
+func (r *Repo) Inventory(ctx context.Context) (Inventory, error) {
+	inv := Inventory{map[pack.ID]store.Object{}, map[pack.ID][]int64{}}
+	marks, err := r.Names(ctx, Marks)
+	if err != nil {
+		return inv, err
+	}
+	var id pack.ID
+	for _, mark := range marks {
+		name, suffix, _ := strings.Cut(mark, ".")
+		if at, err := strconv.ParseInt(suffix, 10, 64); err == nil && id.UnmarshalText([]byte(name)) == nil {
+			inv.Marks[id] = append(inv.Marks[id], at)
+		}
+	}
+	packs, err := r.List(ctx, Packs)
+	for _, o := range packs {
+		if id.UnmarshalText([]byte(o.Name)) == nil {
+			inv.Packs[id] = o
+		}
+	}
+	return inv, err
+}

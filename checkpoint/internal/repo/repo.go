@@ -1,0 +1,162 @@
+// Package repo is the only way to a run's stored objects. It knows their names,
+// and passes their content through one codec. docs/checkpoint-format.md has both.
+package repo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/store"
+)
+
+// A Folder holds a run's objects of one kind.
+type Folder string
+
+// The folders.
+const (
+	Generations Folder = "generations"
+	Packs       Folder = "packs"
+	Marks       Folder = "marks"
+	Journal     Folder = "journal"
+	Beats       Folder = "beats"
+	Claims      Folder = "claims"
+)
+
+// folders is in the order of deletion: no record outlasts its packs.
+var folders = [...]Folder{Generations, Packs, Marks, Journal, Beats, Claims}
+
+const runsFolder = "runs"
+
+// Runs returns the sorted names of a store's runs.
+func Runs(ctx context.Context, backend store.Backend) ([]string, error) {
+	return backend.Names(ctx, runsFolder)
+}
+
+// A Repo holds the objects of one run. It is safe for concurrent use.
+type Repo struct {
+	backend store.Backend
+	run     string
+	codec   codec
+}
+
+// New returns the Repo of a run, which need not exist.
+func New(backend store.Backend, run string) *Repo { return &Repo{backend: backend, run: run} }
+
+// Path returns where a folder lies in the store.
+func (r *Repo) Path(folder Folder) string { return runsFolder + "/" + r.run + "/" + string(folder) }
+
+// Key returns where an object lies in the store.
+func (r *Repo) Key(folder Folder, name string) string { return r.Path(folder) + "/" + name }
+
+// Names returns the sorted names in a folder.
+func (r *Repo) Names(ctx context.Context, folder Folder) ([]string, error) {
+	return r.backend.Names(ctx, r.Path(folder))
+}
+
+// List is like Names, but describes each object.
+func (r *Repo) List(ctx context.Context, folder Folder) ([]store.Object, error) {
+	return r.backend.List(ctx, r.Path(folder))
+}
+
+// NumberName names a numbered object, so that names sort as numbers do.
+func NumberName(number uint64) string { return fmt.Sprintf("%012d", number) }
+
+// ParseNumber undoes NumberName.
+func ParseNumber(name string) (uint64, bool) {
+	number, err := strconv.ParseUint(name, 10, 64)
+	return number, err == nil && number > 0 && len(name) == 12
+}
+
+// Numbers returns the numbers in a folder, in ascending order.
+func (r *Repo) Numbers(ctx context.Context, folder Folder) ([]uint64, error) {
+	names, err := r.Names(ctx, folder)
+	numbers := make([]uint64, 0, len(names))
+	for _, name := range names {
+		if number, ok := ParseNumber(name); ok {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers, err
+}
+
+// Put creates an object, and reports whether the name now holds this content.
+// So a writer knows its own object when only the reply was lost.
+func (r *Repo) Put(ctx context.Context, folder Folder, name string, content []byte) (bool, error) {
+	stored := r.codec.encode(folder, content)
+	err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(stored))
+	if !errors.Is(err, store.ErrExists) {
+		return err == nil, err
+	}
+	there, err := r.backend.Read(ctx, r.Key(folder, name), 0, int64(len(stored))+1)
+	if errors.Is(err, store.ErrMissing) {
+		return false, nil
+	}
+	return err == nil && bytes.Equal(there, stored), err
+}
+
+// Touch creates an empty object, unless it exists.
+func (r *Repo) Touch(ctx context.Context, folder Folder, name string) error {
+	if err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
+		return err
+	}
+	return nil
+}
+
+// Overwrites reports whether the store lets an object that exists be created again.
+func (r *Repo) Overwrites(ctx context.Context, folder Folder, name string, content []byte) (bool, error) {
+	err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(r.codec.encode(folder, content)))
+	if errors.Is(err, store.ErrExists) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Get returns what Put stored, or store.ErrMissing or pack.ErrDamaged.
+func (r *Repo) Get(ctx context.Context, folder Folder, name string) ([]byte, error) {
+	stored, err := r.backend.Read(ctx, r.Key(folder, name), 0, folder.maxStored())
+	if err != nil {
+		return nil, err
+	}
+	return r.codec.decode(folder, name, stored)
+}
+
+// Delete removes objects, the last of them only once the others are gone.
+func (r *Repo) Delete(ctx context.Context, folder Folder, names ...string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	remove := func(ctx context.Context, _ int, name string) error { return r.backend.Delete(ctx, r.Key(folder, name)) }
+	last := len(names) - 1
+	if err := parallel.Each(ctx, parallel.Requests, names[:last], remove); err != nil {
+		return err
+	}
+	return remove(ctx, last, names[last])
+}
+
+// DeleteAll removes the whole run. If it is interrupted, the generations that remain are whole.
+func (r *Repo) DeleteAll(ctx context.Context) error {
+	for _, folder := range folders {
+		names, err := r.Names(ctx, folder)
+		if err == nil {
+			err = r.Delete(ctx, folder, names...)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.Tidy(ctx)
+}
+
+// Tidy removes the temporary files of writers that were killed, and empty folders.
+func (r *Repo) Tidy(ctx context.Context) error {
+	for _, folder := range append(folders[:], "") {
+		if err := r.backend.Tidy(ctx, r.Path(folder)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,142 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/tree"
+)
+
+// rootTrees are the trees of one generation: the workspace's, and then those of
+// the extra roots, by path.
+type rootTrees []rootTree
+
+type rootTree struct {
+	// path is empty for the workspace.
+	path string
+	*tree.Node
+}
+
+func (f rootTrees) tree(path string) *tree.Node {
+	for _, root := range f {
+		if root.path == path {
+			return root.Node
+		}
+	}
+	return nil
+}
+
+func (f rootTrees) nodes() iter.Seq[*tree.Node] {
+	return func(yield func(*tree.Node) bool) {
+		for _, root := range f {
+			for n := range root.All() {
+				if !yield(n) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (f rootTrees) count() (counts tree.Counts) {
+	for _, root := range f {
+		counts.Add(root.Node)
+	}
+	return counts
+}
+
+func (f rootTrees) recordRoots() []recordRoot {
+	roots := make([]recordRoot, len(f))
+	for i, root := range f {
+		roots[i] = recordRoot{root.path, append([]pack.Hash{}, root.Chunks...)}
+	}
+	return roots
+}
+
+func loadTrees(ctx context.Context, rec *record, reader *pack.Reader) (rootTrees, error) {
+	loader := tree.Loader{Blob: reader.Blob, Entries: rec.Files + rec.Dirs + rec.LeftOut}
+	trees := make(rootTrees, len(rec.Roots))
+	for i, root := range rec.Roots {
+		node, err := loader.Load(ctx, root.Listing)
+		if err != nil {
+			return nil, err
+		}
+		trees[i] = rootTree{root.Path, node}
+	}
+	return trees, nil
+}
+
+// checkChunks returns ErrDamaged unless reader can place all of every file.
+func (f rootTrees) checkChunks(reader *pack.Reader) error {
+	for _, root := range f {
+		for path, n := range root.Paths(root.path) {
+			if n.Kind != tree.File {
+				continue
+			}
+			if _, err := n.Places(reader); err != nil {
+				return fmt.Errorf("%q: %w", path, err)
+			}
+		}
+	}
+	return nil
+}
+
+// An openGeneration has its trees loaded, and can fetch its files.
+type openGeneration struct {
+	*record
+	trees  rootTrees
+	reader *pack.Reader
+	// lost is what is wrong with the first pack whose index could not be read.
+	lost error
+}
+
+// open loads a generation's trees. A lost pack is an error only once something
+// needs it, so the files in the other packs can still be had.
+func (r *Run) open(ctx context.Context, number uint64) (*openGeneration, error) {
+	rec, err := r.findRecord(ctx, number)
+	if err != nil {
+		return nil, err
+	}
+	packs, damage, err := r.repo.Indexes(ctx, rec.Packs)
+	if err != nil {
+		return nil, err
+	}
+	o := &openGeneration{record: rec, reader: r.repo.NewReader(new(pack.Catalog))}
+	for i, p := range packs {
+		if p != nil {
+			o.reader.Add(p)
+		} else if o.lost == nil {
+			o.lost = damage[i]
+		}
+	}
+	o.trees, err = loadTrees(ctx, rec, o.reader)
+	return o, o.explain(err)
+}
+
+// explain names the generation in an error, and the lost pack behind a missing blob.
+func (o *openGeneration) explain(err error) error {
+	if !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	if o.lost != nil {
+		err = o.lost
+	}
+	return fmt.Errorf("generation %d: %w", o.Number, err)
+}
+
+// packsOf returns the packs that these records list. It passes over nil.
+func packsOf(records ...*record) map[pack.ID]bool {
+	ids := map[pack.ID]bool{}
+	for _, rec := range records {
+		if rec == nil {
+			continue
+		}
+		for _, id := range rec.Packs {
+			ids[id] = true
+		}
+	}
+	return ids
+}
