@@ -42,6 +42,8 @@ type UploadResult struct {
 	// BytesUploaded counts all that was stored since the last result, after compression.
 	BytesUploaded int64
 	Changes       *Changes
+	// MassDeletion is nil unless this state lacks most of the files of the one before.
+	MassDeletion *MassDeletion
 }
 
 // Changes says how a saved workspace differs from its last saved or restored state.
@@ -64,16 +66,27 @@ type committer struct {
 	head *record
 	// parent is the workspace's last saved or restored state.
 	parent savedState
+	// full is parent, or an earlier state if unclean reads have caught a deletion halfway.
+	full savedState
 }
 
 type savedState struct {
 	number uint64
+	files  int64
 	trees  rootTrees
 }
 
 func (c *committer) commit(ctx context.Context, snap *snapshot) (UploadResult, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	var deletion *MassDeletion
+	if deletedMost(c.full.trees, snap.trees) {
+		deletion = &MassDeletion{c.full.number, c.full.files, snap.generation.Files}
+		// Before the commit, which is what would let retention take that generation.
+		if err := c.run.repo.Touch(ctx, repo.Pins, repo.NumberName(deletion.Before)); err != nil {
+			return UploadResult{}, err
+		}
+	}
 	unchanged, err := c.store(ctx, snap)
 	if err != nil {
 		return UploadResult{}, err
@@ -88,8 +101,14 @@ func (c *committer) commit(ctx context.Context, snap *snapshot) (UploadResult, e
 			changes.More++
 		}
 	})
-	c.parent = savedState{c.head.Number, snap.trees}
-	return UploadResult{Seq: snap.result.Seq, Generation: c.head.Generation, Unchanged: unchanged, BytesUploaded: c.packs.takeSent(), Changes: changes}, nil
+	halfway := deletion == nil && !snap.generation.Clean && snap.generation.Files < c.parent.files
+	if c.parent = (savedState{c.head.Number, c.head.Files, snap.trees}); !halfway {
+		c.full = c.parent
+	}
+	return UploadResult{
+		Seq: snap.result.Seq, Generation: c.head.Generation, Unchanged: unchanged, BytesUploaded: c.packs.takeSent(),
+		Changes: changes, MassDeletion: deletion,
+	}, nil
 }
 
 // store leaves the generation that holds snap in c.head.

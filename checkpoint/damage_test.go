@@ -96,19 +96,19 @@ func TestADamagedPack(t *testing.T) {
 func TestADamagedRecordIsNeitherPassedOverNorPrunedAround(t *testing.T) {
 	f := newFixture(t, nil)
 	twoGenerations(f)
-	path := f.object(repo.Generations, 1)
+	path := f.object(repo.Generations, 2)
 	check(t, os.WriteFile(path, bytes.Replace(must(os.ReadFile(path)), []byte(`"files":1`), []byte(`"files":2`), 1), 0))
 
 	_, err := f.run.StartingGeneration(t.Context())
-	wantErrorOf(t, err, ErrDamaged, "generation 2", "checksum")
+	wantErrorOf(t, err, ErrDamaged, "generation 3", "checksum")
 	_, err = f.run.Prune(t.Context(), PruneOptions{Now: true})
 	wantErrorOf(t, err, ErrDamaged, "nothing is pruned")
 	generations, err := f.run.Generations(t.Context())
 	wantErrorOf(t, err, ErrDamaged)
-	wantEqual(t, "generations listed", len(generations), 1)
+	wantEqual(t, "generations listed", len(generations), 2)
 
 	f.save()
-	f.wantGeneration(3, f.tree())
+	f.wantGeneration(4, f.tree())
 }
 
 // forge commits a hand-made tree as generation 1, with all its hashes right.

@@ -23,18 +23,20 @@ const (
 // flight, a restore of a generation that was just pruned, and clocks that differ.
 const pruneGrace = time.Hour
 
-// Retention says which generations to keep. The newest always stays, and so
-// does the one that a starting pod would restore.
+// Retention says which generations to keep. These always stay: the first, the
+// newest, the one that a starting pod would restore, and those that are pinned.
 type Retention struct {
 	// KeepLast is how many of the newest are kept.
 	KeepLast int
 	// KeepHourly is for how long one generation of each hour is kept: its newest
 	// clean one, or else its newest.
 	KeepHourly time.Duration
+	// KeepAll keeps every generation. Data that none of them uses still goes.
+	KeepAll bool
 }
 
 // split divides records, oldest first, into those to keep and those to drop.
-func (r Retention) split(records []*record, now time.Time) (kept, dropped []*record) {
+func (r Retention) split(records []*record, pinned []uint64, now time.Time) (kept, dropped []*record) {
 	hourly := map[int64]*record{}
 	hour := func(rec *record) int64 { return rec.Time.Truncate(time.Hour).Unix() }
 	starting := startingGeneration(func(yield func(Generation) bool) {
@@ -50,7 +52,8 @@ func (r Retention) split(records []*record, now time.Time) (kept, dropped []*rec
 		}
 	}
 	for i, rec := range records {
-		if len(records)-i <= max(r.KeepLast, 1) || rec.Number == starting.Number || hourly[hour(rec)] == rec {
+		always := i == 0 || rec.Number == starting.Number || slices.Contains(pinned, rec.Number)
+		if always || r.KeepAll || len(records)-i <= max(r.KeepLast, 1) || hourly[hour(rec)] == rec {
 			kept = append(kept, rec)
 		} else {
 			dropped = append(dropped, rec)
@@ -98,7 +101,11 @@ func (r *Run) Prune(ctx context.Context, opts PruneOptions) (PruneResult, error)
 	if err != nil {
 		return PruneResult{}, err
 	}
-	plan := planPrune(records, inv, opts, began)
+	pinned, err := r.Pinned(ctx)
+	if err != nil {
+		return PruneResult{}, err
+	}
+	plan := planPrune(records, pinned, inv, opts, began)
 	if opts.DryRun {
 		return plan.result, nil
 	}
@@ -115,8 +122,8 @@ type prunePlan struct {
 	result                                    PruneResult
 }
 
-func planPrune(records []*record, inv repo.Inventory, opts PruneOptions, now time.Time) prunePlan {
-	kept, dropped := opts.split(records, now)
+func planPrune(records []*record, pinned []uint64, inv repo.Inventory, opts PruneOptions, now time.Time) prunePlan {
+	kept, dropped := opts.split(records, pinned, now)
 	plan := prunePlan{result: PruneResult{Kept: len(kept), Removed: []uint64{}}}
 	for _, rec := range dropped {
 		plan.generations = append(plan.generations, repo.NumberName(rec.Number))

@@ -89,7 +89,7 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 	if !opts.Background {
 		spooler.helpers = opts.workers() / 2
 	}
-	s.committer = &committer{run: r, packs: s.packs, spooler: spooler, head: head, parent: parent}
+	s.committer = &committer{run: r, packs: s.packs, spooler: spooler, head: head, parent: parent, full: parent}
 	spooler.room = cmp.Or(opts.SpoolSize, DefaultSpoolSize)
 	s.capturer = &capturer{dirs: append([]string{opts.Workspace}, opts.ExtraRoots...), packs: s.packs, spooler: spooler, scan: scan.Options{
 		Rules: rules, Own: []string{opts.StateDir, r.store.location.Dir}, MaxSize: cmp.Or(opts.MaxSize, DefaultMaxSize),
@@ -128,7 +128,7 @@ func (r *Run) loadPacks(ctx context.Context, head *record, set *packSet) (savedS
 		set.lose(ids...)
 		return savedState{}, nil
 	}
-	return savedState{head.Number, trees}, err
+	return savedState{head.Number, head.Files, trees}, err
 }
 
 // spares returns the packs that failed attempts uploaded after the newest

@@ -72,7 +72,9 @@ func TestTheWorkOfAStepDoesNotGrowWithTheHistory(t *testing.T) {
 }
 
 func TestDeletedDataDoesNotStayForTheSakeOfItsNeighbours(t *testing.T) {
-	f := newFixture(t, files{"big": noise(1, 2<<20), "small": "s"})
+	f := newFixture(t, nil)
+	f.save()
+	f.write(files{"big": noise(1, 2<<20), "small": "s"})
 	f.save()
 	check(t, os.Remove(f.path("big")))
 	f.save()
@@ -219,4 +221,15 @@ func TestALiveSaverStartsAfreshIfItsRunIsDeleted(t *testing.T) {
 	check(t, err)
 	wantEqual(t, "unchanged", uploaded.Unchanged, false)
 	f.wantGeneration(1, f.tree())
+}
+
+func TestAnUploadSaysWhatChangedSinceTheLastOne(t *testing.T) {
+	f := newFixture(t, files{"a": "a", "b": "b", "touched": "t"})
+	f.save()
+	saver := f.saver()
+	f.write(files{"a": "changed", "touched": "t"})
+	must(saver.Read(t.Context(), ReadOptions{}))
+	check(t, os.Remove(f.path("b")))
+	_, uploaded := f.step(saver)
+	wantEqual(t, "changes", uploaded.Changes, &Changes{Parent: 1, First: []Change{{"a", "modified", "file"}, {"b", "removed", "file"}}})
 }

@@ -174,7 +174,7 @@ func testFencing(t *testing.T, old *fixture) {
 	_, err = old.run.Prune(ctx, PruneOptions{Now: true})
 	wantErrorOf(t, err, ErrFenced)
 	wantErrorOf(t, restart(old), ErrFenced)
-	wantEqual(t, "generations", next.names(repo.Generations), []string{repo.NumberName(6)})
+	wantEqual(t, "generations", next.names(repo.Generations), []string{repo.NumberName(1), repo.NumberName(6)})
 
 	// A sidecar that restarts after its release has work again.
 	check(t, next.run.Release(ctx))
@@ -215,7 +215,7 @@ func testRunsAndDelete(t *testing.T, f *fixture) {
 	f.save()
 
 	runs := must(s.Runs(ctx))
-	if len(runs) != 2 || runs[0].Generations != 1 || runs[0].Newest != 2 || !runs[0].Claimed || runs[0].StoredBytes < 200_000 || runs[1].Claimed {
+	if len(runs) != 2 || runs[0].Generations != 2 || runs[0].Newest != 3 || !runs[0].Claimed || runs[0].StoredBytes < 200_000 || runs[1].Claimed {
 		t.Fatalf("got %+v", runs)
 	}
 	check(t, doomed.Delete(ctx))

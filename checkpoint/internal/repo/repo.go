@@ -22,12 +22,13 @@ const (
 	Packs       Folder = "packs"
 	Marks       Folder = "marks"
 	Journal     Folder = "journal"
+	Pins        Folder = "pins"
 	Beats       Folder = "beats"
 	Claims      Folder = "claims"
 )
 
 // folders is in the order of deletion: no record outlasts its packs.
-var folders = [...]Folder{Generations, Packs, Marks, Journal, Beats, Claims}
+var folders = [...]Folder{Generations, Packs, Marks, Pins, Journal, Beats, Claims}
 
 const runsFolder = "runs"
 
