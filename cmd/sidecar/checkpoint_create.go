@@ -59,14 +59,7 @@ func (f *createFlags) create(ctx context.Context, call *storeCall) error {
 	}
 	opts := call.cfg.SaveOptions()
 	opts.Reupload = f.reupload
-	if opts.StateDir = call.stateDir(); opts.StateDir == "" {
-		dir, err := os.MkdirTemp("", "agent-sidecar-")
-		if err != nil {
-			return fmt.Errorf("%w; set --state-dir to a directory that can be written", err)
-		}
-		defer os.RemoveAll(dir)
-		opts.StateDir = dir
-	}
+	opts.StateDir = call.stateDir()
 	saver, err := call.run.NewSaver(ctx, opts)
 	if err != nil {
 		return err
@@ -85,6 +78,9 @@ func (f *createFlags) create(ctx context.Context, call *storeCall) error {
 
 	for _, p := range read.Problems {
 		call.warnf("%s: %s", pathText(p.Path), p.Reason)
+	}
+	if d := uploaded.MassDeletion; d != nil {
+		call.warnf("most of the workspace has been deleted; generation %d has the %s from before, and is kept", d.Before, countText(d.FilesBefore, "file"))
 	}
 	report := createReport{
 		call.run.ID(), uploaded.Generation, uploaded.Unchanged,

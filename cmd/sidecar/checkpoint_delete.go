@@ -34,8 +34,8 @@ func (*idleTime) String() string { return "" }
 func (*idleTime) Type() string   { return "time" }
 
 type deleteFlags struct {
-	idle   idleTime
-	dryRun bool
+	idle          idleTime
+	dryRun, force bool
 }
 
 func checkpointDeleteCommand() *cobra.Command {
@@ -46,7 +46,10 @@ func checkpointDeleteCommand() *cobra.Command {
 		Long: `Delete a whole run, or all runs that have been idle for some time. This cannot be undone.
 
 A run is idle from when it was last claimed or stored anything. If a run id is set
-as well as --idle, only that run is considered.`,
+as well as --idle, only that run is considered.
+
+A run is live while its sidecar has been heard from in the last three minutes, and
+has not stopped. Without --force it is refused, or with --idle passed over.`,
 		Example: `  sidecar checkpoint delete --store s3://checkpoints --run-id fix-1234
   sidecar checkpoint delete --store s3://checkpoints --idle 30d --dry-run`,
 		Args: cobra.NoArgs,
@@ -73,6 +76,7 @@ as well as --idle, only that run is considered.`,
 	})
 	cmd.Flags().Var(&flags.idle, "idle", "delete the runs that have been idle for this long, such as 12h or 30d")
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "change nothing, and list what would be deleted")
+	cmd.Flags().BoolVar(&flags.force, "force", false, "delete a run even if its sidecar is running")
 	return cmd
 }
 
@@ -95,6 +99,14 @@ func (f *deleteFlags) deleteRuns(ctx context.Context, call *storeCall) ([]checkp
 		// Asked again, since the run may have woken while others were deleted.
 		info, err := run.Info(ctx)
 		if f.active(info) || (call.run == nil && errors.Is(err, checkpoint.ErrNotFound)) {
+			continue
+		}
+		if info.Live && !f.force {
+			live := fmt.Errorf("run %s is live: its sidecar was heard from at %s; stop it first, or give --force", info.ID, timeText(info.LastBeat))
+			if f.idle == 0 {
+				return deleted, live
+			}
+			call.warnf("%v", live)
 			continue
 		}
 		if err == nil && !f.dryRun {

@@ -25,9 +25,8 @@ func checkpointListCommand() *cobra.Command {
 		Short: "List a run's generations, or the paths of one",
 		Long: `List a run's generations, oldest first, or the paths of one.
 
-A generation is clean if the agent was quiet while the workspace was read. A
-starting pod restores the newest clean one, unless that is over 10 minutes older
-than the newest.`,
+A generation is clean if no tool ran and no file moved while the workspace was
+read, and partial if some path could not be read. A pinned one is never pruned.`,
 		Args: cobra.NoArgs,
 	}
 	onStore(cmd, []string{"run_id"}, nil, func(ctx context.Context, call *storeCall) error {
@@ -38,7 +37,8 @@ than the newest.`,
 		if len(generations) == 0 {
 			return err
 		}
-		return cmp.Or(printResult(call, generations, func(w io.Writer) { printGenerations(w, generations) }), err)
+		pinned, pinErr := call.run.Pinned(ctx)
+		return cmp.Or(printResult(call, generations, func(w io.Writer) { printGenerations(w, generations, pinned) }), err, pinErr)
 	})
 	cmd.Flags().BoolVar(&files, "files", false, "list the paths that a generation holds")
 	cmd.Flags().BoolVar(&leftOut, "left-out", false, "list the paths that a generation left out, and why")
@@ -50,7 +50,7 @@ func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 
 
 func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
-func printGenerations(w io.Writer, generations []checkpoint.Generation) {
+func printGenerations(w io.Writer, generations []checkpoint.Generation, pinned []uint64) {
 	table := newTable(w)
 	fmt.Fprintln(table, "GENERATION\tTIME\tTRIGGER\tSTATE\tFILES\tSIZE\tTRACE")
 	for _, g := range generations {
@@ -61,6 +61,7 @@ func printGenerations(w io.Writer, generations []checkpoint.Generation) {
 		state = appendIf(state, g.Forced, "forced")
 		state = appendIf(state, g.Unstable > 0, "unstable")
 		state = appendIf(state, g.Partial(), "partial")
+		state = appendIf(state, slices.Contains(pinned, g.Number), "pinned")
 		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", g.Number, timeText(g.Time), plain.Clip(string(g.Trigger), 32),
 			strings.Join(state, ","), humanize.Comma(g.Files), bytesText(g.Bytes), cmp.Or(plain.Clip(g.TraceID, 32), "-"))
 	}

@@ -12,19 +12,24 @@ import (
 
 func checkpointPruneCommand() *cobra.Command {
 	var opts checkpoint.PruneOptions
-	cmd := onStore(&cobra.Command{
+	var pin generationNumber
+	cmd := &cobra.Command{
 		Use:   "prune",
 		Short: "Remove old generations, and the data that only they used",
 		Long: `Remove old generations, and the data that only they used. A sidecar does this by
-itself. The newest generation always stays, as does the one that a starting pod
-would restore.
+itself. These always stay: the first generation, the newest, the one that a starting
+pod would restore, and the pinned ones, such as that before a mass deletion.
 
 Unused data is first marked, and deleted by a pass at least an hour later. That
 makes it safe beside a save or a restore.`,
 		Args: cobra.NoArgs,
-	}, []string{"run_id"}, []string{"keep_last", "keep_hourly"}, func(ctx context.Context, call *storeCall) error {
+	}
+	onStore(cmd, []string{"run_id"}, []string{"keep_last", "keep_hourly"}, func(ctx context.Context, call *storeCall) error {
 		if _, err := call.run.Info(ctx); err != nil {
 			return err
+		}
+		if keep := cmd.Flags().Changed("pin"); keep || cmd.Flags().Changed("unpin") {
+			return changePin(ctx, call, uint64(pin), keep)
 		}
 		opts.Retention = call.cfg.Retention()
 		result, err := call.run.Prune(ctx, opts)
@@ -44,5 +49,23 @@ makes it safe beside a save or a restore.`,
 	})
 	cmd.Flags().BoolVar(&opts.DryRun, "dry-run", false, "change nothing, and say what would be done")
 	cmd.Flags().BoolVar(&opts.Now, "now", false, "delete unused data at once; safe only while nothing saves to the run or restores from it")
+	cmd.Flags().Var(&pin, "pin", "prune nothing, and keep this generation from now on")
+	cmd.Flags().Var(&pin, "unpin", "prune nothing, and leave this generation to retention again")
+	cmd.MarkFlagsMutuallyExclusive("pin", "unpin", "dry-run")
 	return cmd
+}
+
+func changePin(ctx context.Context, call *storeCall, generation uint64, keep bool) error {
+	change := call.run.Unpin
+	if keep {
+		change = call.run.Pin
+	}
+	if err := change(ctx, generation); err != nil {
+		return err
+	}
+	pinned, err := call.run.Pinned(ctx)
+	if err != nil {
+		return err
+	}
+	return printResult(call, pinned, func(w io.Writer) { fmt.Fprintf(w, "Pinned generations: %v.\n", pinned) })
 }

@@ -99,8 +99,10 @@ func TestCheckpointCommandsThroughARunsLife(t *testing.T) {
 	u.run("export -o work.tar.zst", 0, "Exported generation 2")
 	u.wantFile("work.tar.zst", string(u.run("export", 0)))
 
+	u.write("work/notes", "third")
+	u.run("create --workspace work", 0)
 	u.run("prune --keep-last 1 --keep-hourly 0 --dry-run", 0, "Would remove 1 generation")
-	u.run("prune --keep-last 1 --keep-hourly 0 --now", 0, "Removed 1 generation and kept 1")
+	u.run("prune --keep-last 1 --keep-hourly 0 --now", 0, "Removed 1 generation and kept 2")
 	u.run("delete --run-id job", 0, "Deleted 1 run")
 	u.run("list", exitNotFound)
 }
@@ -171,15 +173,15 @@ func TestCreateAppliesRetentionUnlessASidecarOwnsTheRun(t *testing.T) {
 	u := newCheckpointUser(t)
 	count := func() int { return bytes.Count(u.run("list", 0), []byte("manual")) }
 	saveMany := func() {
-		for i := range checkpoint.DefaultKeepLast + 3 {
+		for i := range checkpoint.DefaultKeepLast + 4 {
 			u.write("work/notes", strings.Repeat("x", i))
 			u.run("create --workspace work", 0)
 		}
 	}
 	saveMany()
-	// One more may be kept for the hour that has just ended.
+	// The first is kept too, and one more may be for the hour that has just ended.
 	before := count()
-	if before > checkpoint.DefaultKeepLast+1 {
+	if before > checkpoint.DefaultKeepLast+2 {
 		t.Errorf("%d generations are kept", before)
 	}
 	u.write("store/runs/job/claims/000000000001", "{}")
@@ -209,6 +211,41 @@ func TestDeleteIdleRuns(t *testing.T) {
 	u.run("delete --idle 48h", 0, "old", "Deleted 1 run")
 	u.run("list --run-id old", exitNotFound)
 	u.run("verify --run-id new", 0)
+}
+
+func TestALiveRunIsDeletedOnlyByForce(t *testing.T) {
+	u := newCheckpointUser(t)
+	u.run("create --workspace work", 0)
+	u.write("store/runs/job/claims/000000000001", "{}")
+	u.write("store/runs/job/beats/000000000001.1", "")
+	u.run("delete --run-id job", exitFailure, "is live", "--force")
+	u.run("delete --idle 1ns", 0, "is live", "Deleted 0 runs")
+	u.run("delete --idle 1ns --force --dry-run", 0, "Would delete 1 run")
+
+	if err := os.Chtimes("store/runs/job/beats/000000000001.1", time.Time{}, time.Now().Add(-4*time.Minute)); err != nil {
+		t.Fatal(err)
+	}
+	u.run("delete --idle 1ns", 0, "Deleted 1 run")
+}
+
+func TestCreateWarnsOfAMassDeletion(t *testing.T) {
+	u := newCheckpointUser(t)
+	for _, name := range strings.Fields("a b c d e") {
+		u.write("work/src/"+name, name)
+	}
+	u.run("create --workspace work", 0)
+	if err := os.RemoveAll("work/src"); err != nil {
+		t.Fatal(err)
+	}
+	u.run("create --workspace work", 0, "most of the workspace has been deleted", "generation 1")
+	u.run("list", 0, "pinned")
+	u.run("prune --unpin 1", 0)
+	if bytes.Contains(u.run("list", 0), []byte("pinned")) {
+		t.Error("it is still pinned")
+	}
+	u.run("prune --pin 2", 0)
+	u.run("list", 0, "pinned")
+	u.run("prune --pin 3", exitNotFound)
 }
 
 func TestTheProgressBarIsDrawnOnATerminalOnly(t *testing.T) {
