@@ -78,6 +78,9 @@ type capturer struct {
 	dirs    []string
 	packs   *packSet
 	spooler spooler
+	// These two are as in SaveOptions.
+	conversation string
+	beforeRead   func(context.Context)
 
 	mu sync.Mutex
 	// previous is the last tree read, or at first a stored one. It is the stat
@@ -110,6 +113,9 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 	}
 	for _, path := range opts.Declared {
 		c.declared[filepath.Clean(path)] = true
+	}
+	if c.beforeRead != nil {
+		c.beforeRead(ctx)
 	}
 	losses := c.packs.beginRead()
 	defer func() { c.packs.endRead(snap) }()
@@ -163,10 +169,11 @@ func seal(roots []scan.Root, tops []*tree.Node, w *pack.Writer) (trees rootTrees
 		}
 		path := ""
 		if roots[i].Extra {
-			path = roots[i].Dir
+			path = cmp.Or(roots[i].Name, roots[i].Dir)
 		}
 		trees = append(trees, rootTree{path, top})
 	}
+	slices.SortFunc(trees, func(a, b rootTree) int { return cmp.Compare(a.path, b.path) })
 	return trees, nil
 }
 
@@ -184,7 +191,8 @@ func (c *capturer) scanRoots() []scan.Root {
 			}
 		}
 	}
-	return slices.DeleteFunc(roots, func(root scan.Root) bool { return root.Extra && len(root.Declared) == 0 })
+	roots = slices.DeleteFunc(roots, func(root scan.Root) bool { return root.Extra && len(root.Declared) == 0 })
+	return append(roots, conversationRoot(c.conversation, c.previous)...)
 }
 
 // relativeTo returns path from dir, if it lies there. For dir itself that is "".

@@ -82,6 +82,8 @@ type RestoreOptions struct {
 	StateDir string
 	// ExtraRoots are those that may be written to. The declared files there are replaced.
 	ExtraRoots []string
+	// Conversation, if set, is where the files under [ConversationRoot] go.
+	Conversation string
 	// Paths, if set, selects files and directories: from the workspace's top, or absolute.
 	Paths []string
 	// Overwrite allows a target that holds files. Those at saved paths are replaced.
@@ -138,6 +140,9 @@ func (r *Run) Restore(ctx context.Context, opts RestoreOptions) (result RestoreR
 	}
 	result.Generation, result.SkippedRoots = o.Generation, []string{}
 	trees = slices.DeleteFunc(trees, func(root rootTree) bool {
+		if root.path == ConversationRoot {
+			return opts.Conversation == ""
+		}
 		skip := root.path != "" && !slices.Contains(opts.ExtraRoots, root.path)
 		if skip {
 			result.SkippedRoots = append(result.SkippedRoots, root.path)
@@ -198,9 +203,12 @@ func withRestoreMarker(opts RestoreOptions, state WorkspaceState, old, note rest
 func (o *openGeneration) unpack(ctx context.Context, trees rootTrees, opts RestoreOptions, total int64) error {
 	wrote := opts.Progress.adder(total)
 	for _, root := range trees {
-		dir := opts.Workspace
-		if root.path != "" {
-			dir = root.path
+		dir := root.path
+		switch dir {
+		case "":
+			dir = opts.Workspace
+		case ConversationRoot:
+			dir = opts.Conversation
 		}
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -30,6 +31,10 @@ type SaveOptions struct {
 	StateDir string
 	// ExtraRoots are the directories outside the workspace under which paths may be declared.
 	ExtraRoots []string
+	// Conversation is a directory that is saved whole, under [ConversationRoot], if it holds anything.
+	Conversation string
+	// BeforeRead, if set, is called at the start of each read, to bring Conversation up to date.
+	BeforeRead func(context.Context)
 	// Include and Exclude are gitignore-style patterns. Include wins.
 	Include, Exclude []string
 	// GitIgnore leaves out what git ignores, though never a tracked file.

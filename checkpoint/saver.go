@@ -95,6 +95,7 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 		Rules: rules, Own: []string{opts.StateDir, r.store.location.Dir}, MaxSize: cmp.Or(opts.MaxSize, DefaultMaxSize),
 		Workers: opts.workers(), Pacer: pacer, Known: &s.packs.catalog,
 	}}
+	s.capturer.conversation, s.capturer.beforeRead = opts.Conversation, opts.BeforeRead
 	s.capturer.startFrom(parent.trees)
 	return s, nil
 }

@@ -1,43 +1,59 @@
 // Package agents holds what the sidecar knows of particular coding agents.
-// An agent is one [Agent] value in a file of its own, and one entry in [All].
+// An agent is one [Agent] value in a file of its own, and one entry in known.
 package agents
 
 import "slices"
 
-// Agent is what is known of one agent. Only Name is required.
+// Agent is what is known of one agent.
 type Agent struct {
-	// Name is the agent's command.
-	Name string
-	// Home is the agent's directory, relative to the user's.
-	Home string
-	// Secrets are its logins and the like, relative to Home. One that ends in a slash is a directory.
-	Secrets []string
-	// SubagentTools are the tools that do nothing but start a subagent.
-	SubagentTools []string
+	// Name is the agent's command, and pkg its npm package.
+	Name, pkg string
 
+	// home is the agent's directory, relative to the user's. findHome knows what moves it.
+	home     string
+	findHome func(*Launch) string
+	// secrets are its logins and copies of its environment, and history what it keeps of every
+	// project's conversations. Both are patterns from home; a final slash means a directory.
+	secrets, history []string
+	// marks are pairs of names, any of which shows a directory to be its home.
+	marks [][2]string
+
+	// subagentTools are the tools that do nothing but start a subagent.
+	subagentTools []string
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
 	read readFunc
+
+	syntax syntax
+	// understand reads the command line.
+	understand func(*Launch) Command
+	// point sends the agent's model calls and hooks to the sidecar, and changes no file of the user's.
+	point func(*Launch, Sidecar) error
+	// resume makes the command carry on a session, and begin makes it start one.
+	// begin returns the session's id, unless the agent will name it in its requests.
+	resume func(l *Launch, s Session)
+	begin  func(*Launch) (id string)
+
+	// transcripts returns the directory of this project's sessions, and patterns for their files.
+	// It is nil for an agent with a database.
+	transcripts func(*Launch) (dir string, patterns []string)
+	database    *database
 }
 
 // known is never changed. It is a variable so that a request does not pay for building it.
 // Where two claim a request, the later one wins.
-var known = []Agent{gemini(), opencode(), qwen(), codex(), claude()}
+var known = []Agent{gemini(), opencode(), pi(), qwen(), codex(), claude()}
 
-// All returns every known agent.
-func All() []Agent { return slices.Clone(known) }
+// Names returns the known agents' names, sorted.
+func Names() []string {
+	names := make([]string, len(known))
+	for i, a := range known {
+		names[i] = a.Name
+	}
+	slices.Sort(names)
+	return names
+}
 
 // StartsSubagent reports whether a tool of this name only starts a subagent.
 func StartsSubagent(tool string) bool {
-	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.SubagentTools, tool) })
-}
-
-// Secrets returns every agent's secrets, relative to a user's home directory.
-func Secrets() []string {
-	var paths []string
-	for _, a := range known {
-		for _, secret := range a.Secrets {
-			paths = append(paths, a.Home+"/"+secret)
-		}
-	}
-	return paths
+	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.subagentTools, tool) })
 }

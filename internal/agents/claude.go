@@ -2,17 +2,112 @@ package agents
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 )
 
 func claude() Agent {
+	const resumeFlags = "-c --continue -r --resume --from-pr --fork-session"
 	return Agent{
 		Name:          "claude",
-		Home:          ".claude",
-		Secrets:       []string{".credentials.json"},
-		SubagentTools: []string{"Task", "Agent"},
+		pkg:           "@anthropic-ai/claude-code",
+		home:          ".claude",
+		findHome:      func(l *Launch) string { return l.getenv("CLAUDE_CONFIG_DIR") },
+		secrets:       []string{".credentials.json", "sessions/", "session-env/", "shell-snapshots/"},
+		history:       []string{"projects/", "history.jsonl", "file-history/", "paste-cache/", "debug/", "backups/"},
+		marks:         [][2]string{{".claude.json", "projects"}, {".claude.json", ".credentials.json"}, {"projects", "shell-snapshots"}},
+		subagentTools: []string{"Task", "Agent"},
 		read:          readClaude,
+		syntax: syntax{
+			one: `--agent --agents --append-system-prompt --append-system-prompt-file --autocompact --debug-file --effort
+				--environment --fallback-model --input-format --json-schema --max-budget-usd --max-thinking-tokens --max-turns
+				--model -n --name --output-format --permission-mode --permission-prompts --permission-prompt-tool --plugin-dir
+				--plugin-url --session-id --setting-sources --settings --system-prompt --system-prompt-file --system-prompt-snapshot`,
+			optional: "-d --debug --from-pr --prompt-suggestions --remote-control -r --resume -w --worktree",
+			many:     "--add-dir --allowedTools --allowed-tools --betas --disallowedTools --disallowed-tools --file --mcp-config --tools",
+		},
+		understand: func(l *Launch) Command {
+			words := l.line.plain()
+			switch {
+			case words.starts(`accept-program agents attach auth auto-mode config doctor gateway import install logs mcp
+				plugin plugins purge respawn rm setup-token stop kill ultrareview update upgrade`):
+				return Command{Mode: Utility}
+			case l.line.value("--input-format") == "stream-json":
+				return Command{Mode: Driven}
+			}
+			return Command{
+				Mode:    headlessIf(l.line.has("-p --print") || !l.place.Terminal),
+				Resumes: l.line.has(resumeFlags), Session: l.line.value("-r --resume"), prompt: words.longest(),
+			}
+		},
+		point: pointClaude,
+		begin: func(l *Launch) string {
+			l.line.drop(resumeFlags)
+			return ""
+		},
+		resume: func(l *Launch, s Session) {
+			l.line.drop(resumeFlags + " --session-id")
+			l.line.add("--resume", s.ID)
+		},
+		transcripts: claudeTranscripts,
 	}
+}
+
+// pointClaude passes settings, since a base URL in a file of them beats the environment's.
+func pointClaude(l *Launch, s Sidecar) error {
+	var given settings
+	if text := l.line.value("--settings"); text != "" {
+		if !strings.HasPrefix(strings.TrimSpace(text), "{") {
+			content, err := os.ReadFile(l.path(text))
+			if err != nil {
+				return fmt.Errorf("claude's --settings: %w", err)
+			}
+			text = string(content)
+		}
+		var ok bool
+		if given, ok = parseSettings(text); !ok {
+			return errors.New("claude's --settings is not a JSON object")
+		}
+	}
+	all := layers{given}
+	sources := cmp.Or(l.line.value("--setting-sources"), "user,project,local")
+	for _, source := range [][2]string{
+		{"local", l.path(".claude/settings.local.json")}, {"project", l.path(".claude/settings.json")},
+		{"user", filepath.Join(l.home(), "settings.json")},
+	} {
+		if strings.Contains(sources, source[0]) && !l.line.has("--restricted") {
+			all = append(all, readSettings(source[1]))
+		}
+	}
+	const key = "env.ANTHROPIC_BASE_URL"
+	given = given.set(key, s.Via(Anthropic, all.get(key).Str))
+	given = withHTTPHooks(given, s.Hooks, `UserPromptSubmit PreToolUse PermissionRequest PostToolUse PostToolUseFailure
+		Notification SubagentStop Stop StopFailure SessionEnd`)
+	file, err := l.writeScratch("claude-settings.json", string(given))
+	l.line.drop("--settings")
+	l.line.add("--settings", file)
+	return err
+}
+
+func claudeTranscripts(l *Launch) (string, []string) {
+	// A longer name is cut, and ends in a hash. Claude Code finds it by its start.
+	const longest = 200
+	projects, name := filepath.Join(l.home(), "projects"), slug(l.place.Dir)
+	if len(name) > longest {
+		name = name[:longest] + "-0"
+		entries, _ := os.ReadDir(projects)
+		for _, entry := range entries {
+			if strings.HasPrefix(entry.Name(), name[:longest+1]) {
+				name = entry.Name()
+			}
+		}
+	}
+	// Beside a session's file is a directory with its subagents' transcripts and long tool results.
+	return filepath.Join(projects, name), []string{"*.jsonl", "*/*/*"}
 }
 
 func readClaude(h http.Header, r Request) Request {

@@ -1,5 +1,106 @@
 package agents
 
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
 func gemini() Agent {
-	return Agent{Name: "gemini", Home: ".gemini", Secrets: []string{"oauth_creds.json", "mcp-oauth-tokens.json"}}
+	const resumeFlags = "-r --resume --session-file"
+	return Agent{
+		Name:     "gemini",
+		pkg:      "@google/gemini-cli",
+		home:     ".gemini",
+		findHome: func(l *Launch) string { return l.under("GEMINI_CLI_HOME", ".gemini") },
+		secrets:  []string{"oauth_creds.json", "mcp-oauth-tokens.json", "gemini-credentials.json"},
+		history:  []string{"tmp/", "history/", "projects.json"},
+		syntax: syntax{
+			one: `-m --model -p --prompt -i --prompt-interactive --approval-mode --session-file --session-id --delete-session
+				-o --output-format --policy --admin-policy --allowed-mcp-server-names --allowed-tools -e --extensions --include-directories`,
+			optional: "-r --resume -w --worktree",
+		},
+		understand: func(l *Launch) Command {
+			switch {
+			case l.line.plain().starts("mcp extensions extension skills skill hooks hook gemma models"),
+				l.line.has("-l --list-extensions --list-models --list-sessions --delete-session"):
+				return Command{Mode: Utility}
+			case l.line.has("--acp --experimental-acp"):
+				return Command{Mode: Driven}
+			}
+			c := promptByFlag(l, l.line.has("-p --prompt") || !l.place.Terminal)
+			c.Resumes, c.Session = l.line.has(resumeFlags), uuid.FindString(l.line.value("-r --resume"))
+			return c
+		},
+		point: pointGemini,
+		begin: func(l *Launch) string {
+			l.line.drop(resumeFlags)
+			return beginWithID(l)
+		},
+		resume: func(l *Launch, s Session) {
+			l.line.drop(resumeFlags + " --session-id")
+			l.line.add("--resume", s.ID)
+		},
+		transcripts: func(l *Launch) (string, []string) {
+			return filepath.Join(geminiProject(l), "chats"), []string{"*.jsonl", "*/*.jsonl"}
+		},
+	}
+}
+
+// promptByFlag reads a command line of Gemini CLI, or of Qwen Code, which began as a copy of it.
+func promptByFlag(l *Launch, headless bool) Command {
+	c := Command{Mode: headlessIf(headless), prompt: l.line.all("-p --prompt -i --prompt-interactive"), promptFlag: "-i"}
+	if len(c.prompt) == 0 {
+		c.prompt = l.line.plain()
+	}
+	if headless {
+		c.promptFlag = "-p"
+	}
+	return c
+}
+
+func pointGemini(l *Launch, s Sidecar) error {
+	dotenv := l.dotenv()
+	getenv := func(name string) string { return cmp.Or(l.getenv(name), dotenv[name]) }
+	for _, variable := range []string{"GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"} {
+		if server := getenv(variable); server != "" && (l.getenv(variable) == "" || variable == "GOOGLE_VERTEX_BASE_URL") {
+			l.setenv(variable, s.Via(Gemini, server))
+		}
+	}
+	chosen := layers{
+		readSettings(cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), "/etc/gemini-cli/settings.json")),
+		readSettings(l.path(".gemini/settings.json")), readSettings(filepath.Join(l.home(), "settings.json")),
+	}.get("security.auth.selectedType").Str
+	// Seeing a base URL, it would choose the kind of login "gateway", which it then refuses with exit code 41.
+	if chosen == "" && getenv("GEMINI_API_KEY") != "" && getenv("GEMINI_CLI_AUTH_OVERRIDE") == "" &&
+		getenv("GOOGLE_GENAI_USE_VERTEXAI") != "true" && getenv("GOOGLE_GENAI_USE_GCA") != "true" {
+		l.setenv("GEMINI_CLI_AUTH_OVERRIDE", "gemini-api-key")
+	}
+	return nil
+}
+
+var notInGeminiSlug = regexp.MustCompile(`[^a-z0-9]+`)
+
+// geminiProject returns the directory that is marked as this project's. If there is none, it
+// marks the one that Gemini CLI would, so that a transcript can be put there before it starts.
+func geminiProject(l *Launch) string {
+	const marker = ".project_root"
+	all := filepath.Join(l.home(), "tmp")
+	entries, _ := os.ReadDir(all)
+	for _, entry := range entries {
+		if owner, _ := os.ReadFile(filepath.Join(all, entry.Name(), marker)); strings.TrimSpace(string(owner)) == l.place.Dir {
+			return filepath.Join(all, entry.Name())
+		}
+	}
+	name := cmp.Or(strings.Trim(notInGeminiSlug.ReplaceAllString(strings.ToLower(filepath.Base(l.place.Dir)), "-"), "-"), "project")
+	dir := filepath.Join(all, name)
+	_ = os.MkdirAll(all, 0o700) // a failure shows when a transcript is read or written
+	for n := 1; os.IsExist(os.Mkdir(dir, 0o700)); n++ {
+		dir = filepath.Join(all, name+"-"+strconv.Itoa(n))
+	}
+	_ = os.WriteFile(filepath.Join(dir, marker), []byte(l.place.Dir), 0o600)
+	return dir
 }

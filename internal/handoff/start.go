@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"agent-sidecar/checkpoint"
@@ -172,6 +173,11 @@ func (s *start) restore(ctx context.Context, from uint64, found checkpoint.Works
 // restoreExactly never lays a generation over anything but a part of itself.
 func (s *start) restoreExactly(ctx context.Context, from uint64, found checkpoint.WorkspaceState) (checkpoint.RestoreResult, error) {
 	opts := checkpoint.RestoreOptions{Workspace: s.Workspace, StateDir: s.State.path, ExtraRoots: s.ExtraRoots, Sync: true}
+	// One that is left over would be ahead of the files.
+	opts.Conversation = AgentDirOf(s.State.path).Conversation()
+	if err := os.RemoveAll(opts.Conversation); err != nil {
+		return checkpoint.RestoreResult{}, err
+	}
 	if found == checkpoint.WorkspaceInterrupted {
 		result, err := s.Run.Restore(ctx, opts)
 		overtaken := errors.Is(err, checkpoint.ErrNotEmpty) || err == nil && result.Generation.Number != from

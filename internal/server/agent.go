@@ -14,7 +14,8 @@ import (
 // agent is what the sidecar knows of the agent's work.
 type agent struct {
 	*boundary.Tracker
-	ledger run.Ledger
+	ledger   run.Ledger
+	sessions sessions
 	// transcriptDelay is how long after a request the agent may still be writing
 	// its transcript. A read before that would hold a tool's work without its
 	// result, and the resumed agent would run the tool again.
@@ -33,6 +34,7 @@ func newAgent(transcriptDelay time.Duration) *agent {
 }
 
 func (a *agent) arrived(arrival proxy.Arrival) (finished int, betweenSteps bool) {
+	a.sessions.note(arrival.Request)
 	if finished, betweenSteps = a.Arrived(arrival); betweenSteps {
 		a.lastRequest.Store(new(time.Now()))
 	}

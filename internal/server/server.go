@@ -14,9 +14,9 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/admin"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/sock"
 	"agent-sidecar/internal/status"
-	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
 )
 
@@ -29,6 +29,8 @@ type Options struct {
 	Version string
 	// NeverRestore refuses a run that has a history.
 	NeverRestore bool
+	// CopyTranscripts, if set, is called before each read in place of a pod's wrapper.
+	CopyTranscripts func(handoff.Sessions) error
 }
 
 // Server is a running sidecar. Its own fields never change after Start.
@@ -38,7 +40,7 @@ type Server struct {
 	started time.Time
 
 	telemetry    *telemetry.Telemetry
-	proxy        *proxy.Proxy
+	proxy        *routing
 	agent        *agent
 	gate         *gate
 	workspace    *workspace // nil without checkpoints
@@ -93,7 +95,7 @@ func Start(opts Options) (_ *Server, err error) {
 	s.gate = &gate{agent: s.agent, workspace: s.workspace}
 	proxyOptions.Observer, proxyOptions.Gate = s.telemetry.Requests(), s.gate
 	proxyOptions.Control = control{agent: s.agent, workspace: s.workspace, stop: s.stop}.handler()
-	if s.proxy, err = proxy.New(proxyOptions); err != nil {
+	if s.proxy, err = newRouting(proxyOptions); err != nil {
 		return nil, blame(&cfg, err)
 	}
 

@@ -75,6 +75,8 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telem
 	cfg.DeclarationsFile = cmp.Or(cfg.DeclarationsFile, state.DeclarationsFile())
 	save := cfg.SaveOptions()
 	save.Background = true
+	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
+	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
 	w.coordinator = run.NewCoordinator(checkpoint.CoordinatorOptions{
 		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval,
 		Boundary: agent.State, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,

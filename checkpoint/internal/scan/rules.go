@@ -9,6 +9,7 @@ import (
 	"agent-sidecar/checkpoint/internal/dirfd"
 	"agent-sidecar/checkpoint/internal/ignore"
 	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/internal/agents"
 )
 
 const (
@@ -66,11 +67,14 @@ type scope struct {
 	wanted bool
 	inGit  bool
 	git    *ignore.Scope
+	// secrets names the entries to leave out of an agent's home that is not under its usual name.
+	secrets []string
 }
 
 // judge returns the scope of an entry, whose out says if it is left out.
 func (w *walker) judge(parent scope, name string, info dirfd.Info) scope {
 	s := parent
+	s.secrets = nil
 	s.path = tree.Join(parent.path, name)
 	isDir := info.Kind == tree.Dir
 	s.inGit = parent.inGit || name == ".git"
@@ -92,6 +96,8 @@ func (w *walker) judge(parent scope, name string, info dirfd.Info) scope {
 		s.out = tree.GitLock
 	case info.Kind == tree.File && !named && !s.inGit && isCredential(tree.Join(w.prefix, s.path)):
 		s.out = tree.Credential
+	case !named && slices.Contains(parent.secrets, name):
+		s.out, s.wanted = tree.Credential, false
 	case named || included || (parent.wanted && include == nil):
 		s.out, s.wanted = 0, true
 	case parent.out != 0 && parent.out != tree.GitIgnored:
@@ -129,6 +135,7 @@ func (w *walker) enter(s scope, dir dirfd.Dir, names []string) scope {
 	if s.inGit {
 		return s
 	}
+	s.secrets = agents.SecretsAmong(has)
 	if w.declared[s.path] && (s.path == "" || has(".git")) {
 		// Declaring a whole project does not ask for its caches and build outputs.
 		s.wanted = false

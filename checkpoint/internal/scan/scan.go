@@ -32,12 +32,30 @@ const (
 // A Root is a directory to scan.
 type Root struct {
 	Dir string
+	// Name, if set, is what the root is saved under. The agent can replace such a Dir, so it must not be a link.
+	Name string
 	// Extra is a root of which only the declared paths are saved.
 	Extra bool
 	// Declared holds relative paths. "" is the whole root.
 	Declared map[string]bool
 	// Previous is the root's last tree, or nil.
 	Previous *tree.Node
+}
+
+func (r Root) open() (dirfd.Dir, error) {
+	if r.Name == "" {
+		return dirfd.Open(r.Dir)
+	}
+	parent, err := dirfd.Open(path.Dir(r.Dir))
+	if err != nil {
+		return parent, err
+	}
+	defer parent.Close()
+	dir, err := parent.Sub(path.Base(r.Dir))
+	if err != nil {
+		err = &fs.PathError{Op: "open", Path: r.Dir, Err: err}
+	}
+	return dir, err
 }
 
 // Options describes a scan.
@@ -102,7 +120,7 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 	var counts tree.Counts
 	var jobs []job
 	for _, root := range opts.Roots {
-		dir, err := dirfd.Open(root.Dir)
+		dir, err := root.open()
 		if root.Extra && errors.Is(err, fs.ErrNotExist) {
 			result.Trees = append(result.Trees, nil)
 			continue

@@ -1,0 +1,132 @@
+package agents
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"unicode/utf16"
+)
+
+// Session is a conversation on this machine's disk.
+type Session struct {
+	ID string
+	// Path is its main transcript. It is empty for an agent with a database.
+	Path string
+	// Fork is set if another run has the same session, in a database that both will be copied to.
+	Fork bool
+}
+
+// Transcript is one file of a session.
+type Transcript struct {
+	Session string
+	// Name is the path from the directory that [Launch.Transcripts] returns.
+	Name string
+	Info fs.FileInfo
+}
+
+var uuid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
+// NewID returns a session id that every agent accepts.
+func NewID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}
+
+// Transcripts returns where this project's sessions lie, and the files there. Some may be other projects'.
+func (l *Launch) Transcripts() (dir string, files []Transcript) {
+	if l.agent.transcripts == nil {
+		return "", nil
+	}
+	dir, patterns := l.agent.transcripts(l)
+	for _, pattern := range patterns {
+		names, _ := fs.Glob(os.DirFS(dir), pattern) // the patterns are well formed
+		for _, name := range names {
+			path := filepath.Join(dir, name)
+			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+				if id := sessionOf(name, path); id != "" {
+					files = append(files, Transcript{Session: id, Name: name, Info: info})
+				}
+			}
+		}
+	}
+	return dir, files
+}
+
+// sessionOf finds the id in a file's name, or else in its first record.
+func sessionOf(name, path string) string {
+	if id := uuid.FindString(name); id != "" || !strings.Contains(filepath.Ext(name), ".json") {
+		return id
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	start, _ := io.ReadAll(io.LimitReader(f, 256))
+	return string(uuid.Find(start))
+}
+
+// NamesSessions reports whether the agent's requests say which session they belong to.
+func (l *Launch) NamesSessions() bool { return l.agent.read != nil || l.agent.database != nil }
+
+// Move says how a transcript differs from the one that was saved.
+type Move struct {
+	FromID, ToID   string
+	FromDir, ToDir string
+}
+
+// Name returns a transcript's new name.
+func (m Move) Name(name string) string {
+	name = strings.ReplaceAll(name, m.FromID, m.ToID)
+	// Gemini CLI's hold only the start of the id.
+	const short = 8
+	return strings.Replace(name, "-"+m.FromID[:min(short, len(m.FromID))]+".json", "-"+m.ToID[:min(short, len(m.ToID))]+".json", 1)
+}
+
+// Content returns a transcript's new content. Of the directory, only the records
+// that agents find a session by are changed: the rest is what the model was shown.
+func (m Move) Content(content []byte) []byte {
+	for _, pair := range [][2]string{
+		{`"` + m.FromID + `"`, `"` + m.ToID + `"`},
+		{`"cwd":` + plainQuote(m.FromDir), `"cwd":` + plainQuote(m.ToDir)},
+		{`"runtime_workspace_roots":[` + plainQuote(m.FromDir), `"runtime_workspace_roots":[` + plainQuote(m.ToDir)},
+	} {
+		if pair[0] != pair[1] {
+			content = bytes.ReplaceAll(content, []byte(pair[0]), []byte(pair[1]))
+		}
+	}
+	return content
+}
+
+// plainQuote escapes no more than the agents do.
+func plainQuote(s string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s) + `"`
+}
+
+// slug names a directory as Claude Code and Qwen Code do, with a dash for each UTF-16 unit that is no letter or digit.
+func slug(dir string) string {
+	var name []byte
+	for _, unit := range utf16.Encode([]rune(dir)) {
+		if lower := unit | 0x20; (lower < 'a' || lower > 'z') && (unit < '0' || unit > '9') {
+			unit = '-'
+		}
+		name = append(name, byte(unit))
+	}
+	return string(name)
+}
+
+// beginWithID is for the agents that take --session-id.
+func beginWithID(l *Launch) string {
+	if !l.line.has("--session-id") {
+		l.line.add("--session-id", NewID())
+	}
+	return l.line.value("--session-id")
+}
