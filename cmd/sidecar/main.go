@@ -107,6 +107,7 @@ func rootCommand() *cobra.Command {
 		statusCommand(),
 		healthCommand(),
 		configCommand(),
+		probeCommand(),
 		versionCommand(),
 	)
 	return root
