@@ -3,17 +3,19 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	crand "crypto/rand"
 	"errors"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"sync"
 	"time"
 )
 
 const (
-	timerJitter  = 30 * time.Second
-	boundaryPoll = 2 * time.Second
-	maxDeferral  = 10 * time.Minute
-	maxToolWait  = 2 * time.Second
+	maxToolWait = 2 * time.Second
+	claimPoll   = 5 * time.Second
+	maxClaim    = 30 * time.Second
 )
 
 // ErrStopping means that the final checkpoint has begun, so that new work would not be saved.
@@ -24,21 +26,27 @@ type AgentState string
 
 // The states of an agent.
 const (
-	AgentSafe AgentState = "safe" // waiting for the model, for approval or for its next turn
+	AgentSafe AgentState = "safe" // waiting for the model, or for its next turn
 	AgentBusy AgentState = "busy" // running a tool
 	AgentGone AgentState = "gone" // finished
 	// AgentUnknown may be writing, and is not worth waiting for: what is read meanwhile is not clean.
 	AgentUnknown AgentState = "unknown"
 )
 
-// CoordinatorOptions configures a [Coordinator].
+// CoordinatorOptions configures a [Coordinator]. Only Save.Workspace is required.
 type CoordinatorOptions struct {
 	Save      SaveOptions
 	Retention Retention
-	// Interval is the time from the end of one attempt to the next, before jitter. Zero means no timer.
+	// Interval is the time from one timed or requested read to the next, before jitter. Zero means no timer.
 	Interval time.Duration
-	// Boundary reports what the agent is doing. It may be slow.
+	// Boundary reports what the agent is doing. It may be slow. If it is nil,
+	// the agent is busy from BeginStep until the next Step or Rest.
 	Boundary func() AgentState
+	// Steps, if set, reports what a read that began now would hold. It must be quick.
+	// Without it, a starting pod can only go by which generations are clean.
+	Steps func() Steps
+	// EveryStep stores each read, where a store that lags would be sent only the newest.
+	EveryStep bool
 	// DeclarationsFile is the JSONL file in which the agent names more to save.
 	DeclarationsFile string
 	// Prepare, if set, is a program and its arguments, run with PrepareEnv
@@ -47,8 +55,7 @@ type CoordinatorOptions struct {
 	Observer            Observer
 }
 
-// A Coordinator decides when a run's workspace is saved:
-// Idle → Due → InFlight → Idle, and Finalizing → Stopped from any state.
+// A Coordinator saves a run's workspace after each step of its agent.
 // Reads never overlap, nor do uploads, but a read may run beside an upload.
 // It is safe for concurrent use.
 type Coordinator struct {
@@ -60,103 +67,76 @@ type Coordinator struct {
 	life, routine       context.Context
 	endLife, endRoutine context.CancelFunc
 	workers             sync.WaitGroup
-	scheduled           chan struct{} // closed when the schedule's last read is over
+	alarm               *time.Timer // sends the schedule its ticks
 
-	mu      sync.Mutex
-	changed chan struct{} // closed and replaced whenever anything below changes
-	started bool
-	sealed  bool // Finalize has begun
-	stopped bool
+	monitor  // guards the rest
+	schedule schedule
+	queue    snapshotQueue
+	tally    tally
+	// waiters want the result of the next requested or final read.
+	waiters []chan<- Attempt
 	fenced  error
-
-	step, full             *due      // a step or a rest; the timer or a request
-	timerAt, retry, restAt time.Time // zero when not armed
-	readAt                 time.Time // when a step's lag is over; zero without one
-	preparing, reading     bool
-	holding                bool   // tool calls wait for the read
-	epoch                  uint64 // counts the times that the agent went to work
-	// restingAt is the epoch at which a finished agent asked for a checkpoint, if resting.
-	restingAt uint64
-	resting   bool
-
-	queue   []*pendingRead // read, and not yet stored; oldest first
-	resend  bool           // upload again what failed, without a new read
-	readSeq uint64
-	// begun counts the attempts, and lastFailed is the newest of them that failed.
-	begun, lastFailed uint64
-	pruneAt           time.Time
-
-	saved   int         // tool steps that the store holds
-	unsaved []time.Time // when each later one began
-	status  Status      // the fields that only attempts and Start set
+	stopped bool
 }
 
 // NewCoordinator returns a coordinator that saves nothing until [Coordinator.Start].
 // The caller must call [Coordinator.Finalize].
 func (r *Run) NewCoordinator(opts CoordinatorOptions) *Coordinator {
-	return newCoordinator(newRunBackend(r, opts), opts)
+	temporary := opts.Save.StateDir == ""
+	if temporary {
+		opts.Save.StateDir = filepath.Join(os.TempDir(), "agent-sidecar-"+crand.Text())
+	}
+	return newCoordinator(&runBackend{run: r, opts: opts, temporary: temporary, pacer: opts.Save.pacer(), connecting: make(chan struct{}, 1)}, opts)
 }
 
 func newCoordinator(b backend, opts CoordinatorOptions) *Coordinator {
+	if opts.Observer == nil {
+		opts.Observer = noObserver{}
+	}
 	c := &Coordinator{
 		opts: opts, backend: b, declarations: newDeclarations(opts),
-		changed: make(chan struct{}), scheduled: make(chan struct{}),
+		schedule: schedule{interval: opts.Interval, prepares: len(opts.Prepare) > 0, jitter: rand.Float64},
+		queue:    snapshotQueue{everyStep: opts.EveryStep},
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
 	c.routine, c.endRoutine = context.WithCancel(c.life)
+	c.alarm = time.AfterFunc(time.Hour, func() { c.tell(evTick{}) })
+	c.alarm.Stop()
 	opts.Observer.Watch(c.Status)
 	return c
 }
 
 // Start begins saving a workspace that has been tied to the run. It waits for
 // the store until ctx ends, and then goes on without it until it answers.
+// A workspace that was kept may hold unsaved work, and is read at once.
 func (c *Coordinator) Start(ctx context.Context, from Startup) {
 	c.update(func() {
-		if c.sealed {
+		if c.schedule.sealed {
 			return
 		}
-		c.started = true
-		s := &c.status
-		s.RestoredFrom, s.HandedOver = from.Generation, from.HandedOver
-		if from.Outcome == StartRestored {
-			s.Generation, s.Trigger, s.Clean, s.LastSuccess = from.Generation, from.Trigger, from.Clean, from.End
-		}
-		c.armTimer()
-		c.workers.Go(c.schedule)
+		c.tally.start(from, time.Now())
+		c.handle(evStart{})
 		c.workers.Go(c.uploadAll)
 		c.workers.Go(c.watchClaim)
 	})
 	c.noteFencing(c.backend.connect(ctx))
+	if from.Outcome == StartKept {
+		c.tell(evStep{trigger: TriggerTimer})
+	}
 }
 
-// Step asks for a checkpoint, since a model request has arrived. No read begins
-// for the time of lag, in which the agent may still be noting down its last
-// step. If another conversation is busy, it stays due. Step does not block.
+// Step asks for a checkpoint, since a model request has arrived. It is read
+// after the lag, in which the agent may still be noting down its last step,
+// even if another conversation is busy. Step does not block.
 func (c *Coordinator) Step(traceID string, lag time.Duration) {
-	c.update(func() {
-		// A lag under way is not extended, or a run of requests would put the read off for ever.
-		if c.readAt.IsZero() && lag > 0 {
-			c.readAt = time.Now().Add(lag)
-		}
-		c.stepDue(TriggerStep, traceID)
-	})
+	c.tell(evStep{trigger: TriggerStep, traceID: traceID, lag: lag})
 }
 
-// Rest asks for a checkpoint after the delay, unless the agent has gone back to work by then.
-func (c *Coordinator) Rest(delay time.Duration) {
-	c.update(func() {
-		if delay > 0 {
-			c.restAt = time.Now().Add(delay)
-		} else {
-			c.stepDue(TriggerIdle, "")
-		}
-	})
-}
+// Rest asks for a checkpoint after the delay, unless a step has asked for one by then.
+func (c *Coordinator) Rest(delay time.Duration) { c.tell(evRest{delay}) }
 
 // Stir notes that the agent may be writing, which makes a read under way unclean.
-func (c *Coordinator) Stir() {
-	c.update(func() { c.epoch++ })
-}
+func (c *Coordinator) Stir() { c.tell(evWork{}) }
 
 // BeginStep waits up to 2 s for the workspace to be read, and never for the
 // store. It then calls begin, which must make the boundary busy and must not
@@ -166,18 +146,16 @@ func (c *Coordinator) BeginStep(ctx context.Context, begin func()) error {
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.await(wait, func() bool {
-		aboutToRead := c.started && c.step != nil && !c.step.deferred && !c.preparing && !c.reading
-		return c.refusal() != nil || !c.holding && !aboutToRead
-	})
+	ticket := c.schedule.tickets
+	inTime := c.await(wait, func() bool { return c.refusal() != nil || !c.schedule.holds(ticket) })
 	if err := cmp.Or(c.refusal(), ctx.Err()); err != nil {
 		return err
 	}
-	begin()
-	c.epoch++
-	c.restAt = time.Time{}
-	c.unsaved = append(c.unsaved, time.Now())
-	c.broadcast()
+	if begin != nil {
+		begin()
+	}
+	c.tally.beginStep(time.Now())
+	c.handle(evWork{released: true, late: !inTime})
 	return nil
 }
 
@@ -187,15 +165,10 @@ func (c *Coordinator) Checkpoint(ctx context.Context, force bool) (Attempt, erro
 	result := make(chan Attempt, 1)
 	var err error
 	c.update(func() {
-		if err = c.refusal(); err != nil {
-			return
+		if err = c.refusal(); err == nil {
+			c.waiters = append(c.waiters, result)
+			c.handle(evRequest{force})
 		}
-		if c.full == nil {
-			c.full = &due{since: time.Now()}
-		}
-		c.full.trigger, c.full.prepare = TriggerRequest, len(c.opts.Prepare) > 0
-		c.full.force = c.full.force || force
-		c.full.waiters = append(c.full.waiters, result)
 	})
 	if err != nil {
 		return Attempt{}, err
@@ -215,91 +188,113 @@ func (c *Coordinator) Err() error {
 	return c.refusal()
 }
 
-// Status returns the live picture.
-func (c *Coordinator) Status() Status {
-	agent := c.opts.Boundary()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s := c.status
-	s.Agent, s.Fenced, s.UnsavedSteps = string(agent), c.fenced != nil, len(c.unsaved)
-	if len(c.unsaved) > 0 {
-		s.UnsavedSince = c.unsaved[0]
-	}
-	switch {
-	case c.stopped || c.fenced != nil:
-		s.State = StateStopped
-	case c.sealed:
-		s.State = StateFinalizing
-	case !c.started:
-		s.State = StateStarting
-	case c.preparing || c.reading || c.uploading():
-		s.State = StateInFlight
-	case c.step != nil || c.full != nil:
-		s.State = StateDue
-	default:
-		s.State, s.NextDue = StateIdle, earliest(c.timerAt, c.retry, c.restAt)
-	}
-	return s
-}
-
 func (c *Coordinator) refusal() error {
-	if c.fenced == nil && c.sealed {
+	if c.fenced == nil && c.schedule.sealed {
 		return ErrStopping
 	}
 	return c.fenced
 }
 
-func (c *Coordinator) stepDue(trigger Trigger, traceID string) {
-	if c.step == nil {
-		c.step = &due{since: time.Now()}
-	}
-	c.step.trigger, c.step.traceID, c.step.deferred = trigger, traceID, false
-	c.restAt, c.resting = time.Time{}, false
-}
-
-func (c *Coordinator) armTimer() {
-	if interval := c.opts.Interval; interval > 0 {
-		// A short interval gets a tenth of itself, as the default does.
-		c.timerAt = time.Now().Add(interval + rand.N(min(timerJitter, interval/10)+1))
-	}
-}
-
-// update changes the state under the lock, and wakes whoever waits on it.
-func (c *Coordinator) update(change func()) {
+// Status returns the live picture.
+func (c *Coordinator) Status() Status {
+	agent := c.agentState()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	change()
-	c.broadcast()
-}
-
-func (c *Coordinator) broadcast() {
-	close(c.changed)
-	c.changed = make(chan struct{})
-}
-
-// await releases the lock until ready holds or ctx ends, and reports whether it holds.
-func (c *Coordinator) await(ctx context.Context, ready func() bool) bool {
-	for !ready() {
-		if ctx.Err() != nil {
-			return false
-		}
-		changed := c.changed
-		c.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		c.mu.Lock()
+	s, plan := c.tally.current(), &c.schedule
+	s.Agent, s.Fenced = string(agent), c.fenced != nil
+	switch {
+	case c.stopped || s.Fenced:
+		s.State = StateStopped
+	case plan.sealed:
+		s.State = StateFinalizing
+	case !plan.started:
+		s.State = StateStarting
+	case plan.doing != actNone || c.queue.busy():
+		s.State = StateInFlight
+	case plan.due():
+		s.State = StateDue
+	default:
+		s.State, s.NextDue = StateIdle, earliest(plan.timerAt, plan.retryAt, plan.restAt, c.queue.retryAt)
 	}
-	return true
+	return s
 }
 
-// earliest ignores zero times.
-func earliest(times ...time.Time) (first time.Time) {
-	for _, t := range times {
-		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
-			first = t
+func (c *Coordinator) agentState() AgentState {
+	if c.opts.Boundary != nil {
+		return cmp.Or(c.opts.Boundary(), AgentSafe)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.schedule.inStep {
+		return AgentBusy
+	}
+	return AgentSafe
+}
+
+func (c *Coordinator) tell(e event) { c.update(func() { c.handle(e) }) }
+
+// handle gives the schedule an event, and starts what it wants done. It needs
+// the lock, so that no tool call slips between the decision and the read.
+func (c *Coordinator) handle(e event) {
+	now := time.Now()
+	actions, wake := c.schedule.on(e, now)
+	if c.alarm.Stop(); !wake.IsZero() {
+		c.alarm.Reset(wake.Sub(now))
+	}
+	for _, do := range actions {
+		switch do.kind {
+		case actAsk:
+			// Not a worker: nothing may wait for a boundary that stalls.
+			go func() { c.tell(evAnswer{c.agentState()}) }()
+		case actPrepare:
+			c.workers.Go(func() {
+				c.opts.prepare(c.routine, do.trigger, maxPrepare)
+				c.tell(evPrepared{})
+			})
+		case actRead:
+			q := &queued{Attempt: Attempt{Trigger: do.trigger, TraceID: do.traceID, Start: now, Deferred: now.Sub(do.since), Forced: do.forced}}
+			q.number, q.saves = c.tally.beginAttempt()
+			if do.trigger == TriggerRequest || do.trigger == TriggerFinal {
+				q.waiters, c.waiters = c.waiters, nil
+			}
+			c.workers.Go(func() { c.read(q) })
 		}
 	}
-	return first
+}
+
+// watchClaim finds out about a newer pod even while nothing is being saved.
+// A store that does not answer is left for the attempts to report.
+func (c *Coordinator) watchClaim() {
+	for sleep(c.routine, claimPoll) {
+		ctx, cancel := context.WithTimeout(c.routine, maxClaim)
+		c.noteFencing(c.backend.checkClaim(ctx))
+		cancel()
+	}
+}
+
+// noteFencing stops the schedule for good if err says that a newer pod has the run.
+func (c *Coordinator) noteFencing(err error) {
+	if !errors.Is(err, ErrFenced) {
+		return
+	}
+	var first bool
+	c.update(func() {
+		if first = c.fenced == nil; first {
+			c.fenced = err
+			c.handle(evSeal{})
+			c.dismissWaiters(err)
+		}
+	})
+	if first {
+		c.endRoutine()
+		c.opts.Observer.Fenced(Fencing{Time: time.Now(), Err: err})
+	}
+}
+
+// dismissWaiters answers those who wait for a read that will not be made.
+func (c *Coordinator) dismissWaiters(err error) {
+	for _, waiter := range c.waiters {
+		waiter <- Attempt{Trigger: TriggerRequest, Outcome: OutcomeFailed, Err: err}
+	}
+	c.waiters = nil
 }

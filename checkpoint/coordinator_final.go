@@ -9,10 +9,8 @@ import (
 
 const (
 	// windDown is kept from the budget for cancelled work to report how it ended.
-	windDown = 100 * time.Millisecond
-	// boundaryGrace is how long a finished final read waits to learn whether it was clean.
-	boundaryGrace = 100 * time.Millisecond
-	maxHandOver   = 2 * time.Second
+	windDown    = 100 * time.Millisecond
+	maxHandOver = 2 * time.Second
 )
 
 // Finalize awaits the attempt in flight, and takes one more if anything may
@@ -25,7 +23,10 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 	cutoff := time.AfterFunc(budget-windDown, c.endLife)
 	defer cutoff.Stop()
 	var started bool
-	c.update(func() { c.sealed, started = true, c.started })
+	c.update(func() {
+		c.handle(evSeal{})
+		started = c.schedule.started
+	})
 	c.endRoutine()
 	c.backend.hurry()
 
@@ -37,12 +38,10 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 			h.Err = errors.New("the workspace holds files, and was never tied to the run")
 		}
 	}
-	if started && h.Err == nil {
-		// The work is safe with or without this note.
-		ctx, cancel := context.WithTimeout(c.life, maxHandOver)
-		c.noteFencing(c.backend.handOver(ctx))
-		cancel()
-	}
+	// The work is as safe with this note as without it.
+	ctx, cancel := context.WithTimeout(c.life, maxHandOver)
+	c.noteFencing(c.backend.leave(ctx, started && h.Err == nil))
+	cancel()
 	c.endLife()
 	closed := make(chan struct{})
 	go func() {
@@ -56,14 +55,15 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 	}
 
 	c.update(func() {
-		c.stopped = true
-		c.dropDue(ErrStopping)
+		c.stopped, c.waiters = true, append(c.waiters, c.queue.takeWaiters()...)
+		c.dismissWaiters(ErrStopping)
 		if c.fenced != nil {
 			h.Final, h.Err = FinalFenced, c.fenced
 		}
-		h.End, h.Safe, h.Generation = time.Now(), h.Err == nil, c.status.Generation
-		if !h.Safe && len(c.unsaved) > 0 {
-			h.UnsavedSteps, h.Unsaved = len(c.unsaved), h.End.Sub(c.unsaved[0])
+		s := c.tally.current()
+		h.End, h.Safe, h.Generation, h.InTool = time.Now(), h.Err == nil, s.Generation, c.tally.inTool
+		if !h.Safe && s.UnsavedSteps > 0 {
+			h.UnsavedSteps, h.Unsaved = s.UnsavedSteps, h.End.Sub(s.UnsavedSince)
 		}
 	})
 	c.opts.Observer.Stopped(h)
@@ -71,62 +71,62 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 }
 
 func (c *Coordinator) final(deadline time.Time, floor time.Duration) (Final, error) {
-	select {
-	case <-c.scheduled:
-	case <-c.life.Done():
+	if generation, ok := c.awaitSettled(); ok {
+		ctx, cancel := context.WithTimeout(c.life, maxHandOver)
+		defer cancel()
+		if !c.backend.lacks(ctx, generation) {
+			return FinalNotNeeded, nil
+		}
 	}
+	if final, err := c.finalObstacle(deadline, floor); err != nil {
+		return final, err
+	}
+	if len(c.opts.Prepare) > 0 {
+		c.opts.prepare(c.life, TriggerFinal, min(maxPrepare, (time.Until(deadline)-floor)/2))
+	}
+	for try := 1; ; try++ {
+		result := make(chan Attempt, 1)
+		c.update(func() {
+			c.waiters = append(c.waiters, result)
+			c.handle(evFinal{})
+		})
+		select {
+		case a := <-result:
+			switch {
+			case errors.Is(a.Err, errStale) && try < finalTries:
+				continue
+			case a.Err != nil:
+				return FinalFailed, a.Err
+			case a.Unreadable > 0:
+				return FinalPartial, fmt.Errorf("generation %d lacks the current content of paths that could not be read (%d in all)", a.Generation, a.Unreadable)
+			}
+			return FinalSaved, nil
+		case <-time.After(time.Until(deadline)):
+			return FinalFailed, errOutOfTime
+		}
+	}
+}
+
+// awaitSettled waits for the read under way, and returns the generation that holds
+// all the work if there is one. Anything but a finished agent may write unseen.
+func (c *Coordinator) awaitSettled() (generation uint64, ok bool) {
 	c.mu.Lock()
-	uploadsOver := func() bool { return !c.uploading() }
-	// Anything but a finished agent may write unseen, and only a read can tell whether it did.
-	unchanged := func() bool { return c.resting && c.restingAt == c.epoch && !c.reading && c.full == nil }
-	if unchanged() && c.await(c.life, uploadsOver) && unchanged() {
-		c.mu.Unlock()
-		return FinalNotNeeded, nil
-	}
+	defer c.mu.Unlock()
+	settled := func() bool { return c.schedule.settled && !c.schedule.due() }
+	ok = c.await(c.life, func() bool { return c.schedule.doing == actNone && (!settled() || !c.queue.busy()) })
+	return c.tally.status.Generation, ok && settled() && !c.queue.failing()
+}
+
+// finalObstacle returns why there can be no final read, or nil.
+func (c *Coordinator) finalObstacle(deadline time.Time, floor time.Duration) (Final, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.fenced != nil {
-		defer c.mu.Unlock()
 		return FinalFenced, c.fenced
 	}
-	left := time.Until(deadline)
-	if left <= floor || c.reading {
-		c.await(c.life, uploadsOver)
-		c.mu.Unlock()
+	if left := time.Until(deadline); left <= floor || c.schedule.doing != actNone {
+		c.await(c.life, func() bool { return !c.queue.busy() })
 		return FinalSkipped, fmt.Errorf("%v was left for the final checkpoint, which needs more than %v", max(left, 0).Round(time.Millisecond), floor)
 	}
-	c.mu.Unlock()
-
-	result := make(chan Attempt, 1)
-	c.workers.Go(func() {
-		if len(c.opts.Prepare) > 0 {
-			c.prepare(c.life, TriggerFinal, min(maxPrepare, (left-floor)/2))
-		}
-		answer := c.askBoundary()
-		d := due{trigger: TriggerFinal, since: time.Now(), waiters: []chan<- Attempt{result}}
-		c.mu.Lock()
-		if c.full != nil {
-			d.waiters, c.full = append(d.waiters, c.full.waiters...), nil
-		}
-		r := c.beginRead(d, false)
-		c.mu.Unlock()
-		c.read(c.life, r, func() bool {
-			select {
-			case agent := <-answer:
-				return agent != AgentBusy
-			case <-time.After(boundaryGrace):
-				return false
-			}
-		})
-	})
-	select {
-	case attempt := <-result:
-		if attempt.Err != nil {
-			return FinalFailed, attempt.Err
-		}
-		if attempt.Unreadable > 0 {
-			return FinalPartial, fmt.Errorf("generation %d lacks the current content of paths that could not be read (%d in all)", attempt.Generation, attempt.Unreadable)
-		}
-		return FinalSaved, nil
-	case <-time.After(time.Until(deadline)):
-		return FinalFailed, fmt.Errorf("the time to stop ran out: %w", context.DeadlineExceeded)
-	}
+	return "", nil
 }

@@ -48,6 +48,16 @@ func TestFinalize(t *testing.T) {
 			r.want("request committed clean")
 		})
 	})
+	t.Run("takes one if the store has lost that", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.agentIs(AgentGone)
+			if _, err := r.Checkpoint(r.t.Context(), false); err != nil {
+				r.t.Fatal(err)
+			}
+			r.stored = nil
+			wantFinal(r, r.stop(budget), FinalSaved, true)
+		})
+	})
 	t.Run("takes one if that agent then went back to work", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.agentIs(AgentGone)
@@ -101,6 +111,14 @@ func TestFinalize(t *testing.T) {
 			time.AfterFunc(2*time.Second, func() { r.set(func(w *world) { w.storeErr = nil }) })
 			wantFinal(r, r.stop(budget), FinalSaved, true)
 			r.want("final committed clean")
+		})
+	})
+	t.Run("reads again if the run was deleted under it", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.storeErr = errStale })
+			r.onAttempt = func() { r.set(func(w *world) { w.storeErr = nil }) }
+			wantFinal(r, r.stop(budget), FinalSaved, true)
+			r.want("final failed store", "final committed clean")
 		})
 	})
 	t.Run("is not delayed by a stalled boundary", func(t *testing.T) {

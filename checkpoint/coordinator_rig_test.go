@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,11 +18,11 @@ type rig struct {
 	t     *testing.T
 	begun time.Time
 
-	lock  sync.Mutex
-	world world
-	// spooled follows the saver's rule: the newest clean snapshot, and a newer unclean one.
-	spooled             []ReadResult
-	seq, generation     uint64
+	lock                sync.Mutex
+	world               world
+	spooled             map[*snapshot]bool // captured, and not released
+	stored              []Generation
+	steps               Steps
 	inRead, inUpload    bool
 	declared            []string
 	hurried, handedOver bool
@@ -29,7 +30,8 @@ type rig struct {
 	preparations        []Preparation
 	refusals            []Refusal
 	prunings, fencings  int
-	uploads, finalizing int
+	finalizing          int
+	onAttempt           func()
 }
 
 // world is what a test can change.
@@ -38,7 +40,7 @@ type world struct {
 	stall                chan struct{} // blocks the boundary until it is closed
 	readTime, uploadTime time.Duration
 	readErr, storeErr    error
-	unreadable           int64
+	unreadable, files    int64
 	unreached            bool // connect has never succeeded
 }
 
@@ -53,7 +55,7 @@ func coordinate(t *testing.T, story func(*rig)) {
 }
 
 func newRig(t *testing.T, change func(*CoordinatorOptions)) *rig {
-	r := &rig{t: t, begun: time.Now(), world: world{agent: AgentSafe, readTime: 100 * time.Millisecond, uploadTime: time.Second}}
+	r := &rig{t: t, spooled: map[*snapshot]bool{}, begun: time.Now(), world: world{agent: AgentSafe, readTime: 100 * time.Millisecond, uploadTime: time.Second}}
 	opts := CoordinatorOptions{
 		Save:     SaveOptions{Workspace: t.TempDir(), StateDir: t.TempDir()},
 		Interval: 5 * time.Minute, Observer: (*rigObserver)(r),
@@ -62,6 +64,10 @@ func newRig(t *testing.T, change func(*CoordinatorOptions)) *rig {
 				<-stall
 			}
 			return r.now().agent
+		},
+		Steps: func() (steps Steps) {
+			r.with(func() { steps = r.steps })
+			return steps
 		},
 	}
 	change(&opts)
@@ -90,28 +96,62 @@ func (r *rig) now() (w world) {
 
 func (r *rig) set(change func(*world)) { r.with(func() { change(&r.world) }) }
 
-func (r *rig) agentIs(state AgentState) { r.set(func(w *world) { w.agent = state }) }
+func (r *rig) agentIs(state AgentState) {
+	r.finish(func(int) bool { return state != AgentBusy })
+	r.set(func(w *world) { w.agent = state })
+}
 
 func (r *rig) pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
 
-// request is a model request that ends the agent's tool step.
+// request is a model request that ends every running step.
 func (r *rig) request(traceID string) {
-	r.agentIs(AgentSafe)
+	r.finish(func(int) bool { return true })
 	r.Step(traceID, 0)
+}
+
+func (r *rig) finish(which func(step int) bool) {
+	r.with(func() {
+		r.steps.Running = slices.DeleteFunc(slices.Clone(r.steps.Running), func(step int) bool {
+			if which(step) {
+				r.steps.Held = r.steps.Held.With(step)
+			}
+			return r.steps.Held.Has(step)
+		})
+		if len(r.steps.Running) == 0 {
+			r.world.agent, r.steps.BusySince = AgentSafe, time.Time{}
+		}
+	})
 }
 
 // release gives the agent tool calls, and returns how long they waited.
 func (r *rig) release() time.Duration {
 	r.t.Helper()
 	start := time.Now()
-	if err := r.BeginStep(r.t.Context(), func() { r.agentIs(AgentBusy) }); err != nil {
+	err := r.BeginStep(r.t.Context(), func() {
+		r.with(func() {
+			s := &r.steps
+			s.Last++
+			r.world.agent, s.Running, s.BusySince = AgentBusy, append(slices.Clone(s.Running), s.Last), earliest(s.BusySince, time.Now())
+		})
+	})
+	if err != nil {
 		r.t.Fatalf("tool calls were refused: %v", err)
 	}
 	synctest.Wait() // a tool takes longer than the read needs to return
 	return time.Since(start)
+}
+
+// restored returns the generation that a new pod would start from.
+func (r *rig) restored() (g Generation) {
+	r.with(func() {
+		newestFirst := slices.Clone(r.stored)
+		slices.Reverse(newestFirst)
+		g = startingGeneration(slices.Values(newestFirst))
+	})
+	return g
 }
 
 func (r *rig) stop(budget time.Duration) Handoff {
@@ -193,45 +233,49 @@ func (b *rigBackend) connect(ctx context.Context) error {
 
 func (b *rigBackend) connected() bool { return !(*rig)(b).now().unreached }
 
-func (b *rigBackend) read(ctx context.Context, opts ReadOptions) (result ReadResult, err error) {
+func (b *rigBackend) capture(ctx context.Context, opts ReadOptions) (*snapshot, error) {
 	r := (*rig)(b)
-	if err := b.occupy(ctx, &b.inRead, r.now().readTime); err != nil {
-		return result, err
+	g := Generation{Time: time.Now(), Trigger: opts.Trigger, Contents: Contents{Files: r.now().files, Unreadable: r.now().unreadable}}
+	if err := cmp.Or(b.occupy(ctx, &b.inRead, r.now().readTime), r.now().readErr); err != nil {
+		return nil, err
 	}
-	if err := r.now().readErr; err != nil {
-		return result, err
-	}
-	result.Clean, result.Unreadable = opts.Quiet() && !opts.Forced, r.now().unreadable
-	r.with(func() {
-		b.seq++
-		result.Seq, b.declared = b.seq, opts.Declared
-		b.spooled = append(slices.DeleteFunc(b.spooled, func(old ReadResult) bool { return result.Clean || !old.Clean }), result)
-	})
-	return result, nil
+	g.Clean = opts.Quiet() && !opts.Forced
+	g.Steps = opts.Steps()
+	snap := &snapshot{generation: g, result: ReadResult{Clean: g.Clean, Contents: g.Contents}}
+	r.with(func() { b.declared, b.spooled[snap] = opts.Declared, true })
+	return snap, nil
 }
 
-func (b *rigBackend) pending() (pending bool) {
-	(*rig)(b).with(func() { pending = len(b.spooled) > 0 })
-	return pending
+func (b *rigBackend) commit(ctx context.Context, snap *snapshot) (UploadResult, error) {
+	r := (*rig)(b)
+	if err := cmp.Or(b.occupy(ctx, &b.inUpload, r.now().uploadTime), r.now().storeErr); err != nil {
+		return UploadResult{}, err
+	}
+	g := snap.generation
+	r.with(func() {
+		if !b.spooled[snap] {
+			b.t.Error("a snapshot was uploaded after its release")
+		}
+		g.Number = uint64(len(b.stored) + 1)
+		b.stored = append(b.stored, g)
+	})
+	return UploadResult{Generation: g}, nil
 }
 
-func (b *rigBackend) upload(ctx context.Context) (result UploadResult, err error) {
-	r := (*rig)(b)
-	var oldest ReadResult
-	r.with(func() { oldest, b.uploads = b.spooled[0], b.uploads+1 })
-	if err := b.occupy(ctx, &b.inUpload, r.now().uploadTime); err != nil {
-		return result, err
-	}
-	if err := r.now().storeErr; err != nil {
-		return result, err
-	}
-	r.with(func() {
-		b.generation++
-		b.spooled = slices.DeleteFunc(b.spooled, func(s ReadResult) bool { return s.Seq <= oldest.Seq })
-		result = UploadResult{Seq: oldest.Seq, Generation: Generation{Number: b.generation, Clean: oldest.Clean}}
+func (b *rigBackend) release(snap *snapshot) {
+	(*rig)(b).with(func() {
+		if !b.spooled[snap] {
+			b.t.Error("a snapshot was released twice")
+		}
+		delete(b.spooled, snap)
 	})
-	return result, nil
 }
+
+func (b *rigBackend) deletedMost(before, after *snapshot) bool {
+	return after.generation.Files*2 < before.generation.Files
+}
+
+func (b *rigBackend) lacks(context.Context, uint64) bool { return len(b.stored) == 0 }
 
 func (b *rigBackend) checkClaim(context.Context) error { return (*rig)(b).now().storeErr }
 
@@ -239,8 +283,8 @@ func (b *rigBackend) prune(context.Context) (PruneResult, error) { return PruneR
 
 func (b *rigBackend) hurry() { (*rig)(b).with(func() { b.hurried = true }) }
 
-func (b *rigBackend) handOver(context.Context) error {
-	(*rig)(b).with(func() { b.handedOver = true })
+func (b *rigBackend) leave(_ context.Context, saved bool) error {
+	(*rig)(b).with(func() { b.handedOver = saved })
 	return nil
 }
 
@@ -252,9 +296,17 @@ func (o *rigObserver) Watch(func() Status) {}
 func (o *rigObserver) Started(Startup)     {}
 func (o *rigObserver) Stopped(Handoff)     {}
 func (o *rigObserver) Pruned(Pruning)      { (*rig)(o).with(func() { o.prunings++ }) }
-func (o *rigObserver) Fenced(Fencing)      { (*rig)(o).with(func() { o.fencings++ }) }
+
+func (o *rigObserver) Fenced(Fencing) {
+	if o.Status().Fenced {
+		(*rig)(o).with(func() { o.fencings++ })
+	}
+}
 
 func (o *rigObserver) Attempted(a Attempt) {
+	if o.onAttempt != nil {
+		o.onAttempt()
+	}
 	(*rig)(o).with(func() { o.attempts = append(o.attempts, a) })
 }
 

@@ -4,6 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,7 +15,7 @@ import (
 var errStoreDown = errors.New("connection refused")
 
 func TestCoordinatorTimer(t *testing.T) {
-	t.Run("counts five minutes and jitter from the end of the last attempt", func(t *testing.T) {
+	t.Run("counts five minutes and jitter from the end of its last read", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.set(func(w *world) { w.uploadTime = time.Minute })
 			r.pass(time.Hour)
@@ -22,7 +25,7 @@ func TestCoordinatorTimer(t *testing.T) {
 				if gap < 5*time.Minute || gap > 5*time.Minute+30*time.Second || a.Trigger != TriggerTimer {
 					r.t.Errorf("a %s attempt came %v after the last", a.Trigger, gap)
 				}
-				last, gaps[gap] = a.End, true
+				last, gaps[gap] = a.ReadEnd, true
 			}
 			if len(gaps) < 8 {
 				r.t.Errorf("an hour had %d different gaps, want one for each of about 9 attempts", len(gaps))
@@ -118,20 +121,100 @@ func TestCoordinatorSteps(t *testing.T) {
 				}
 			}
 			r.pass(3 * time.Minute)
-			r.want("step committed clean", "step superseded clean", "step superseded clean", "step committed clean")
+			r.want("step superseded clean", "step superseded clean", "step committed clean", "step committed clean")
 		})
 	})
-	t.Run("a request beside a busy conversation holds nobody, and stays due", func(t *testing.T) {
+	t.Run("every step is read beside a long tool", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.release()
-			r.Step("parallel", 0)
-			if waited := r.release(); waited != 0 {
-				r.t.Errorf("tool calls waited %v for a read that could not start", waited)
+			for step := 2; step <= 31; step++ {
+				r.release()
+				r.finish(func(n int) bool { return n == step })
+				r.Step("", 250*time.Millisecond)
+				r.pass(2 * time.Second)
 			}
-			r.wantState(StateDue)
-			r.agentIs(AgentSafe)
-			r.pass(4 * time.Second)
-			r.want("step committed clean")
+			if g, s := r.restored(), r.Status(); g.Steps.Held.Len() != 30 || g.Clean || s.UnsavedSteps != 1 {
+				r.t.Errorf("a new pod would get %+v of %+v, and the status is %+v", g.Steps, g, s)
+			}
+		})
+	})
+	t.Run("a step that ends during an unclean read gets a read of its own", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.release()
+			go r.Checkpoint(r.t.Context(), true) //nolint:errcheck // the attempts are compared below
+			r.pass(50 * time.Millisecond)
+			r.request("")
+			if waited := r.release(); waited != 150*time.Millisecond {
+				r.t.Errorf("tool calls waited %v, want the rest of one read and all of the next", waited)
+			}
+			r.pass(3 * time.Second)
+			r.want("request committed forced", "step committed clean")
+		})
+	})
+	t.Run("reads that outlast the wait lose no step that was read", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.readTime = 5 * time.Second })
+			for range 18 {
+				r.request("")
+				r.release()
+			}
+			r.pass(time.Minute)
+			if g := r.restored(); g.Steps.Held.Len() != 17 || !r.seen()[0].Overran {
+				r.t.Errorf("a new pod would get %+v, after %+v", g.Steps, r.seen()[0])
+			}
+		})
+	})
+	t.Run("a store that lags is still sent the state before a running tool", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			for range 3 {
+				r.request("")
+				r.release()
+			}
+			if h := r.stop(time.Minute); !h.InTool || !r.restored().Clean || r.restored().Steps.Held.Len() != 2 {
+				r.t.Errorf("a new pod would get %+v, after %+v", r.restored(), h)
+			}
+		})
+	})
+	t.Run("and the states on both sides of a mass deletion", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			for _, files := range []int64{10, 900, 1000, 3, 4, 800} {
+				r.set(func(w *world) { w.files = files })
+				r.request("")
+				r.release()
+			}
+			r.pass(time.Minute)
+			var got []int64
+			for _, g := range r.stored {
+				got = append(got, g.Files)
+			}
+			if !slices.Equal(got, []int64{10, 1000, 3, 800}) {
+				r.t.Errorf("the generations have %v files", got)
+			}
+		})
+	})
+	t.Run("and with EveryStep all of them", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, func(o *CoordinatorOptions) { o.EveryStep = true })
+			r.Start(t.Context(), Startup{Outcome: StartFresh})
+			for range 8 {
+				r.request("")
+				r.release()
+			}
+			if r.pass(time.Minute); len(r.stored) != 8 {
+				t.Errorf("%d generations", len(r.stored))
+			}
+		})
+	})
+	t.Run("a workspace that was kept is read at once, and is not called saved before", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, func(*CoordinatorOptions) {})
+			r.agentIs(AgentUnknown)
+			r.Start(t.Context(), Startup{Outcome: StartKept})
+			before := r.Status().UnsavedSteps
+			r.pass(1100 * time.Millisecond)
+			if r.want("timer committed"); before != 1 || r.Status().UnsavedSteps != 0 {
+				t.Errorf("%d steps were unsaved, and then %d", before, r.Status().UnsavedSteps)
+			}
 		})
 	})
 	t.Run("a rest is saved once it has lasted", func(t *testing.T) {
@@ -229,17 +312,14 @@ func TestCoordinatorFailures(t *testing.T) {
 			r.pass(2 * time.Minute)
 			r.want("step failed timeout")
 			for range 100 {
-				// Only a retry that comes due during the step's read may get its own read in first.
-				var collides bool
-				r.update(func() { collides = !r.retry.IsZero() && time.Until(r.retry) <= 100*time.Millisecond })
 				r.request("")
-				if waited := r.release(); waited != 100*time.Millisecond && (!collides || waited != 200*time.Millisecond) {
+				if waited := r.release(); waited != 100*time.Millisecond {
 					r.t.Fatalf("tool calls waited %v", waited)
 				}
 				r.pass(10 * time.Second)
 			}
-			if s := r.Status(); s.UnsavedSteps != 101 || len(r.queue) > 30 {
-				r.t.Errorf("%d unsaved steps and %d queued reads", s.UnsavedSteps, len(r.queue))
+			if s := r.Status(); s.UnsavedSteps != 101 || len(r.spooled) > 3 {
+				r.t.Errorf("%d unsaved steps and %d queued reads", s.UnsavedSteps, len(r.spooled))
 			}
 		})
 	})
@@ -256,7 +336,16 @@ func TestCoordinatorFailures(t *testing.T) {
 			r.set(func(w *world) { w.storeErr = nil })
 			r.request("")
 			r.pass(time.Minute)
-			r.want("step failed store", "step committed clean")
+			r.want("timer failed store", "step failed store", "step committed clean")
+		})
+	})
+	t.Run("data that has left the store is read again at once", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.set(func(w *world) { w.storeErr = errStale })
+			r.onAttempt = func() { r.set(func(w *world) { w.storeErr = nil }) }
+			r.request("")
+			r.pass(2200 * time.Millisecond)
+			r.want("step failed store", "timer committed clean")
 		})
 	})
 	t.Run("an idle sidecar learns that it is fenced", func(t *testing.T) {
@@ -275,6 +364,44 @@ func TestCoordinatorFailures(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestObserverMayAskForTheStatus(t *testing.T) {
+	coordinate(t, func(r *rig) {
+		var generations []uint64
+		r.onAttempt = func() { generations = append(generations, r.Status().Generation) }
+		r.request("")
+		r.pass(time.Minute)
+		r.set(func(w *world) { w.readErr = ErrFenced })
+		r.request("")
+		r.pass(time.Minute)
+		if !slices.Equal(generations, []uint64{1, 1}) || r.fencings != 1 {
+			r.t.Errorf("the observer saw generations %v, and %d fencings", generations, r.fencings)
+		}
+	})
+}
+
+func TestCoordinatorNeedsOnlyAWorkspace(t *testing.T) {
+	store, err := Open(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	run, _ := store.Run("job")
+	save := SaveOptions{Workspace: t.TempDir()}
+	c := run.NewCoordinator(CoordinatorOptions{Save: save})
+	c.Start(t.Context(), Startup{})
+	if err := errors.Join(c.BeginStep(t.Context(), nil), os.WriteFile(filepath.Join(save.Workspace, "a"), nil, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if c.Declare("relative") == nil || c.Status().Agent != "busy" {
+		t.Errorf("a relative path was accepted, or the status is wrong: %+v", c.Status())
+	}
+	c.Step("", 0)
+	h := c.Finalize("request", time.Minute, 0)
+	if g, err := run.StartingGeneration(t.Context()); err != nil || !h.Safe || g.Files != 1 {
+		t.Errorf("got %+v, %v, after %+v", g, err, h)
+	}
 }
 
 // Whatever the timing and the failures, every caller gets its answer, stages
@@ -311,7 +438,8 @@ func TestCoordinatorRandomStories(t *testing.T) {
 						r.pass(upTo(6 * time.Second))
 					}
 				}
-				r.set(func(w *world) { w.storeErr, w.agent = nil, AgentSafe })
+				r.set(func(w *world) { w.storeErr = nil })
+				r.agentIs(AgentSafe)
 				h := r.stop(time.Minute)
 				synctest.Wait()
 				if !h.Safe || len(r.spooled) != 0 || r.Status().UnsavedSteps != 0 || len(answered) != asked {

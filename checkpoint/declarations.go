@@ -89,13 +89,13 @@ func (d *declarations) flush() {
 func (d *declarations) collect() []string {
 	d.flush()
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, file := range []*declarationsFile{&d.own, &d.agent} {
-		for _, refusal := range file.readOn(d.accept) {
-			d.observer.Refused(refusal)
-		}
+	refusals := slices.Concat(d.own.readOn(d.accept), d.agent.readOn(d.accept))
+	paths := slices.Sorted(maps.Keys(d.paths))
+	d.mu.Unlock()
+	for _, refusal := range refusals {
+		d.observer.Refused(refusal)
 	}
-	return slices.Sorted(maps.Keys(d.paths))
+	return paths
 }
 
 func (d *declarations) accept(declared string) *Refusal {

@@ -14,14 +14,13 @@ import (
 const maxPrepare = time.Minute
 
 // prepare runs the operator's command. The checkpoint goes ahead whatever becomes of it.
-func (c *Coordinator) prepare(ctx context.Context, trigger Trigger, limit time.Duration) {
-	c.declarations.flush()
+func (o *CoordinatorOptions) prepare(ctx context.Context, trigger Trigger, limit time.Duration) {
 	p := Preparation{Start: time.Now(), Trigger: trigger}
 	timed, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	// The output may quote the workspace, so it stays out of the log.
-	output := filepath.Join(c.opts.Save.StateDir, "prepare.log")
-	err := c.runPrepare(timed, output)
+	output := filepath.Join(o.Save.StateDir, "prepare.log")
+	err := o.runPrepare(timed, output)
 	var exit *exec.ExitError
 	switch {
 	case err == nil:
@@ -35,19 +34,19 @@ func (c *Coordinator) prepare(ctx context.Context, trigger Trigger, limit time.D
 		p.Err = err
 	}
 	p.End = time.Now()
-	c.opts.Observer.Prepared(p)
+	o.Observer.Prepared(p)
 }
 
-func (c *Coordinator) runPrepare(ctx context.Context, output string) error {
+func (o *CoordinatorOptions) runPrepare(ctx context.Context, output string) error {
 	out, err := os.OpenFile(output, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return err
 	}
 	defer out.Close()
-	cmd := exec.CommandContext(ctx, c.opts.Prepare[0], c.opts.Prepare[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = c.opts.Save.Workspace, out, out
+	cmd := exec.CommandContext(ctx, o.Prepare[0], o.Prepare[1:]...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = o.Save.Workspace, out, out
 	// A nil Env would hand it the store's credentials.
-	cmd.Env = append([]string{}, c.opts.PrepareEnv...)
+	cmd.Env = append([]string{}, o.PrepareEnv...)
 	// Killing the whole group keeps a script's children from writing on during the read.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }

@@ -1,98 +1,116 @@
 package checkpoint
 
 import (
-	"context"
-	"errors"
 	"slices"
-	"sync"
+	"time"
 )
 
-// A readQueue holds the snapshots that lie between Read and Upload.
-type readQueue struct {
-	mu sync.Mutex
-	// waiting holds at most a clean snapshot and a newer unclean one.
-	waiting []*snapshot
+// maxQueued bounds the snapshots that are kept although a newer one waits.
+const maxQueued = 100
+
+// A queued is a snapshot on its way from the reader to the uploader, and the attempt that it is part of.
+type queued struct {
+	Attempt
+	snap   *snapshot
+	number uint64 // among attempts
+	// saves is how many of this process's steps it holds.
+	saves  int
+	inTool bool
+	// unsent counts the bytes that were read for it, and for those that it replaces.
+	unsent  int64
+	waiters []chan<- Attempt
+	// reported is set once its upload has failed, and kept if no newer one may replace it.
+	reported, kept bool
 }
 
-// push adds a snapshot, and returns those that it displaces.
-func (q *readQueue) push(snap *snapshot) []*snapshot {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	kept := 0
-	if len(q.waiting) > 0 && q.waiting[0].generation.Clean && !snap.generation.Clean {
-		kept = 1
-	}
-	displaced := slices.Clone(q.waiting[kept:])
-	q.waiting = append(q.waiting[:kept], snap)
-	return displaced
+// A snapshotQueue holds what is read and not yet stored, oldest first. It skips
+// to the newest, but for what a restore could need. It has no lock.
+type snapshotQueue struct {
+	everyStep bool
+	items     []*queued
+	// sending is whether the first is being uploaded.
+	sending bool
+	// fresh is whether one has come since the last upload began.
+	fresh bool
+	// retryAt is when to send the first again, if the last upload failed.
+	retryAt time.Time
 }
 
-func (q *readQueue) oldest() *snapshot {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if len(q.waiting) == 0 {
+// newest returns the last snapshot, or nil.
+func (sq *snapshotQueue) newest() *snapshot {
+	if len(sq.items) == 0 {
 		return nil
 	}
-	return q.waiting[0]
+	return sq.items[len(sq.items)-1].snap
 }
 
-// remove reports whether snap was waiting.
-func (q *readQueue) remove(snap *snapshot) bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	before := len(q.waiting)
-	q.waiting = slices.DeleteFunc(q.waiting, func(other *snapshot) bool { return other == snap })
-	return len(q.waiting) < before
+// push returns the snapshots that q makes needless. If q is kept, so is the one before it.
+func (sq *snapshotQueue) push(q *queued) (replaced []*queued) {
+	if n := len(sq.items); n > 0 && n < maxQueued {
+		last := sq.items[n-1]
+		last.kept = last.kept || q.kept || sq.everyStep && !sq.failing()
+	}
+	q.kept = q.kept && len(sq.items) < maxQueued
+	sq.items, sq.fresh = append(sq.items, q), true
+	return sq.skip()
 }
 
-// Read takes a snapshot of the workspace, and queues it for Upload in place of
-// older ones. An unclean snapshot never displaces a clean one, since a starting
-// pod would rather have that.
-//
-// Read does not use the network unless the spool fills up. If uploads are
-// failing by then, it fails at once.
-func (s *Saver) Read(ctx context.Context, opts ReadOptions) (ReadResult, error) {
-	snap, err := s.capture(ctx, opts)
-	if err != nil {
-		return ReadResult{}, err
-	}
-	for _, older := range s.queue.push(snap) {
-		s.release(older)
-	}
-	return snap.result, nil
-}
-
-// Pending reports whether a snapshot waits for Upload.
-func (s *Saver) Pending() bool { return s.queue.oldest() != nil }
-
-// Upload commits the oldest queued snapshot. It makes no generation if the
-// newest has the same trees, unless only the snapshot is clean.
-//
-// After an error the snapshot stays queued, and what was uploaded is reused.
-// But if stored data that it needs has vanished, it is dropped; so a failed
-// attempt should be followed by a new Read.
-func (s *Saver) Upload(ctx context.Context) (UploadResult, error) {
-	snap := s.queue.oldest()
-	if snap == nil {
-		return UploadResult{}, errors.New("no snapshot waits to be uploaded")
-	}
-	result, err := s.commit(ctx, snap)
-	if (err == nil || errors.Is(err, errStale)) && s.queue.remove(snap) {
-		s.release(snap)
-	}
-	return result, err
-}
-
-// Save reads the workspace and commits it, uploading as it reads. It is for a
-// program that saves once; no other call on s may be running.
-func (s *Saver) Save(ctx context.Context, opts ReadOptions) (read ReadResult, uploaded UploadResult, err error) {
-	opts.direct = true
-	// Data that vanishes from the store meanwhile is read again, once.
-	for try := 0; try == 0 || (try == 1 && errors.Is(err, errStale)); try++ {
-		read, err = s.Read(ctx, opts)
-		for err == nil && s.Pending() {
-			uploaded, err = s.Upload(ctx)
+func (sq *snapshotQueue) skip() (replaced []*queued) {
+	first, newest := sq.items[0], sq.items[len(sq.items)-1]
+	var restorable *queued
+	for _, q := range sq.items {
+		if g := newest.snap.generation; q.snap.generation.atRest() && !g.atRest() && g.mayFallBackTo(q.snap.generation) {
+			restorable = q
 		}
 	}
-	return read, uploaded, err
+	sq.items = slices.DeleteFunc(sq.items, func(q *queued) bool {
+		if q == newest || q == first && sq.sending || q.kept || q == restorable {
+			return false
+		}
+		newest.waiters, newest.unsent = append(newest.waiters, q.waiters...), newest.unsent+q.unsent
+		replaced = append(replaced, q)
+		return true
+	})
+	return replaced
+}
+
+func (sq *snapshotQueue) failing() bool { return !sq.retryAt.IsZero() }
+
+// ready reports whether an upload should begin without waiting out a failure.
+func (sq *snapshotQueue) ready() bool { return len(sq.items) > 0 && (sq.fresh || !sq.failing()) }
+
+// busy reports whether an upload is under way, or about to be.
+func (sq *snapshotQueue) busy() bool { return sq.sending || sq.ready() }
+
+// take returns the snapshot to upload. The caller must call pop or putBack.
+func (sq *snapshotQueue) take() *queued {
+	sq.sending, sq.fresh = true, false
+	return sq.items[0]
+}
+
+// pop removes the snapshot that was taken, and returns who waited for it.
+func (sq *snapshotQueue) pop() []chan<- Attempt {
+	waiters := sq.items[0].waiters
+	sq.items, sq.sending, sq.retryAt = slices.Delete(sq.items, 0, 1), false, time.Time{}
+	return waiters
+}
+
+// putBack keeps the snapshot whose upload failed, unless a newer one replaces it.
+// It returns the waiters for whom no further upload is about to begin.
+func (sq *snapshotQueue) putBack(retryAt time.Time) (waiters []chan<- Attempt, replaced []*queued) {
+	first := sq.items[0]
+	sq.sending, sq.retryAt, first.reported = false, retryAt, true
+	if sq.fresh {
+		waiters, first.waiters = first.waiters, nil
+	} else {
+		waiters = sq.takeWaiters()
+	}
+	return waiters, sq.skip()
+}
+
+func (sq *snapshotQueue) takeWaiters() (waiters []chan<- Attempt) {
+	for _, q := range sq.items {
+		waiters, q.waiters = append(waiters, q.waiters...), nil
+	}
+	return waiters
 }

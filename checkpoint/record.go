@@ -4,7 +4,7 @@ import "time"
 
 // Observer is told what happens to a run's checkpoints, from the start of a
 // pod to its end. Its methods may be called from several goroutines at once,
-// and must not block. No record holds the contents of a file.
+// and must not block. No lock is held meanwhile, so they may ask for the status. No record holds the contents of a file.
 type Observer interface {
 	// Watch is called once, with a function that returns the live picture at any time.
 	Watch(func() Status)
@@ -24,12 +24,23 @@ type Observer interface {
 	Stopped(Handoff)
 }
 
+type noObserver struct{}
+
+func (noObserver) Watch(func() Status)  {}
+func (noObserver) Started(Startup)      {}
+func (noObserver) Attempted(Attempt)    {}
+func (noObserver) Prepared(Preparation) {}
+func (noObserver) Refused(Refusal)      {}
+func (noObserver) Pruned(Pruning)       {}
+func (noObserver) Fenced(Fencing)       {}
+func (noObserver) Stopped(Handoff)      {}
+
 // Trigger says why a checkpoint was taken.
 type Trigger string
 
 // The triggers.
 const (
-	TriggerStep    Trigger = "step"    // a model request found the agent quiet
+	TriggerStep    Trigger = "step"    // a model request arrived
 	TriggerIdle    Trigger = "idle"    // the agent's turn ended, or it said that it is quiet
 	TriggerTimer   Trigger = "timer"   // the interval passed, or a failed attempt came due again
 	TriggerRequest Trigger = "request" // POST /_sidecar/checkpoint
@@ -66,12 +77,17 @@ type Attempt struct {
 	Clean bool
 	// Forced is whether the read went ahead after the agent had been busy for too long.
 	Forced bool
+	// Overran is whether tool calls gave up waiting for the read.
+	Overran bool
 	// Steps are those that the read holds, and those that were running. It is nil after a failed read.
 	Steps *Steps
 
 	Files, Bytes int64 // in the whole checkpoint
 	ChangedFiles int64 // that had to be read
 	StoredBytes  int64 // uploaded, after compression
+	// Changes and MassDeletion are as in [UploadResult].
+	Changes      *Changes
+	MassDeletion *MassDeletion
 	// Unreadable files keep their last good content, which makes the checkpoint
 	// partial. Unstable ones kept changing while they were read.
 	Unreadable, Unstable int64
@@ -180,6 +196,8 @@ type Handoff struct {
 	Final  Final
 	// Safe is whether the store holds all the work. The exit code says the same.
 	Safe bool
+	// InTool is whether a tool was still at work. The next pod may then undo its changes.
+	InTool bool
 	// Generation is the newest that this sidecar stored or restored, or 0.
 	Generation uint64
 	// Budget is the time that the final checkpoint had, and Floor the least that it needs.
@@ -206,7 +224,7 @@ const (
 // Status is the live picture of a run's checkpoints.
 type Status struct {
 	State State `json:"state"`
-	// Agent is "safe", "busy" or "gone".
+	// Agent is "safe", "busy", "unknown" or "gone".
 	Agent  string `json:"agent"`
 	Fenced bool   `json:"fenced"`
 

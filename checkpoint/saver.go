@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
+	"sync"
 
 	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
@@ -30,7 +31,10 @@ type Saver struct {
 	capturer  *capturer
 	committer *committer
 	packs     *packSet
-	queue     readQueue
+
+	// queue lies between Read and Upload. A Coordinator keeps its own, and calls neither.
+	queue             snapshotQueue
+	queueMu, uploadMu sync.Mutex
 
 	state runState
 	// tempDir, if set, stands in for a state directory.
@@ -174,13 +178,15 @@ func (s *Saver) release(snap *snapshot) { s.packs.release(snap) }
 // Close writes the stat cache, and drops whatever was not uploaded. It waits
 // for a Read or an Upload in flight.
 func (s *Saver) Close() error {
+	s.uploadMu.Lock()
+	defer s.uploadMu.Unlock()
 	s.capturer.mu.Lock()
 	defer s.capturer.mu.Unlock()
 	s.committer.mu.Lock()
 	defer s.committer.mu.Unlock()
-	for s.Pending() {
-		s.queue.remove(s.queue.oldest())
-	}
+	s.queueMu.Lock()
+	s.queue.items = nil
+	s.queueMu.Unlock()
 	s.packs.close()
 	switch {
 	case s.tempDir != "":

@@ -79,7 +79,7 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telem
 	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
 	w.coordinator = run.NewCoordinator(checkpoint.CoordinatorOptions{
 		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval,
-		Boundary: agent.State, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
+		Boundary: agent.State, Steps: agent.Steps, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
 		Prepare: cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
 	})
 	return w, nil

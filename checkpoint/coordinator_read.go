@@ -1,0 +1,126 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// A read can be a first save of many GiB that drains to the store as it goes.
+const maxRead = 30 * time.Minute
+
+// read takes the snapshot for q, and queues it.
+func (c *Coordinator) read(q *queued) {
+	ctx, cancel := context.WithTimeout(c.life, maxRead)
+	defer cancel()
+	if !c.backend.connected() {
+		c.tell(evStalled{})
+	}
+	stage, err := "upload", c.backend.connect(ctx)
+	if err == nil {
+		stage = "read"
+		q.snap, err = c.backend.capture(ctx, c.readOptions(q))
+	}
+	q.ReadEnd = time.Now()
+	c.noteFencing(err)
+	if err != nil {
+		var failed Attempt
+		c.update(func() {
+			failed = c.tally.failed(q.Attempt, q.number, stage, c.explain(err))
+			c.handle(evFailed{failed.Failures})
+			c.handle(evRead{})
+		})
+		c.report(failed, q.waiters)
+		return
+	}
+
+	result := q.snap.result
+	q.Clean, q.Files, q.Bytes, q.ChangedFiles = result.Clean, result.Files, result.Bytes, result.FilesRead
+	q.Unreadable, q.Unstable, q.Problems, q.unsent = result.Unreadable, result.Unstable, result.Problems, result.BytesRead
+	var last *snapshot
+	c.update(func() { last = c.queue.newest() })
+	// The store must see both sides of a mass deletion, to keep the first.
+	q.kept = last != nil && c.backend.deletedMost(last, q.snap)
+	var replaced []*queued
+	c.update(func() {
+		c.handle(evRead{whole: result.Clean && !result.Partial()})
+		replaced = c.queue.push(q)
+	})
+	c.discard(replaced)
+}
+
+// readOptions notes what the agent is doing as the read begins, and has it noted again at the end.
+func (c *Coordinator) readOptions(q *queued) ReadOptions {
+	var before Steps
+	if c.opts.Steps != nil {
+		before = c.opts.Steps()
+	}
+	agent := c.agentStateSoon()
+	q.inTool = agent == AgentBusy || before.busy()
+	if running := len(before.Running); running > 0 || q.inTool {
+		q.saves -= max(running, 1)
+	}
+	return ReadOptions{
+		Trigger: q.Trigger, Forced: q.Forced, TraceID: q.TraceID, Declared: c.declarations.collect(),
+		Overflow: func() { c.tell(evStalled{}) },
+		Steps:    func() *Steps { return q.Steps },
+		Quiet: func() bool {
+			c.update(func() {
+				q.inTool, q.Overran = q.inTool || c.schedule.disturbed, c.schedule.overran
+				if c.opts.Steps != nil {
+					if q.Steps = new(before.through(c.opts.Steps())); q.inTool {
+						q.Steps.BusySince = earliest(q.Steps.BusySince, q.Start.UTC())
+					}
+				}
+				c.handle(evScanned{})
+			})
+			return !q.inTool && agent != AgentUnknown
+		},
+	}
+}
+
+// agentStateSoon does not wait long for a boundary that stalls, least of all at a stop.
+func (c *Coordinator) agentStateSoon() AgentState {
+	answer := make(chan AgentState, 1)
+	go func() { answer <- c.agentState() }()
+	limit := maxToolWait
+	if c.routine.Err() != nil {
+		limit = boundaryGrace
+	}
+	select {
+	case agent := <-answer:
+		return agent
+	case <-time.After(limit):
+		return AgentUnknown
+	}
+}
+
+func (c *Coordinator) explain(err error) error {
+	if c.life.Err() != nil && errors.Is(err, context.Canceled) {
+		return errOutOfTime
+	}
+	return err
+}
+
+var errOutOfTime = fmt.Errorf("the time to stop ran out: %w", context.DeadlineExceeded)
+
+// discard ends the snapshots that a newer one has replaced.
+func (c *Coordinator) discard(replaced []*queued) {
+	for _, q := range replaced {
+		c.backend.release(q.snap)
+		if !q.reported {
+			q.Outcome = OutcomeSuperseded
+			c.report(q.Attempt, nil)
+		}
+	}
+}
+
+// report ends an attempt. The lock must not be held.
+func (c *Coordinator) report(a Attempt, waiters []chan<- Attempt) {
+	a.End = time.Now()
+	c.opts.Observer.Attempted(a)
+	for _, waiter := range waiters {
+		waiter <- a
+	}
+}
