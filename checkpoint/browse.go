@@ -50,6 +50,19 @@ func typeOf(n *tree.Node) string {
 	}
 }
 
+func entryOf(path string, n *tree.Node) Entry {
+	e := Entry{
+		Path: path, Type: typeOf(n), Mode: uint32(n.Mode), Size: n.Size, Target: n.Target,
+		Unstable: n.Flags&tree.Unstable != 0, Unreadable: n.Flags&tree.Unreadable != 0,
+	}
+	if n.Kind == tree.LeftOut {
+		e.Reason = n.Reason.String()
+	} else if t := time.Unix(n.MTime.Sec, n.MTime.Nsec).UTC(); t.Year() >= 0 && t.Year() <= 9999 {
+		e.ModTime = t // JSON has no other years.
+	}
+	return e
+}
+
 // Entries returns the paths of a generation, the newest for 0, including those
 // that it left out. A directory comes before what it holds.
 func (r *Run) Entries(ctx context.Context, generation uint64) ([]Entry, error) {
@@ -60,16 +73,7 @@ func (r *Run) Entries(ctx context.Context, generation uint64) ([]Entry, error) {
 	entries := []Entry{}
 	for _, root := range o.trees {
 		for path, n := range root.Paths(root.path) {
-			e := Entry{
-				Path: path, Type: typeOf(n), Mode: uint32(n.Mode), Size: n.Size, Target: n.Target,
-				Unstable: n.Flags&tree.Unstable != 0, Unreadable: n.Flags&tree.Unreadable != 0,
-			}
-			if n.Kind == tree.LeftOut {
-				e.Reason = n.Reason.String()
-			} else if t := time.Unix(n.MTime.Sec, n.MTime.Nsec).UTC(); t.Year() >= 0 && t.Year() <= 9999 {
-				e.ModTime = t // JSON has no other years.
-			}
-			entries = append(entries, e)
+			entries = append(entries, entryOf(path, n))
 		}
 	}
 	return entries, nil

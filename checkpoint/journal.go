@@ -50,6 +50,14 @@ func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error)
 	return JournalID{}, fmt.Errorf("another writer took the journal's next number %d times in a row", maxRounds)
 }
 
+// ClaimNumber returns the number of r's claim, or 0 if it has none.
+func (r *Run) ClaimNumber() uint64 {
+	if c := r.claim.Load(); c != nil {
+		return c.Number
+	}
+	return 0
+}
+
 // ListJournal returns the objects of the run's journal, oldest first.
 func (r *Run) ListJournal(ctx context.Context) ([]JournalID, error) {
 	names, err := r.repo.Names(ctx, repo.Journal)

@@ -85,19 +85,27 @@ type RunInfo struct {
 	StoredBytes int64     `json:"stored_bytes"`
 	// Claimed is whether a sidecar has ever owned the run.
 	Claimed bool `json:"claimed"`
+	// Claim is the number of the newest claim, and Released whether its sidecar stopped with all its work saved.
+	Claim    uint64 `json:"claim,omitempty"`
+	Released bool   `json:"released"`
 	// Live is whether the run's owner has been heard from in the last three minutes, and has not stopped.
 	Live bool `json:"live"`
 	// LastBeat is when that owner was last heard from. It is zero once it has stopped in order.
 	LastBeat time.Time `json:"last_beat,omitzero"`
 }
 
+// RunIDs returns the sorted ids of the store's runs, at the cost of one listing.
+func (s *Store) RunIDs(ctx context.Context) ([]string, error) {
+	ids, err := repo.Runs(ctx, s.backend)
+	return slices.DeleteFunc(ids, func(id string) bool { return CheckRunID(id) != nil }), err
+}
+
 // Runs describes every run in the store, sorted by id.
 func (s *Store) Runs(ctx context.Context) ([]RunInfo, error) {
-	ids, err := repo.Runs(ctx, s.backend)
+	ids, err := s.RunIDs(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return CheckRunID(id) != nil })
 	infos := make([]RunInfo, len(ids))
 	err = parallel.Each(ctx, parallel.Requests, ids, func(ctx context.Context, i int, id string) (err error) {
 		if infos[i], err = s.run(id).Info(ctx); errors.Is(err, ErrNotFound) {
@@ -126,7 +134,6 @@ func (r *Run) notFound() error {
 // Info sums up the run. It returns ErrNotFound if the store holds nothing of it.
 func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 	info := RunInfo{ID: r.id}
-	var owner uint64
 	for _, folder := range []repo.Folder{repo.Generations, repo.Packs, repo.Journal, repo.Claims} {
 		objects, err := r.repo.List(ctx, folder)
 		if err != nil {
@@ -141,7 +148,9 @@ func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 			if number, ok := repo.ParseNumber(o.Name); ok && folder == repo.Generations {
 				info.Generations, info.Newest = info.Generations+1, number
 			} else if ok && folder == repo.Claims {
-				owner = number
+				info.Claim, info.Released = number, false
+			} else if folder == repo.Claims && o.Name == repo.NumberName(info.Claim)+releasedSuffix {
+				info.Released = true
 			}
 		}
 	}
@@ -149,7 +158,7 @@ func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 		return RunInfo{}, r.notFound()
 	}
 	beats, err := r.Heartbeats(ctx)
-	info.LastBeat, info.Live = beats[owner], time.Since(beats[owner]) < deadAfter
+	info.LastBeat, info.Live = beats[info.Claim], time.Since(beats[info.Claim]) < deadAfter
 	return info, err
 }
 

@@ -14,6 +14,8 @@ type Loader struct {
 	// Entries is how many the generation claims to have. Listings can be shared,
 	// so a few of them could otherwise unfold into billions.
 	Entries int64
+	// Shallow leaves the directories below the top one without their children.
+	Shallow bool
 
 	counts Counts
 	buf    []byte
@@ -48,7 +50,7 @@ func (l *Loader) load(ctx context.Context, dir *Node, path string) error {
 		return pack.Damaged("the listing of %q: %w", "./"+path, err)
 	}
 	for _, c := range dir.Children {
-		if c.Kind == Dir {
+		if c.Kind == Dir && !l.Shallow {
 			if err := l.load(ctx, c, Join(path, c.Name)); err != nil {
 				return err
 			}
