@@ -6,6 +6,7 @@ package price
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +31,11 @@ func (t Tokens) Total() int64 { return t.Input + t.Output }
 func (t Tokens) Plus(u Tokens) Tokens {
 	return Tokens{t.Input + u.Input, t.Output + u.Output, t.CacheRead + u.CacheRead,
 		t.CacheWrite + u.CacheWrite, t.CacheWrite1h + u.CacheWrite1h, t.Searches + u.Searches}
+}
+
+// Minus returns the difference.
+func (t Tokens) Minus(u Tokens) Tokens {
+	return t.Plus(Tokens{-u.Input, -u.Output, -u.CacheRead, -u.CacheWrite, -u.CacheWrite1h, -u.Searches})
 }
 
 // Rates are dollars for a million tokens. A cache rate that is nil falls back:
@@ -125,4 +131,15 @@ func (l *List) tariffs(host string, models []string) []tariff {
 		}
 	}
 	return nil
+}
+
+// Dollars writes a sum with enough digits that a small one does not look free.
+func Dollars(usd float64) string {
+	switch {
+	case usd == 0 || usd >= 1:
+		return fmt.Sprintf("$%.2f", usd)
+	case usd < 0.00005:
+		return "<$0.0001"
+	}
+	return fmt.Sprintf("$%.4f", usd)
 }

@@ -1,0 +1,187 @@
+// Package journal keeps the story of a run beside its checkpoints: the entries,
+// their writer and reader, and their fold into a [History].
+//
+// No entry holds a prompt, an answer or a tool's result. docs/journal.md
+// describes the stored form, which later releases must go on reading.
+package journal
+
+import (
+	"time"
+
+	"agent-sidecar/internal/run/price"
+)
+
+// An Entry is one event. Exactly one of its pointers is set, or none if a later release wrote it.
+type Entry struct {
+	Time time.Time `json:"time"`
+
+	Start      *Start      `json:"start,omitempty"`
+	Attempt    *Attempt    `json:"attempt,omitempty"`
+	Answer     *Answer     `json:"answer,omitempty"`
+	Release    *Release    `json:"release,omitempty"`
+	Finish     *Finish     `json:"finish,omitempty"`
+	Generation *Generation `json:"generation,omitempty"`
+	Alarm      *Alarm      `json:"alarm,omitempty"`
+	Stop       *Stop       `json:"stop,omitempty"`
+}
+
+// Start opens the entries of one sidecar process.
+type Start struct {
+	Claim   uint64 `json:"claim"`
+	Host    string `json:"host"`
+	Version string `json:"version"`
+	// Command is the agent's, if the sidecar started it.
+	Command   []string `json:"command,omitempty"`
+	Workspace string   `json:"workspace"`
+	// Key is that of the run's hashes.
+	Key []byte `json:"key"`
+	// Prices names the price table.
+	Prices string `json:"prices"`
+	// Outcome is "fresh", "restored", or "kept" if the sidecar restarted alone.
+	Outcome string `json:"outcome"`
+	Restore
+}
+
+// Restore says what a restored generation means for the steps before it.
+type Restore struct {
+	Generation uint64 `json:"generation,omitempty"`
+	// Held lists the steps that it holds although no entry had said so.
+	Held []int `json:"held,omitempty"`
+	// Interrupted lists those that the agent has to be told of.
+	Interrupted []Interruption `json:"interrupted,omitempty"`
+}
+
+// An Interruption is a step that was released, and is not finished in a restored generation.
+type Interruption struct {
+	Step  int   `json:"step"`
+	Files Files `json:"files"`
+}
+
+// Files says what became of an interrupted step's changes to the workspace.
+type Files string
+
+// The fates of those changes.
+const (
+	Undone  Files = "undone"
+	Partial Files = "partial"
+)
+
+// An Attempt is one send of a model call, and what it is billed for.
+type Attempt struct {
+	// Call numbers the model calls of one process.
+	Call         int           `json:"call"`
+	Conversation string        `json:"conversation"`
+	Start        time.Time     `json:"start"`
+	Took         time.Duration `json:"took_ns"`
+	Host         string        `json:"host"`
+	// Model is the request's, and Served the answer's if that differs.
+	Model  string `json:"model"`
+	Served string `json:"served,omitempty"`
+	Method string `json:"method"`
+	// Cause is empty unless it failed.
+	Cause string `json:"cause,omitempty"`
+
+	// Tokens and Cost can be negative, where a cursor corrects the estimate for the send before it.
+	Tokens    price.Tokens `json:"tokens"`
+	Estimated bool         `json:"estimated,omitempty"`
+	// Cost is in dollars, and nil if it is unknown.
+	Cost *float64 `json:"cost"`
+}
+
+// An Answer ends a model call, well or badly.
+type Answer struct {
+	Call         int       `json:"call"`
+	Conversation string    `json:"conversation"`
+	Start        time.Time `json:"start"`
+	Model        string    `json:"model"`
+	// Side marks a call beside the agent's work, such as one for a title.
+	Side    bool   `json:"side,omitempty"`
+	Outcome string `json:"outcome"`
+	Cause   string `json:"cause,omitempty"`
+	// TurnOver is whether the agent has nothing more to do.
+	TurnOver   bool          `json:"turn_over,omitempty"`
+	Recovering time.Duration `json:"recovering_ns,omitempty"`
+	TraceID    string        `json:"trace_id,omitempty"`
+}
+
+// Release is a step whose tool calls are about to reach the agent.
+type Release struct {
+	Step         int        `json:"step"`
+	Call         int        `json:"call"`
+	Conversation string     `json:"conversation"`
+	TraceID      string     `json:"trace_id,omitempty"`
+	Tools        []ToolCall `json:"tools"`
+}
+
+// A ToolCall is one call of a step.
+type ToolCall struct {
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Hash is the same for calls that do the same.
+	Hash string `json:"hash"`
+	// Arguments holds their start, if they are kept, and Size their whole length.
+	Arguments string `json:"arguments,omitempty"`
+	Size      int    `json:"size"`
+	// Sleeps is how long the call says that it will sleep, and Waits whether it waits for something else.
+	Sleeps time.Duration `json:"sleeps_ns,omitempty"`
+	Waits  bool          `json:"waits,omitempty"`
+}
+
+// Finish says that a step's results came back.
+type Finish struct {
+	Step int `json:"step"`
+	// Results are in the order of the calls.
+	Results []Result `json:"results,omitempty"`
+	// Retracted is set if the calls never reached the agent after all.
+	Retracted bool `json:"retracted,omitempty"`
+}
+
+// A Result describes what a tool gave back. Hash is empty if the request did not show it.
+type Result struct {
+	Hash   string `json:"hash,omitempty"`
+	Failed bool   `json:"failed,omitempty"`
+}
+
+// Generation is a state of the workspace that has reached the store.
+type Generation struct {
+	Number uint64 `json:"number"`
+	// Parent is the generation that Changes lead on from, or 0 for the run's first.
+	Parent  uint64    `json:"parent,omitempty"`
+	Read    time.Time `json:"read"`
+	Trigger string    `json:"trigger"`
+	// Steps are those that it is the first to hold, and Running those that were under way.
+	Steps   []int `json:"steps,omitempty"`
+	Running []int `json:"running,omitempty"`
+	// Changes leaves out directories and transcripts, and More counts what did not fit.
+	Changes []Change `json:"changes,omitempty"`
+	More    int      `json:"more,omitempty"`
+	// Transcript is whether an agent's transcript was saved with it.
+	Transcript bool `json:"transcript,omitempty"`
+}
+
+// A Change is a path that was "added", "removed", "modified", or given another "mode".
+type Change struct {
+	Path   string `json:"path"`
+	Change string `json:"change"`
+}
+
+// An Alarm is something that the run's owner should know of.
+type Alarm struct {
+	Kind    string `json:"kind"`
+	Message string `json:"message"`
+	Step    int    `json:"step,omitempty"`
+	// Halts is whether model calls are refused from here on.
+	Halts bool `json:"halts,omitempty"`
+}
+
+// Stop closes the entries of a process that ended in order.
+type Stop struct {
+	// Reason is "signal", "request" or "agent_exit".
+	Reason string `json:"reason"`
+	// AgentDone is whether the agent had said that it was done.
+	AgentDone bool `json:"agent_done,omitempty"`
+	// AgentCode is the agent's exit code, if the sidecar started it and saw it end.
+	AgentCode *int `json:"agent_code,omitempty"`
+	// Code is the sidecar's own: 0, or 3 if not all of the work is in the store.
+	Code int `json:"code"`
+}

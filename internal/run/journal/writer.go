@@ -1,0 +1,239 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"agent-sidecar/checkpoint"
+)
+
+const (
+	formatVersion = 1
+	// Every rollUp-th object repeats the entries of those since the last such
+	// one, so that a reader of a long run fetches few objects.
+	rollUp = 64
+
+	// linger lets entries that nobody waits for share a write.
+	linger       = 25 * time.Millisecond
+	writeTimeout = 15 * time.Second
+	maxRetryWait = 10 * time.Second
+
+	maxBatchBytes   = 1 << 20
+	maxRollUpBytes  = 2 << 20
+	maxPendingBytes = 16 << 20
+)
+
+// header is the first line of an object. One entry follows on each line.
+type header struct {
+	Version int `json:"version"`
+	// Writer names the process, and First numbers the first entry among all that it wrote, from 0.
+	Writer string `json:"writer"`
+	First  int    `json:"first"`
+	// Since, in a roll-up, is the first of the objects that it repeats.
+	Since uint64 `json:"since,omitempty"`
+}
+
+// An Appender stores objects. A [*checkpoint.Run] is one.
+type Appender interface {
+	AppendJournal(ctx context.Context, data []byte) (checkpoint.JournalID, error)
+}
+
+// A Writer sends entries to the store in order, and keeps them while the store
+// fails. It is safe for concurrent use.
+type Writer struct {
+	failed func(error)
+	added  chan struct{}
+	urgent chan struct{}
+	cancel context.CancelFunc
+	done   chan struct{}
+
+	mu      sync.Mutex
+	pending [][]byte
+	size    int
+	// written counts the entries before the first pending one.
+	written int
+	// err is why the store is taken to be failing.
+	err error
+	// progress is closed and replaced after each write.
+	progress chan struct{}
+}
+
+// NewWriter starts a writer, which must be closed. id is unique to it. failed is
+// called when a write fails after one that did not.
+func NewWriter(store Appender, id string, failed func(error)) *Writer {
+	ctx, cancel := context.WithCancel(context.Background())
+	w := &Writer{
+		failed: failed, cancel: cancel, done: make(chan struct{}), progress: make(chan struct{}),
+		added: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
+	}
+	go w.run(ctx, &objects{store: store, writer: id})
+	return w
+}
+
+// Add queues an entry, and never blocks.
+func (w *Writer) Add(e Entry) {
+	line, err := json.Marshal(e)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err != nil || w.size > maxPendingBytes {
+		// An empty line keeps the entry's number, and shows a reader that it is lost.
+		line = nil
+	}
+	w.pending, w.size = append(w.pending, append(line, '\n')), w.size+len(line)+1
+	signal(w.added)
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+var errSlow = errors.New("the store is slow")
+
+// Sync waits until all that was added is in the store, but not for a store that
+// is failing. One that outlasts ctx counts as failing until it has caught up.
+func (w *Writer) Sync(ctx context.Context) error { return w.wait(ctx, false) }
+
+// Close makes a last try at what is pending, for as long as ctx allows.
+func (w *Writer) Close(ctx context.Context) error {
+	defer w.cancel()
+	return w.wait(ctx, true)
+}
+
+func (w *Writer) wait(ctx context.Context, retry bool) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for target := w.written + len(w.pending); w.written < target; {
+		if w.err != nil && !retry {
+			return w.err
+		}
+		signal(w.urgent)
+		progress := w.progress
+		w.mu.Unlock()
+		var err error
+		select {
+		case <-progress:
+		case <-w.done:
+			err = checkpoint.ErrFenced
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+		w.mu.Lock()
+		if err != nil && w.written < target {
+			if w.err == nil && errors.Is(err, context.DeadlineExceeded) {
+				w.err = errSlow
+			}
+			return errors.Join(err, w.err)
+		}
+	}
+	return nil
+}
+
+func (w *Writer) run(ctx context.Context, to *objects) {
+	defer close(w.done)
+	for failures := 0; ; {
+		select {
+		case <-w.added:
+		case <-ctx.Done():
+			return
+		}
+		if failures > 0 {
+			// Not even Close may turn the retries into a busy loop.
+			time.Sleep(4 * linger)
+		}
+		select {
+		case <-time.After(min(linger<<min(3*failures, 12), maxRetryWait)):
+		case <-w.urgent:
+		case <-ctx.Done():
+			return
+		}
+		first, lines := w.batch()
+		if len(lines) == 0 {
+			continue
+		}
+		err := to.write(ctx, first, lines)
+		w.settle(lines, err)
+		switch {
+		case errors.Is(err, checkpoint.ErrFenced), ctx.Err() != nil:
+			return
+		case err == nil:
+			failures = 0
+		default:
+			if failures++; failures == 1 {
+				w.failed(err)
+			}
+		}
+	}
+}
+
+func (w *Writer) batch() (first int, lines [][]byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n := 0
+	for size := 0; n < len(w.pending) && size < maxBatchBytes; n++ {
+		size += len(w.pending[n])
+	}
+	return w.written, w.pending[:n:n]
+}
+
+func (w *Writer) settle(lines [][]byte, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err = err; err == nil {
+		for _, line := range lines {
+			w.size -= len(line)
+		}
+		w.pending, w.written = slices.Clone(w.pending[len(lines):]), w.written+len(lines)
+	}
+	if len(w.pending) > 0 {
+		signal(w.added)
+	}
+	close(w.progress)
+	w.progress = make(chan struct{})
+}
+
+// objects turns batches into objects, and every so often into a roll-up.
+type objects struct {
+	store  Appender
+	writer string
+	// next is the number that the store will give the next object, as far as is known.
+	next uint64
+	// recent holds the entries since the last roll-up, and opening the header that they would get.
+	recent  []byte
+	opening header
+}
+
+func (o *objects) write(ctx context.Context, first int, lines [][]byte) error {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	h, body := header{Version: formatVersion, Writer: o.writer, First: first}, bytes.Join(lines, nil)
+	rolls := o.next%rollUp == 0 && len(o.recent) > 0
+	if rolls {
+		h, body = o.opening, slices.Concat(o.recent, body)
+	}
+	line, _ := json.Marshal(h) // it holds only numbers and a string
+	id, err := o.store.AppendJournal(ctx, slices.Concat(line, []byte("\n"), body))
+	if err != nil {
+		o.next++
+		return fmt.Errorf("write the journal: %w", err)
+	}
+	o.next = id.Seq + 1
+	switch {
+	case rolls || id.Seq%rollUp == 0 || len(o.recent) > maxRollUpBytes-len(body):
+		o.recent = nil
+	case len(o.recent) == 0:
+		h.Since = id.Seq
+		o.recent, o.opening = body, h
+	default:
+		o.recent = append(o.recent, body...)
+	}
+	return nil
+}
