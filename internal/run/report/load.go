@@ -1,0 +1,138 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run/price"
+)
+
+// Options says how to read a run.
+type Options struct {
+	// Prices are for the calls that had none when they were made.
+	Prices *price.List
+	// Secrets includes the files that usually hold secrets, and the arguments of the calls that touch them.
+	Secrets bool
+}
+
+// facts is what the store says of a run.
+type facts struct {
+	info    checkpoint.RunInfo
+	beats   map[uint64]time.Time
+	history *journal.History
+	notes   []string
+}
+
+func gather(ctx context.Context, run *checkpoint.Run, info checkpoint.RunInfo, prices *price.List) (f facts, err error) {
+	f.info = info
+	if f.beats, err = run.Heartbeats(ctx); err != nil {
+		return f, err
+	}
+	f.history, err = journal.Load(ctx, run, prices)
+	return f, err
+}
+
+// Summarize reads as much as a list of runs needs.
+func Summarize(ctx context.Context, run *checkpoint.Run, info checkpoint.RunInfo, prices *price.List) (Summary, error) {
+	f, err := gather(ctx, run, info, prices)
+	if err != nil {
+		return Summary{}, err
+	}
+	return f.summary(f.pods()), nil
+}
+
+// Load reads a run, live or not. It returns [checkpoint.ErrNotFound] if the store holds nothing of it.
+func Load(ctx context.Context, run *checkpoint.Run, opts Options) (*Report, error) {
+	info, err := run.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f, err := gather(ctx, run, info, opts.Prices)
+	if err != nil {
+		return nil, err
+	}
+	if len(f.history.Pods) == 0 {
+		return f.fromGenerations(ctx, run)
+	}
+	if !info.Live || f.history.LastPod().Stop != nil {
+		if err := f.foreseeRestore(ctx, run); err != nil {
+			return nil, err
+		}
+	}
+	if err := f.findChanges(ctx, run); err != nil {
+		return nil, err
+	}
+	return f.report(opts.Secrets), nil
+}
+
+// foreseeRestore finds the steps that the last pod left interrupted, though no new pod has said so yet.
+func (f *facts) foreseeRestore(ctx context.Context, run *checkpoint.Run) error {
+	g, err := run.StartingGeneration(ctx)
+	if errors.Is(err, checkpoint.ErrDamaged) {
+		f.notes = append(f.notes, fmt.Sprintf("The last pod's interrupted calls cannot be told, since %v.", err))
+		return nil
+	} else if err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
+		return err
+	}
+	f.history.Restored(f.history.Restore(g.Number, g.Steps), len(f.history.Pods))
+	return nil
+}
+
+// findChanges fills in the steps whose pod died between a commit and the entry for it.
+func (f *facts) findChanges(ctx context.Context, run *checkpoint.Run) error {
+	lost := map[uint64][]*journal.Step{}
+	for _, s := range f.history.Steps {
+		if s.Generation > 1 && s.After < s.Generation {
+			lost[s.Generation] = append(lost[s.Generation], s)
+		}
+	}
+	conversations := f.history.Conversations()
+	for number, steps := range lost {
+		from := number - 1
+		for _, g := range f.history.Generations {
+			if g.Value.Number < number && g.Time.Before(steps[0].Released) {
+				from = g.Value.Number
+			}
+		}
+		changes, err := run.Diff(ctx, from, number)
+		if errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrDamaged) {
+			f.notes = append(f.notes, fmt.Sprintf("The paths that generation %d changed are not known.", number))
+			continue
+		} else if err != nil {
+			return err
+		}
+		var g journal.Generation
+		g.SetChanges(changes, 0, conversations)
+		for _, s := range steps {
+			s.Before, s.After, s.Changes, s.More = from, number, g.Changes, g.More
+			for _, other := range steps {
+				if len(steps) > 1 {
+					s.SharedWith = append(s.SharedWith, other.Step)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// fromGenerations reports a run that has no journal.
+func (f *facts) fromGenerations(ctx context.Context, run *checkpoint.Run) (*Report, error) {
+	generations, err := run.Generations(ctx)
+	if errors.Is(err, checkpoint.ErrDamaged) {
+		f.notes = append(f.notes, "Some generations are damaged, and are not listed.")
+	} else if err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
+		return nil, err
+	}
+	r := f.report(false)
+	for _, g := range generations {
+		r.Generations = append(r.Generations, Generation{g.Number, g.Time, string(g.Trigger)})
+	}
+	if len(generations) > 0 {
+		r.Started = generations[0].Time
+	}
+	return r, nil
+}

@@ -1,0 +1,211 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/run/price"
+)
+
+// WriteText writes the summary, and then a line for each step.
+func (r *Report) WriteText(w io.Writer) {
+	fmt.Fprintf(w, "Run %s %s: %s.\n\n", r.RunID, stateText(r.State), plain.Line(r.Reason))
+	if len(r.Pods) > 0 {
+		r.writeTotals(w)
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(w, "Note: %s\n\n", plain.Line(note))
+	}
+	r.writeWarnings(w)
+	table := newTable(w)
+	defer table.Flush()
+	switch {
+	case len(r.Steps) > 0:
+		fmt.Fprintln(table, "STEP\tAT\tTOOK\tCOST\tGEN\tCALLS\tCHANGED")
+		for i := range r.Steps {
+			r.Steps[i].writeLine(table, r.Started)
+		}
+	case len(r.Pods) > 0:
+		fmt.Fprintln(w, "No tool was called.")
+	case len(r.Generations) > 0:
+		fmt.Fprintln(table, "GENERATION\tTIME\tTRIGGER")
+		for _, g := range r.Generations {
+			fmt.Fprintf(table, "%d\t%s\t%s\n", g.Number, timeText(g.Time), plain.Clip(g.Trigger, 32))
+		}
+	}
+}
+
+func stateText(s State) string {
+	if s == Running {
+		return "is running"
+	}
+	return string(s)
+}
+
+func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
+
+func (r *Report) writeTotals(w io.Writer) {
+	row := func(name, format string, args ...any) {
+		fmt.Fprintf(w, "%-11s %s\n", name, plain.Line(fmt.Sprintf(format, args...)))
+	}
+	if len(r.Command) > 0 {
+		row("Command", "%s", plain.Clip(CommandText(r.Command), maxGist))
+	}
+	row("Time", "%s from %s: %s in the model (%s), %s in tools (%s)", secondsText(r.Ended.Sub(r.Started).Seconds()), timeText(r.Started),
+		secondsText(r.ModelSeconds), count(len(r.ModelCalls), "call"), secondsText(r.ToolSeconds), count(len(r.Steps), "step"))
+	row("Tokens", "%s: %s in, %s out", r.tokensText(), humanize.Comma(r.Tokens.Input), humanize.Comma(r.Tokens.Output))
+	row("Cache", "%.0f%% hit rate: of the input, %s read and %s written", 100*r.CacheHitRate, humanize.Comma(r.Tokens.CacheRead), humanize.Comma(r.Tokens.CacheWrite))
+	row("Cost", "%s", r.costText())
+	if v := r.Recoveries; v.FailedAttempts+v.StepsRestored == 0 {
+		row("Recoveries", "none was needed")
+	} else {
+		row("Recoveries", "saved %s and restored %s; gave up on %s", count(v.Saved, "model call"), count(v.StepsRestored, "step"), count(v.Lost, "call"))
+		if v.FailedAttempts > 0 {
+			row("", "%s cost %s, %s and %s", count(v.FailedAttempts, "failed attempt"), secondsText(v.Seconds), v.tokensText(), strings.Replace(v.ShortCost(), "unknown", "an unknown sum", 1))
+		}
+	}
+	for i, p := range r.Pods {
+		text := fmt.Sprintf("%s, %s", cmp.Or(p.Host, "unknown host"), secondsText(p.Ended.Sub(p.Started).Seconds()))
+		if p.Restored != 0 {
+			text += fmt.Sprintf(", from generation %d", p.Restored)
+		}
+		if text += ": " + string(p.State); i < len(r.Pods)-1 && p.State != Died {
+			text += ", as " + p.Reason
+		}
+		row(fmt.Sprint("Pod ", i+1), "%s", text)
+	}
+	fmt.Fprintln(w)
+}
+
+// CommandText joins a command's words, and quotes those that need it.
+func CommandText(argv []string) string {
+	words := make([]string, len(argv))
+	for i, word := range argv {
+		if words[i] = quotePath(word); word == "" || words[i] == word && strings.Contains(word, " ") {
+			words[i] = strconv.Quote(word)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func (r *Report) writeWarnings(w io.Writer) {
+	if len(r.Interrupted) > 0 {
+		fmt.Fprintln(w, "Interrupted calls, which may have run:")
+		for _, c := range r.Interrupted {
+			fate := "its file changes are undone"
+			if c.Files == "partial" {
+				fate = "its file changes may be partial"
+			}
+			if c.RepeatedIn != 0 {
+				fate += fmt.Sprintf("; repeated in step %d", c.RepeatedIn)
+			}
+			fmt.Fprintf(w, "  step %d  %s  (%s)\n", c.Step, c.text(100), fate)
+		}
+		fmt.Fprintln(w)
+	}
+	if len(r.Alarms) > 0 {
+		fmt.Fprintln(w, "Alarms:")
+		for _, a := range r.Alarms {
+			fmt.Fprintf(w, "  %s  %s\n", elapsed(r.Started, a.Time), plain.Line(a.Message))
+		}
+		fmt.Fprintln(w)
+	}
+}
+
+func elapsed(from, to time.Time) string {
+	s := int(max(to.Sub(from), 0) / time.Second)
+	return fmt.Sprintf("%d:%02d:%02d", s/3600, s/60%60, s%60)
+}
+
+func (c Call) text(width int) string { return plain.Clip(strings.TrimSpace(c.Name+" "+c.Gist), width) }
+
+func (s *Step) writeLine(w io.Writer, start time.Time) {
+	const callsWidth, pathWidth = 48, 40
+	took, cost, generation, changed := s.State, "?", "-", "-"
+	if s.State == "finished" {
+		took = secondsText(*s.Seconds)
+	}
+	if s.Cost != nil {
+		cost = price.Dollars(*s.Cost)
+	}
+	if s.Generation != nil {
+		generation = strconv.FormatUint(*s.Generation, 10)
+	}
+	var calls []string
+	failed := ""
+	for _, c := range s.Calls {
+		calls = append(calls, c.text(max(callsWidth/len(s.Calls), min(len(c.Name), callsWidth), 12)))
+		if c.Failed {
+			failed = " (failed)"
+		}
+	}
+	if len(s.Changed) > 0 {
+		changed = plain.Clip(s.Changed[0], pathWidth) + andMore(len(s.Changed)-1+s.MoreChanged)
+	}
+	shown := min(len(calls), 3)
+	fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Step, elapsed(start, s.Released), took, cost, generation,
+		strings.Join(calls[:shown], ", ")+andMore(len(calls)-shown)+failed, changed)
+}
+
+func andMore(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return " +" + humanize.Comma(int64(n))
+}
+
+// WriteText writes one step in full: its calls, and its diff if it was given one.
+func (s *Step) WriteText(w io.Writer) {
+	fmt.Fprintf(w, "Step %d, released at %s in conversation %s: %s", s.Step, timeText(s.Released), plain.Line(s.Conversation), s.State)
+	if s.State == "finished" {
+		fmt.Fprintf(w, " after %s", secondsText(*s.Seconds))
+	}
+	if s.Generation != nil {
+		fmt.Fprintf(w, ", saved in generation %d", *s.Generation)
+	}
+	fmt.Fprintln(w, ".")
+	if s.TraceID != "" {
+		fmt.Fprintln(w, "Trace", plain.Line(s.TraceID))
+	}
+	for _, c := range s.Calls {
+		title := c.Name
+		if c.ID != "" {
+			title += " (" + c.ID + ")"
+		}
+		if c.Failed {
+			title += " failed"
+		}
+		fmt.Fprintf(w, "\n%s\n", plain.Line(title))
+		for line := range strings.Lines(c.Arguments) {
+			fmt.Fprintf(w, "  %s\n", plain.Line(strings.TrimSuffix(line, "\n")))
+		}
+		if c.Omitted != "" {
+			fmt.Fprintf(w, "  (%s)\n", c.Omitted)
+		}
+	}
+	fmt.Fprintln(w)
+	switch {
+	case len(s.Diff) > 0:
+	case s.Generation == nil:
+		fmt.Fprintln(w, "No checkpoint holds what it changed.")
+	default:
+		fmt.Fprintln(w, "It changed no file.")
+	}
+	if len(s.SharedWith) > 0 {
+		fmt.Fprintf(w, "# These changes were saved together with those of steps %s.\n", strings.Trim(fmt.Sprint(s.SharedWith), "[]"))
+	}
+	for _, p := range s.Diff {
+		p.WriteText(w)
+	}
+	if s.MoreChanged > 0 {
+		fmt.Fprintf(w, "# %s more; see sidecar checkpoint diff --patch %d %d\n", count(s.MoreChanged, "path"), s.before, s.after)
+	}
+}
