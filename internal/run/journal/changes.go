@@ -39,26 +39,17 @@ func (g *Generation) SetChanges(changes []checkpoint.Change, more int, conversat
 	}
 }
 
-// projectFiles are what people keep in an agent's directory. All else there is the agent's own record.
-var projectFiles = []string{"agents", "commands", "extensions", "hooks", "prompts", "rules", "skills"}
-
 // minConversationID keeps a short id from being found in a path by chance.
 const minConversationID = 12
 
 // isTranscript reports whether an agent keeps its own record of the conversation at file.
 func isTranscript(file string, conversations []string) bool {
-	if strings.HasPrefix(file, checkpoint.ConversationRoot+"/") || slices.ContainsFunc(conversations, func(id string) bool { return len(id) >= minConversationID && strings.Contains(file, id) }) {
-		return true
-	}
-	for _, agent := range agents.All() {
-		if _, within, ok := strings.Cut("/"+file, "/"+agent.Home+"/"); ok && agent.Home != "" {
-			folder, _, nested := strings.Cut(within, "/")
-			return path.IsAbs(file) || nested && folder != "worktrees" && !slices.Contains(projectFiles, folder) || path.Ext(file) == ".jsonl"
-		}
-	}
 	lower := strings.ToLower(file)
-	return strings.HasSuffix(lower, ".aider.chat.history.md") || path.Ext(lower) == ".jsonl" &&
-		slices.ContainsFunc([]string{"transcript", "session", "rollout"}, func(word string) bool { return strings.Contains(lower, word) })
+	hasWord := func(word string) bool { return strings.Contains(lower, word) }
+	hasID := func(id string) bool { return len(id) >= minConversationID && strings.Contains(path.Base(file), id) }
+	return strings.HasPrefix(file, checkpoint.ConversationRoot+"/") || agents.IsHistory(file) || slices.ContainsFunc(conversations, hasID) ||
+		path.Ext(lower) == ".jsonl" && slices.ContainsFunc([]string{"transcript", "session", "rollout"}, hasWord) ||
+		path.Base(lower) == ".aider.chat.history.md"
 }
 
 // Conversations returns the ids of the run's conversations, without those of subagents.
