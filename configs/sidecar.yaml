@@ -64,6 +64,9 @@ transcript_delay: 250ms
 checkpoint_interval: 5m
 # What to do if the run has a history and the workspace came with files: refuse or move-aside.
 filled_workspace: refuse
+# What to do if the checkpoint to start from is damaged: refuse or use-older.
+damaged_checkpoint: refuse
+# from: job-41@7                     # where a run with no history starts
 exclude_gitignored: false
 # exclude: [node_modules/, "*.log"]
 # include: [results.log]

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,6 +24,30 @@ func (c *Config) SaveOptions() checkpoint.SaveOptions {
 		Include: c.Include, Exclude: c.Exclude, GitIgnore: c.ExcludeGitignored,
 		MaxSize: c.MaxCheckpointBytes, SpoolSize: c.MaxSpoolBytes,
 	}
+}
+
+// The values of damaged_checkpoint.
+const (
+	DamagedRefuse   = "refuse"
+	DamagedUseOlder = "use-older"
+)
+
+// Origin returns the run that from names, if any, and its step, if it names one.
+func (c *Config) Origin() (run string, step *int, err error) {
+	if c.From == "" {
+		return "", nil, nil
+	}
+	run, number, hasStep := strings.Cut(c.From, "@")
+	n, err := strconv.ParseUint(number, 10, 31)
+	switch {
+	case hasStep && err != nil:
+		return "", nil, fmt.Errorf("%.40q is not a step's number; write RUN or RUN@STEP, as in job-42@7", number)
+	case run == c.RunID && run != "":
+		return "", nil, errors.New("a run cannot start from itself; give the new one another --run-id")
+	case hasStep:
+		step = new(int(n))
+	}
+	return run, step, checkpoint.CheckRunID(run)
 }
 
 // Retention returns which generations to keep.
@@ -65,6 +90,8 @@ func (c *Config) CheckCheckpoints() error {
 	if c.RunID != "" {
 		check("run_id", checkpoint.CheckRunID(c.RunID))
 	}
+	_, _, err := c.Origin()
+	check("from", err)
 	check("include", checkpoint.SaveOptions{Include: c.Include}.Check())
 	check("exclude", checkpoint.SaveOptions{Exclude: c.Exclude}.Check())
 	if c.KeepLast == 0 {

@@ -43,6 +43,8 @@ type Config struct {
 	StepCheckpoints    bool
 	TranscriptDelay    time.Duration
 	FilledWorkspace    string
+	DamagedCheckpoint  string
+	From               string // RUN or RUN@STEP
 	Include, Exclude   []string
 	ExcludeGitignored  bool
 	ExtraRoots         []string
@@ -71,6 +73,7 @@ func Default() Config {
 		StepCheckpoints:    true,
 		TranscriptDelay:    250 * time.Millisecond, // Claude Code writes up to 100 ms after its request
 		FilledWorkspace:    FilledRefuse,
+		DamagedCheckpoint:  DamagedRefuse,
 		MaxCheckpointBytes: checkpoint.DefaultMaxSize,
 		MaxSpoolBytes:      checkpoint.DefaultSpoolSize,
 		KeepLast:           checkpoint.DefaultKeepLast,

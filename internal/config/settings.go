@@ -46,6 +46,8 @@ func (c *Config) settings() []setting {
 		{"step_checkpoints", boolean(&c.StepCheckpoints), "save at each model request, and when a turn ends"},
 		{"transcript_delay", duration(&c.TranscriptDelay), "`time` that an agent gets after a request to write its transcript, before the workspace is read"},
 		{"filled_workspace", choice(&c.FilledWorkspace, FilledRefuse, FilledMoveAside), "`action` when a run with a history starts on a workspace that holds files: refuse or move-aside"},
+		{"damaged_checkpoint", choice(&c.DamagedCheckpoint, DamagedRefuse, DamagedUseOlder), "`action` when the checkpoint to start from is damaged: refuse, or use-older and lose what came after"},
+		{"from", text(&c.From), "start a run that has no history from another's state in the same store, given as `RUN[@STEP]`"},
 		{"include", &list{to: &c.Include}, "save paths that match this gitignore-style `pattern` even if they are excluded; repeatable"},
 		{"exclude", &list{to: &c.Exclude}, "leave out paths that match this gitignore-style `pattern`; repeatable"},
 		{"exclude_gitignored", boolean(&c.ExcludeGitignored), "leave out what git ignores, though never tracked files"},
