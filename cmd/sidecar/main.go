@@ -103,6 +103,7 @@ func rootCommand() *cobra.Command {
 		demoCommand(),
 		serveCommand(),
 		runCommand(),
+		wrapCommand(),
 		checkpointCommand(),
 		statusCommand(),
 		healthCommand(),

@@ -151,7 +151,7 @@ func pointCodex(l *Launch, s Sidecar) error {
 	case l.line.has("--oss"):
 	case provider != "openai":
 		if servers[provider] != "" {
-			override("model_providers."+provider+".base_url", plainQuote(s.Via(OpenAI, servers[provider])))
+			override("model_providers."+provider+".base_url", plainQuote(s.Via(Other, servers[provider])))
 		}
 	case config.OpenAI == "" && !keyed && login == "" && listed("keyring auto", config.Credentials):
 		// The kind of login decides the server, and cannot be seen.
@@ -178,11 +178,12 @@ func readCodex(h http.Header, r Request) Request {
 	r.Quirks = Quirks{
 		// In a stream it waits out a rate limit and compacts a full context, where a 429
 		// or a 400 ends its turn. And it tries a broken stream 6 times, but a 502 30 times.
-		PrefersStreamError:   true,
-		WaitsWhileOffline:    true,
-		NeedsKeepAliveEvents: true,
-		GivesUpOnOverload:    true,
-		VolatileField:        "client_metadata", // it shuffles the keys
+		PrefersStreamError:     true,
+		WaitsWhileOffline:      true,
+		NeedsKeepAliveEvents:   true,
+		GivesUpOnOverload:      true,
+		FallsBackFromWebSocket: true,
+		VolatileField:          "client_metadata", // it shuffles the keys
 	}
 	return r
 }

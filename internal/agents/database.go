@@ -81,7 +81,11 @@ func (d *Database) ask(ctx context.Context, file string, args ...string) ([]byte
 		return nil, fmt.Errorf("%s is started by a script, and cannot be asked", l.agent.Name)
 	}
 	// Output goes to a file, since the agent may exit before it has filled a pipe.
-	out, err := os.CreateTemp(l.place.Scratch, "output")
+	name, err := l.writeScratch("output", "")
+	if err != nil {
+		return nil, err
+	}
+	out, err := os.Create(name)
 	if err != nil {
 		return nil, err
 	}

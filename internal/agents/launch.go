@@ -2,6 +2,7 @@ package agents
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -40,8 +41,8 @@ type Place struct {
 	Env []string
 	// Terminal is set if both standard input and output are one.
 	Terminal bool
-	// Scratch is a private directory for settings that are made for this start.
-	Scratch string
+	// Scratch returns a private directory for settings that are made for this start.
+	Scratch func() (string, error)
 }
 
 // Launch is an agent's command line and environment, while they are being prepared.
@@ -54,6 +55,9 @@ type Launch struct {
 	// hidden is set if the agent's arguments are inside a script, and so stay as they are.
 	hidden bool
 }
+
+// ErrUnknown is the error for a name that is not among [Names].
+var ErrUnknown = errors.New("no agent is known")
 
 // New reads a command. With no name it goes by the program, and returns nil if that is no known agent.
 func New(name string, argv []string, place Place) (*Launch, error) {
@@ -70,7 +74,7 @@ func New(name string, argv []string, place Place) (*Launch, error) {
 	case i < 0 && name == "":
 		return nil, nil
 	case i < 0:
-		return nil, fmt.Errorf("no agent is named %q; there are %s", name, strings.Join(Names(), ", "))
+		return nil, fmt.Errorf("%w as %q; there are %s", ErrUnknown, name, strings.Join(Names(), ", "))
 	}
 	l := &Launch{agent: &known[i], place: place}
 	l.place.Env = slices.Clone(place.Env)
@@ -190,6 +194,10 @@ func (l *Launch) under(variable, name string) string {
 
 // writeScratch returns the path of a new file for this start alone.
 func (l *Launch) writeScratch(name, content string) (string, error) {
-	path := filepath.Join(l.place.Scratch, name)
+	dir, err := l.place.Scratch()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, name)
 	return path, os.WriteFile(path, []byte(content), 0o600)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"net/http"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -22,6 +23,7 @@ func opencode() Agent {
 		secrets:  []string{"auth.json", "mcp-auth.json"},
 		history:  []string{"opencode*.db*", "storage/", "snapshot/", "tool-output/", "log/"},
 		marks:    [][2]string{{"opencode.db", "auth.json"}},
+		read:     readOpencode,
 		syntax: syntax{
 			one: `--log-level --port --hostname --mdns-domain -m --model -s --session --prompt --agent --replay-limit --command
 				--format --title --attach -p --password -u --username --dir --variant`,
@@ -62,6 +64,14 @@ func opencode() Agent {
 			},
 		},
 	}
+}
+
+// readOpencode adds to X-Session-Id, which every client's requests are read for.
+func readOpencode(h http.Header, r Request) Request {
+	if parent := h.Get("X-Parent-Session-Id"); parent != "" && r.Conversation != "" {
+		r.Conversation, r.Subagent = parent, r.Conversation
+	}
+	return r
 }
 
 const opencodeInline = "OPENCODE_CONFIG_CONTENT"
@@ -128,6 +138,9 @@ func pointOpencode(l *Launch, s Sidecar) error {
 			return l.getenv(opencodeVariable.FindStringSubmatch(reference)[1])
 		})
 		api, version := apiOf(name, "/v1")
+		if base := l.getenv("ANTHROPIC_BASE_URL"); api == Anthropic && strings.HasSuffix(strings.TrimRight(base, "/"), version) {
+			server = cmp.Or(server, base) // written for opencode, which adds no version
+		}
 		if api == Other {
 			server = cmp.Or(server, catalogue.get(gjson.Escape(name)+".api").Str, hosted[name])
 		}

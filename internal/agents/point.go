@@ -41,10 +41,8 @@ func (l *Launch) Point(s Sidecar) error {
 	// The agent's file needs to see the variables as the user left them, and has the last word.
 	before := l.place.Env
 	l.place.Env = append([]string{}, before...)
-	if l.Mode != Utility {
-		if err := l.agent.point(l, s); err != nil {
-			return err
-		}
+	if err := l.agent.point(l, s); err != nil {
+		return err
 	}
 	user := Launch{place: Place{Env: before}}
 	for _, entry := range s.Env {

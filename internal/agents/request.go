@@ -27,6 +27,8 @@ type Quirks struct {
 	NeedsKeepAliveEvents bool
 	// GivesUpOnOverload marks a client that retries the code server_error, but not server_is_overloaded or slow_down.
 	GivesUpOnOverload bool
+	// FallsBackFromWebSocket marks a client that turns to HTTP at once when its handshake gets a 426.
+	FallsBackFromWebSocket bool
 	// VolatileField names a top-level field of the body that may read differently when the same request is sent again.
 	VolatileField string
 }

@@ -75,7 +75,7 @@ func sessionOf(name, path string) string {
 }
 
 // NamesSessions reports whether the agent's requests say which session they belong to.
-func (l *Launch) NamesSessions() bool { return l.agent.read != nil || l.agent.database != nil }
+func (l *Launch) NamesSessions() bool { return l.agent.read != nil }
 
 // Move says how a transcript differs from the one that was saved.
 type Move struct {

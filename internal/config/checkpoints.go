@@ -52,7 +52,7 @@ func (c *Config) Origin() (run string, step *int, err error) {
 
 // Retention returns which generations to keep.
 func (c *Config) Retention() checkpoint.Retention {
-	return checkpoint.Retention{KeepLast: c.KeepLast, KeepHourly: time.Duration(min(c.KeepHourly, maxHours)) * time.Hour}
+	return checkpoint.Retention{KeepLast: c.KeepLast, KeepHourly: time.Duration(min(c.KeepHourly, maxHours)) * time.Hour, KeepAll: c.KeepEveryStep}
 }
 
 // maxHours, a century, keeps a huge count from overflowing a Duration.

@@ -54,6 +54,8 @@ type Config struct {
 	MaxSpoolBytes      int64
 	KeepLast           int
 	KeepHourly         int
+	// KeepEveryStep, which is no setting, overrides those two.
+	KeepEveryStep bool
 
 	// Warnings are about input that was ignored.
 	Warnings []string

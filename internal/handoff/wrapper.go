@@ -35,10 +35,12 @@ func (d AgentDir) StartFile() string { return filepath.Join(string(d), startName
 
 // Sessions is what requests have said of the agent's conversations, since the sidecar started.
 type Sessions struct {
-	// Asked is set once a request for the agent's work has come.
-	Asked bool `json:"asked"`
-	// IDs are the sessions and subagents that were named, the first first.
-	IDs []string `json:"ids"`
+	// Requests counts those for the agent's work.
+	Requests int `json:"requests"`
+	// IDs are the sessions that were named, the first first, and Last is the latest request's.
+	IDs       []string `json:"ids"`
+	Last      string   `json:"last"`
+	Subagents []string `json:"subagents"`
 }
 
 // AskWrapper has the agent's wrapper, if one is running, bring the conversation directory up to date.

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -55,23 +57,37 @@ func Find(program string) error {
 // Agent is a running child. It shares the sidecar's terminal and process
 // group, so that the shell's job control treats the two as one.
 type Agent struct {
-	cmd    *exec.Cmd
-	exited chan struct{}
+	process *os.Process
+	exited  chan struct{}
+	status  syscall.WaitStatus
 }
 
-// Start starts argv with the sidecar's own standard streams. Its error is an [*ExitError].
-func Start(argv, env []string) (*Agent, error) {
+func start(argv, env []string, stdin *os.File, reap bool) (*Agent, error) {
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, os.Stdin, os.Stdout, os.Stderr
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, stdin, os.Stdout, os.Stderr
 	if err := cmd.Start(); err != nil {
 		return nil, cannotStart(err)
 	}
-	a := &Agent{cmd: cmd, exited: make(chan struct{})}
+	a := &Agent{process: cmd.Process, exited: make(chan struct{})}
 	go func() {
 		defer close(a.exited)
-		_ = cmd.Wait() // Wait reads the state
+		if reap && os.Getpid() == 1 {
+			a.status = reapUntil(cmd.Process.Pid)
+			return
+		}
+		_ = cmd.Wait() // the state says how it ended
+		a.status, _ = cmd.ProcessState.Sys().(syscall.WaitStatus)
 	}()
 	return a, nil
+}
+
+// reapUntil is for a container's first process, which inherits every orphan of the agent's tools.
+func reapUntil(pid int) (status syscall.WaitStatus) {
+	for {
+		if ended, err := syscall.Wait4(-1, &status, 0, nil); ended == pid || err != nil && !errors.Is(err, syscall.EINTR) {
+			return status
+		}
+	}
 }
 
 // Exited is closed once the agent has ended.
@@ -79,15 +95,40 @@ func (a *Agent) Exited() <-chan struct{} { return a.exited }
 
 // Wait returns nil if the agent exited with 0, and else an [*ExitError].
 func (a *Agent) Wait() error {
-	<-a.exited
-	state := a.cmd.ProcessState
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return Signalled(status.Signal())
-	}
-	if !state.Success() {
-		return &ExitError{Code: state.ExitCode()}
+	switch <-a.exited; {
+	case a.status.Signaled():
+		return Signalled(a.status.Signal())
+	case a.status.ExitStatus() != 0:
+		return &ExitError{Code: a.status.ExitStatus()}
 	}
 	return nil
+}
+
+// Signals returns a channel of those that are meant for the agent.
+func Signals() <-chan os.Signal {
+	signals := make(chan os.Signal, 8)
+	for _, s := range []os.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
+		// Under nohup the agent has to inherit the ignoring, which a handler here would undo.
+		if !signal.Ignored(s) {
+			signal.Notify(signals, s)
+		}
+	}
+	return signals
+}
+
+// Relay forwards signals from now on. The channel is closed by the first that asks for a stop.
+func (a *Agent) Relay(signals <-chan os.Signal) <-chan struct{} {
+	stopping := make(chan struct{})
+	stop := sync.OnceFunc(func() { close(stopping) })
+	go func() {
+		for s := range signals {
+			if s == syscall.SIGTERM || s == syscall.SIGHUP {
+				stop()
+			}
+			a.Forward(s)
+		}
+	}()
+	return stopping
 }
 
 // Forward passes on a signal, unless the terminal has sent it to the agent too:
@@ -96,7 +137,7 @@ func (a *Agent) Forward(signal os.Signal) {
 	if (signal == syscall.SIGINT || signal == syscall.SIGQUIT) && inForeground() {
 		return
 	}
-	_ = a.cmd.Process.Signal(signal) // it may just have exited
+	_ = a.process.Signal(signal) // it may just have exited
 }
 
 func inForeground() bool {

@@ -13,6 +13,9 @@ import (
 // urlVariable tells the agent and its hooks where the sidecar is.
 const urlVariable = "SIDECAR_URL"
 
+// HooksPath is where the sidecar takes hooks' payloads.
+const HooksPath = "/_sidecar/agent-state"
+
 // provider is a family of SDKs that read their base URL from the environment.
 type provider struct {
 	route     string

@@ -5,9 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"agent-sidecar/checkpoint"
@@ -49,6 +51,7 @@ func Local(cfg *config.Config, environ []string, checkpoints bool) (cleanup func
 		return cleanup, err
 	}
 	cfg.Workspace = cmp.Or(cfg.Workspace, ".")
+	cfg.KeepEveryStep = !cfg.IsSet("keep_last") && !cfg.IsSet("keep_hourly")
 	place(&cfg.Store, "checkpoints", "")
 	if cfg.StateDir == "" {
 		// It is new each time, so that no marker can tie tomorrow's workspace to today's history.
@@ -67,4 +70,28 @@ func removeState(dir string) {
 		}
 	}
 	_ = os.Remove(dir) // only if it is empty
+}
+
+// LargeStore is the size at which the user is told of their own store.
+const LargeStore = 5 << 30
+
+// DiskUse returns the size of the files under dir. One with several links counts once.
+func DiskUse(dir string) (size int64) {
+	counted := map[uint64]bool{}
+	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
+		// The packs are nearly all of it, and the records are many.
+		if err == nil && entry.IsDir() && (entry.Name() == "journal" || entry.Name() == "commits") {
+			return fs.SkipDir
+		}
+		if err != nil || !entry.Type().IsRegular() {
+			return nil //nolint:nilerr // it is only for a hint
+		}
+		if info, err := entry.Info(); err == nil {
+			if stat, ok := info.Sys().(*syscall.Stat_t); ok && !counted[stat.Ino] {
+				counted[stat.Ino], size = true, size+info.Size()
+			}
+		}
+		return nil
+	})
+	return size
 }

@@ -24,25 +24,39 @@ func (s *sessions) note(r proxy.Request) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.seen.Asked = true
-	for _, id := range []string{r.Conversation, r.Subagent} {
-		if id != "" && !slices.Contains(s.seen.IDs, id) {
-			s.seen.IDs = append(s.seen.IDs, id)
-		}
+	s.seen.Requests++
+	if r.Subagent != "" {
+		s.seen.Subagents = withSession(s.seen.Subagents, r.Subagent)
+	} else if r.Conversation != "" {
+		s.seen.IDs, s.seen.Last = withSession(s.seen.IDs, r.Conversation), r.Conversation
 	}
-	if extra := len(s.seen.IDs) - maxSessions; extra > 0 {
-		s.seen.IDs = slices.Delete(s.seen.IDs, 1, 1+extra)
+}
+
+// withSession never changes an element of ids, so a copy of the slice stays valid.
+func withSession(ids []string, id string) []string {
+	switch {
+	case slices.Contains(ids, id):
+		return ids
+	case len(ids) == maxSessions:
+		return slices.Concat(ids[:1], ids[2:], []string{id})
 	}
+	return append(ids, id)
 }
 
 func (s *sessions) get() handoff.Sessions {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return handoff.Sessions{Asked: s.seen.Asked, IDs: slices.Clone(s.seen.IDs)}
+	return s.seen
 }
 
 // Sessions returns what the agent's requests have said of its conversations.
 func (s *Server) Sessions() handoff.Sessions { return s.agent.sessions.get() }
+
+// Checkpoint saves the workspace now. The attempt goes on if ctx ends first.
+func (s *Server) Checkpoint(ctx context.Context) error {
+	_, err := s.workspace.coordinator.Checkpoint(ctx, false)
+	return err
+}
 
 // copyTranscripts runs before each read. In a pod only the wrapper can see the agent's home, so it is asked.
 func (w *workspace) copyTranscripts(ctx context.Context, own func(handoff.Sessions) error) {

@@ -78,7 +78,7 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telem
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
 	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
 	w.coordinator = run.NewCoordinator(checkpoint.CoordinatorOptions{
-		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval,
+		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval, EveryStep: cfg.KeepEveryStep,
 		Boundary: agent.State, Steps: agent.Steps, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
 		Prepare: cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
 	})

@@ -175,7 +175,7 @@ func TestRunForwardsSignalsAndSavesWhatTheAgentWritesOnItsWayOut(t *testing.T) {
 	s.wantExit(9)
 
 	l.project = t.TempDir()
-	l.finish(l.command(`cat note; echo "$SIDECAR_RESTORED $SIDECAR_GENERATION"`, "--run-id", "r", "--restore"), 0, "goodbye\ntrue 1\n")
+	l.finish(l.command(`cat note; echo "$SIDECAR_RESTORED $SIDECAR_GENERATION"`, "--run-id", "r", "--restore"), 0, "goodbye\ntrue 2\n")
 }
 
 func TestRunEndsAnAgentThatIgnoresTheStop(t *testing.T) {
@@ -188,8 +188,8 @@ func TestRunEndsAnAgentThatIgnoresTheStop(t *testing.T) {
 func TestRunRestoresOnlyWhenAsked(t *testing.T) {
 	l := newLaptop(t)
 	ids := regexp.MustCompile(`--run-id (\S+)`)
-	first := ids.FindStringSubmatch(l.finish(l.command("echo one > work"), 0, "saved generation 1"))[1]
-	second := ids.FindStringSubmatch(l.finish(l.command("echo two > work"), 0, "saved generation 1"))[1]
+	first := ids.FindStringSubmatch(l.finish(l.command("echo one > work"), 0, "saved generation 2"))[1]
+	second := ids.FindStringSubmatch(l.finish(l.command("echo two > work"), 0, "saved generation 2"))[1]
 	if first == second {
 		t.Fatalf("two runs have the id %s", first)
 	}

@@ -1,0 +1,229 @@
+package launch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"agent-sidecar/internal/agents"
+)
+
+// Origin says where a start's files came from.
+type Origin int
+
+// The origins.
+const (
+	Fresh     Origin = iota
+	Restored         // from this run's checkpoint
+	Forked           // from another run's
+	Restarted        // the agent alone has started again, beside its files
+)
+
+// Beginning describes one start of an agent.
+type Beginning struct {
+	Origin Origin
+	// Note is what the model should be told of a restore, or "".
+	Note string
+	// Input is the prompt, if it came on standard input and not on the command line.
+	Input string
+	// Say tells the user.
+	Say func(format string, args ...any)
+}
+
+// ErrNoConversation means that a command asks to carry on, and that nothing is known of what.
+var ErrNoConversation = errors.New("the command resumes a conversation, but neither this machine nor the checkpoint has one, " +
+	"nor the task that it began with; run it again with the whole task and without the flag that resumes")
+
+// maxTask bounds the prompt that is kept for starting again.
+const maxTask = 1 << 20
+
+// Converse prepares the command for a start. dir is saved with the workspace, and holds what a
+// restore brought. It returns the prompt for standard input, if the prompt came that way.
+func Converse(ctx context.Context, l *agents.Launch, dir string, b Beginning) (c *Conversation, input string, err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, "", err
+	}
+	c = &Conversation{launch: l, dir: dir, copied: map[string]stamp{}}
+	if l.Mode != agents.Driven {
+		c.db = l.UseDatabase(dir)
+	}
+	given := cmp.Or(l.Prompt(), b.Input)
+	c.prompt = fmt.Sprintf("%x", sha256.Sum256([]byte(given)))
+	prompt := given
+	if b.Origin == Fresh {
+		err = c.begin(ctx, given)
+	} else {
+		prompt, err = c.carryOn(ctx, given, b)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	if b.Input != "" {
+		input = prompt
+	} else if prompt != given {
+		l.SetPrompt(prompt)
+	}
+	c.record.Agent, c.record.Dir = l.Name(), l.Dir()
+	c.guesses = !l.NamesSessions() && (l.Mode != agents.Headless || c.record.Main == "")
+	return c, input, c.Save(c.seen)
+}
+
+// begin is for a start that has no conversation of the run's to go on with.
+func (c *Conversation) begin(ctx context.Context, task string) (err error) {
+	l := c.launch
+	c.record = record{Asked: l.Session}
+	switch {
+	case l.Mode == agents.Driven:
+	case !l.Resumes:
+		if len(task) <= maxTask {
+			c.record.Task = task
+		}
+		if c.record.Main = l.Begin(); c.record.Main != "" {
+			c.record.Sessions = []string{c.record.Main}
+		}
+	case c.db != nil:
+		_, err = c.db.Borrow(ctx, l.Session)
+	}
+	return errors.Join(err, os.RemoveAll(filepath.Join(c.dir, transcriptsDir)))
+}
+
+// carryOn returns the prompt for an agent whose files have a past.
+func (c *Conversation) carryOn(ctx context.Context, given string, b Beginning) (string, error) {
+	l := c.launch
+	if data, err := os.ReadFile(filepath.Join(c.dir, recordName)); err != nil || json.Unmarshal(data, &c.record) != nil {
+		c.record = record{}
+	}
+	was := c.record
+	note := b.Note
+	if was.Dir != "" && was.Dir != l.Dir() {
+		note = paragraphs(note, fmt.Sprintf("The working directory has moved from %q to %q. Use the new path from now on.", was.Dir, l.Dir()))
+	}
+	session, lost := c.bringBack(ctx, b.Origin)
+
+	switch {
+	case l.Mode == agents.Driven:
+		b.Say("this command line cannot be made to resume; the agent must ask for that itself, and read $SIDECAR_RESUME_NOTE")
+		return "", nil
+	case l.Session != "" && l.Session != was.Asked && l.Session != was.Main:
+		// The user wants another conversation than the run's.
+		return paragraphs(given, note), c.begin(ctx, "")
+	case lost == nil:
+		l.Resume(session)
+		b.Say("resuming %s's conversation %s", l.Name(), session.ID)
+		switch {
+		case given != "" && c.prompt != was.Heard:
+			return paragraphs(given, note), nil
+		case note == "" && l.Mode == agents.Interactive:
+			return "", nil
+		}
+		return paragraphs(note, "This conversation was interrupted, and has been restored with its files. "+
+			"Check how far the task above has come, and finish it."), nil
+	case l.Resumes && was.Task == "":
+		// The conversation may be in a home that is part of the workspace, as the first release advised.
+		if !c.hasSessions(ctx) {
+			return "", fmt.Errorf("%w (%w)", ErrNoConversation, lost)
+		}
+		return paragraphs(given, note), c.begin(ctx, "")
+	}
+
+	task := given
+	if was.Task != "" && was.Task != given {
+		task = paragraphs(was.Task, given)
+	}
+	b.Say("the conversation cannot be brought back (%v), so the task starts again, with a note of what has happened", lost)
+	l.Resumes = false
+	err := c.begin(ctx, cmp.Or(was.Task, given))
+	if task == "" && note == "" {
+		return "", err
+	}
+	return paragraphs(task, "An earlier attempt at this task was interrupted. Its files have been restored, but not its conversation. "+
+		"Check what is done already before you repeat anything.", note), err
+}
+
+func (c *Conversation) hasSessions(ctx context.Context) bool {
+	if c.db != nil {
+		id, err := c.db.Borrow(ctx, c.launch.Session)
+		return id != "" && err == nil
+	}
+	_, files := c.launch.Transcripts()
+	return len(files) > 0
+}
+
+// bringBack puts the saved conversation where the agent will find it. Its error says why there is none.
+func (c *Conversation) bringBack(ctx context.Context, origin Origin) (agents.Session, error) {
+	l, r := c.launch, &c.record
+	switch {
+	case r.Agent != "" && r.Agent != l.Name():
+		return agents.Session{}, fmt.Errorf("it is %s's", r.Agent)
+	case r.Main == "" || r.Heard == "" || c.db != nil && !c.db.Exists():
+		return agents.Session{}, errors.New("the checkpoint holds none")
+	case c.db != nil && r.Dir != l.Dir():
+		return agents.Session{ID: r.Main, Fork: origin == Forked}, c.db.Relocate(ctx, r.Main)
+	case c.db != nil:
+		return agents.Session{ID: r.Main, Fork: origin == Forked}, nil
+	}
+	saved, err := readTree(filepath.Join(c.dir, transcriptsDir))
+	if err != nil || len(saved) == 0 {
+		return agents.Session{}, cmp.Or(err, errors.New("the checkpoint holds none"))
+	}
+	home, _ := l.Transcripts()
+	move := agents.Move{FromID: r.Main, ToID: r.Main, FromDir: r.Dir, ToDir: l.Dir()}
+	// A transcript that has gone further than the files is left alone, and the saved one gets a new id.
+	// Beside files that were not rolled back, further is better.
+	diverged := false
+	for name, content := range saved {
+		diverged = diverged || !mayReplace(filepath.Join(home, name), content)
+	}
+	if origin == Forked || r.Dir != l.Dir() || diverged && origin != Restarted {
+		move.ToID = agents.NewID()
+	}
+	for name, content := range saved {
+		if path, content := filepath.Join(home, move.Name(name)), move.Content(content); mayReplace(path, content) {
+			if err := replaceFile(path, content); err != nil {
+				return agents.Session{}, err
+			}
+		}
+	}
+	_, files := l.Transcripts()
+	i := slices.IndexFunc(files, func(f agents.Transcript) bool { return f.Session == move.ToID && f.Info.Size() > 0 })
+	if i < 0 {
+		return agents.Session{}, errors.New("the checkpoint lacks its transcript")
+	}
+	r.Sessions = append(slices.DeleteFunc(r.Sessions, func(id string) bool { return id == r.Main }), move.ToID)
+	r.Main = move.ToID
+	return agents.Session{ID: r.Main, Path: filepath.Join(home, files[i].Name)}, os.RemoveAll(filepath.Join(c.dir, transcriptsDir))
+}
+
+// mayReplace reports whether writing content would lose nothing that is at path.
+func mayReplace(path string, content []byte) bool {
+	there, err := os.ReadFile(path)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && bytes.HasPrefix(content, there)
+}
+
+// readTree returns the regular files under dir, by their paths from it.
+func readTree(dir string) (map[string][]byte, error) {
+	files := map[string][]byte{}
+	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			files[name], err = os.ReadFile(filepath.Join(dir, name))
+		}
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return files, err
+}
+
+func paragraphs(texts ...string) string {
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n\n")
+}
