@@ -20,6 +20,7 @@ import (
 type Progress func(done, total int64)
 
 // ReadOptions describes one read. Trigger, Forced and TraceID go into the generation.
+// Any trigger but a step or idle also finds what was written through a memory mapping.
 type ReadOptions struct {
 	Trigger Trigger
 	Forced  bool
@@ -29,8 +30,7 @@ type ReadOptions struct {
 	// lasts, and passes on to a new Saver if its path has been saved.
 	Declared []string
 	// Quiet is called once, just after the last file is read, and reports whether
-	// the agent was quiet all along. If it is nil, the agent counts as quiet if
-	// the files held still.
+	// the agent was quiet all along. If it is nil, the agent counts as quiet.
 	Quiet func() bool
 	// Steps, if set, is called after Quiet, and its result goes into the generation.
 	Steps func() *Steps
@@ -47,8 +47,10 @@ type ReadOptions struct {
 type ReadResult struct {
 	// Seq counts this Saver's reads from 1.
 	Seq uint64
-	// Clean is whether the agent was quiet, and the read was not forced.
+	// Clean is whether the agent was quiet, no file moved, and the read was not forced.
 	Clean bool
+	// Moved is whether some file changed during the read.
+	Moved bool
 	Contents
 	// FilesRead and BytesRead count what the stat cache could not vouch for.
 	FilesRead, BytesRead int64
@@ -123,6 +125,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 	g := Generation{Time: time.Now().UTC(), Trigger: cmp.Or(opts.Trigger, TriggerManual), Forced: opts.Forced, TraceID: opts.TraceID}
 	scanning, spooler := c.scan, c.spooler
 	scanning.Roots, scanning.Progress, scanning.PreviousKnown = c.scanRoots(), opts.Progress, c.reads > 0 && c.losses == losses
+	scanning.Thorough = g.Trigger != TriggerStep && g.Trigger != TriggerIdle
 	if spooler.overflow = opts.Overflow; opts.direct {
 		spooler.room = 0
 	}
@@ -133,7 +136,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 		if scanned, err = scan.Scan(ctx, scanning); err != nil {
 			return err
 		}
-		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced
+		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced && !scanned.Moved
 		if opts.Steps != nil {
 			g.Steps = opts.Steps()
 		}
@@ -144,15 +147,10 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 		return nil, err
 	}
 	g.Contents = contentsOf(trees.count())
-	// Where the agent's state is known, a server's growing log must not count
-	// against a step: a starting pod would fall back to an older one.
-	if opts.Quiet == nil && (scanned.Shifted || g.Unstable > 0) {
-		g.Clean = false
-	}
 	c.previous, c.losses = trees, losses
 	c.reads++
 
-	result := ReadResult{Seq: c.reads, Clean: g.Clean, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
+	result := ReadResult{Seq: c.reads, Clean: g.Clean, Moved: scanned.Moved, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
 	for _, p := range scanned.Problems {
 		result.Problems = append(result.Problems, Problem(p))
 	}

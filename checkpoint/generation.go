@@ -22,7 +22,7 @@ type Generation struct {
 	// Time is when the workspace was read.
 	Time    time.Time `json:"time"`
 	Trigger Trigger   `json:"trigger"`
-	// Clean is whether the agent was quiet for the whole read.
+	// Clean is whether no tool ran and no file moved during the read.
 	Clean bool `json:"clean"`
 	// Forced is whether the read went ahead although the agent was busy.
 	Forced bool `json:"forced"`

@@ -61,7 +61,7 @@ func TestAFileThatGrowsIsReadAgainAndThenRecordedAsUnstable(t *testing.T) {
 		wantEqual(t, "reads", reads, 3)
 		wantEqual(t, "unstable files", uploaded.Generation.Unstable, wantUnstable)
 		wantEqual(t, "problems", int64(len(read.Problems)), wantUnstable)
-		wantEqual(t, "clean", uploaded.Generation.Clean, wantUnstable == 0)
+		wantEqual(t, "clean", uploaded.Generation.Clean, false)
 		wantEqual(t, "content", string(must(os.ReadFile(f.restore(0)+"/log"))), "start++")
 
 		f.save()
@@ -69,13 +69,29 @@ func TestAFileThatGrowsIsReadAgainAndThenRecordedAsUnstable(t *testing.T) {
 	}
 }
 
-func TestAServersGrowingLogDoesNotMakeAQuietAgentsStepUnclean(t *testing.T) {
-	f := newFixture(t, files{"log": "start"})
-	log := must(os.OpenFile(f.path("log"), os.O_WRONLY|os.O_APPEND, 0))
-	defer log.Close()
-	read, _, err := f.trySave(ReadOptions{Quiet: func() bool { return true }, Progress: func(int64, int64) { must(log.WriteString("+")) }})
-	if err != nil || !read.Clean || read.Unstable != 1 {
-		t.Errorf("got %+v, %v", read, err)
+func TestAReadDuringWhichAFileMovesIsNotClean(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	// The files are read in order, and each gives one report of progress.
+	for name, c := range map[string]struct {
+		during int64
+		change string
+	}{"one that was read already": {2, "a"}, "one that is still to be read": {1, "b"}} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, files{"a": "1", "b": "1"})
+			read, uploaded, err := f.trySave(ReadOptions{Quiet: func() bool { return true }, Progress: func(done, _ int64) {
+				if done == c.during {
+					letStampsSettle()
+					f.write(files{c.change: "2"})
+				}
+			}})
+			if err != nil || !read.Moved || uploaded.Generation.Clean {
+				t.Errorf("got %+v, %v", read, err)
+			}
+			if read, _ = f.save(); !read.Clean {
+				t.Errorf("the next read gave %+v", read)
+			}
+			f.wantGeneration(0, f.tree())
+		})
 	}
 }
 

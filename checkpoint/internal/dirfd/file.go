@@ -25,11 +25,13 @@ func Identify(path string) (Identity, error) {
 // Info describes an entry.
 type Info struct {
 	// Kind is tree.LeftOut for sockets, pipes and devices.
-	Kind  tree.Kind
-	Mode  uint16
-	Size  int64 // of a regular file
-	MTime tree.Time
-	Stamp tree.Stamp
+	Kind tree.Kind
+	Mode uint16
+	Size int64 // of a regular file
+	// Allocated is the space that it takes, which can change while the content does not.
+	Allocated int64
+	MTime     tree.Time
+	Stamp     tree.Stamp
 	// Linked is whether the entry has other names too.
 	Linked bool
 
@@ -50,7 +52,7 @@ func infoOf(st *unix.Stat_t) Info {
 	}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		info.Kind, info.Size = tree.File, st.Size
+		info.Kind, info.Size, info.Allocated = tree.File, st.Size, int64(st.Blocks)*512
 	case unix.S_IFDIR:
 		info.Kind = tree.Dir
 	case unix.S_IFLNK:
@@ -125,6 +127,26 @@ func (f File) ReadAt(buf []byte, offset int64) (int, error) {
 		done += n
 	}
 	return done, nil
+}
+
+// NextData returns where the first data from offset on lies, or else size.
+func (f File) NextData(offset, size int64) int64 {
+	at, err := unix.Seek(int(f), offset, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		return size
+	} else if err != nil {
+		return offset
+	}
+	return min(at, size)
+}
+
+// NextHole returns where the first hole from offset on begins, or else size.
+func (f File) NextHole(offset, size int64) int64 {
+	at, err := unix.Seek(int(f), offset, unix.SEEK_HOLE)
+	if err != nil {
+		return size
+	}
+	return min(at, size)
 }
 
 // WriteAt writes all of data.

@@ -76,9 +76,9 @@ func New(cores float64, cpu func() time.Duration) *Pacer {
 // Lift ends all pacing, for good.
 func (p *Pacer) Lift() { p.lifted.Store(true) }
 
-// Rest is called between small pieces of work.
+// Rest is called between small pieces of work. p may be nil.
 func (p *Pacer) Rest() {
-	if p.lifted.Load() {
+	if p == nil || p.lifted.Load() {
 		return
 	}
 	p.mu.Lock()

@@ -1,6 +1,9 @@
 package pack
 
-import "math/rand/v2"
+import (
+	"math/rand/v2"
+	"sync"
+)
 
 // MaxChunk is the size of the largest blob that a Chunker cuts.
 const MaxChunk = 1 << 20
@@ -61,3 +64,6 @@ func (c *Chunker) Cut(data []byte) int {
 	}
 	return len(data)
 }
+
+// Zeros returns the name of MaxChunk zero bytes: the chunk that holes are made of.
+var Zeros = sync.OnceValue(func() Hash { return Sum(make([]byte, MaxChunk)) })

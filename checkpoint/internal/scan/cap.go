@@ -19,6 +19,7 @@ var (
 	errOverCap = errors.New("over the size cap")
 	errTooMany = fmt.Errorf("%w: a checkpoint holds at most %s paths, and 512 MiB of listings; exclude some",
 		ErrTooLarge, humanize.Comma(tree.MaxEntries))
+	errTooSparse = fmt.Errorf("%w: the holes in its sparse files come to over %s; exclude some", ErrTooLarge, humanize.IBytes(maxHoles))
 )
 
 type weighed struct {
@@ -38,7 +39,7 @@ func (s *scanner) overCap(trees []*tree.Node) error {
 			prefix = s.Roots[i].Dir
 		}
 		for _, n := range root.Children {
-			largest = append(largest, weigh(prefix, n))
+			largest = append(largest, s.weigh(prefix, n))
 		}
 	}
 	slices.SortStableFunc(largest, func(a, b weighed) int { return cmp.Compare(b.size, a.size) })
@@ -51,11 +52,11 @@ func (s *scanner) overCap(trees []*tree.Node) error {
 }
 
 // weigh returns the size of n, under the deepest path that holds nearly all of it.
-func weigh(dir string, n *tree.Node) weighed {
-	whole := weighed{tree.Join(dir, n.Name), n.Size}
+func (s *scanner) weigh(dir string, n *tree.Node) weighed {
+	whole := weighed{tree.Join(dir, n.Name), n.Size - s.holes.sizes[n]}
 	var heaviest weighed
 	for _, c := range n.Children {
-		child := weigh(whole.path, c)
+		child := s.weigh(whole.path, c)
 		heaviest = slices.MaxFunc([]weighed{heaviest, child}, func(a, b weighed) int { return cmp.Compare(a.size, b.size) })
 		whole.size += child.size
 	}

@@ -1,6 +1,8 @@
 package scan
 
 import (
+	"cmp"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,132 +12,190 @@ import (
 	"agent-sidecar/checkpoint/internal/tree"
 )
 
-// Tick is longer than the steps in which the times of files advance, on a file
-// system that has fractions of a second.
-const Tick = 20 * time.Millisecond
-
 const (
 	readTries  = 3
 	bufferSize = 2 * pack.MaxChunk
+	// pacedRead is the size from which a read rests although a step waits for it.
+	pacedRead = 16 << 20
 )
+
+var errDatabase = errors.New("it is a database")
 
 // A job is a file whose content has to be read.
 type job struct {
-	root *walker
-	dir  string
-	node *tree.Node
+	root   *walker
+	dir    string
+	parent *tree.Node
+	node   *tree.Node
+	// seen is the file's stamp when it was read, and zero if it was not.
+	seen tree.Stamp
 }
 
-// collect appends the jobs below dir.
-func (w *walker) collect(jobs []job, path string, dir *tree.Node) []job {
+// collect adds the jobs and the databases below dir. old is that directory in the previous tree.
+func (w *walker) collect(path string, dir, old *tree.Node) {
+	databases := changedDatabases(dir, old)
+	for _, name := range databases {
+		w.databases = append(w.databases, database{w, path, dir, name})
+	}
 	for _, n := range dir.Children {
 		if n.Unsealed() {
-			jobs = w.collect(jobs, tree.Join(path, n.Name), n)
-		} else if n.Kind == tree.File && n.Size > 0 && n.Chunks == nil {
-			jobs = append(jobs, job{w, path, n})
+			w.collect(tree.Join(path, n.Name), n, old.Child(n.Name))
+		} else if n.Kind == tree.File && n.Size > 0 && n.Chunks == nil && !inDatabase(n.Name, databases) {
+			w.jobs = append(w.jobs, job{root: w, dir: path, parent: dir, node: n})
+			w.toRead += n.Size - w.holes.sizes[n]
 		}
 	}
-	return jobs
 }
 
-// readAll fills in the nodes of jobs. They are taken in order, so that
-// neighbours in the tree share frames.
-func (s *scanner) readAll(jobs []job) {
-	var largest int64
-	for _, j := range jobs {
-		s.toRead += j.node.Size
-		largest = max(largest, j.node.Size)
+// readAll fills in the nodes of the jobs and the databases, and then looks whether the files have held still.
+func (s *scanner) readAll() {
+	if !s.Thorough && s.toRead < pacedRead {
+		s.Pacer = nil
 	}
-	chunker := pack.FileChunker()
+	s.eachJob((*reader).readFile)
+	if len(s.databases) > 0 {
+		r := reader{scanner: s}
+		defer r.cursor.Close()
+		for _, d := range s.databases {
+			r.readDatabase(d)
+		}
+	}
+	s.eachJob((*reader).lookAgain)
+}
+
+// eachJob takes the jobs in order, so that neighbours in the tree share frames.
+func (s *scanner) eachJob(do func(*reader, *job)) {
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	for range min(s.Workers, len(jobs)) {
+	for range min(s.Workers, len(s.jobs)) {
 		workers.Go(func() {
-			r := reader{scanner: s, chunker: chunker, buf: make([]byte, min(largest, bufferSize))}
+			r := reader{scanner: s}
 			defer r.cursor.Close()
-			for i := next.Add(1) - 1; i < int64(len(jobs)) && s.ctx.Err() == nil; i = next.Add(1) - 1 {
-				r.do(jobs[i])
+			for i := next.Add(1) - 1; i < int64(len(s.jobs)) && s.ctx.Err() == nil; i = next.Add(1) - 1 {
+				do(&r, &s.jobs[i])
 			}
 		})
 	}
 	workers.Wait()
 }
 
+// A reader is one worker's means.
 type reader struct {
 	*scanner
-	chunker *pack.Chunker
-	cursor  dirfd.Cursor
-	buf     []byte
+	cursor dirfd.Cursor
+	buf    []byte
+	// fileSystem is that of device, on which the last file lay.
+	device     uint64
+	fileSystem dirfd.FileSystem
 }
 
-func (r *reader) do(j job) {
-	if r.cursor.Root != j.root.dir {
+func (r *reader) at(root *walker, path string) (dirfd.Dir, error) {
+	if r.cursor.Root != root.dir {
 		r.cursor.Close()
-		r.cursor.Root = j.root.dir
+		r.cursor.Root = root.dir
 	}
-	for range readTries {
-		stable, err := r.read(j)
-		if err != nil {
-			standIn := j.root.failed(tree.Join(j.dir, j.node.Name), j.node.Name, err)
-			if standIn == nil {
-				standIn = new(tree.Node) // Sealing drops it.
-			}
-			*j.node = *standIn
-			return
-		}
-		if stable {
-			return
-		}
-	}
-	j.node.Flags |= tree.Unstable
-	r.report(tree.Join(j.root.prefix, tree.Join(j.dir, j.node.Name)), "it kept changing while it was read")
+	return r.cursor.At(path)
 }
 
-// read fills in the job's node, and reports whether the file held still meanwhile.
-func (r *reader) read(j job) (stable bool, err error) {
-	dir, err := r.cursor.At(j.dir)
+func (r *reader) readFile(j *job) {
+	stable, err := r.readOnce(j)
+	for try := 1; try < readTries && err == nil && !stable; try++ {
+		stable, err = r.readOnce(j)
+	}
+	switch {
+	case errors.Is(err, errDatabase):
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.databases = append(r.databases, database{j.root, j.dir, j.parent, j.node.Name})
+		return
+	case err != nil:
+		// Sealing drops a node that has no kind.
+		name := j.node.Name
+		*j.node = *cmp.Or(j.root.failed(tree.Join(j.dir, name), name, err), &tree.Node{Meta: tree.Meta{Name: name}})
+		j.seen = tree.Stamp{}
+	case !stable:
+		r.markUnstable(j.root, j.dir, j.node, "it kept changing while it was read")
+	}
+	r.filesRead.Add(1)
+}
+
+func (r *reader) markUnstable(root *walker, dir string, n *tree.Node, why string) {
+	if r.moved.Store(true); isFile(n) {
+		n.Flags, n.Stamp = n.Flags|tree.Unstable, tree.Stamp{}
+		r.report(tree.Join(root.prefix, tree.Join(dir, n.Name)), why)
+	}
+}
+
+func (r *reader) readOnce(j *job) (stable bool, err error) {
+	dir, err := r.at(j.root, j.dir)
 	if err != nil {
 		return false, err
 	}
-	began := time.Now()
-	f, before, err := dir.OpenRead(j.node.Name)
+	f, info, err := dir.OpenRead(j.node.Name)
 	if err != nil {
 		return false, err
 	}
 	defer func() { _ = f.Close() }()
-	n := j.node
-	if r.size.Add(before.Size-n.Size) > r.MaxSize {
-		// It has outgrown the cap since the walk.
-		n.Size = before.Size
+	if looksLikeDatabase(f, info) {
+		return false, errDatabase
+	}
+	j.seen = info.Stamp
+	return r.readOpen(f, info, j.node, r.stampFor(dir, f, info))
+}
+
+// readOpen fills in n, and reports whether the file held still meanwhile. If so, n gets stamp.
+func (r *reader) readOpen(f dirfd.File, before dirfd.Info, n *tree.Node, stamp tree.Stamp) (stable bool, err error) {
+	began, holes := time.Now(), holesIn(f, before)
+	r.noteTime(before.Stamp)
+	// It may have grown since the walk.
+	grown := before.Size - holes - (n.Size - r.holes.set(n, holes))
+	if n.Size = before.Size; r.size.Add(grown) > r.MaxSize {
 		return false, errOverCap
+	} else if holes > 0 && r.holes.tooLarge() {
+		return false, errTooSparse
 	}
 	n.Mode, n.MTime, n.Stamp = before.Mode, before.MTime, tree.Stamp{}
-	if n.Chunks, n.Size, err = r.chunks(f, before.Size); err != nil {
+	if holes > 0 {
+		n.Chunks, n.Size, err = r.sparseChunks(f, before.Size)
+	} else {
+		n.Chunks, n.Size, err = r.chunks(f, 0, before.Size)
+	}
+	if err != nil {
 		return false, err
 	}
 	after, err := f.Stat()
-	stable = after == before && n.Size == before.Size
-	if stable && settled(before.Stamp, began) {
-		n.Stamp = before.Stamp
+	after.Allocated = before.Allocated
+	if stable = after == before && n.Size == before.Size; !stable {
+		r.moved.Store(true)
+	} else if settled(before.Stamp, began) {
+		n.Stamp = stamp
 	}
 	return stable, err
 }
 
-// settled reports whether a later write is sure to change a file's stamp. File
-// times advance in ticks, and a write in the tick of the last one leaves no trace.
-func settled(stamp tree.Stamp, now time.Time) bool {
-	tick := Tick
-	if stamp.CTime%int64(time.Second) == 0 {
-		tick = 2 * time.Second
+// lookAgain finds out if a file has changed since it was read, and so may not fit those that were read later.
+func (r *reader) lookAgain(j *job) {
+	if j.seen == (tree.Stamp{}) || r.moved.Load() {
+		return
 	}
-	return now.Sub(time.Unix(0, stamp.CTime)) > tick
+	r.Pacer.Rest()
+	dir, err := r.at(j.root, j.dir)
+	var info dirfd.Info
+	if err == nil {
+		info, err = dir.Stat(j.node.Name)
+	}
+	if err != nil || info.Stamp != j.seen || info.Size != j.node.Size || info.MTime != j.node.MTime {
+		r.moved.Store(true)
+	}
 }
 
-// chunks stores up to size bytes of f: a file that keeps growing must still end.
-func (r *reader) chunks(f dirfd.File, size int64) (hashes []pack.Hash, total int64, err error) {
-	if need := min(size, bufferSize); need > int64(len(r.buf)) {
-		r.buf = make([]byte, need)
+// chunks stores f from offset up to size, since a file that keeps growing must
+// still end. It returns how far it got.
+func (r *reader) chunks(f dirfd.File, offset, size int64) (hashes []pack.Hash, total int64, err error) {
+	if need := min(size-offset, bufferSize); need > int64(len(r.buf)) {
+		r.buf = make([]byte, min(2*need, bufferSize))
 	}
+	total = offset
 	var pending []byte
 	for total < size || len(pending) > 0 {
 		if total < size && len(pending) < pack.MaxChunk {

@@ -65,11 +65,18 @@ type scope struct {
 	out tree.Reason
 	// wanted is set below a path that is included or declared.
 	wanted bool
-	inGit  bool
-	git    *ignore.Scope
+	// readAll is set where no stamp can be trusted.
+	readAll bool
+	// inGit is set in a git directory, but not in a work tree that lies there.
+	inGit bool
+	git   *ignore.Scope
 	// secrets names the entries to leave out of an agent's home that is not under its usual name.
 	secrets []string
 }
+
+// inSubmodule reports whether s is git's own data for a submodule, which is named
+// after that submodule's path and so can pass for a home directory.
+func (s scope) inSubmodule() bool { return s.inGit && strings.Contains("/"+s.path, "/modules/") }
 
 // judge returns the scope of an entry, whose out says if it is left out.
 func (w *walker) judge(parent scope, name string, info dirfd.Info) scope {
@@ -94,7 +101,7 @@ func (w *walker) judge(parent scope, name string, info dirfd.Info) scope {
 		s.out = tree.Own
 	case parent.inGit && !isDir && (strings.HasSuffix(name, ".lock") || name == "gc.pid"):
 		s.out = tree.GitLock
-	case info.Kind == tree.File && !named && !s.inGit && isCredential(tree.Join(w.prefix, s.path)):
+	case info.Kind == tree.File && !named && isCredential(tree.Join(w.prefix, s.path)) && !s.inSubmodule():
 		s.out = tree.Credential
 	case !named && slices.Contains(parent.secrets, name):
 		s.out, s.wanted = tree.Credential, false
@@ -132,10 +139,10 @@ func (w *walker) enter(s scope, dir dirfd.Dir, names []string) scope {
 		_, found := slices.BinarySearch(names, name)
 		return found
 	}
-	if s.inGit {
+	if s.inGit && !has(".git") {
 		return s
 	}
-	s.secrets = agents.SecretsAmong(has)
+	s.inGit, s.secrets = false, agents.SecretsAmong(has)
 	if w.declared[s.path] && (s.path == "" || has(".git")) {
 		// Declaring a whole project does not ask for its caches and build outputs.
 		s.wanted = false

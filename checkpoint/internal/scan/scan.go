@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
 	"agent-sidecar/checkpoint/internal/pace"
@@ -67,6 +68,9 @@ type Options struct {
 	MaxSize int64
 	Workers int
 	Pacer   *pace.Pacer
+	// Thorough also reads every file that may have changed through a memory
+	// mapping. It is for the reads that no tool call waits for.
+	Thorough bool
 
 	// Known holds the blobs that need not be written again.
 	Known *pack.Catalog
@@ -86,8 +90,8 @@ type Result struct {
 	// Trees has an unsealed tree for each root, or nil for an extra root with nothing to save.
 	Trees                []*tree.Node
 	FilesRead, BytesRead int64
-	// Shifted is whether some entry vanished between being listed and being read.
-	Shifted bool
+	// Moved is whether some entry changed or vanished during the scan.
+	Moved bool
 	// Problems holds the first few, by path.
 	Problems []Problem
 }
@@ -99,17 +103,29 @@ type scanner struct {
 	// idle holds a token for each worker that is not walking.
 	idle chan struct{}
 
-	toRead                   int64
-	entries, size, bytesRead atomic.Int64
-	shifted                  atomic.Bool
+	began   time.Time
+	chunker *pack.Chunker
+	// zeros stores the chunk that holes are made of, once.
+	zeros    func() (pack.Hash, error)
+	mappings func() map[uint64]bool
 
-	mu       sync.Mutex
-	problems []Problem
+	jobs   []job
+	toRead int64
+
+	entries, size, filesRead, bytesRead atomic.Int64
+	moved                               atomic.Bool
+	holes                               holeSizes
+
+	mu        sync.Mutex
+	databases []database
+	problems  []Problem
 }
 
 // Scan reads the roots. The first is the workspace.
 func Scan(ctx context.Context, opts Options) (Result, error) {
-	s := &scanner{Options: opts, idle: make(chan struct{}, opts.Workers)}
+	s := &scanner{Options: opts, idle: make(chan struct{}, opts.Workers), began: time.Now(), chunker: pack.FileChunker()}
+	s.zeros = sync.OnceValues(func() (pack.Hash, error) { return s.Writer.Add(pack.Content, make([]byte, pack.MaxChunk)) })
+	s.mappings, s.holes.sizes = sync.OnceValue(dirfd.SharedMappings), map[*tree.Node]int64{}
 	s.ctx, s.abort = context.WithCancelCause(ctx)
 	defer s.abort(nil)
 	for range opts.Workers - 1 {
@@ -118,7 +134,6 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 
 	var result Result
 	var counts tree.Counts
-	var jobs []job
 	for _, root := range opts.Roots {
 		dir, err := root.open()
 		if root.Extra && errors.Is(err, fs.ErrNotExist) {
@@ -134,30 +149,36 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 		}
 		if result.Trees = append(result.Trees, w.tree); w.tree != nil {
 			counts.Add(w.tree)
-			jobs = w.collect(jobs, "", w.tree)
+			w.collect("", w.tree, root.Previous)
 		}
 	}
-	if s.size.Store(counts.Bytes); counts.Bytes > opts.MaxSize {
+	if s.holes.tooLarge() {
+		s.abort(errTooSparse)
+	}
+	if s.size.Add(counts.Bytes-s.holes.total) > opts.MaxSize {
 		s.abort(errOverCap)
 	}
 	if !counts.WithinLimits() {
 		s.abort(errTooMany)
 	}
-	s.readAll(jobs)
+	s.readAll()
 
 	if err := context.Cause(s.ctx); errors.Is(err, errOverCap) {
 		return Result{}, s.overCap(result.Trees)
 	} else if err != nil {
 		return Result{}, err
 	}
-	result.FilesRead, result.BytesRead = int64(len(jobs)), s.bytesRead.Load()
-	result.Shifted, result.Problems = s.shifted.Load(), s.problems
+	result.FilesRead, result.BytesRead = s.filesRead.Load(), s.bytesRead.Load()
+	result.Moved, result.Problems = s.moved.Load(), s.problems
 	return result, nil
 }
 
 func (s *scanner) walk(root Root, dir dirfd.Dir) (*walker, error) {
-	w := &walker{scanner: s, dir: dir, previous: root.Previous, declared: root.Declared, leadsToDeclared: map[string]bool{"": true}}
+	w := &walker{scanner: s, dir: dir, previous: root.Previous, declared: map[string]bool{}, leadsToDeclared: map[string]bool{"": true}}
 	for p := range root.Declared {
+		for _, suffix := range databaseSuffixes {
+			w.declared[p+suffix] = p != "" || suffix == ""
+		}
 		for p = path.Dir(p); p != "."; p = path.Dir(p) {
 			w.leadsToDeclared[p] = true
 		}

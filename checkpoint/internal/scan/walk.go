@@ -53,6 +53,7 @@ func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Nod
 	if s = w.enter(s, dir, names); s.out != 0 && !w.worthSearching(s) {
 		return leftOut(meta.Name, s.out), nil
 	}
+	s.readAll = w.Thorough && dir.FileSystem() == dirfd.InMemory
 	if w.entries.Add(int64(len(names))) > 2*tree.MaxEntries {
 		w.abort(errTooMany)
 	}
@@ -82,7 +83,9 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node
 		if s.out == undeclared && !w.leadsToDeclared[tree.Join(s.path, name)] && !w.declared[tree.Join(s.path, name)] {
 			continue
 		}
-		w.Pacer.Rest()
+		if w.Thorough {
+			w.Pacer.Rest()
+		}
 		info, err := dir.Stat(name)
 		if err != nil {
 			nodes[i] = w.failed(tree.Join(s.path, name), name, err)
@@ -134,10 +137,15 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 
 	switch info.Kind {
 	case tree.File:
-		if old != nil && old.Meta == meta && (meta.Size == 0 || (old.Stamp == info.Stamp && w.stored(old))) {
-			return old
+		node := old
+		if old == nil || old.Meta != meta || (meta.Size > 0 && (s.readAll || !w.vouches(old.Stamp, info.Stamp) || !w.stored(old))) {
+			node = &tree.Node{Meta: meta}
+			w.noteTime(info.Stamp)
 		}
-		return &tree.Node{Meta: meta}
+		if maySkipHoles(info) {
+			w.noteHoles(dir, node)
+		}
+		return node
 	case tree.Symlink:
 		var err error
 		if meta.Target, err = dir.Readlink(name); errors.Is(err, syscall.EINVAL) {
@@ -148,6 +156,9 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 		return reuse(&tree.Node{Meta: meta}, old)
 	default:
 		node, err := w.subdirectory(s, dir, meta, old)
+		if node != nil && node != old && node.Kind == tree.Dir && s.out == 0 {
+			w.noteTime(info.Stamp)
+		}
 		if err != nil && s.out != 0 && errors.Is(err, fs.ErrPermission) {
 			return reuse(leftOut(name, s.out), old)
 		} else if err != nil {
@@ -179,7 +190,7 @@ func reuse(node, old *tree.Node) *tree.Node {
 // content if there is any, and nil if it is simply gone.
 func (w *walker) failed(path, name string, err error) *tree.Node {
 	if vanished(err) {
-		w.shifted.Store(true)
+		w.moved.Store(true)
 		return nil
 	}
 	errno, ok := errors.AsType[syscall.Errno](err)

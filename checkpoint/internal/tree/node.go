@@ -69,6 +69,10 @@ type Stamp struct {
 	CTime int64
 }
 
+// Doubted returns the form of s for a file that may change through a memory
+// mapping. It equals no stamp that a file has.
+func (s Stamp) Doubted() Stamp { return Stamp{s.Inode, ^s.CTime} }
+
 // Meta is what a listing says of an entry, apart from its chunks.
 type Meta struct {
 	Name   string
@@ -110,11 +114,26 @@ func (n *Node) Child(name string) *Node {
 	if n == nil {
 		return nil
 	}
-	i, ok := slices.BinarySearchFunc(n.Children, name, func(c *Node, name string) int { return strings.Compare(c.Name, name) })
+	i, ok := n.search(name)
 	if !ok {
 		return nil
 	}
 	return n.Children[i]
+}
+
+func (n *Node) search(name string) (int, bool) {
+	return slices.BinarySearchFunc(n.Children, name, func(c *Node, name string) int { return strings.Compare(c.Name, name) })
+}
+
+// SetChild adds or replaces an entry of an unsealed directory, or for nil removes it.
+func (n *Node) SetChild(name string, child *Node) {
+	i, ok := n.search(name)
+	if ok {
+		n.Children = slices.Delete(n.Children, i, i+1)
+	}
+	if child != nil {
+		n.Children = slices.Insert(n.Children, i, child)
+	}
 }
 
 // Find returns the node at a relative path, or nil. n may be nil.

@@ -1,6 +1,7 @@
 package unpack
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -50,7 +51,14 @@ func (u *unpacker) planFile(dir dirfd.Dir, f *file, there dirfd.Info) error {
 		}
 	}
 	var offset int64
-	for _, p := range places {
+	for i, p := range places {
+		if i > 0 && p.Size == pack.MaxChunk && n.Chunks[i] == pack.Zeros() {
+			// It is a hole already. The first chunk is never skipped, so that one write is left to finish the file.
+			f.missing.Add(-1)
+			u.Wrote(pack.MaxChunk)
+			offset += pack.MaxChunk
+			continue
+		}
 		if u.writes[p.Frame] == nil {
 			u.frames = append(u.frames, p.Frame)
 		}
@@ -69,6 +77,10 @@ func (u *unpacker) keep(dir dirfd.Dir, n *tree.Node, places []pack.Place) bool {
 	defer func() { _ = in.Close() }()
 	var offset int64
 	for i, p := range places {
+		if p.Size == pack.MaxChunk && n.Chunks[i] == pack.Zeros() && in.NextData(offset, n.Size) >= offset+pack.MaxChunk {
+			offset += pack.MaxChunk
+			continue
+		}
 		u.buf = slices.Grow(u.buf[:0], int(p.Size))[:p.Size]
 		if got, err := in.ReadAt(u.buf, offset); err != nil || pack.Sum(u.buf[:got]) != n.Chunks[i] {
 			return false
@@ -120,9 +132,8 @@ func (w write) do(cursor *dirfd.Cursor, chunk []byte) error {
 		return err
 	}
 	// The file starts as one hole, so leaving out zeros keeps a sparse file sparse.
-	if slices.ContainsFunc(chunk, func(b byte) bool { return b != 0 }) {
-		err = out.WriteAt(chunk, w.offset)
-	}
+	data := bytes.TrimLeft(chunk, "\x00")
+	err = out.WriteAt(bytes.TrimRight(data, "\x00"), w.offset+int64(len(chunk)-len(data)))
 	if err == nil && f.missing.Add(-1) == 0 {
 		err = finish(dir, out, f.name, f.node)
 	}
