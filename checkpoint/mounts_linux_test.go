@@ -93,3 +93,22 @@ func TestAWorkspaceThatIsMountedReadOnly(t *testing.T) {
 	f.save()
 	f.wantGeneration(1, f.tree())
 }
+
+func TestMappedWritesOnOtherFileSystems(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	t.Run("tmpfs", func(t *testing.T) {
+		dir, _ := smallDisk(t)
+		testMappedWrites(t, dir)
+	})
+	t.Run("overlay", func(t *testing.T) {
+		// Overlays do not stack, and the temporary directory may lie on one.
+		layers, _ := smallDisk(t)
+		dir := t.TempDir()
+		writeTree(t, layers, files{"lower/": "", "upper/": "", "work/": ""})
+		check(t, syscall.Mount("none", dir, "overlay", 0, fmt.Sprintf("lowerdir=%[1]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", layers)))
+		defer func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) }()
+		testMappedWrites(t, dir)
+	})
+}

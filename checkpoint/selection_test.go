@@ -130,12 +130,11 @@ func TestDeclaringAProjectDoesNotBringInWhatIsLeftOutWithinIt(t *testing.T) {
 }
 
 func TestTheSizeCapNamesTheLargestPathsBeforeReadingAnything(t *testing.T) {
-	f := newFixture(t, files{"data/models/weights.bin": "", "data/note": "n", "deps/a": "", "deps/b": "", "small": "s"})
-	for name, size := range map[string]int64{"data/models/weights.bin": 30 << 30, "deps/a": 1 << 30, "deps/b": 1 << 30} {
-		check(t, os.Truncate(f.path(name), size))
-	}
+	f := newFixture(t, files{"data/models/weights.bin": noise(1, 30<<10), "data/note": "n", "deps/a": noise(2, 1<<10), "deps/b": noise(3, 1<<10), "holes": ""})
+	check(t, os.Truncate(f.path("holes"), 1<<30))
+	f.opts.MaxSize = 20 << 10
 	_, _, err := f.trySave(ReadOptions{Progress: func(int64, int64) { t.Error("a file was read") }})
-	wantErrorOf(t, err, ErrTooLarge, "holds 32 GiB", "cap is 20 GiB", `"data/models/weights.bin" (30 GiB), "deps" (2.0 GiB)`)
+	wantErrorOf(t, err, ErrTooLarge, "holds 32 KiB", "cap is 20 KiB", `"data/models/weights.bin" (30 KiB), "deps" (2.0 KiB)`)
 	wantEqual(t, "packs", len(f.names(repo.Packs)), 0)
 }
 
@@ -268,4 +267,25 @@ func TestRandomGitIgnoreRulesAgreeWithGit(t *testing.T) {
 		}
 		wantWhatGitLists(f, "")
 	}
+}
+
+func TestAWorkTreeInsideAGitDirectoryGetsTheUsualRules(t *testing.T) {
+	f := newFixture(t, files{"repo/yarn.lock": "pinned"})
+	runGit(t, f.path("repo"), "init", "-q")
+	runGit(t, f.path("repo"), "add", ".")
+	runGit(t, f.path("repo"), "commit", "-qm", "first")
+	runGit(t, f.opts.Workspace, "clone", "-q", "--bare", "repo", "bare.git")
+	runGit(t, f.path("bare.git"), "worktree", "add", "-q", "tree")
+	runGit(t, f.path("repo"), "worktree", "add", "-q", ".git/trees/tree")
+	want := map[string]string{
+		"bare.git/tree/.netrc": "credential", "repo/.git/trees/tree/.ssh/key": "credential", "bare.git/.netrc": "credential",
+		"bare.git/tree/logs": "excluded", "bare.git/worktrees/tree/index.lock": "git-lock",
+	}
+	for path := range want {
+		f.write(files{path: ""})
+	}
+	f.write(files{"repo/.git/modules/.ssh/HEAD": "of a submodule at .ssh"})
+	f.opts.Exclude = []string{"logs"}
+	f.save()
+	wantEqual(t, "left out", f.leftOut(), want)
 }

@@ -82,6 +82,8 @@ func (s *scanner) eachJob(do func(*reader, *job)) {
 // A reader is one worker's means.
 type reader struct {
 	*scanner
+	// root is the one that cursor is in.
+	root   *walker
 	cursor dirfd.Cursor
 	buf    []byte
 	// fileSystem is that of device, on which the last file lay.
@@ -90,9 +92,9 @@ type reader struct {
 }
 
 func (r *reader) at(root *walker, path string) (dirfd.Dir, error) {
-	if r.cursor.Root != root.dir {
+	if r.root != root {
 		r.cursor.Close()
-		r.cursor.Root = root.dir
+		r.root, r.cursor.Root = root, root.dir
 	}
 	return r.cursor.At(path)
 }
@@ -114,16 +116,15 @@ func (r *reader) readFile(j *job) {
 		*j.node = *cmp.Or(j.root.failed(tree.Join(j.dir, name), name, err), &tree.Node{Meta: tree.Meta{Name: name}})
 		j.seen = tree.Stamp{}
 	case !stable:
-		r.markUnstable(j.root, j.dir, j.node, "it kept changing while it was read")
+		r.markUnstable(j.dir, j.node, "it kept changing while it was read")
 	}
 	r.filesRead.Add(1)
 }
 
-func (r *reader) markUnstable(root *walker, dir string, n *tree.Node, why string) {
-	if r.moved.Store(true); isFile(n) {
-		n.Flags, n.Stamp = n.Flags|tree.Unstable, tree.Stamp{}
-		r.report(tree.Join(root.prefix, tree.Join(dir, n.Name)), why)
-	}
+func (r *reader) markUnstable(dir string, n *tree.Node, why string) {
+	n.Flags, n.Stamp = n.Flags|tree.Unstable, tree.Stamp{}
+	r.root.moved.Store(true)
+	r.report(tree.Join(r.root.prefix, tree.Join(dir, n.Name)), why)
 }
 
 func (r *reader) readOnce(j *job) (stable bool, err error) {
@@ -146,7 +147,7 @@ func (r *reader) readOnce(j *job) (stable bool, err error) {
 // readOpen fills in n, and reports whether the file held still meanwhile. If so, n gets stamp.
 func (r *reader) readOpen(f dirfd.File, before dirfd.Info, n *tree.Node, stamp tree.Stamp) (stable bool, err error) {
 	began, holes := time.Now(), holesIn(f, before)
-	r.noteTime(before.Stamp)
+	r.root.noteTime(before.Stamp)
 	// It may have grown since the walk.
 	grown := before.Size - holes - (n.Size - r.holes.set(n, holes))
 	if n.Size = before.Size; r.size.Add(grown) > r.MaxSize {
@@ -166,7 +167,7 @@ func (r *reader) readOpen(f dirfd.File, before dirfd.Info, n *tree.Node, stamp t
 	after, err := f.Stat()
 	after.Allocated = before.Allocated
 	if stable = after == before && n.Size == before.Size; !stable {
-		r.moved.Store(true)
+		r.root.moved.Store(true)
 	} else if settled(before.Stamp, began) {
 		n.Stamp = stamp
 	}
@@ -175,7 +176,7 @@ func (r *reader) readOpen(f dirfd.File, before dirfd.Info, n *tree.Node, stamp t
 
 // lookAgain finds out if a file has changed since it was read, and so may not fit those that were read later.
 func (r *reader) lookAgain(j *job) {
-	if j.seen == (tree.Stamp{}) || r.moved.Load() {
+	if j.seen == (tree.Stamp{}) || j.root.moved.Load() {
 		return
 	}
 	r.Pacer.Rest()
@@ -185,7 +186,7 @@ func (r *reader) lookAgain(j *job) {
 		info, err = dir.Stat(j.node.Name)
 	}
 	if err != nil || info.Stamp != j.seen || info.Size != j.node.Size || info.MTime != j.node.MTime {
-		r.moved.Store(true)
+		r.root.moved.Store(true)
 	}
 }
 

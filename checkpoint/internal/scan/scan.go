@@ -90,7 +90,7 @@ type Result struct {
 	// Trees has an unsealed tree for each root, or nil for an extra root with nothing to save.
 	Trees                []*tree.Node
 	FilesRead, BytesRead int64
-	// Moved is whether some entry changed or vanished during the scan.
+	// Moved is whether some entry changed or vanished during the scan, in a root without a Name.
 	Moved bool
 	// Problems holds the first few, by path.
 	Problems []Problem
@@ -113,7 +113,6 @@ type scanner struct {
 	toRead int64
 
 	entries, size, filesRead, bytesRead atomic.Int64
-	moved                               atomic.Bool
 	holes                               holeSizes
 
 	mu        sync.Mutex
@@ -134,6 +133,7 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 
 	var result Result
 	var counts tree.Counts
+	var walkers []*walker
 	for _, root := range opts.Roots {
 		dir, err := root.open()
 		if root.Extra && errors.Is(err, fs.ErrNotExist) {
@@ -146,6 +146,9 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 		w, err := s.walk(root, dir)
 		if err != nil {
 			return Result{}, err
+		}
+		if root.Name == "" {
+			walkers = append(walkers, w)
 		}
 		if result.Trees = append(result.Trees, w.tree); w.tree != nil {
 			counts.Add(w.tree)
@@ -169,7 +172,8 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 		return Result{}, err
 	}
 	result.FilesRead, result.BytesRead = s.filesRead.Load(), s.bytesRead.Load()
-	result.Moved, result.Problems = s.moved.Load(), s.problems
+	result.Problems = s.problems
+	result.Moved = slices.ContainsFunc(walkers, func(w *walker) bool { return w.moved.Load() })
 	return result, nil
 }
 

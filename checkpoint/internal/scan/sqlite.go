@@ -114,7 +114,7 @@ func (r *reader) readDatabase(d database) {
 	for try, began := 1, time.Now(); r.ctx.Err() == nil; try++ {
 		dir, err := r.at(d.root, d.dir)
 		if err != nil {
-			r.readMembers(d) // which deals with the error
+			r.readMembers(d, try == 1) // which deals with the error
 			return
 		}
 		// These locks hold up no writer: they only let the log grow meanwhile.
@@ -132,28 +132,32 @@ func (r *reader) readDatabase(d database) {
 			}
 		}
 		idle := settled(before.stamp, time.Now())
-		r.readMembers(d)
+		r.readMembers(d, try == 1)
 		after := d.state(dir)
 		switch {
 		case before.walHeader == after.walHeader && before.walHeader != [32]byte{}:
 			// Whatever a checkpoint wrote meanwhile is in the log, which was read later.
 			return
+		case before == after && before.usesWAL() && !idle && try == 1:
+			// A whole connection may have come and gone within one tick of the file's time.
 		case before == after && (!before.writing || idle && isFile(d.parent.Child(d.name+journalSuffix))):
 			return
 		case before == after && idle:
-			r.markUnstable(d.root, d.dir, d.parent.Child(d.name), "a transaction without a journal may be half written")
+			r.markTorn(d, "a transaction without a journal may be half written")
 			return
 		case try >= readTries && time.Since(began) > databaseTime:
 			r.keepLastCopy(d)
 			return
 		}
-		r.moved.Store(true)
+		if before != after {
+			d.root.moved.Store(true)
+		}
 		time.Sleep(time.Millisecond)
 	}
 }
 
 // readMembers reads each of d's files once, those too that have appeared since the walk.
-func (r *reader) readMembers(d database) {
+func (r *reader) readMembers(d database, count bool) {
 	for _, suffix := range databaseSuffixes {
 		name := d.name + suffix
 		old := d.parent.Child(name)
@@ -179,7 +183,9 @@ func (r *reader) readMembers(d database) {
 			n = old
 			_ = f.Close()
 		default:
-			r.filesRead.Add(1)
+			if count {
+				r.filesRead.Add(1)
+			}
 			r.holes.set(n, r.holes.set(old, 0))
 			// SQLite writes with system calls, apart from the -shm file, which it rebuilds.
 			_, err = r.readOpen(f, info, n, info.Stamp)
@@ -192,13 +198,21 @@ func (r *reader) readMembers(d database) {
 	}
 }
 
+func (r *reader) markTorn(d database, why string) {
+	if n := d.parent.Child(d.name); isFile(n) {
+		own := *n // n may belong to the previous tree too.
+		r.markUnstable(d.dir, &own, why)
+		d.parent.SetChild(d.name, &own)
+	}
+}
+
 // keepLastCopy replaces a copy that may be torn by the last sound one, if there is one.
 func (r *reader) keepLastCopy(d database) {
 	path := tree.Join(d.dir, d.name)
 	for _, suffix := range databaseSuffixes {
 		old := d.root.previous.Find(path + suffix)
 		if (suffix == "" || old != nil) && (!isFile(old) || old.Flags&tree.Unstable != 0 || !d.root.stored(old)) {
-			r.markUnstable(d.root, d.dir, d.parent.Child(d.name), "the database kept changing while it was read, and may be torn")
+			r.markTorn(d, "the database kept changing while it was read, and may be torn")
 			return
 		}
 	}

@@ -60,10 +60,10 @@ func (s *scanner) vouches(old, now tree.Stamp) bool {
 	return old == now || (!s.Thorough && old == now.Doubted())
 }
 
-// noteTime records that the workspace has moved, if this entry changed after the scan began.
-func (s *scanner) noteTime(stamp tree.Stamp) {
+// noteTime records that the root has moved, if this entry changed after the scan began.
+func (w *walker) noteTime(stamp tree.Stamp) {
 	// A time in the future comes from a file server's clock, and says nothing.
-	if stamp.CTime > s.began.UnixNano() && stamp.CTime <= time.Now().UnixNano() {
-		s.moved.Store(true)
+	if stamp.CTime > w.began.UnixNano() && stamp.CTime <= time.Now().UnixNano() {
+		w.moved.Store(true)
 	}
 }

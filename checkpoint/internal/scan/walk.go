@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
@@ -27,6 +28,8 @@ type walker struct {
 	gitRoot *os.Root
 
 	declared, leadsToDeclared map[string]bool
+	// moved is whether some entry changed or vanished during the scan.
+	moved atomic.Bool
 }
 
 // vanished reports whether an entry was removed or replaced since it was listed.

@@ -131,13 +131,26 @@ func (w write) do(cursor *dirfd.Cursor, chunk []byte) error {
 	if err != nil {
 		return err
 	}
-	// The file starts as one hole, so leaving out zeros keeps a sparse file sparse.
-	data := bytes.TrimLeft(chunk, "\x00")
-	err = out.WriteAt(bytes.TrimRight(data, "\x00"), w.offset+int64(len(chunk)-len(data)))
+	err = writeSparse(out, chunk, w.offset)
 	if err == nil && f.missing.Add(-1) == 0 {
 		err = finish(dir, out, f.name, f.node)
 	}
 	return errors.Join(err, out.Close())
+}
+
+// writeSparse leaves out blocks of zeros. The file starts as one hole, so a sparse one stays sparse.
+func writeSparse(out dirfd.File, data []byte, offset int64) error {
+	var zeros [4096]byte
+	from := 0
+	for at := 0; at < len(data); at += len(zeros) {
+		if block := data[at:min(at+len(zeros), len(data))]; bytes.Equal(block, zeros[:len(block)]) {
+			if err := out.WriteAt(data[from:at], offset+int64(from)); err != nil {
+				return err
+			}
+			from = at + len(block)
+		}
+	}
+	return out.WriteAt(data[from:], offset+int64(from))
 }
 
 func createWhole(dir dirfd.Dir, f *file, content []byte) error {
