@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -23,6 +21,7 @@ const (
 // A claim is one pod's ownership of a run. The highest number holds.
 type claim struct {
 	claimState
+	state      runState
 	fenced     atomic.Pointer[error]
 	journalSeq atomic.Uint64
 	heartbeat  heartbeat
@@ -54,15 +53,15 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 	if err != nil {
 		return err
 	}
-	c := new(claim)
-	data, err := os.ReadFile(state.path(claimFile))
-	if err == nil {
-		err = json.Unmarshal(data, &c.claimState)
-	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("read %s: %w", state.path(claimFile), err)
+	c := r.claim.Load()
+	if c == nil || c.state != state {
+		c = &claim{state: state}
+		if c.claimState, err = state.loadClaim(); err != nil {
+			return err
+		}
 	}
 	if c.Won {
+		c.heartbeat.resume()
 		r.claim.Store(c)
 		if err := r.KeepClaim(ctx); err != nil {
 			return err

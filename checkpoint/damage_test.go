@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -247,4 +248,39 @@ func FuzzRecord(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAPodCanStartFromTheNewestWholeGenerationAndNeverBuildsOnRot(t *testing.T) {
+	ctx := t.Context()
+	f := newFixture(t, files{"a": "whole"})
+	f.save()
+	want, first := f.tree(), f.names(repo.Packs)[0]
+	work := files{"b": noise(1, 500_000)}
+	f.write(work)
+	f.save()
+	path := f.object(repo.Packs, 1-slices.Index(f.names(repo.Packs), first))
+	data := must(os.ReadFile(path))
+	data[1000]++
+	check(t, os.WriteFile(path, data, 0))
+	f.write(files{"c": "c"})
+	f.save()
+	check(t, os.Truncate(f.object(repo.Generations, 2), 10))
+
+	next := f.otherPod(nil)
+	g, damaged, err := next.run.WholeStartingGeneration(ctx)
+	check(t, err)
+	wantEqual(t, "passed over", damaged, []uint64{2, 3})
+	must(next.run.Restore(ctx, RestoreOptions{Workspace: next.opts.Workspace, Generation: g.Number}))
+	wantEqual(t, "the workspace", next.tree(), want)
+	_, uploaded := next.save()
+	wantEqual(t, "the parent", uploaded.Changes.Parent, 1)
+
+	// The work is done again, after one more restart.
+	last := f.otherPod(work)
+	last.save()
+	last.wantGeneration(0, last.tree())
+
+	check(t, os.RemoveAll(filepath.Dir(path)))
+	_, _, err = next.run.WholeStartingGeneration(ctx)
+	wantErrorOf(t, err, ErrDamaged, "no whole generation")
 }

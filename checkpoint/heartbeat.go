@@ -47,6 +47,15 @@ func (h *heartbeat) end(ctx context.Context, r *repo.Repo, claim uint64) error {
 	return deleteBeats(ctx, r, claim, "")
 }
 
+// resume undoes end.
+func (h *heartbeat) resume() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.ended {
+		h.ended, h.last = false, time.Time{}
+	}
+}
+
 func deleteBeats(ctx context.Context, r *repo.Repo, claim uint64, except string) error {
 	names, err := r.Names(ctx, repo.Beats)
 	if err != nil {

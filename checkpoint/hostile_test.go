@@ -291,3 +291,17 @@ func TestProcessesRacingOnADirectoryLoseNoCommit(t *testing.T) {
 		wantWholeRound(f, number+1)
 	}
 }
+
+func TestARestoreNamesWhatItLacks(t *testing.T) {
+	asOrdinaryUser(t)
+	f := newFixture(t, files{
+		"fixtures/.netrc": "", "venv/CACHEDIR.TAG": "Signature: 8a477f597d28d172789f06886806bc55", ".git/index.lock": "", "old": "good",
+	})
+	f.save()
+	f.write(files{"old": "changed", "private/file": ""})
+	check(t, errors.Join(os.Chmod(f.path("old"), 0), os.Chmod(f.path("private"), 0)))
+	f.save()
+	result := must(f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t)}))
+	wantEqual(t, "missing", result.Missing, []Gap{{"private", "unreadable"}, {"old", "stale"}, {"fixtures/.netrc", "credential"}, {"venv", "cache"}})
+	wantEqual(t, "their number", result.MissingCount, 4)
+}

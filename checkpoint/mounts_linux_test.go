@@ -7,6 +7,8 @@ import (
 	"os"
 	"syscall"
 	"testing"
+
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 // inOwnMounts reports whether the test has a mount namespace to itself. If not,
@@ -45,7 +47,7 @@ func TestAFullDisk(t *testing.T) {
 	if !inOwnMounts(t) {
 		return
 	}
-	for _, full := range []string{"store", "state", "target"} {
+	for _, full := range []string{"store", "target"} {
 		t.Run(full, func(t *testing.T) {
 			dirs := map[string]string{"store": t.TempDir(), "state": t.TempDir(), "target": workDir(t)}
 			var resize func(int64)
@@ -76,6 +78,31 @@ func TestAFullDisk(t *testing.T) {
 			}
 			wantEqual(t, "the target", readTree(t, dirs["target"]), f.tree())
 		})
+	}
+}
+
+func TestAFullDiskForTheStateSendsWorkStraightToTheStore(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	for _, spare := range []int64{0, 2 << 20} {
+		f := newFixture(t, nil)
+		var resize func(int64)
+		f.opts.StateDir, resize = smallDisk(t)
+		writeTree(t, f.opts.StateDir, files{"filler": "x"})
+		resize(spare)
+		for range 2 {
+			check(t, f.run.Claim(t.Context(), f.opts.StateDir))
+		}
+		wantEqual(t, "claims", len(f.names(repo.Claims)), 1)
+		saver := f.saver()
+		for step, size := range []int{10, 10 << 20, 10} {
+			f.write(files{"data": noise(uint64(step), size)})
+			letStampsSettle()
+			f.step(saver)
+			f.wantGeneration(0, f.tree())
+		}
+		check(t, saver.Close())
 	}
 }
 

@@ -39,13 +39,7 @@ type Retention struct {
 func (r Retention) split(records []*record, pinned []uint64, now time.Time) (kept, dropped []*record) {
 	hourly := map[int64]*record{}
 	hour := func(rec *record) int64 { return rec.Time.Truncate(time.Hour).Unix() }
-	starting := startingGeneration(func(yield func(Generation) bool) {
-		for _, rec := range slices.Backward(records) {
-			if !yield(rec.Generation) {
-				return
-			}
-		}
-	})
+	starting := startingAmong(records)
 	for _, rec := range records {
 		if best := hourly[hour(rec)]; now.Sub(rec.Time) < r.KeepHourly && (best == nil || rec.Clean || !best.Clean) {
 			hourly[hour(rec)] = rec

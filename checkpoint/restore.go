@@ -103,6 +103,9 @@ type RestoreResult struct {
 	Resumed bool `json:"resumed"`
 	// SkippedRoots are the generation's extra roots that were not allowed.
 	SkippedRoots []string `json:"skipped_roots"`
+	// Missing holds up to 100 of the paths that the restore lacks, the gravest first, and MissingCount counts them all.
+	Missing      []Gap `json:"missing"`
+	MissingCount int64 `json:"missing_count"`
 }
 
 // Restore writes a generation into a directory, and checks every hash on the
@@ -154,11 +157,15 @@ func (r *Run) Restore(ctx context.Context, opts RestoreOptions) (result RestoreR
 	}
 	counts := trees.count()
 	result.Files, result.Bytes = counts.Files, counts.Bytes
+	result.Missing, result.MissingCount = trees.gaps()
 
 	whole := len(opts.Paths) == 0
 	err = withRestoreMarker(opts, state, note, restoreNote{r.id, o.Number, whole}, func() error {
 		return o.explain(o.unpack(ctx, trees, opts, counts.Bytes))
 	})
+	if err == nil && whole {
+		r.restored.Store(&restoredAt{opts.Workspace, o.Number})
+	}
 	if err == nil && whole && opts.StateDir != "" {
 		// The stamps hold only once a further write would change them.
 		settled := time.After(scan.Tick)

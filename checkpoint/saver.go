@@ -84,7 +84,7 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 	var parent savedState
 	if opts.Reupload {
 		s.packs.lose(slices.Collect(maps.Keys(packsOf(head)))...)
-	} else if parent, err = r.loadPacks(ctx, head, s.packs); err != nil {
+	} else if parent, err = r.loadPacks(ctx, head, opts.Workspace, s.packs); err != nil {
 		return nil, err
 	}
 	s.state.loadStamps(parent.trees)
@@ -105,20 +105,32 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 }
 
 // loadPacks enters the stored packs that are worth reusing, and returns the state
-// in head. Whatever is damaged is passed over, so that the next save heals it.
-func (r *Run) loadPacks(ctx context.Context, head *record, set *packSet) (savedState, error) {
+// that the workspace began with. Whatever is damaged is passed over, so that the next save heals it.
+func (r *Run) loadPacks(ctx context.Context, head *record, workspace string, set *packSet) (savedState, error) {
 	inventory, err := r.repo.Inventory(ctx)
 	if err != nil {
 		return savedState{}, err
 	}
-	// The newest generation's packs come last, so that they win in the catalog.
-	ids := slices.AppendSeq(spares(inventory, head), maps.Keys(packsOf(head)))
+	rotten, err := r.repo.RottenPacks(ctx, *cmp.Or(r.rotten.Load(), new([]pack.ID)))
+	if err != nil {
+		return savedState{}, err
+	}
+	parent := head
+	if at := r.restored.Load(); at != nil && head != nil && at.workspace == workspace && at.generation != head.Number {
+		// A pod that was rolled back goes on from there. The record may have been pruned since.
+		if rec, err := r.readRecord(ctx, at.generation); err == nil {
+			parent = rec
+		}
+	}
+	// The packs in use come last, so that they win in the catalog.
+	used := packsOf(head, parent)
+	ids := slices.AppendSeq(slices.DeleteFunc(spares(inventory, head), func(id pack.ID) bool { return used[id] }), maps.Keys(used))
 	packs, _, err := r.repo.Indexes(ctx, ids)
 	if err != nil {
 		return savedState{}, err
 	}
 	for i, p := range packs {
-		if p != nil && inventory.Packs[p.ID].Size == p.Stored {
+		if p != nil && !rotten[p.ID] && inventory.Packs[p.ID].Size == p.Stored {
 			set.add(p, nil)
 		} else {
 			set.lose(ids[i])
@@ -127,13 +139,13 @@ func (r *Run) loadPacks(ctx context.Context, head *record, set *packSet) (savedS
 	if head == nil {
 		return savedState{}, nil
 	}
-	trees, err := loadTrees(ctx, head, r.repo.NewReader(&set.catalog))
+	trees, err := loadTrees(ctx, parent, r.repo.NewReader(&set.catalog))
 	if errors.Is(err, ErrDamaged) {
 		// Which pack is at fault is not known, so none is trusted.
 		set.lose(ids...)
 		return savedState{}, nil
 	}
-	return savedState{head.Number, head.Files, trees}, err
+	return savedState{parent.Number, parent.Files, trees}, err
 }
 
 // spares returns the packs that failed attempts uploaded after the newest

@@ -66,7 +66,7 @@ func (sp *spooler) take(spooled *pack.Spooled) ([]pack.ID, error) {
 		return []pack.ID{spooled.ID}, nil
 	}
 	waiting, size, failing := sp.packs.spool()
-	fits := size+spooled.Stored <= sp.room && len(waiting) < maxSpooled
+	fits := size+spooled.Stored <= sp.room && len(waiting) < maxSpooled && !spooled.InMemory()
 	if !fits && failing {
 		spooled.Discard()
 		return nil, fmt.Errorf("the spool in %s is full, and uploads are failing", sp.dir)

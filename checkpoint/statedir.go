@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -29,7 +30,7 @@ func (r *Run) openState(stateDir string) (runState, error) {
 		return "", errorOf(ErrInvalid, "no state directory is set")
 	}
 	dir := filepath.Join(stateDir, "checkpoint", fmt.Sprintf("%s-%.12s", r.id, pack.Sum([]byte(r.store.String()))))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := os.MkdirAll(dir, 0o700); unlessFull(err) != nil {
 		return "", fmt.Errorf("the state directory: %w", err)
 	}
 	return runState(dir), nil
@@ -37,19 +38,56 @@ func (r *Run) openState(stateDir string) (runState, error) {
 
 func (s runState) path(name string) string { return filepath.Join(string(s), name) }
 
+// unlessFull drops the error of a full volume. Work must reach the store
+// regardless, and all that is kept here only serves a restart.
+func unlessFull(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return nil
+	}
+	return err
+}
+
+// loadClaim returns the zero value if there is none.
+func (s runState) loadClaim() (state claimState, err error) {
+	data, err := os.ReadFile(s.path(claimFile))
+	if err == nil {
+		err = json.Unmarshal(data, &state)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return state, fmt.Errorf("read %s: %w", s.path(claimFile), err)
+	}
+	return state, nil
+}
+
+// write has put make a file, and leaves no part of it after a failure. The file is
+// new, since ext4 makes whoever truncates one wait for the disk.
+func (s runState) write(name string, put func(path string) error) error {
+	if err := os.MkdirAll(string(s), 0o700); err != nil {
+		return unlessFull(err)
+	}
+	_ = os.Remove(s.path(name))
+	err := put(s.path(name))
+	if err != nil {
+		_ = os.Remove(s.path(name))
+	}
+	return unlessFull(err)
+}
+
 // saveClaim replaces the claim atomically and durably.
 func (s runState) saveClaim(state claimState) error {
 	data, err := json.Marshal(state)
 	if err != nil {
 		return err
 	}
-	if err := writeDurably(s.path(claimFile+".new"), data); err != nil {
-		return err
-	}
-	if err := os.Rename(s.path(claimFile+".new"), s.path(claimFile)); err != nil {
-		return err
-	}
-	return syncDirectory(string(s))
+	return s.write(claimFile+".new", func(path string) error {
+		if err := writeDurably(path, data); err != nil {
+			return err
+		}
+		if err := os.Rename(path, s.path(claimFile)); err != nil {
+			return err
+		}
+		return syncDirectory(string(s))
+	})
 }
 
 func writeDurably(path string, data []byte) error {
@@ -101,9 +139,7 @@ func (s runState) saveStamps(trees rootTrees) error {
 			data = binary.LittleEndian.AppendUint64(data, uint64(n.Stamp.CTime))
 		}
 	})
-	// A new file, since ext4 makes whoever replaces or truncates one wait for the disk.
-	_ = os.Remove(s.path(statCacheFile))
-	return os.WriteFile(s.path(statCacheFile), data, 0o600)
+	return s.write(statCacheFile, func(path string) error { return os.WriteFile(path, data, 0o600) })
 }
 
 // loadStamps gives the files of freshly loaded trees their stamps.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/store"
@@ -122,6 +123,16 @@ type Run struct {
 	id    string
 	repo  *repo.Repo
 	claim atomic.Pointer[claim]
+
+	// What a starting pod has found out, for its Saver: the last whole restore,
+	// and the packs whose content is damaged.
+	restored atomic.Pointer[restoredAt]
+	rotten   atomic.Pointer[[]pack.ID]
+}
+
+type restoredAt struct {
+	workspace  string
+	generation uint64
 }
 
 // ID returns the run's id.

@@ -25,6 +25,7 @@ func testStore(t *testing.T, newLocation func(*testing.T) string) {
 	for name, test := range map[string]func(*testing.T, *fixture){
 		"objects":                        testObjects,
 		"the journal":                    testJournal,
+		"a fork":                         testFork,
 		"one of racing creates wins":     testRacingCreates,
 		"racing savers lose no commit":   testRacingSavers,
 		"racing claims leave one owner":  testRacingClaims,

@@ -88,6 +88,7 @@ func (f rootTrees) checkChunks(reader *pack.Reader) error {
 type openGeneration struct {
 	*record
 	trees  rootTrees
+	packs  []*pack.Pack
 	reader *pack.Reader
 	// lost is what is wrong with the first pack whose index could not be read.
 	lost error
@@ -108,6 +109,7 @@ func (r *Run) open(ctx context.Context, number uint64) (*openGeneration, error) 
 	for i, p := range packs {
 		if p != nil {
 			o.reader.Add(p)
+			o.packs = append(o.packs, p)
 		} else if o.lost == nil {
 			o.lost = damage[i]
 		}

@@ -28,16 +28,10 @@ type VerifyResult struct {
 // Verify fetches all the data of a generation, or of every one for 0, and checks
 // it against its hashes. If there are problems it returns them, with ErrDamaged.
 func (r *Run) Verify(ctx context.Context, generation uint64, progress Progress) (VerifyResult, error) {
-	v := verifier{run: r, indexes: map[pack.ID]*pack.Pack{}, bad: map[*pack.Frame]bool{}}
-	v.VerifyResult = VerifyResult{Whole: []uint64{}, Damaged: []uint64{}, Problems: []string{}}
+	v := newVerifier(r)
 	records, err := v.records(ctx, generation)
 	if err == nil {
-		err = v.checkPacks(ctx, slices.Collect(maps.Keys(packsOf(records...))), progress)
-	}
-	for _, rec := range records {
-		if err == nil {
-			err = v.checkGeneration(ctx, rec)
-		}
+		err = v.check(ctx, records, progress)
 	}
 	if err != nil {
 		return VerifyResult{}, err
@@ -53,6 +47,27 @@ type verifier struct {
 	run     *Run
 	indexes map[pack.ID]*pack.Pack
 	bad     map[*pack.Frame]bool
+	// rotten are the packs with bad frames.
+	rotten map[pack.ID]bool
+}
+
+func newVerifier(r *Run) *verifier {
+	return &verifier{
+		VerifyResult{Whole: []uint64{}, Damaged: []uint64{}, Problems: []string{}},
+		r, map[pack.ID]*pack.Pack{}, map[*pack.Frame]bool{}, map[pack.ID]bool{},
+	}
+}
+
+// check sorts records into whole and damaged. It fetches no pack that an earlier call has.
+func (v *verifier) check(ctx context.Context, records []*record, progress Progress) error {
+	ids := slices.DeleteFunc(slices.Collect(maps.Keys(packsOf(records...))), func(id pack.ID) bool { return v.indexes[id] != nil })
+	err := v.checkPacks(ctx, ids, progress)
+	for _, rec := range records {
+		if err == nil {
+			err = v.checkGeneration(ctx, rec)
+		}
+	}
+	return err
 }
 
 // note keeps an error that is damage, and returns any other.
@@ -108,7 +123,7 @@ func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progr
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		v.bad[f] = true
+		v.bad[f], v.rotten[f.Pack.ID] = true, true
 		return v.note(err)
 	})
 	slices.Sort(v.Problems)

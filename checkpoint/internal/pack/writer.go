@@ -1,10 +1,6 @@
 package pack
 
 import (
-	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -17,8 +13,8 @@ const (
 	// A pack is sealed at this size, which keeps it to one short request.
 	packSize  = 8 << 20
 	packBlobs = 64 << 10
-
-	spoolPattern = "spool-*"
+	// Several packs are in flight at once, so those in memory are smaller.
+	memoryPackSize = 4 << 20
 )
 
 // A Class keeps like blobs in the same frames, so that a tree can be loaded
@@ -30,39 +26,6 @@ const (
 	Content Class = iota
 	Listing
 )
-
-// Spooled is a sealed pack on the local disk. Its file has no name, so nothing
-// is left behind however the process ends.
-type Spooled struct {
-	*Pack
-	index []byte
-	file  *os.File
-}
-
-// Body returns the object to store.
-func (s *Spooled) Body() *io.SectionReader { return io.NewSectionReader(s, 0, s.Stored) }
-
-// ReadAt reads the index, and behind it the frames.
-func (s *Spooled) ReadAt(p []byte, offset int64) (int, error) {
-	size := int64(len(s.index))
-	n := copy(p, s.index[min(offset, size):])
-	m, err := s.file.ReadAt(p[n:], max(offset-size, 0))
-	return n + m, err
-}
-
-// Discard frees the pack's disk space.
-func (s *Spooled) Discard() { _ = s.file.Close() }
-
-// SweepSpool removes the empty files of writers that were killed in the moment
-// between creating a file and unlinking it.
-func SweepSpool(dir string) {
-	entries, _ := os.ReadDir(dir)
-	for _, e := range entries {
-		if ok, _ := filepath.Match(spoolPattern, e.Name()); ok {
-			_ = os.Remove(filepath.Join(dir, e.Name()))
-		}
-	}
-}
 
 // A Writer gathers blobs into packs. Add is safe for concurrent use. Buffers
 // and compressors belong to the Writer, so none is held between saves.
@@ -89,9 +52,9 @@ type rawFrame struct {
 }
 
 type openPack struct {
-	file        *os.File
-	frames      []*Frame
-	size, blobs int64
+	spoolFile
+	frames []*Frame
+	blobs  int64
 }
 
 type encoder struct {
@@ -122,7 +85,7 @@ func (s *spares[T]) put(spare *T) {
 	s.free = append(s.free, spare)
 }
 
-// NewWriter returns a Writer that spools in dir and skips the blobs in known.
+// NewWriter returns a Writer that spools in dir, or for "" in memory, and skips the blobs in known.
 // It passes each full pack to sealed, which then owns it. Frames are compressed
 // by up to helpers goroutines, and otherwise by the callers of Add.
 func NewWriter(dir string, known *Catalog, helpers int, sealed func(*Spooled) error) *Writer {
@@ -183,22 +146,12 @@ func (w *Writer) spool(frame *Frame, compressed []byte) error {
 	w.packMu.Lock()
 	defer w.packMu.Unlock()
 	p := &w.open
-	if p.file == nil {
-		file, err := os.CreateTemp(w.dir, spoolPattern)
-		if err != nil {
-			return fmt.Errorf("spool: %w", err)
-		}
-		_ = os.Remove(file.Name()) // SweepSpool may have been quicker.
-		p.file = file
-	}
-	// An explicit offset keeps the frames in place after a write that failed halfway.
-	if _, err := p.file.WriteAt(compressed, p.size); err != nil {
-		return fmt.Errorf("spool: %w", err)
+	if err := p.append(w.dir, compressed); err != nil {
+		return err
 	}
 	p.frames = append(p.frames, frame)
-	p.size += frame.Stored
 	p.blobs += int64(len(frame.Blobs))
-	if p.size < packSize && p.blobs < packBlobs {
+	if p.size < packSize && (p.file != nil || p.size < memoryPackSize) && p.blobs < packBlobs {
 		return nil
 	}
 	return w.seal()
@@ -208,7 +161,7 @@ func (w *Writer) seal() error {
 	p := w.open
 	w.open = openPack{}
 	index := encodeIndex(p.frames)
-	if err := w.sealed(&Spooled{assemble(index, p.frames), index, p.file}); err != nil {
+	if err := w.sealed(&Spooled{assemble(index, p.frames), index, p.spoolFile}); err != nil {
 		return err
 	}
 	w.mu.Lock()
@@ -244,7 +197,5 @@ func (w *Writer) Flush() error {
 // Close drops whatever is not sealed. No Add may be running.
 func (w *Writer) Close() {
 	_ = w.helpers.Wait()
-	if w.open.file != nil {
-		_ = w.open.file.Close()
-	}
+	w.open.close()
 }

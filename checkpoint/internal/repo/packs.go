@@ -84,3 +84,35 @@ func (r *Repo) Inventory(ctx context.Context) (Inventory, error) {
 	}
 	return inv, err
 }
+
+// RottenPacks records that the content of some packs is damaged, and returns all that are known to be.
+func (r *Repo) RottenPacks(ctx context.Context, found []pack.ID) (map[pack.ID]bool, error) {
+	for _, id := range found {
+		if err := r.Touch(ctx, Rotten, id.String()); err != nil {
+			return nil, err
+		}
+	}
+	names, err := r.Names(ctx, Rotten)
+	rotten := map[pack.ID]bool{}
+	for _, name := range names {
+		var id pack.ID
+		if id.UnmarshalText([]byte(name)) == nil {
+			rotten[id] = true
+		}
+	}
+	return rotten, err
+}
+
+// LinkPacks gives r those of another run's packs that are sound, where the store can do that without a copy.
+func (r *Repo) LinkPacks(ctx context.Context, from *Repo, ids []pack.ID) error {
+	rotten, err := from.RottenPacks(ctx, nil)
+	if err != nil {
+		return err
+	}
+	return parallel.Each(ctx, parallel.Requests, ids, func(ctx context.Context, _ int, id pack.ID) error {
+		if rotten[id] {
+			return nil
+		}
+		return r.backend.Link(ctx, from.Key(Packs, id.String()), r.Key(Packs, id.String()))
+	})
+}

@@ -22,13 +22,14 @@ const (
 	Packs       Folder = "packs"
 	Marks       Folder = "marks"
 	Journal     Folder = "journal"
+	Rotten      Folder = "rotten"
 	Pins        Folder = "pins"
 	Beats       Folder = "beats"
 	Claims      Folder = "claims"
 )
 
 // folders is in the order of deletion: no record outlasts its packs.
-var folders = [...]Folder{Generations, Packs, Marks, Pins, Journal, Beats, Claims}
+var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Beats, Claims}
 
 const runsFolder = "runs"
 

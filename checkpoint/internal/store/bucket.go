@@ -94,6 +94,8 @@ func (b *bucket) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
+func (*bucket) Link(context.Context, string, string) error { return nil }
+
 func (*bucket) Tidy(context.Context, string) error { return nil }
 
 func (b *bucket) Close() error { return b.blobs.Close() }

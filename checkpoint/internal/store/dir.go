@@ -28,15 +28,15 @@ func (d directory) Create(ctx context.Context, key string, body Body) error {
 			return err
 		}
 		// A Tidy may take the new folder, or the temporary file before it is locked.
-		if err := create(d.path(key), fromStart(body)); !errors.Is(err, fs.ErrNotExist) || try == 5 {
-			return err
+		if err := d.create(d.path(key), fromStart(body)); !errors.Is(err, fs.ErrNotExist) || try == 5 {
+			return d.explain(err)
 		}
 	}
 }
 
-func create(path string, body io.Reader) error {
+func (d directory) create(path string, body io.Reader) error {
 	folder := filepath.Dir(path)
-	if err := makeFolder(folder); err != nil {
+	if err := d.makeFolder(folder); err != nil {
 		return err
 	}
 	f, err := os.CreateTemp(folder, tempPrefix)
@@ -49,6 +49,9 @@ func create(path string, body io.Reader) error {
 	}()
 	// The lock tells Tidy that the writer lives. Where locks do not work, Tidy gets none either.
 	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_EX)
+	if err := d.followOwner(f); err != nil {
+		return err
+	}
 	if _, err := io.Copy(f, body); err != nil {
 		return err
 	}
@@ -63,17 +66,40 @@ func create(path string, body io.Reader) error {
 	return syncFolder(folder)
 }
 
+func (d directory) Link(_ context.Context, from, to string) error {
+	folder := filepath.Dir(d.path(to))
+	if err := d.makeFolder(folder); err != nil {
+		return d.explain(err)
+	}
+	if os.Link(d.path(from), d.path(to)) != nil {
+		return nil //nolint:nilerr // it is there already, or it will be written anew
+	}
+	return syncFolder(folder)
+}
+
 // makeFolder is a durable os.MkdirAll.
-func makeFolder(path string) error {
+func (d directory) makeFolder(path string) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	parent := filepath.Dir(path)
-	if err := makeFolder(parent); err != nil {
+	if err := d.makeFolder(parent); err != nil {
 		return err
 	}
-	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Mkdir(path, 0o700); errors.Is(err, fs.ErrExist) {
+		return syncFolder(parent)
+	} else if err != nil {
 		return err
+	}
+	if len(path) > len(d) {
+		f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(d.followOwner(f), f.Close()); err != nil {
+			_ = os.Remove(path)
+			return err
+		}
 	}
 	return syncFolder(parent)
 }
@@ -94,7 +120,7 @@ func (d directory) Read(ctx context.Context, key string, offset, n int64) ([]byt
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w", key, ErrMissing)
 	} else if err != nil {
-		return nil, err
+		return nil, d.explain(err)
 	}
 	defer func() { _ = f.Close() }()
 	info, err := f.Stat()
@@ -114,7 +140,7 @@ func (d directory) entries(ctx context.Context, folder string) ([]fs.DirEntry, e
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	return entries, err
+	return entries, d.explain(err)
 }
 
 func isTemp(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), tempPrefix) }

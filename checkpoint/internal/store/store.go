@@ -29,6 +29,8 @@ type Backend interface {
 	Names(ctx context.Context, folder string) ([]string, error)
 	// List is like Names, but describes each object, and may be slower.
 	List(ctx context.Context, folder string) ([]Object, error)
+	// Link gives an object a second key, if that takes no copy and the object exists. Otherwise it does nothing.
+	Link(ctx context.Context, from, to string) error
 	// Delete removes an object, if it exists.
 	Delete(ctx context.Context, key string) error
 	// Tidy removes from a folder what killed writers left behind, and then the
