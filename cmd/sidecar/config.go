@@ -18,7 +18,8 @@ func configCommand() *cobra.Command {
 		Use:   "check [FILE]",
 		Short: "Check the settings that serve would use",
 		Long: `Check the settings that serve would use: the file, SIDECAR_* variables and flags.
-Each fault is named with its line, variable or flag. No network is used.`,
+Each fault is named with its line, variable or flag. What serve would ignore,
+or what may differ where it runs, is a warning. No network is used.`,
 		Example: "  sidecar config check configs/sidecar.yaml",
 		Args:    cobra.MaximumNArgs(1),
 	}
@@ -33,12 +34,12 @@ Each fault is named with its line, variable or flag. No network is used.`,
 		if err != nil {
 			return err
 		}
-		options, err := server.Check(&cfg, os.Environ())
+		options, err := server.Preflight(&cfg, os.Environ())
 		if err != nil {
 			return err
 		}
 		for _, warning := range cfg.Warnings {
-			fmt.Fprintln(cmd.ErrOrStderr(), "sidecar: warning:", warning)
+			fmt.Fprintln(cmd.ErrOrStderr(), "sidecar: warning:", plain.Line(warning))
 		}
 		_, err = fmt.Fprint(cmd.OutOrStdout(), describeConfig(&cfg, options))
 		return err
@@ -50,7 +51,11 @@ Each fault is named with its line, variable or flag. No network is used.`,
 
 func describeConfig(cfg *config.Config, options proxy.Options) string {
 	var b strings.Builder
-	b.WriteString("The configuration is valid.\n")
+	if len(cfg.Warnings) == 0 {
+		b.WriteString("The configuration is valid.\n")
+	} else {
+		b.WriteString("The configuration has no errors, but see the warnings.\n")
+	}
 	for _, line := range cfg.Changes() {
 		fmt.Fprintf(&b, "  %s\n", line)
 	}
@@ -66,7 +71,7 @@ func describeConfig(cfg *config.Config, options proxy.Options) string {
 	case !cfg.Checkpoints():
 		b.WriteString("Checkpoints are off.\n")
 	case err != nil:
-		fmt.Fprintf(&b, "Checkpoints need more before serve will start. %v\n", err)
+		b.WriteString("Checkpoints need more before serve will start.\n")
 	default:
 		fmt.Fprintf(&b, "Checkpoints of %q go to %q as run %s.\n", cfg.Workspace, plain.WithoutURLSecrets(cfg.Store), cfg.RunID)
 	}

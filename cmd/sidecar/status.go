@@ -18,7 +18,7 @@ recent recoveries, and how much work a crash would lose.
 
 It reads /status on the admin port, and exits with 1 if no sidecar answers.`,
 		Example: `  sidecar status
-  kubectl exec POD -c sidecar -- sidecar status --json`,
+  kubectl exec POD -c agent-sidecar -- sidecar status --json`,
 		Args: cobra.NoArgs,
 	}
 	loader := config.Bind(cmd.Flags(), config.Default(), "admin_listen")
