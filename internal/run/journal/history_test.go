@@ -1,0 +1,92 @@
+package journal
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"agent-sidecar/checkpoint"
+)
+
+func fold(h *History, entries ...Entry) *History {
+	for _, e := range entries {
+		e.Time = time.Now()
+		h.Apply(e)
+	}
+	return h
+}
+
+func finish(step int) Entry { return Entry{Finish: &Finish{Step: step}} }
+
+func held(steps ...int) (set checkpoint.StepSet) {
+	for _, step := range steps {
+		set = set.With(step)
+	}
+	return set
+}
+
+func TestARestoreInterruptsWhatItsGenerationDoesNotHold(t *testing.T) {
+	h := fold(new(History), Entry{Start: &Start{}},
+		release(1), finish(1), Entry{Generation: &Generation{Number: 2, Steps: []int{1}}},
+		release(2),            // a long tool
+		release(3), finish(3), // committed, but the pod died before it said so
+		release(4), finish(4), // not committed
+		release(5), Entry{Finish: &Finish{Step: 5, Retracted: true}},
+		release(6))
+	restart := func(generation uint64, steps checkpoint.Steps, want Restore) {
+		t.Helper()
+		got := h.Restore(generation, &steps)
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Fatal(diff)
+		}
+		fold(h, Entry{Start: &Start{Restore: got}})
+	}
+	interrupted := []Interruption{{2, Partial}, {4, Undone}, {6, Undone}}
+	restart(3, checkpoint.Steps{Held: held(1, 3), Running: []int{2}}, Restore{3, []int{3}, interrupted})
+
+	// That pod dies before it has saved a step, so its agent has forgotten the note.
+	fold(h, release(7))
+	restart(4, checkpoint.Steps{Held: held(1, 3)}, Restore{4, nil, append(interrupted, Interruption{7, Undone})})
+
+	fold(h, release(8), finish(8), Entry{Generation: &Generation{Number: 5, Steps: []int{8}}})
+	restart(5, checkpoint.Steps{Held: held(1, 3, 8)}, Restore{Generation: 5})
+	if h.Totals.Steps != 7 {
+		t.Errorf("%d steps are counted, want all but the retracted one", h.Totals.Steps)
+	}
+}
+
+func TestAStepGetsTheChangesThatWereSavedWhileItRan(t *testing.T) {
+	h := fold(new(History), release(1),
+		Entry{Generation: &Generation{Number: 2, Parent: 1, Running: []int{1}, Changes: []Change{{"a", "added"}, {"tmp", "added"}, {"b", "removed"}}}},
+		Entry{Generation: &Generation{Number: 3, Parent: 2, Read: time.Now(), Steps: []int{1}, Changes: []Change{{"a", "modified"}, {"tmp", "removed"}, {"b", "added"}}}})
+	s := h.Step(1)
+	if diff := cmp.Diff([]Change{{"a", "added"}, {"b", "modified"}}, s.Changes); diff != "" || s.Before != 1 || s.After != 3 || s.Finished.IsZero() {
+		t.Errorf("from %d to %d, finished at %v\n%s", s.Before, s.After, s.Finished, diff)
+	}
+}
+
+func TestChangesLeaveOutTranscriptsAndAreBounded(t *testing.T) {
+	var changes []checkpoint.Change
+	for _, path := range []string{
+		".git/index", checkpoint.ConversationRoot + "/x", "home/.claude/projects/p/x.jsonl", "logs/0199aaaa-bbbb.json", "transcript.jsonl",
+		".claude/settings.json", "session.go", "/data/out.csv",
+	} {
+		changes = append(changes, checkpoint.Change{Path: path, Change: "modified", Type: "file"})
+	}
+	var g Generation
+	g.SetChanges(changes, 0, []string{"0199aaaa-bbbb", "s"})
+	want := []Change{{".claude/settings.json", "modified"}, {"session.go", "modified"}, {"/data/out.csv", "modified"}, {".git/index", "modified"}}
+	if diff := cmp.Diff(want, g.Changes); diff != "" || !g.Transcript {
+		t.Errorf("transcript: %v\n%s", g.Transcript, diff)
+	}
+
+	for i := range 600 {
+		changes = append(changes, checkpoint.Change{Path: fmt.Sprint(i), Change: "added", Type: "file"})
+	}
+	g = Generation{}
+	if g.SetChanges(changes[8:], 7, nil); len(g.Changes) != maxChanges || g.More != 107 {
+		t.Errorf("%d changes and %d more", len(g.Changes), g.More)
+	}
+}
