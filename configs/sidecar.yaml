@@ -78,6 +78,18 @@ max_spool_bytes: 512MiB
 keep_last: 20
 keep_hourly: 24
 
+# Limits of the whole run, across its pods. 0 is none.
+max_run_steps: 0
+max_run_tokens: 0
+max_run_cost: 0
+# What to do when the agent repeats itself to no effect: warn or stop.
+on_loop: warn
+journal_arguments: auto
+# In US dollars for a million tokens. These beat the built-in table.
+# prices:
+  # my-model: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}
+# trace_url: https://jaeger.example.com/trace/{trace_id}
+
 # Keep this below the pod's grace period.
 shutdown_timeout: 25s
 # A plain container is signalled with its agent, and should serve it for a while: try 15s.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -19,6 +21,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/launch"
 )
 
 const checkpointHelp = `Save a workspace to a directory or a bucket, restore it, and look after what is
@@ -44,10 +47,10 @@ func checkpointCommand() *cobra.Command {
 	cmd.AddCommand(
 		checkpointCreateCommand(),
 		checkpointRestoreCommand(),
-		checkpointListCommand(),
-		checkpointDiffCommand(),
-		checkpointVerifyCommand(),
-		checkpointExportCommand(),
+		withDefaults(checkpointListCommand()),
+		withDefaults(checkpointDiffCommand()),
+		withDefaults(checkpointVerifyCommand()),
+		withDefaults(checkpointExportCommand()),
 		checkpointPruneCommand(),
 		checkpointRunsCommand(),
 		checkpointDeleteCommand(),
@@ -78,7 +81,12 @@ func onStore(cmd *cobra.Command, needs, may []string, do func(context.Context, *
 		if call.cfg, err = loader.Load(os.Environ()); err != nil {
 			return err
 		}
-		if err := errors.Join(call.cfg.Require(needs...), call.cfg.CheckCheckpoints()); err != nil {
+		required, choosesRun := needs, false
+		if cmd.Annotations[readsOnly] != "" {
+			call.cfg.Store = cmp.Or(call.cfg.Store, launch.OwnStore(os.Environ()))
+			required, choosesRun = needs[:1], slices.Contains(needs, "run_id")
+		}
+		if err := errors.Join(call.cfg.Require(required...), call.cfg.CheckCheckpoints()); err != nil {
 			return err
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
@@ -91,9 +99,12 @@ func onStore(cmd *cobra.Command, needs, may []string, do func(context.Context, *
 		}
 		defer call.store.Close()
 		if call.cfg.RunID != "" {
-			if call.run, err = call.store.Run(call.cfg.RunID); err != nil {
-				return err
-			}
+			call.run, err = call.store.Run(call.cfg.RunID)
+		} else if choosesRun {
+			call.run, err = call.newestRun(ctx)
+		}
+		if err != nil {
+			return err
 		}
 		if err = do(ctx, call); err != nil && ctx.Err() != nil {
 			return errors.New("interrupted; it is safe to run the same command again")

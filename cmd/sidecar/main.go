@@ -104,6 +104,7 @@ func rootCommand() *cobra.Command {
 		serveCommand(),
 		runCommand(),
 		wrapCommand(),
+		reportCommand(),
 		checkpointCommand(),
 		statusCommand(),
 		healthCommand(),

@@ -54,6 +54,8 @@ type Config struct {
 	MaxSpoolBytes      int64
 	KeepLast           int
 	KeepHourly         int
+
+	Run Run
 	// KeepEveryStep, which is no setting, overrides those two.
 	KeepEveryStep bool
 
@@ -80,6 +82,7 @@ func Default() Config {
 		MaxSpoolBytes:      checkpoint.DefaultSpoolSize,
 		KeepLast:           checkpoint.DefaultKeepLast,
 		KeepHourly:         int(checkpoint.DefaultKeepHourly / time.Hour),
+		Run:                Run{OnLoop: LoopWarn},
 	}
 }
 

@@ -36,7 +36,8 @@ func Bind(flags *pflag.FlagSet, defaults Config, only ...string) *Loader {
 		v := &flagValue{kind: "string"}
 		l.flags[key] = v
 		flag := flags.VarPF(v, flagName(key), "", s.help)
-		if _, ok := s.value.(scalar[bool]); ok {
+		switch s.value.(type) {
+		case scalar[bool], scalar[*bool]:
 			v.kind, flag.NoOptDefVal = "bool", "true"
 		}
 		if shown := s.value.String(); !slices.Contains([]string{"", "false", "0", "0s", "auto"}, shown) {
@@ -78,9 +79,12 @@ func (l *Loader) Load(environ []string) (Config, error) {
 		var err error
 		if flag := l.flags[s.key]; flag != nil && len(flag.given) > 0 {
 			origin = "--" + flagName(s.key)
-			if many, ok := s.value.(*list); ok {
-				err = many.SetAll(flag.given)
-			} else {
+			switch v := s.value.(type) {
+			case *list:
+				err = v.SetAll(flag.given)
+			case priceList:
+				err = v.SetAll(flag.given)
+			default:
 				err = s.value.Set(flag.given[len(flag.given)-1])
 			}
 		} else if text := Getenv(environ, envName(s.key)); text != "" {

@@ -59,6 +59,14 @@ func (c *Config) settings() []setting {
 		{"keep_last", count(&c.KeepLast), "keep this `number` of the newest generations"},
 		{"keep_hourly", count(&c.KeepHourly), "also keep one generation an hour, for this `number` of hours"},
 
+		{"max_run_steps", count(&c.Run.MaxSteps), "refuse model calls once the run has made this `number` of tool steps, in all its pods"},
+		{"max_run_tokens", tokens(&c.Run.MaxTokens), "refuse model calls once the run has used this `number` of tokens, such as 5M; cached ones count in full"},
+		{"max_run_cost", dollars(&c.Run.MaxCost), "refuse model calls once the run has cost this `sum` in US dollars"},
+		{"on_loop", choice(&c.Run.OnLoop, LoopWarn, LoopStop), "`action` when the agent repeats itself to no effect: warn or stop"},
+		{"prices", priceList{&c.Run.Prices}, "`price` of a model in dollars for a million tokens, as 'MODEL input=3 output=15 cache_read=0.3 cache_write=3.75'; repeatable"},
+		{"journal_arguments", autoSwitch(&c.Run.JournalArguments), "keep the first 2 KiB of each tool call's arguments in the store; by default only where that exposes nothing new"},
+		{"trace_url", traceURL(&c.Run.TraceURL), "`URL` of a trace, with {trace_id} in it, for the links in an HTML report"},
+
 		{"shutdown_timeout", duration(&c.ShutdownTimeout), "`time` from the signal to the exit, the final checkpoint included"},
 		{"shutdown_delay", duration(&c.ShutdownDelay), "keep serving for this `time` after SIGTERM, for an agent that is signalled at the same moment"},
 		{"log_format", choice(&c.LogFormat, "json", "text"), "`format` of the log: json or text"},

@@ -28,10 +28,7 @@ func Local(cfg *config.Config, environ []string, checkpoints bool) (cleanup func
 	if err := checkpoint.CheckRunID(cfg.RunID); err != nil {
 		return cleanup, cfg.Invalid("run_id", err)
 	}
-	home := config.Getenv(environ, "XDG_STATE_HOME")
-	if user := config.Getenv(environ, "HOME"); !filepath.IsAbs(home) && user != "" {
-		home = filepath.Join(user, ".local", "state")
-	}
+	home := stateHome(environ)
 	place := func(setting *string, dir, name string) {
 		switch {
 		case *setting != "" || err != nil:
@@ -59,6 +56,22 @@ func Local(cfg *config.Config, environ []string, checkpoints bool) (cleanup func
 		cleanup = func() { removeState(cfg.StateDir) }
 	}
 	return cleanup, err
+}
+
+func stateHome(environ []string) string {
+	home := config.Getenv(environ, "XDG_STATE_HOME")
+	if user := config.Getenv(environ, "HOME"); !filepath.IsAbs(home) && user != "" {
+		home = filepath.Join(user, ".local", "state")
+	}
+	return home
+}
+
+// OwnStore returns the store that [Local] chooses, or "" if the user has no home.
+func OwnStore(environ []string) string {
+	if home := stateHome(environ); home != "" {
+		return filepath.Join(home, "agent-sidecar", "checkpoints")
+	}
+	return ""
 }
 
 // removeState keeps the user's own files, if any were moved there.

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run/journal"
+)
+
+const (
+	// readsOnly marks a command that changes nothing, and so may choose its store and run.
+	readsOnly = "reads-only"
+
+	defaultsHelp = `Without --store it reads the store of 'sidecar run', and without --run-id the
+newest run of the current directory.`
+)
+
+// withDefaults gives a command that only reads the defaults that defaultsHelp describes.
+func withDefaults(cmd *cobra.Command) *cobra.Command {
+	cmd.Annotations = map[string]string{readsOnly: "true"}
+	cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\n" + defaultsHelp
+	return cmd
+}
+
+// newestRun finds the run that the user most likely means.
+func (c *storeCall) newestRun(ctx context.Context) (*checkpoint.Run, error) {
+	run, err := journal.NewestRun(ctx, c.store, cmp.Or(c.cfg.Workspace, "."))
+	switch {
+	case err == nil:
+		c.cfg.RunID = run.ID()
+		return run, nil
+	case !errors.Is(err, checkpoint.ErrNotFound):
+		return nil, err
+	case c.cfg.IsSet("store"):
+		return nil, fmt.Errorf("%w\n'sidecar checkpoint runs' lists the runs", c.cfg.Require("run_id"))
+	}
+	return nil, usageError{fmt.Errorf("%w\nstart one with 'sidecar run -- AGENT', or give --store and --run-id; 'sidecar checkpoint runs' lists the runs", err)}
+}

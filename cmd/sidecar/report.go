@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/run/report"
+)
+
+func reportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "report",
+		Short: "Explain a run: how it ended, what it did and what it cost",
+		Long: `Explain a run from its store alone: how it ended, what it did and what it cost.
+The run may still be going on.`,
+		Example: `  sidecar report
+  sidecar report --step 12
+  sidecar report --store s3://bucket --run-id job-42 --html report.html`,
+		Args: cobra.NoArgs,
+	}
+	var step int
+	var page string
+	var secrets bool
+	onStore(cmd, []string{"run_id"}, []string{"trace_url", "prices"}, func(ctx context.Context, call *storeCall) error {
+		oneStep, asPage := cmd.Flags().Changed("step"), cmd.Flags().Changed("html")
+		switch {
+		case oneStep && step < 1:
+			return usageError{errors.New("--step: steps are numbered from 1")}
+		case oneStep && asPage:
+			return usageError{errors.New("--step and --html contradict each other; a link to FILE#step-N opens the page at a step")}
+		case asPage && (page == "" || page == "-" && call.json):
+			return usageError{errors.New("--html needs a file's name")}
+		}
+		r, err := report.Load(ctx, call.run, report.Options{Prices: call.prices(), Secrets: secrets})
+		if err != nil {
+			return err
+		}
+		differ := report.Differ{Files: call.run.NewFileReader(), Secrets: secrets}
+		if oneStep {
+			return printStep(ctx, call, r, step, differ)
+		}
+		if !asPage || call.json {
+			if err := printResult(call, r, r.WriteText); err != nil || !asPage {
+				return err
+			}
+		}
+		if err := r.AddDiffs(ctx, differ); err != nil {
+			return err
+		}
+		return writePage(call, r, page)
+	})
+	cmd.Flags().IntVar(&step, "step", 0, "show the calls and the diff of the step with this `number`")
+	cmd.Flags().StringVar(&page, "html", "", "write one self-contained page to this `file`, or - for standard output")
+	addSecretsFlag(cmd, &secrets)
+	return withDefaults(cmd)
+}
+
+func addSecretsFlag(cmd *cobra.Command, to *bool) {
+	cmd.Flags().BoolVar(to, "show-secrets", false, "also show what is written to files like .env, and to files outside the workspace")
+}
+
+func (c *storeCall) prices() *price.List { return &price.List{Overrides: c.cfg.Run.Prices} }
+
+func printStep(ctx context.Context, call *storeCall, r *report.Report, number int, differ report.Differ) error {
+	i := slices.IndexFunc(r.Steps, func(s report.Step) bool { return s.Step == number })
+	switch {
+	case len(r.Steps) == 0:
+		return fmt.Errorf("step %d: %w; run %q has no recorded steps", number, checkpoint.ErrNotFound, r.RunID)
+	case i < 0:
+		return fmt.Errorf("step %d: %w; the last of run %q is %d", number, checkpoint.ErrNotFound, r.RunID, r.Steps[len(r.Steps)-1].Step)
+	}
+	step := &r.Steps[i]
+	if _, err := differ.AddDiff(ctx, step, math.MaxInt); err != nil {
+		return err
+	}
+	return printResult(call, step, step.WriteText)
+}
+
+func writePage(call *storeCall, r *report.Report, name string) error {
+	write := func(w io.Writer) error { return r.WriteHTML(w, call.cfg.Run.TraceURL) }
+	if name == "-" {
+		return write(call.stdout)
+	}
+	file, err := os.Create(name)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(write(file), file.Close()); err != nil {
+		return err
+	}
+	call.warnf("wrote the report of run %s to %s", r.RunID, pathText(name))
+	return nil
+}
