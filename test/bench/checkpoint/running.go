@@ -122,9 +122,9 @@ func (b *bench) history() {
 	loneRow("Restore after a thousand steps", took, "")
 }
 
-// stutter measures how late tokens arrive while the whole tree is being saved.
+// stutter measures how late tokens arrive while the whole tree is being saved, and while steps are read.
 func (b *bench) stutter() {
-	b.copyTree()
+	editTen := b.copyTree()
 	epoch := time.Now()
 	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
@@ -136,17 +136,33 @@ func (b *bench) stutter() {
 	}))
 	defer model.Close()
 
-	var idle, saving []time.Duration
+	var idle, saving, stepping, reads []time.Duration
 	for range b.rounds {
 		b.remove("store", "state")
 		syscall.Sync()
-		s := b.serve("--upstream", model.URL)
+		s := b.serve("--upstream", model.URL, "--step-checkpoints", "--transcript-delay", "0s")
 		idle = append(idle, s.delaysDuring(epoch, func() { time.Sleep(2 * time.Second) })...)
 		saving = append(saving, s.delaysDuring(epoch, func() { s.checkpoint() })...)
+		for range 10 {
+			editTen()
+			stepping = append(stepping, s.delaysDuring(epoch, func() { reads = append(reads, s.stepRead()) })...)
+		}
 		s.stop()
 	}
 	row("A token's median delay during a first save", median(saving), "at rest", median(idle), "")
 	row("A token's p99 delay during a first save", quantile(saving, 0.99), "at rest", quantile(idle, 0.99), "")
+	row("A token's median delay while a step is read", median(stepping), "at rest", median(idle), "")
+	row("A token's p99 delay while a step is read", quantile(stepping, 0.99), "at rest", quantile(idle, 0.99), "")
+	loneRow("That read", median(reads), "")
+}
+
+// stepRead returns how long tool calls would wait for the workspace to be read.
+func (s *running) stepRead() time.Duration {
+	began := time.Now()
+	for _, state := range []string{"idle", "busy"} {
+		check(must(http.Post(s.url+"/_sidecar/agent-state", "", strings.NewReader(`{"state":"`+state+`"}`))).Body.Close())
+	}
+	return time.Since(began)
 }
 
 // delaysDuring streams an answer whose tokens hold the time at which they were sent.
