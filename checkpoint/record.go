@@ -120,14 +120,19 @@ type Startup struct {
 	Try        int // from 1
 	Err        error
 
-	// The rest is set for StartRestored. StartKept repeats Generation and HandedOver from the pod's first start.
+	// The rest is set for StartRestored. StartKept repeats Generation, HandedOver, Lacks, Origin and Note from the pod's first start.
 	Generation uint64
-	// Newest is above Generation if unclean generations were passed over.
-	Newest       uint64
-	SavedAt      time.Time
-	Trigger      Trigger
-	Clean        bool
-	Files, Bytes int64
+	// Newest is above Generation if newer generations were passed over.
+	Newest  uint64
+	SavedAt time.Time
+	Trigger Trigger
+	// Partial is whether some paths could not be read. Such a generation is not called clean.
+	Clean, Partial bool
+	Files, Bytes   int64
+	// Lacks is how the workspace differs from the last pod's, or nil if it does not.
+	Lacks *Shortfall
+	// Origin is RUN or RUN@STEP if this start copied another run's state, and else "".
+	Origin string
 	// Steps are those of the restored generation, if it names them.
 	Steps *Steps
 	// Note is the path of the plain-text note for the agent, or "" if there is nothing to tell.
@@ -231,7 +236,9 @@ type Status struct {
 	// Generation is the newest that this sidecar stored or restored, or 0.
 	Generation uint64  `json:"generation"`
 	Trigger    Trigger `json:"trigger,omitempty"`
-	Clean      bool    `json:"clean"`
+	// Partial is whether some paths could not be read. Such a generation is not called clean.
+	Clean   bool `json:"clean"`
+	Partial bool `json:"partial"`
 	// LastSuccess is when the workspace was last read, or restored, in a state that the store holds.
 	LastSuccess time.Time `json:"last_success,omitzero"`
 	// UnsavedSteps counts the tool steps begun since then, and UnsavedSince is
@@ -245,7 +252,9 @@ type Status struct {
 	LastError string `json:"last_error,omitempty"`
 
 	// RestoredFrom is the generation that this pod started from, or 0, and
-	// HandedOver whether the pod before it stopped with all its work saved.
-	RestoredFrom uint64 `json:"restored_from"`
-	HandedOver   bool   `json:"handed_over"`
+	// HandedOver whether it got exactly what the pod before it had. The rest is as in [Startup].
+	RestoredFrom uint64     `json:"restored_from"`
+	HandedOver   bool       `json:"handed_over"`
+	Lacks        *Shortfall `json:"restore_lacks,omitempty"`
+	Origin       string     `json:"origin,omitempty"`
 }

@@ -3,6 +3,8 @@ package checkpoint
 import (
 	"cmp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -32,6 +34,17 @@ func (s Steps) through(end Steps) Steps {
 
 // A StepSet holds step numbers as ascending ranges, each with its first and last.
 type StepSet [][2]int
+
+// String returns the ranges in the form "1-4, 6".
+func (s StepSet) String() string {
+	var words []string
+	for _, r := range s {
+		if words = append(words, strconv.Itoa(r[0])); r[1] > r[0] {
+			words[len(words)-1] += "-" + strconv.Itoa(r[1])
+		}
+	}
+	return strings.Join(words, ", ")
+}
 
 // Has reports whether the set holds step.
 func (s StepSet) Has(step int) bool {

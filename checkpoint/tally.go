@@ -19,10 +19,10 @@ type tally struct {
 
 func (t *tally) start(from Startup, now time.Time) {
 	s := &t.status
-	s.RestoredFrom, s.HandedOver = from.Generation, from.HandedOver
+	s.RestoredFrom, s.HandedOver, s.Lacks, s.Origin = from.Generation, from.HandedOver, from.Lacks, from.Origin
 	switch from.Outcome {
 	case StartRestored:
-		s.Generation, s.Trigger, s.Clean, s.LastSuccess = from.Generation, from.Trigger, from.Clean, from.End
+		s.Generation, s.Trigger, s.Clean, s.Partial, s.LastSuccess = from.Generation, from.Trigger, from.Clean, from.Partial, from.End
 	case StartKept:
 		t.beginStep(now) // nobody knows what the last process left unsaved
 	}
@@ -40,7 +40,7 @@ func (t *tally) stored(q *queued, g Generation) {
 	covered := max(q.saves-t.saved, 0)
 	t.saved, t.unsaved, t.inTool = t.saved+covered, t.unsaved[covered:], q.inTool
 	s := &t.status
-	s.Generation, s.Trigger, s.Clean, s.LastSuccess = g.Number, g.Trigger, g.Clean, q.ReadEnd
+	s.Generation, s.Trigger, s.Clean, s.Partial, s.LastSuccess = g.Number, g.Trigger, g.Clean && !g.Partial(), g.Partial(), q.ReadEnd
 	// An older upload does not make up for a later attempt that failed.
 	if q.number >= t.lastFailed {
 		s.Failures, s.LastError = 0, ""

@@ -28,7 +28,9 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 			when(a.Generation > 0, slog.Uint64("generation", a.Generation)),
 			slog.String("trigger", string(a.Trigger)),
 			slog.String("outcome", string(a.Outcome)),
-			when(!failed, slog.Bool("clean", a.Clean)),
+			when(!failed, slog.Bool("clean", a.Clean && a.Unreadable == 0)),
+			when(a.Unreadable > 0, slog.Bool("partial", true)),
+			slog.String("steps", held(a.Steps)),
 			when(a.Forced, slog.Bool("forced", true)),
 			when(a.Deferred >= time.Second, slog.Duration("deferred", a.Deferred)),
 			when(!failed, slog.Int64("files", a.Files)),
@@ -54,6 +56,8 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 		e.level, e.message, e.title = slog.LevelWarn, "checkpoint is partial; some files could not be read", "Checkpoint is partial"
 	case a.Forced:
 		e.level, e.message = slog.LevelWarn, "checkpoint forced; the agent stayed busy"
+	case a.Overran:
+		e.level, e.message = slog.LevelWarn, "checkpoint read was slow; tool calls went ahead without it"
 	case a.Outcome != checkpoint.OutcomeCommitted:
 		e.level = slog.LevelDebug
 	}
@@ -69,6 +73,31 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 	if a.Forced {
 		c.countProblem(ctx, "forced")
 	}
+	if a.Overran {
+		c.countProblem(ctx, "slow_read")
+	}
+	if d := a.MassDeletion; d != nil {
+		c.countProblem(c.emit(event{
+			level: slog.LevelWarn, message: "most of the workspace was deleted; the generation before is kept",
+			title: "Agent deleted most of its workspace", cause: "mass_deletion", end: a.End, traceID: a.TraceID,
+			fields: fields{
+				slog.Uint64("generation", a.Generation), slog.Uint64("kept_generation", d.Before),
+				slog.Int64("files", d.FilesAfter), slog.Int64("files_before", d.FilesBefore),
+			},
+		}), "mass_deletion")
+	}
+}
+
+// held names the finished steps, or the last of them if there are many gaps.
+func held(steps *checkpoint.Steps) string {
+	if steps == nil {
+		return ""
+	}
+	const most = 8
+	if n := len(steps.Held); n > most {
+		return "..., " + steps.Held[n-most:].String()
+	}
+	return steps.Held.String()
 }
 
 func nameProblems(problems []checkpoint.Problem) string {
@@ -107,6 +136,9 @@ func (c checkpoints) Started(s checkpoint.Startup) {
 			slog.Duration("age", s.Start.Sub(s.SavedAt)),
 			slog.String("trigger", string(s.Trigger)),
 			slog.Bool("clean", s.Clean),
+			when(s.Partial, slog.Bool("partial", true)),
+			slog.String("steps", held(s.Steps)),
+			slog.String("from", s.Origin),
 			slog.Bool("handed_over", s.HandedOver),
 			slog.Int64("files", s.Files),
 			slog.Int64("bytes", s.Bytes),
@@ -123,7 +155,23 @@ func (c checkpoints) Started(s checkpoint.Startup) {
 	c.metrics.starts.Add(ctx, 1, labels(label("outcome", s.Outcome)))
 	if s.Outcome == checkpoint.StartRestored {
 		c.metrics.saveDuration.Record(ctx, s.End.Sub(s.Start).Seconds(), labels(label("stage", "restore")))
+		c.reportShortfall(s)
 	}
+}
+
+func (c checkpoints) reportShortfall(s checkpoint.Startup) {
+	if s.Lacks == nil {
+		return
+	}
+	e := event{
+		level: slog.LevelWarn, message: "restored workspace is not exactly the last pod's", end: s.End,
+		fields: fields{slog.Uint64("generation", s.Generation), slog.String("lacks", strings.Join(s.Lacks.Lines(), " | "))},
+	}
+	if len(s.Lacks.Damaged) > 0 {
+		e.level, e.message = slog.LevelError, "newest checkpoint is damaged; started from an older one"
+		e.title, e.cause = "Pod started from an older checkpoint", "damaged"
+	}
+	c.emit(e)
 }
 
 func (c checkpoints) Prepared(p checkpoint.Preparation) {
@@ -194,6 +242,8 @@ func (c checkpoints) Stopped(h checkpoint.Handoff) {
 		e.message = "stopped before the workspace was ready; nothing to save"
 	case !h.Safe:
 		e.level, e.message, e.title = slog.LevelError, "handoff incomplete; some work is not saved", "Pod stopped with unsaved work: "+e.cause
+	case h.InTool:
+		e.level, e.message = slog.LevelWarn, "handoff in the middle of a tool; finished steps are saved, and the next pod may undo the rest"
 	}
 	c.metrics.handoffs.Add(c.emit(e), 1, labels(label("final", h.Final), attribute.Bool("safe", h.Safe)))
 }
@@ -230,8 +280,10 @@ func (c checkpoints) Watch(status func() checkpoint.Status) {
 		func(s checkpoint.Status) (float64, bool) { return oneIf(s.State != checkpoint.StateStarting), true })
 	gauge("fenced", "", "1 if a newer pod has taken the run.",
 		func(s checkpoint.Status) (float64, bool) { return oneIf(s.Fenced), true })
-	gauge("handed_over", "", "1 if the pod before this one stopped with all its work saved, 0 if not; absent without a restore.",
-		func(s checkpoint.Status) (float64, bool) { return oneIf(s.HandedOver), s.RestoredFrom > 0 })
+	gauge("handed_over", "", "1 if this pod got all the work of the one before it, 0 if not; absent without a restore.",
+		func(s checkpoint.Status) (float64, bool) {
+			return oneIf(s.HandedOver || s.Lacks != nil && !s.Lacks.LostWork()), s.RestoredFrom > 0 && s.Origin == ""
+		})
 }
 
 func age(t time.Time) float64 {

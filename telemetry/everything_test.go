@@ -79,7 +79,7 @@ func playEverything(r *rig) {
 	r.metrics.countDroppedLines(1)
 
 	c := r.Checkpoints()
-	c.Watch(func() checkpoint.Status { return full[checkpoint.Status]() })
+	c.Watch(func() checkpoint.Status { return full(func(s *checkpoint.Status) { s.Origin = "" }) })
 	c.Attempted(full[checkpoint.Attempt]())
 	c.Attempted(full(func(a *checkpoint.Attempt) { a.Unreadable, a.Deferred = 0, time.Minute }))
 	for _, outcome := range []checkpoint.Outcome{checkpoint.OutcomeCommitted, checkpoint.OutcomeUnchanged, checkpoint.OutcomeSuperseded, checkpoint.OutcomeFailed} {
@@ -88,6 +88,13 @@ func playEverything(r *rig) {
 	for _, outcome := range []checkpoint.StartOutcome{checkpoint.StartFresh, checkpoint.StartRestored, checkpoint.StartKept, checkpoint.StartFailed} {
 		c.Started(full(func(s *checkpoint.Startup) { s.Outcome, s.Newest = outcome, 3 }))
 	}
+	c.Attempted(checkpoint.Attempt{
+		Outcome: checkpoint.OutcomeCommitted, Overran: true, MassDeletion: &checkpoint.MassDeletion{}, Steps: &checkpoint.Steps{Held: checkpoint.StepSet{{1, 4}}},
+	})
+	for _, lacks := range []checkpoint.Shortfall{{Abrupt: true}, {Damaged: []uint64{3}}} {
+		c.Started(checkpoint.Startup{Outcome: checkpoint.StartRestored, Lacks: &lacks})
+	}
+	c.Stopped(checkpoint.Handoff{Safe: true})
 	c.Prepared(checkpoint.Preparation{})
 	c.Prepared(full[checkpoint.Preparation]())
 	c.Refused(full[checkpoint.Refusal]())

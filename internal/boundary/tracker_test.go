@@ -80,7 +80,7 @@ func (a *agent) is(want checkpoint.AgentState) {
 func (a *agent) has(want string) {
 	a.t.Helper()
 	steps := a.Steps()
-	got := fmt.Sprintf("held %v, running %v", steps.Held, steps.Running)
+	got := fmt.Sprintf("held %v, running %v", [][2]int(steps.Held), steps.Running)
 	if !steps.BusySince.IsZero() {
 		got += ", busy"
 	}

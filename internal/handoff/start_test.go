@@ -49,7 +49,7 @@ func save(t *testing.T, store, name string) string {
 	return content
 }
 
-func wantRestored(t *testing.T, pod Options, name, content string) Result {
+func wantRestored(t *testing.T, pod Options, name, content string) checkpoint.Startup {
 	t.Helper()
 	result := Try(t.Context(), pod)
 	entries, _ := os.ReadDir(pod.Workspace)
@@ -124,7 +124,7 @@ func TestMarkerOfAnotherHistoryTiesNothing(t *testing.T) {
 func TestDamagedMarkerMovesNothingAside(t *testing.T) {
 	store := t.TempDir()
 	pod := newPod(t, store)
-	pod.Policy = MoveAside
+	pod.MoveAside = true
 	wantRestored(t, pod, "a", save(t, store, "a"))
 	check(t, os.WriteFile(filepath.Join(pod.State.path, markerName), []byte("{"), 0o600))
 	if result := Try(t.Context(), pod); result.Outcome != checkpoint.StartFailed || !strings.Contains(result.Err.Error(), markerName) {

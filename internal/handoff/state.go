@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -18,6 +19,7 @@ const (
 	// agentDir is the only part of the state directory that the agent needs to see.
 	agentDir  = "agent"
 	startName = "start.env"
+	noteName  = "resume-note.txt"
 )
 
 // StateDir is a state directory that this process has to itself.
@@ -67,9 +69,13 @@ type identity struct {
 // marker ties a workspace to a run's history.
 type marker struct {
 	identity
-	Phase      phase  `json:"phase"`
-	Generation uint64 `json:"generation"`
-	HandedOver bool   `json:"handed_over"`
+	Phase      phase                 `json:"phase"`
+	Generation uint64                `json:"generation"`
+	HandedOver bool                  `json:"handed_over"`
+	Files      int64                 `json:"files"`
+	Lacks      *checkpoint.Shortfall `json:"lacks,omitempty"`
+	Origin     string                `json:"origin,omitempty"`
+	Note       string                `json:"note,omitempty"`
 }
 
 // readMarker returns the zero marker if there is none for id.
@@ -107,11 +113,27 @@ func Variables(s checkpoint.Startup) []string {
 		fmt.Sprintf("SIDECAR_RESTORED=%t", s.Generation != 0),
 		fmt.Sprintf("SIDECAR_GENERATION=%d", s.Generation),
 		fmt.Sprintf("SIDECAR_HANDED_OVER=%t", s.HandedOver),
+		"SIDECAR_RESUME_NOTE=" + s.Note,
 	}
 }
 
+// shellPlain matches what a shell takes as it stands.
+var shellPlain = regexp.MustCompile(`^[\w@%+=:,./-]*$`)
+
 func (d *StateDir) writeStartFile(s checkpoint.Startup) error {
+	if !shellPlain.MatchString(s.Note) {
+		s.Note = "'" + strings.ReplaceAll(s.Note, "'", `'\''`) + "'"
+	}
 	return d.replace(filepath.Join(agentDir, startName), strings.Join(Variables(s), "\n")+"\n")
+}
+
+// writeNote returns the note's path, or "" if it has no text.
+func (d *StateDir) writeNote(text string) (string, error) {
+	name := filepath.Join(agentDir, noteName)
+	if text == "" {
+		return "", os.RemoveAll(filepath.Join(d.path, name))
+	}
+	return filepath.Join(d.path, name), d.replace(name, text)
 }
 
 // replace writes a file whole or not at all. The agent can write under the

@@ -39,3 +39,10 @@ func (d *StateDir) ReadSteps() (m boundary.Memory, ok bool) {
 	}
 	return m, true
 }
+
+// inFirstStep reports whether a tool is running and none has finished. An empty
+// workspace is then a live one, and not one whose volume was lost.
+func (d *StateDir) inFirstStep() bool {
+	m, _ := d.ReadSteps()
+	return len(m.Open) > 0 && len(m.Steps.Held) == 0
+}

@@ -24,6 +24,10 @@ func Check(cfg *config.Config, environ []string) (proxy.Options, error) {
 		}
 	}
 
+	if cfg.From != "" && !cfg.Checkpoints() {
+		errs = append(errs, cfg.Invalid("from", errNoCheckpoints))
+	}
+
 	plan := planStop(cfg.ShutdownTimeout, cfg.ShutdownDelay, cfg.Checkpoints())
 	switch {
 	case cfg.ShutdownTimeout == 0:

@@ -122,7 +122,7 @@ func (c control) postCheckpoint(r *http.Request) (int, reply) {
 		return failure(http.StatusInternalServerError, err)
 	}
 	return http.StatusOK, reply{Generation: a.Generation, saved: &saved{
-		Outcome: a.Outcome, Clean: a.Clean, Forced: a.Forced, Partial: a.Unreadable > 0,
+		Outcome: a.Outcome, Clean: a.Clean && a.Unreadable == 0, Forced: a.Forced, Partial: a.Unreadable > 0,
 		Files: a.Files, Bytes: a.Bytes, StoredBytes: a.StoredBytes,
 	}}
 }

@@ -65,11 +65,11 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telem
 		options: handoff.Options{Run: run, Store: store.String(), Workspace: cfg.Workspace, State: state, ExtraRoots: cfg.ExtraRoots},
 		tried:   make(chan struct{}), startOver: make(chan struct{}),
 	}
-	switch {
-	case opts.NeverRestore:
-		w.options.Policy = handoff.NeverRestore
-	case cfg.FilledWorkspace == config.FilledMoveAside:
-		w.options.Policy = handoff.MoveAside
+	w.options.NeverRestore, w.options.MoveAside = opts.NeverRestore, cfg.FilledWorkspace == config.FilledMoveAside
+	w.options.UseOlder = cfg.DamagedCheckpoint == config.DamagedUseOlder
+	if id, step, _ := cfg.Origin(); id != "" {
+		origin, _ := store.Run(id) // the configuration has been checked
+		w.options.From = &handoff.Origin{Run: origin, Step: step}
 	}
 	w.starting, w.abortStart = context.WithCancel(context.Background())
 	cfg.DeclarationsFile = cmp.Or(cfg.DeclarationsFile, state.DeclarationsFile())
@@ -109,14 +109,14 @@ func (w *workspace) start() {
 		fenced := errors.Is(result.Err, checkpoint.ErrFenced)
 		switch {
 		case result.Err == nil:
-			w.observer.Started(result.Startup)
+			w.observer.Started(result)
 			w.begin(result)
 		case fenced:
 			w.observer.Fenced(checkpoint.Fencing{Time: result.End, Err: result.Err})
 		case w.starting.Err() == nil:
-			w.observer.Started(result.Startup)
+			w.observer.Started(result)
 		}
-		w.last.Store(&result.Startup)
+		w.last.Store(&result)
 		tried()
 		if result.Err == nil || fenced {
 			return
@@ -129,9 +129,11 @@ func (w *workspace) start() {
 	}
 }
 
-func (w *workspace) begin(result handoff.Result) {
-	for _, root := range result.SkippedRoots {
-		w.log.Warn("saved paths were not restored, since their root is not in --extra-roots", "path", root)
+func (w *workspace) begin(result checkpoint.Startup) {
+	if result.Outcome == checkpoint.StartRestored && result.Lacks != nil {
+		for _, root := range result.Lacks.SkippedRoots {
+			w.log.Warn("saved paths were not restored, since their root is not in --extra-roots", "path", root)
+		}
 	}
 	limit := firstConnect
 	if result.Outcome == checkpoint.StartKept {
@@ -139,8 +141,8 @@ func (w *workspace) begin(result handoff.Result) {
 	}
 	ctx, cancel := context.WithTimeout(w.starting, limit)
 	defer cancel()
-	w.resumeSteps(ctx, result.Startup)
-	w.coordinator.Start(ctx, result.Startup)
+	w.resumeSteps(ctx, result)
+	w.coordinator.Start(ctx, result)
 	if w.coordinator.Err() == nil {
 		w.log.Info("sidecar ready")
 	}

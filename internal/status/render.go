@@ -118,7 +118,9 @@ func (p *page) checkpoints(s *checkpoint.Status) {
 	last := "none yet"
 	if s.Generation > 0 {
 		boundary := "clean"
-		if !s.Clean {
+		if s.Partial {
+			boundary = "PARTIAL: some paths could not be read"
+		} else if !s.Clean {
 			boundary = "not clean"
 		}
 		last = fmt.Sprintf("generation %d (%s, %s), current as of %s", s.Generation, s.Trigger, boundary, p.ago(s.LastSuccess))
@@ -131,14 +133,22 @@ func (p *page) checkpoints(s *checkpoint.Status) {
 	if s.Failures > 0 {
 		rows = append(rows, []string{"FAILING", fmt.Sprintf("%d in a row: %s", s.Failures, s.LastError)})
 	}
-	if s.RestoredFrom > 0 {
-		handoff := "handed over cleanly"
-		if !s.HandedOver {
-			handoff = "did NOT hand over cleanly"
-		}
-		rows = append(rows, []string{"Previous pod", fmt.Sprintf("%s; restored generation %d", handoff, s.RestoredFrom)})
+	switch {
+	case s.Origin != "":
+		rows = append(rows, []string{"Started from", "run " + s.Origin})
+	case s.HandedOver:
+		rows = append(rows, []string{"Previous pod", fmt.Sprintf("handed over cleanly; restored generation %d", s.RestoredFrom)})
+	case s.RestoredFrom > 0:
+		rows = append(rows, []string{"Previous pod", fmt.Sprintf("did NOT hand over cleanly; restored generation %d", s.RestoredFrom)})
 	}
 	p.table(rows)
+	if lacks := s.Lacks.Lines(); len(lacks) > 0 {
+		p.heading("What the restore lacks")
+		for _, line := range lacks[:min(len(lacks), maxRows)] {
+			p.line("  " + line)
+		}
+		p.more(len(lacks))
+	}
 }
 
 // line and table are the only ways onto the page, and both escape: an agent chooses some of this text.

@@ -42,12 +42,13 @@ type pod struct {
 	*sidecartest.Sidecar
 	*podJob
 	workspace, state string
+	task             string // the conversation's first message
 	// results are the ids of the tool calls that the agent has run.
 	results []string
 }
 
 func (j *podJob) volumes() *pod {
-	return &pod{podJob: j, workspace: j.t.TempDir(), state: j.t.TempDir()}
+	return &pod{podJob: j, task: "Do the job.", workspace: j.t.TempDir(), state: j.t.TempDir()}
 }
 
 func (p *pod) start(args ...string) *pod {
@@ -91,7 +92,7 @@ func podPost(ctx context.Context, url, body string) (int, string, error) {
 
 // ask sends the agent's history to the model, as its next request.
 func (p *pod) ask(ctx context.Context) (fakeagent.Answer, error) {
-	messages := `{"role":"user","content":"Do the job."}`
+	messages := fmt.Sprintf(`{"role":"user","content":%q}`, p.task)
 	for _, id := range p.results {
 		messages += fmt.Sprintf(`,{"role":"assistant","content":[{"type":"tool_use","id":%q,"name":"work","input":{}}]}`+
 			`,{"role":"user","content":[{"type":"tool_result","tool_use_id":%[1]q,"content":"ok"}]}`, id)
@@ -207,8 +208,13 @@ func (p *pod) wantFiles(namesAndContents ...string) {
 
 func (p *pod) wantStartFile(restored bool, generation int, handedOver bool) {
 	p.t.Helper()
-	podWantFiles(p.t, filepath.Join(p.state, "agent"), "start.env",
-		fmt.Sprintf("SIDECAR_RESTORED=%t\nSIDECAR_GENERATION=%d\nSIDECAR_HANDED_OVER=%t\n", restored, generation, handedOver))
+	want := fmt.Sprintf("SIDECAR_RESTORED=%t\nSIDECAR_GENERATION=%d\nSIDECAR_HANDED_OVER=%t\nSIDECAR_RESUME_NOTE=", restored, generation, handedOver)
+	if restored {
+		want += filepath.Join(p.state, "agent", "resume-note.txt")
+	}
+	if got := podFiles(p.t, filepath.Join(p.state, "agent"))["start.env"]; got != want+"\n" {
+		p.t.Fatalf("start.env holds\n%swant\n%s", got, want)
+	}
 }
 
 func (p *pod) wantExit(got, want int) {
