@@ -9,126 +9,116 @@ import (
 	"time"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/seam"
+	"agent-sidecar/proxy/internal/framing"
+	"agent-sidecar/proxy/internal/scrub"
 	"agent-sidecar/proxy/internal/upstream"
 	"agent-sidecar/recovery"
 )
 
-// mode is what an attempt is doing.
-type mode uint8
+// phase is what an attempt is reading.
+type phase uint8
 
 const (
-	awaiting  mode = iota // headers
-	streaming             // events
-	buffering             // a whole answer, or an error
-	copying               // bytes that no dialect understands
-	ended
+	awaiting  phase = iota // headers
+	streaming              // events
+	buffering              // a whole answer, or an error
+	copying                // bytes that no dialect understands
 )
 
-// attempt is one send. Its times are on the relay's clock.
+// attempt is one exchange with an upstream. It gives what it reads to the delivery.
 type attempt struct {
-	Attempt
-	plan  plan
-	start dialect.Start
-	key   string // that the route added
-	// ctx's cause is a *failure if a limit ended the attempt.
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	mode   mode
-	header http.Header // of the response, as the agent is to get it
+	*scope
+	call     dialect.Reader
+	delivery *delivery
+	plan     plan
+	drill    drill
 
-	box     outbox
-	seam    *seam.Seam // nil once the splice is settled
-	pending func() int // bytes read but not yet in the box
-	output  int        // bytes that the model generated
-	cutIn   int        // a drill cuts the stream in so many events, if not 0
-	sawEOF  bool
-
-	began       time.Duration
-	readSince   time.Duration // when the current read began to wait
-	arrived     time.Duration // when the last read returned
-	lastContent time.Duration
-	hasContent  bool
-	reported    time.Duration
-	// holdUntil is when --hold lets go of the text; it is 0 until there is some.
-	holdUntil time.Duration
-	holding   bool
-	// finishBy is set once the answer is whole, and only its trailer is awaited.
-	finishBy time.Duration
+	record Attempt
+	// stop ends the exchange, with a *failure if a limit is the reason.
+	stop     context.CancelCauseFunc
+	exchange context.Context
+	key      string // that the route added
+	phase    phase
+	events   framing.Reader
+	progress progress
+	// lastWords is a plain sentence in the stream that no content has followed.
+	lastWords string
 }
 
-// send makes one attempt. It returns nil once the whole answer has been delivered.
-func (r *relay) send(p plan) *failure {
-	t := r.route.targets[p.target]
-	a := &attempt{plan: p, seam: p.Seam, holding: r.proxy.opts.Hold > 0 && !r.passthrough(), began: r.clock()}
-	a.reported, a.cutIn = a.began, r.drill()
-	a.Attempt = Attempt{Number: r.history.sends, Method: Method(p.Method), Upstream: t.server.Host(), Start: time.Now()}
-	a.start = dialect.Start{
-		Method: p.Method, Spliced: r.delivered, Text: r.text.String(), First: r.first.Usage, Added: len(p.Request.Body) - len(r.request.Body),
-	}
-	if p.Method == dialect.Cursor && r.delivered {
-		a.Seam = SeamExact
-	}
-	// The attempt may outlive the request by a moment, to keep its connection: see recycle.
-	a.ctx, a.cancel = context.WithCancelCause(context.WithoutCancel(r.ctx))
-	unlink := context.AfterFunc(r.ctx, func() { a.cancel(nil) })
-	r.try = a
-	r.history.sends++
-	r.activity.update(func(s *RequestStatus) { s.State, s.Attempt, s.HeldBytes = "sending", a.Number, 0 })
-	r.call.Begin(a.start)
-	r.recorder.Sending(a.Attempt)
-	r.arm()
+// outcome is how an attempt ended.
+type outcome struct {
+	Attempt
+	plan    plan
+	failure *failure // nil if the answer is whole
+	summary dialect.Summary
+	// trailer means that a whole answer lacks its terminal event, and tool that a call had begun.
+	trailer, tool bool
+	// began and lastUseful are on the request's clock. The second is when the agent last got something of it.
+	began, lastUseful time.Duration
+}
 
-	resp, f := r.exchange(t)
-	if f == nil {
-		f = r.receive(resp)
-		r.flush()
+// run makes the attempt. If it ends well, the rest of the answer is ready for delivery.finish.
+func (a *attempt) run(number int) outcome {
+	t := a.in.route.targets[a.plan.target]
+	a.progress.start(a.clock.now())
+	a.record = Attempt{Number: number, Method: Method(a.plan.Method), Upstream: t.server.Host(), Start: time.Now()}
+	if a.plan.Method == dialect.Cursor && a.delivery.seen.begun {
+		a.record.Seam = SeamExact
 	}
-	a.mode = ended
-	r.bodyIdle = f == nil && a.Number == 0 && upstream.Written(resp)
-	if f == nil && a.Number == 0 && !a.sawEOF && unlink() {
-		go recycle(resp.Body, a.cancel)
+	// The exchange may outlive the request by a moment, to keep its connection: see recycle.
+	a.exchange, a.stop = context.WithCancelCause(context.WithoutCancel(a.ctx))
+	unlink := context.AfterFunc(a.ctx, func() { a.stop(nil) })
+	a.activity.update(func(s *RequestStatus) { s.State, s.Attempt, s.HeldBytes = "sending", number, 0 })
+	a.recorder.Sending(a.record)
+	defer a.clock.watch(a.alarm)()
+
+	resp, f := a.send(t)
+	if f == nil {
+		f = a.receive(resp)
+	}
+	if f == nil {
+		f = a.delivery.held.seal(a.call.Summary().CutShort)
+	}
+	if f == nil && number == 0 && !a.progress.sawEOF && unlink() {
+		go recycle(resp.Body, a.stop)
 	} else {
 		unlink()
 		if resp != nil {
 			_ = resp.Body.Close()
 		}
-		a.cancel(nil)
+		a.stop(nil)
 	}
-	r.settle(t, f)
-	return f
+	a.memory.free(forDecoder)
+	return a.settle(t, f)
 }
 
-// exchange sends the request and waits for the headers.
-func (r *relay) exchange(t *target) (resp *http.Response, _ *failure) {
-	a := r.try
-	out, key, err := r.route.address(a.plan.Request, t, r.dialect.KeyHeader)
+// send sends the request and waits for the headers.
+func (a *attempt) send(t *target) (resp *http.Response, _ *failure) {
+	out, key, err := a.in.route.address(a.plan.Request, t, a.in.dialect.KeyHeader)
 	if err != nil {
 		return nil, final(http.StatusInternalServerError, recovery.CauseConfig, "%v", err)
 	}
-	if f := r.charge(); f != nil {
-		return nil, f
-	}
 	a.key = key
-	r.unlocked(func() { resp, err = t.server.Send(a.ctx, out, a.Number > 0) }) //nolint:bodyclose // send closes it
+	a.clock.idle(func() { resp, err = t.server.Send(a.exchange, out, a.record.Number > 0) }) //nolint:bodyclose // run closes it
 	if err != nil {
-		f := r.broke(err)
+		f := a.broke(err)
 		if send, ok := errors.AsType[*upstream.SendError](err); ok {
 			f.unsent = send.Unsent
 		}
 		return nil, f
 	}
 	t.noteAnswer()
-	a.Status, a.RequestID, a.HTTPVersion = resp.StatusCode, upstream.RequestID(resp.Header), strconv.Itoa(resp.ProtoMajor)
+	r := &a.record
+	r.Status, r.RequestID, r.HTTPVersion = resp.StatusCode, upstream.RequestID(resp.Header), strconv.Itoa(resp.ProtoMajor)
 	if resp.ProtoMajor == 1 {
-		a.HTTPVersion += "." + strconv.Itoa(resp.ProtoMinor)
+		r.HTTPVersion += "." + strconv.Itoa(resp.ProtoMinor)
 	}
 	return resp, nil
 }
 
 // broke explains an error from the upstream's connection.
-func (r *relay) broke(err error) *failure {
-	if f, ours := errors.AsType[*failure](errors.Join(context.Cause(r.try.ctx), err)); ours {
+func (a *attempt) broke(err error) *failure {
+	if f, ours := errors.AsType[*failure](errors.Join(context.Cause(a.exchange), err)); ours {
 		return f
 	}
 	return &failure{Fault: dialect.Fault{Failure: upstream.Classify(err)}}
@@ -136,78 +126,139 @@ func (r *relay) broke(err error) *failure {
 
 // recycle reads to the EOF that follows a terminal event, without which an
 // HTTP/1.1 connection could not be used again. The agent does not wait for it.
-func recycle(body io.ReadCloser, cancel context.CancelCauseFunc) {
-	const patience, most = time.Second, 64 << 10
-	defer time.AfterFunc(patience, func() { cancel(nil) }).Stop()
-	defer cancel(nil)
+func recycle(body io.ReadCloser, stop context.CancelCauseFunc) {
+	const wait, most = time.Second, 64 << 10
+	defer time.AfterFunc(wait, func() { stop(nil) }).Stop()
+	defer stop(nil)
 	_, _ = io.CopyN(io.Discard, body, most)
 	_ = body.Close()
 }
 
-// settle closes the attempt's record, and adds it to the request's.
-func (r *relay) settle(t *target, f *failure) {
-	a, res, now := r.try, &r.result, r.clock()
-	a.End = time.Now()
-	summary := r.call.Summary()
-	if a.Delivered && !a.start.Spliced {
-		r.first = summary
-	}
-	a.Usage = Usage(summary.Usage)
-	if f != nil && a.Events > 0 && r.generates() {
-		a.Usage.Estimated = true
-		a.Usage.Output = max(a.Usage.Output, dialect.Tokens(a.output))
-		if a.Usage.Input == 0 {
-			a.Usage.Input = dialect.Tokens(len(a.plan.Request.Body))
+// settle closes the attempt's record.
+func (a *attempt) settle(t *target, f *failure) outcome {
+	r, p, d := &a.record, &a.progress, a.delivery
+	summary := a.call.Summary()
+	r.End, r.Model, r.Delivered = time.Now(), scrub.Name(summary.Model), d.gave || f == nil
+	r.Usage = Usage(summary.Usage).plus(Usage(summary.Uncounted))
+	// A cut stream does not report all its usage, and some whole answers report none.
+	if reported := r.Usage.Output > 0 && (f == nil || p.finished); !reported && a.in.generates() && (r.Events > 0 || f == nil && p.hasContent) {
+		r.Usage.Estimated = true
+		r.Usage.Output = max(r.Usage.Output, dialect.Tokens(p.output))
+		if r.Usage.Input == 0 {
+			r.Usage.Input = dialect.Tokens(a.plan.Request.Body.Len())
 		}
 	}
-	r.history.bill(a.Method, a.Usage)
+	if d.held.seam != "" {
+		r.Seam = Seam(d.held.seam)
+	}
+	r.FirstChunk, r.LongestGap, r.HeldBytes = p.firstChunk, p.longestGap, 0
+	if f != nil {
+		r.LongestGap, r.HeldBytes = p.gapUntil(a.clock.now()), d.held.bytes
+	}
+	if f != nil && a.ctx.Err() == nil {
+		r.Failure = new(f.Failure)
+	}
+	if f == nil || r.Failure != nil {
+		t.noteAttempt(r.End, r.Failure)
+	}
+	a.recorder.Attempted(*r)
 
-	if f != nil && a.hasContent {
-		a.LongestGap = max(a.LongestGap, now-a.lastContent)
+	o := outcome{Attempt: *r, plan: a.plan, failure: f, summary: summary, tool: d.held.tool, began: p.began, lastUseful: p.began}
+	o.trailer = a.phase == streaming && p.finished && !p.terminated
+	if d.gave {
+		o.lastUseful = d.seen.lastAt
 	}
-	switch {
-	case f != nil && !a.Delivered:
-		res.Recovering += now - a.began
-	case f != nil:
-		res.Recovering += now - r.lastDelivery
-	}
-	if a.start.Spliced && (f == nil || a.Delivered) {
-		res.Recovering += a.FirstChunk
-	}
-	res.Method, res.LongestGap, res.Injected = a.Method, max(res.LongestGap, a.LongestGap), res.Injected || a.Injected
-	if a.Seam != "" {
-		res.Seam = a.Seam
-	}
-
-	if f != nil && r.ctx.Err() == nil {
-		a.Failure = new(f.Failure)
-	}
-	if f == nil || a.Failure != nil {
-		t.noteAttempt(a.End, a.Failure)
-	}
-	a.HeldBytes = a.box.bytes
-	r.recorder.Attempted(a.Attempt)
-	a.box, a.pending, r.gathering, r.decoding = outbox{tool: a.box.tool}, nil, 0, 0
+	return o
 }
 
-// charge brings the request's share of the memory cap up to date. The text and an
-// unfinished event count twice, since they are copied to be joined or to grow.
-func (r *relay) charge() *failure {
-	n := r.bodies + r.gathering + r.decoding + 2*int64(r.text.room)
-	if f := r.history.cause; f != nil {
-		n += int64(len(f.body))
+// alarm returns the next limit that the attempt may meet.
+func (a *attempt) alarm() alarm {
+	if a.exchange.Err() != nil {
+		return alarm{}
 	}
-	if a := r.try; a != nil {
-		n += a.box.bytes + r.call.Kept()
-		if a.plan.Method != dialect.Original {
-			n += int64(len(a.plan.Request.Body))
+	p, limits := &a.progress, &a.timeouts
+	next := alarm{p.reported + reportEvery, a.report}
+	switch {
+	case a.phase == awaiting:
+		return next.or(alarm{p.began + limits.response, func() { a.stop(a.timedOut("no response came")) }})
+	case a.phase == buffering:
+		return next.or(alarm{p.began + limits.response, func() { a.stop(a.timedOut("the answer was still not whole after waiting")) }})
+	case a.phase == copying || a.in.passthrough(): // silence may be normal there
+		return next
+	case p.finished:
+		next = next.or(alarm{p.lastContent + finishAfter, func() { a.stop(errQuiet) }})
+	default:
+		next = next.or(alarm{p.readSince + limits.stall, func() {
+			a.stop(transient(recovery.CauseStall, "the stream stalled: no byte came for %v", limits.stall))
+		}})
+	}
+	return next.or(a.delivery.due(func(f *failure) {
+		if f != nil {
+			a.stop(f)
 		}
-		if a.pending != nil {
-			n += 2 * int64(a.pending())
-		}
+	}))
+}
+
+// errQuiet ends a stream that has given its finish reason and nothing since.
+var errQuiet = errors.New("no content followed the finish reason")
+
+func (a *attempt) timedOut(what string) *failure {
+	f := transient(recovery.CauseStall, "%s for %v", what, a.timeouts.response)
+	if !a.in.info.Stream && !a.in.passthrough() {
+		f.Status, f.obstacle = http.StatusGatewayTimeout, timedOut // the model may well be at work on it still
 	}
-	if !r.share.set(n) {
-		return r.proxy.outOfMemory()
+	return f
+}
+
+func (a *attempt) report() {
+	r := a.record
+	r.FirstChunk, r.LongestGap, r.HeldBytes, r.Delivered = a.progress.firstChunk, a.progress.longestGap, a.delivery.held.bytes, a.delivery.gave
+	a.progress.reported = a.clock.now()
+	a.activity.update(func(s *RequestStatus) { s.HeldBytes = r.HeldBytes })
+	a.recorder.Progressed(r)
+}
+
+// progress is how far an upstream has got with its answer. Its times are on the request's clock.
+type progress struct {
+	began, reported time.Duration
+	// readSince is when the current read began to wait, and arrived when the last one returned.
+	readSince, arrived     time.Duration
+	lastContent            time.Duration
+	firstChunk, longestGap time.Duration
+	hasContent             bool
+	output                 int // bytes that the model generated
+	// finished is set by a finish reason, wentOn by content after one, and terminated by the terminal event.
+	finished, wentOn, terminated bool
+	sawEOF                       bool
+}
+
+func (p *progress) start(now time.Duration) { *p = progress{began: now, reported: now} }
+
+// content records that the last read brought some of the answer.
+func (p *progress) content() {
+	if !p.hasContent {
+		p.hasContent, p.firstChunk, p.lastContent = true, max(p.arrived-p.began, 1), p.arrived
 	}
-	return nil
+	p.longestGap, p.lastContent = p.gapUntil(p.arrived), p.arrived
+}
+
+func (p *progress) gapUntil(now time.Duration) time.Duration {
+	if !p.hasContent {
+		return 0
+	}
+	return max(p.longestGap, now-p.lastContent)
+}
+
+// event records an event that is no error.
+func (p *progress) event(ev *dialect.Event) {
+	p.output += ev.Output
+	switch {
+	case p.finished && isContent(ev.Kind):
+		// A call that comes after the finish reason needs one of its own, or half of it could pass for the whole.
+		p.wentOn, p.finished = true, ev.Kind != dialect.Tool
+		p.content()
+	case !p.finished && ev.Kind != dialect.Heartbeat && ev.Kind != dialect.Opening:
+		p.content()
+	}
+	p.finished, p.terminated = p.finished || ev.Ends != 0, ev.Ends == dialect.Terminal
 }

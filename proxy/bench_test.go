@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"agent-sidecar/internal/testkit/fakeagent"
@@ -21,13 +22,13 @@ func (sink) Write(p []byte) (int, error) { return len(p), nil }
 func (sink) WriteHeader(int)             {}
 func (sink) Flush()                      {}
 
-// relayer returns a function that relays one request, to an upstream that has its answer ready.
-func relayer(t testing.TB, p fakeagent.Protocol, body string, turn fm.Turn) func() {
-	stream := subject{Protocol: p}.raw(turn)
+// relayer returns a function that relays one request, to an upstream that has a stream ready for each send.
+func relayer(t testing.TB, p fakeagent.Protocol, body string, streams ...string) func() {
+	var sends atomic.Int64
 	upstream := sidecartest.Upstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		w.Header().Set("Content-Type", "text/event-stream")
-		_, _ = io.WriteString(w, stream)
+		_, _ = io.WriteString(w, streams[int(sends.Add(1)-1)%len(streams)])
 	}))
 	opts := proxy.DefaultOptions()
 	opts.Routes = []proxy.Route{{Name: "test", Prefix: "/", Upstream: proxy.Upstream{URL: upstream.URL}}}
@@ -38,7 +39,7 @@ func relayer(t testing.TB, p fakeagent.Protocol, body string, turn fm.Turn) func
 	t.Cleanup(handler.Close)
 	return func() {
 		handler.ServeHTTP(sink{http.Header{}}, httptest.NewRequest(http.MethodPost, p.Path, strings.NewReader(body)))
-		if s := handler.Status().Upstreams[0]; s.Failures > 0 {
+		if s := handler.Status().Upstreams[0]; s.State != "ok" || int(s.Failures) >= len(streams) {
 			t.Fatal(s.LastError)
 		}
 	}
@@ -50,12 +51,14 @@ func allProtocols() []fakeagent.Protocol {
 
 const benchEvents = 2000
 
-func manyWords() fm.Turn { return fm.Say(strings.Repeat(" word", benchEvents)) }
+func manyWords(p fakeagent.Protocol) string {
+	return subject{Protocol: p}.raw(fm.Say(strings.Repeat(" word", benchEvents)))
+}
 
 // What there is belongs to the request, not to its events.
 func TestAnUnbrokenStreamHardlyAllocates(t *testing.T) {
 	for _, p := range allProtocols() {
-		if allocs := testing.AllocsPerRun(3, relayer(t, p, p.Request("hi"), manyWords())); allocs > benchEvents/2 {
+		if allocs := testing.AllocsPerRun(3, relayer(t, p, p.Request("hi"), manyWords(p))); allocs > benchEvents/2 {
 			t.Errorf("%s: %v allocations for a request of %d events", p.Name, allocs, benchEvents)
 		}
 	}
@@ -65,7 +68,7 @@ func TestAnUnbrokenStreamHardlyAllocates(t *testing.T) {
 func BenchmarkEvent(b *testing.B) {
 	for _, p := range allProtocols() {
 		b.Run(p.Name, func(b *testing.B) {
-			relay := relayer(b, p, p.Request("hi"), manyWords())
+			relay := relayer(b, p, p.Request("hi"), manyWords(p))
 			b.ReportAllocs()
 			for b.Loop() {
 				relay()

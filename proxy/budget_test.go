@@ -129,6 +129,31 @@ func TestFallbacks(t *testing.T) {
 		equal(t, "upstreams", []string{got.attempts[0].Upstream, got.attempts[1].Upstream, got.attempts[2].Upstream}, []string{"model", "spare", "spare"})
 		equal(t, "path", second.Requests()[1].Path, "/base/v1/messages")
 	})
+	for name, refusal := range map[string]fm.Turn{
+		"a long wait":   fm.Refuse(429).Header("Retry-After", "60"),
+		"a spent quota": fm.Refuse(429).Body(`{"error":{"type":"insufficient_quota"}}`),
+	} {
+		story(t, name+" sends requests to the fallback for a minute, while that works", func(t *testing.T) {
+			r := newRig(t, fm.Script(refusal, fm.Say(sentence)), spare(proxy.Upstream{}))
+			r.serve("spare", fm.Script(fm.Say(sentence), fm.Say(sentence), fm.Refuse(500)))
+			hosts := func() (all string) {
+				got := r.ask(p)
+				whole(t, got, sentence)
+				time.Sleep(time.Second)
+				for _, a := range got.attempts {
+					all += a.Upstream + " "
+				}
+				return all
+			}
+			equal(t, "upstreams", []string{hosts(), hosts(), hosts(), hosts()}, []string{"model spare ", "spare ", "spare model ", "model "})
+		})
+	}
+	story(t, "a spent quota is what the agent hears when the fallback is of no use", func(t *testing.T) {
+		r := newRig(t, fm.Script(fm.Refuse(402)), spare(proxy.Upstream{}))
+		r.serve("spare", fm.Script(fm.Refuse(401)))
+		got := r.ask(p)
+		equal(t, "reply", []any{got.status, got.decided()}, []any{402, "quota:retry, quota:none/not_recoverable"})
+	})
 	story(t, "one that can be dialled means that the route is not offline", func(t *testing.T) {
 		r := newRig(t, fm.Script(fm.Say(sentence)), spare(proxy.Upstream{}))
 		r.serve("spare", fm.Script(fm.Say(sentence)))

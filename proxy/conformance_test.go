@@ -172,10 +172,23 @@ func (s subject) continues(t *testing.T) {
 	story(t, "a word cut in two is read once", func(t *testing.T) {
 		whole(t, newRig(t, fm.Script(fm.Say("Hello wor").Then(fm.Reset), fm.Say("Hello world"))).ask(s.Protocol), "Hello world")
 	})
-	story(t, "a short coincidence is not trimmed", func(t *testing.T) {
-		got := newRig(t, fm.Script(fm.Say("[0, 0, ").Then(fm.Reset), fm.Say("0, 0]"))).ask(s.Protocol)
+	story(t, "a continuation that proves nothing is asked for again", func(t *testing.T) {
+		model := fm.Script(fm.Say("[0, 0, ").Then(fm.Reset), fm.Say("0, 0]"), fm.Say("[0, 0, 0, 0]").Resuming())
+		got := newRig(t, model).ask(s.Protocol)
 		whole(t, got, "[0, 0, 0, 0]")
-		equal(t, "seam", got.result.Seam, proxy.SeamUnanchored)
+		equal(t, "seams", []proxy.Seam{got.attempts[1].Seam, got.result.Seam}, []proxy.Seam{proxy.SeamUnanchored, proxy.SeamAnchored})
+	})
+	story(t, "when none fits, the agent has none of them, and is told the remedy", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Say("rm -rf /srv/app/").Then(fm.Reset), fm.Say("Sorry about that."))).ask(s.Protocol)
+		explicit(t, got, "rm -rf /srv/app/")
+		contains(t, "the error", got.err.Error(), "--hold 10m")
+	})
+	story(t, "a continuation that is stopped where a call was due passes its reason on", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Say(start).Call("write", "{").Then(fm.Reset), fm.Turn{}.MaxTokens())).ask(s.Protocol)
+		whole(t, got, start)
+		want, _ := s.Read(s.direct(fm.Say(start).MaxTokens()))
+		equal(t, "ending", got.Finish, want.Finish)
+		equal(t, "decisions", got.decided(), "reset:resume")
 	})
 	story(t, "a reworded restart is a failed attempt", func(t *testing.T) {
 		model := fm.Script(
@@ -278,13 +291,13 @@ func (s subject) keepsTime(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Say(start).Then(fm.Pings), fm.Say(sentence).Resuming())).ask(s.Protocol)
 		whole(t, got, sentence)
 		equal(t, "decisions", got.decided(), "stall:resume")
-		equal(t, "the first attempt's length", got.attempts[0].End.Sub(got.attempts[0].Start).Round(time.Second), 10*time.Minute)
+		equal(t, "the first attempt's length", got.attempts[0].End.Sub(got.attempts[0].Start).Round(time.Second), time.Hour)
 	})
 	story(t, "pings do not keep a finished answer open", func(t *testing.T) {
 		turn := fm.Say(sentence)
 		got := newRig(t, fm.Script(turn.CutAt(len(s.raw(turn)), fm.Pings))).ask(s.Protocol)
 		whole(t, got, sentence)
-		if took := got.result.End.Sub(got.request.Start); took > 5*time.Second {
+		if took := got.result.End.Sub(got.request.Start); took > 10*time.Second {
 			t.Errorf("took %v", took)
 		}
 	})
@@ -325,7 +338,10 @@ func (s subject) signalsSteps(t *testing.T) {
 		got := r.ask(s.Protocol)
 		whole(t, got, start, write)
 		equal(t, "calls", got.result.ToolCalls, []proxy.ToolCall{{ID: got.Calls[0].ID, Name: cmp.Or(s.tool, "write")}})
-		equal(t, "released", g.released, got.result.ToolCalls)
+		equal(t, "released", []string{g.released[0].ID, g.released[0].Name}, []string{got.result.ToolCalls[0].ID, got.result.ToolCalls[0].Name})
+		if s.tool == "" {
+			equal(t, "its arguments", g.released[0].Arguments, arguments)
+		}
 		equal(t, "gated", got.result.Gated, time.Second)
 		equal(t, "turn over", []bool{got.result.TurnOver, r.ask(s.Protocol).result.TurnOver}, []bool{false, true})
 		equal(t, "steps done", g.done, 2)

@@ -11,7 +11,6 @@ import (
 
 	"agent-sidecar/proxy/internal/dialect"
 	"agent-sidecar/proxy/internal/scrub"
-	"agent-sidecar/proxy/internal/upstream"
 	"agent-sidecar/recovery"
 )
 
@@ -21,9 +20,14 @@ type failure struct {
 	// header is set if the upstream gave an error that can be relayed as a response, with body.
 	header http.Header
 	body   string
+	inBand bool // that error came under a 200
 	// unsent means that the upstream cannot have acted on the request.
 	unsent bool
-	stack  string
+	// obstacle is set if the failure itself rules out another send.
+	obstacle string
+	// final asks the agent not to retry a refusal of the sidecar's own.
+	final bool
+	stack string
 }
 
 // transient returns a failure that another attempt may not meet.
@@ -42,10 +46,6 @@ func stopping() *failure {
 
 func tooLarge(status int, what, setting string, limit int64) *failure {
 	return final(status, recovery.CauseLimit, "%s is over the limit of %s (%s)", what, humanize.IBytes(uint64(limit)), setting)
-}
-
-func (p *Proxy) outOfMemory() *failure {
-	return tooLarge(http.StatusServiceUnavailable, "what all requests hold in memory together", "max_buffered_bytes", p.opts.MaxBufferedBytes)
 }
 
 // panicked describes a panic without its value or any argument, which could be part of a prompt.
@@ -69,37 +69,26 @@ func panicked(value any) *failure {
 	return f
 }
 
-// word gives an upstream's error a message that is safe to log. Where says how it came.
-func (r *relay) word(f *failure, where string) *failure {
-	private := []string{r.request.JSON(), r.text.String(), r.try.box.raw(), r.request.Query, r.try.key}
-	for name, values := range r.request.Header {
-		if upstream.IsCredential(name) {
-			private = append(private, values...)
-		}
+// describe gives an upstream's error a message for telemetry. Where says how it came. Its
+// own words may quote output that the sidecar never saw, so only their opening is kept, unless whole.
+func (f *failure) describe(where, model string, private, keys []string, whole bool) {
+	if f.Code = scrub.Code(f.Code, private...); f.Message != "" {
+		return
 	}
-	f.Code = scrub.Name(scrub.Text(f.Code, "", private...))
-	if f.Message != "" {
-		return f
+	said := scrub.Opening(f.Said, model, private...)
+	if whole {
+		said = scrub.Whole(f.Said, keys...)
 	}
-	f.Message = where
-	if f.Code != "" {
-		f.Message += " " + f.Code
-	}
-	if said := scrub.Text(f.Said, r.record.Model, private...); said != "" {
+	if f.Message = strings.TrimSpace(where + " " + f.Code); said != "" {
 		f.Message += ": " + said
 	}
-	return f
 }
 
 // answered describes an error status.
 func answered(status int) string { return "the upstream answered " + strconv.Itoa(status) }
 
-// turnedAway reports whether the upstream said that it did not start on the request.
-func (f *failure) turnedAway(responseStatus int) bool {
+// turnedAway reports whether a response's status says that the upstream did not start on the request.
+func turnedAway(status int) bool {
 	const overloaded = 529
-	switch responseStatus {
-	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusServiceUnavailable, overloaded:
-		return true
-	}
-	return f.unsent || responseStatus >= http.StatusBadRequest && responseStatus < http.StatusInternalServerError
+	return status >= http.StatusBadRequest && status < http.StatusInternalServerError || status == http.StatusServiceUnavailable || status == overloaded
 }

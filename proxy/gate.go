@@ -1,12 +1,23 @@
 package proxy
 
-import "context"
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/scrub"
+	"agent-sidecar/recovery"
+)
 
 // Gate follows an agent from step to step, and can hold it between them.
 // It sees model calls only, side requests included.
 type Gate interface {
 	// Enter is called before the first send, and must not block. An error
-	// refuses the request with 503; its text is shown to the agent and logged.
+	// refuses the request; its text is shown to the agent and logged. The status is 503,
+	// unless the error is or wraps a [recovery.Failure], which gives the status and cause.
 	Enter(Arrival) (Step, error)
 }
 
@@ -17,6 +28,17 @@ type Arrival struct {
 	// Mentions reports whether the request holds the given tool call id, as a
 	// request that brings the call's result does. It is valid only during Enter.
 	Mentions func(callID string) bool
+	// Results returns the tool results that the request brings after the model's
+	// last message. It is valid only during Enter.
+	Results func() []ToolResult
+}
+
+// ToolResult is what a tool call returned.
+type ToolResult struct {
+	// Each protocol gives at least one of ID and Name. Content is JSON, and part of the request's body.
+	ID, Name, Content string
+	// Running means that the call goes on, and that this is only how far it has got.
+	Failed, Running bool
 }
 
 // Step is one model call that a Gate let in.
@@ -27,4 +49,73 @@ type Step interface {
 	Release(ctx context.Context, calls []ToolCall) error
 	// Done is the last call. The agent's next request may come before it.
 	Done(Result)
+}
+
+// step is a request's passage through the Gate, if there is one.
+type step struct {
+	*scope
+	call dialect.Call
+	Step // nil without a Gate
+	// released is whether the agent may have been given a tool call.
+	released bool
+	waited   time.Duration
+}
+
+// enter asks whether the request may go ahead.
+func (s *step) enter(call dialect.Call) *failure {
+	if s.call = call; s.opts.Gate == nil || s.in.passthrough() {
+		return nil
+	}
+	entered, err := s.opts.Gate.Enter(Arrival{
+		Request:  s.in.record,
+		TraceID:  s.recorder.TraceID(),
+		Mentions: func(id string) bool { return id != "" && strings.Contains(s.in.request.JSON(), id) },
+		Results: func() (results []ToolResult) {
+			for _, result := range call.Results() {
+				result.ID, result.Name = scrub.Name(result.ID), scrub.Name(result.Name)
+				results = append(results, ToolResult(result))
+			}
+			return results
+		},
+	})
+	if err != nil {
+		return refusedBy(err)
+	}
+	s.Step = entered
+	return nil
+}
+
+// release waits until the agent may be given tool calls. A refusal ends the request.
+func (s *step) release() *failure {
+	if s.Step != nil && !s.released {
+		s.activity.enter("gated")
+		start := time.Now()
+		err := s.Release(s.ctx, toolCalls(s.call.Summary().Calls, true))
+		if s.waited = s.clock.exclude(start); err != nil {
+			f := refusedBy(err)
+			s.cancel(f)
+			return f
+		}
+	}
+	s.released = true
+	return nil
+}
+
+func refusedBy(err error) *failure {
+	if stated, ok := errors.AsType[recovery.Failure](err); ok {
+		stated.Message = err.Error()
+		return &failure{Fault: dialect.Fault{Failure: stated}, final: !stated.Recoverable}
+	}
+	return final(http.StatusServiceUnavailable, recovery.CauseUnavailable, "%v", err)
+}
+
+func toolCalls(calls []dialect.ToolCall, withArguments bool) (out []ToolCall) {
+	const most = 256
+	for i, call := range calls[:min(len(calls), most)] {
+		out = append(out, ToolCall{ID: scrub.Name(call.ID), Name: scrub.Name(call.Name)})
+		if withArguments {
+			out[i].Arguments = string(call.Arguments)
+		}
+	}
+	return out
 }

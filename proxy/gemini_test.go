@@ -67,7 +67,7 @@ func TestGeminiWithoutEvents(t *testing.T) {
 		got := newRig(t, fm.Script(turn.Then(fm.EOF), turn), func(o *proxy.Options) { o.Gate = g }).do(http.MethodPost, model+"generateContent", body)
 		equal(t, "decisions", got.decided(), "truncated:retry")
 		equal(t, "text", gjson.Get(got.body, "candidates.0.content.parts.0.text").Str, sentence)
-		equal(t, "released", g.released, []proxy.ToolCall{{ID: "call_2_1", Name: "write"}})
+		equal(t, "released", g.released, []proxy.ToolCall{{ID: "call_2_1", Name: "write", Arguments: arguments}})
 	})
 	for _, method := range []string{"countTokens", "embedContent"} {
 		story(t, method+" is retried", func(t *testing.T) {
@@ -194,11 +194,9 @@ func TestGeminiContinuation(t *testing.T) {
 		equal(t, "ending", []any{got.Finish, strings.Contains(got.body, "Token")}, []any{"MAX_TOKENS", false})
 	})
 	for fields, obstacle := range map[string]string{
-		`"generationConfig":{"responseMimeType":"application/json"}`: "structured_output",
-		`"generation_config":{"response_json_schema":{}}`:            "structured_output",
-		`"generationConfig":{"candidateCount":2}`:                    "several_choices",
-		`"generationConfig":{"responseLogprobs":true}`:               "logprobs",
-		`"tools":[{"mcpServers":[{"name":"deploy"}]}]`:               "server_tool",
+		`"generationConfig":{"candidateCount":2}`:      "several_choices",
+		`"generationConfig":{"responseLogprobs":true}`: "logprobs",
+		`"tools":[{"mcpServers":[{"name":"deploy"}]}]`: "server_tool",
 		`"broken":`: "unreadable_request",
 	} {
 		story(t, fields+" is retried when refused, and not continued", func(t *testing.T) {
@@ -207,10 +205,14 @@ func TestGeminiContinuation(t *testing.T) {
 			contains(t, "the agent's error", got.err.Error(), "UNAVAILABLE: agent-sidecar: the stream ended")
 		})
 	}
-	story(t, "a search or a sandbox is run again, but their results cannot be continued from", func(t *testing.T) {
+	story(t, "a sandbox's work goes back to the model, and reaches the agent once", func(t *testing.T) {
 		code := geminiEvent(`{"executableCode":{"code":"1+1"}}`, "")
-		got := newRig(t, fm.Script(fm.Raw(code), fm.Raw(code+geminiText(start, "")))).post(gemini, geminiRequest(`"tools":[{"googleSearch":{}},{"codeExecution":{}}]`))
-		equal(t, "decisions", got.decided(), "truncated:retry, truncated:none/resume_not_allowed/non_text_content")
+		model := fm.Script(fm.Raw(code), fm.Raw(code+geminiText(start, "")), fm.Raw(code+geminiText(sentence, `,"finishReason":"STOP"`)))
+		got := newRig(t, model).post(gemini, geminiRequest(`"tools":[{"googleSearch":{}},{"codeExecution":{}}]`))
+		whole(t, got, sentence)
+		equal(t, "decisions", got.decided(), "truncated:retry, truncated:resume")
+		equal(t, "times delivered", strings.Count(got.body, "1+1"), 1)
+		equal(t, "the model's turn", gjson.GetBytes(model.Requests()[2].Body, "contents.1.parts").Raw, `[{"executableCode":{"code":"1+1"}},{"text":"`+start+`"}]`)
 	})
 	story(t, "an image is delivered as it comes, and not continued from", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Raw(geminiEvent(`{"inlineData":{"data":"AA=="}}`, "")))).ask(gemini)

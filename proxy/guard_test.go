@@ -27,7 +27,7 @@ func TestRefusals(t *testing.T) {
 		{"CONNECT", "CONNECT", "/test/", nil, 405},
 		{"a way out of the base path", "GET", "/test/%2e%2e/admin", nil, 400},
 		{"a path with no route", "POST", "/testing/v1/messages", nil, 404},
-		{"a WebSocket on a model path", "GET", "/test/v1/chat/completions", []string{"Connection", "Upgrade", "Upgrade", "websocket"}, 426},
+		{"a WebSocket of a client that falls back", "GET", "/test/v1/responses", []string{"Connection", "Upgrade", "Upgrade", "websocket", "Originator", "codex_exec"}, 426},
 	} {
 		story(t, c.name, func(t *testing.T) {
 			model := fm.Script(fm.Say(sentence))
@@ -37,23 +37,33 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-func TestOtherWebSocketsPassThrough(t *testing.T) {
-	story(t, "echo", func(t *testing.T) {
-		r := newRig(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			conn, rw, _ := http.NewResponseController(w).Hijack()
-			defer conn.Close()
-			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
-			_, _ = io.CopyN(conn, rw, 5)
-		}))
-		resp, err := r.open(t.Context(), http.MethodGet, "/graphql", "", "Connection", "Upgrade", "Upgrade", "websocket")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer resp.Body.Close()
-		_, _ = io.WriteString(resp.Body.(io.Writer), "hello")
-		echo := make([]byte, 5)
-		_, _ = io.ReadFull(resp.Body, echo)
-		equal(t, "echo", string(echo), "hello")
+func TestWebSockets(t *testing.T) {
+	echo := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, rw, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		_, _ = io.CopyN(conn, rw, 5)
+	})
+	upgrade := []string{"Connection", "Upgrade", "Upgrade", "websocket"}
+	for path, reported := range map[string]bool{"/graphql": false, "/v1/responses": true} {
+		story(t, "pass through at "+path, func(t *testing.T) {
+			r := newRig(t, echo)
+			resp, err := r.open(t.Context(), http.MethodGet, path, "", upgrade...)
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer resp.Body.Close()
+			_, _ = io.WriteString(resp.Body.(io.Writer), "hello")
+			got := make([]byte, 5)
+			_, _ = io.ReadFull(resp.Body, got)
+			equal(t, "echo", string(got), "hello")
+			equal(t, "reported as unseen model calls", r.last() != nil && r.last().request.WebSocket, reported)
+		})
+	}
+	story(t, "can be refused on a model's path", func(t *testing.T) {
+		got := newRig(t, echo, func(o *proxy.Options) { o.RefuseWebSockets = true }).do(http.MethodGet, "/v1/responses", "", upgrade...)
+		equal(t, "status", got.status, http.StatusUpgradeRequired)
+		contains(t, "body", got.body, "run limit")
 	})
 }
 
@@ -150,6 +160,12 @@ func TestClose(t *testing.T) {
 		contains(t, "error", err.Error(), "shutting down")
 		equal(t, "status", r.ask(p).status, http.StatusServiceUnavailable)
 	})
+	story(t, "a gate can refuse for good", func(t *testing.T) {
+		spent := fmt.Errorf("%w (--max-run-cost)", recovery.Failure{Status: 402, Cause: recovery.CauseLimit, Message: "spent"})
+		got := newRig(t, fm.Script(), func(o *proxy.Options) { o.Gate = &gate{refusal: spent} }).ask(p)
+		equal(t, "reply", []any{got.status, got.header.Get("X-Should-Retry"), got.result.Failure.Cause}, []any{402, "false", recovery.CauseLimit})
+		contains(t, "body", got.body, "spent (--max-run-cost)")
+	})
 	story(t, "a gate can refuse", func(t *testing.T) {
 		got := newRig(t, fm.Script(), func(o *proxy.Options) { o.Gate = &gate{refusal: errors.New("fenced")} }).ask(p)
 		equal(t, "reply", []any{got.status, got.result.Outcome}, []any{503, proxy.OutcomeRefused})
@@ -172,6 +188,13 @@ func TestRecords(t *testing.T) {
 			}
 		}
 	})
+	for whole, want := range map[bool]string{false: "Failed to parse input at pos 0", true: "Failed to parse input at pos 0: unseen output, […]"} {
+		story(t, fmt.Sprint("hold all of an upstream's message: ", whole), func(t *testing.T) {
+			model := fm.Script(fm.Refuse(400).Body(`{"error":{"status":"FAILED_PRECONDITION","message":"Failed to parse input at pos 0: unseen output, swordfish"}}`))
+			got := newRig(t, model, func(o *proxy.Options) { o.LogUpstreamErrors = whole }).ask(p, "Authorization", "Bearer swordfish")
+			equal(t, "message", got.result.Failure.Message, "the upstream answered 400 FAILED_PRECONDITION: "+want)
+		})
+	}
 	story(t, "tell conversations, threads and side requests apart", func(t *testing.T) {
 		var mentions []bool
 		g := &gate{entered: func(a proxy.Arrival) { mentions = append(mentions, a.Mentions("call_1")) }}

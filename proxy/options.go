@@ -1,10 +1,12 @@
 package proxy
 
 import (
+	"cmp"
+	"context"
+	"net"
 	"net/http"
 	"time"
 
-	"agent-sidecar/proxy/internal/upstream"
 	"agent-sidecar/recovery"
 )
 
@@ -67,19 +69,29 @@ type Route struct {
 	NoContinuation bool
 	// RepeatServerTools allows another send after a server-side tool with side effects may have run.
 	RepeatServerTools bool
+	// TrustDone takes [DONE] for the end of a Chat Completions stream that has neither a finish reason nor usage.
+	TrustDone bool
 }
 
-// Options configures a [Proxy]. Start from [DefaultOptions].
+// Options configures a [Proxy]. In a literal, what is left at zero gets its default;
+// to allow no recovery at all, set RecoveryTimeout too, or start from [DefaultOptions].
 type Options struct {
 	Routes []Route
 
 	MaxRecoveryAttempts int
 	RecoveryTimeout     time.Duration // the longest wait before one recovery
 	StallTimeout        time.Duration // for a stream that has begun and then sends no byte
-	// ResponseTimeout applies to headers, to a whole non-streaming answer, and to heartbeats without content.
+	// ResponseTimeout applies to headers, to a whole non-streaming answer, and to heartbeats
+	// without content. At 0 it is the time-out that the client states, or else an hour.
 	ResponseTimeout time.Duration
 	Hold            time.Duration // how long text is held too
-	KeepAlive       time.Duration // how long the agent may hear nothing on a streaming call
+	KeepAlive       time.Duration // how long the agent may hear nothing once it has its 200
+	// LiveReasoning delivers reasoning as it comes. A cut inside it can then not be recovered.
+	LiveReasoning bool
+	// LogUpstreamErrors puts all of an upstream's message in the records. It may quote prompts and answers.
+	LogUpstreamErrors bool
+	// RefuseWebSockets refuses model calls over WebSocket, which pass the Gate and the Observer unseen.
+	RefuseWebSockets bool
 
 	MaxRequestBytes int64
 	MaxEventBytes   int64
@@ -94,8 +106,35 @@ type Options struct {
 	Observer Observer     // optional
 	Gate     Gate         // optional
 	Control  http.Handler // optional; serves /_sidecar/, with the path intact
+	// Dial, if set, makes the connections to upstreams.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
-	dial upstream.Dialer
+	complete bool // they came from DefaultOptions, so a zero was put there on purpose
+}
+
+func (o Options) withDefaults() Options {
+	if o.complete {
+		return o
+	}
+	d := DefaultOptions()
+	if o.Routes == nil {
+		o.Routes = d.Routes
+	}
+	if o.RecoveryTimeout == 0 {
+		o.MaxRecoveryAttempts, o.RecoveryTimeout = cmp.Or(o.MaxRecoveryAttempts, d.MaxRecoveryAttempts), d.RecoveryTimeout
+	}
+	o.StallTimeout, o.KeepAlive = cmp.Or(o.StallTimeout, d.StallTimeout), cmp.Or(o.KeepAlive, d.KeepAlive)
+	o.MaxRequestBytes, o.MaxEventBytes = cmp.Or(o.MaxRequestBytes, d.MaxRequestBytes), cmp.Or(o.MaxEventBytes, d.MaxEventBytes)
+	o.MaxHoldBytes, o.MaxBufferedBytes = cmp.Or(o.MaxHoldBytes, d.MaxHoldBytes), cmp.Or(o.MaxBufferedBytes, d.MaxBufferedBytes)
+	return o
+}
+
+// begin opens a request's record with the Observer, if there is one.
+func (o *Options) begin(req Request) Recorder {
+	if o.Observer == nil {
+		return unobserved{}
+	}
+	return o.Observer.Begin(req)
 }
 
 // DefaultOptions returns the documented defaults, with a route to each provider.
@@ -112,13 +151,13 @@ func DefaultOptions() Options {
 		},
 		MaxRecoveryAttempts: recovery.DefaultAttempts,
 		RecoveryTimeout:     recovery.DefaultTimeout,
-		StallTimeout:        300 * time.Second,
-		ResponseTimeout:     10 * time.Minute,
+		StallTimeout:        defaultStall,
 		KeepAlive:           30 * time.Second,
 		MaxRequestBytes:     64 << 20,
 		MaxEventBytes:       32 << 20,
 		MaxHoldBytes:        64 << 20,
 		MaxBufferedBytes:    512 << 20,
+		complete:            true,
 	}
 }
 

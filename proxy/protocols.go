@@ -11,11 +11,15 @@ import (
 	"agent-sidecar/proxy/internal/dialect/gemini"
 	"agent-sidecar/proxy/internal/dialect/multiagent"
 	"agent-sidecar/proxy/internal/dialect/responses"
+	"agent-sidecar/proxy/internal/framing/sse"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
+type dialects []dialect.Dialect
+
 // modelDialects lists the model protocols. A new one needs a folder and a line here.
-func modelDialects() []dialect.Dialect {
-	return []dialect.Dialect{
+func modelDialects() dialects {
+	return dialects{
 		anthropic.Dialect(),
 		chat.Dialect(),
 		responses.Dialect(),
@@ -24,18 +28,35 @@ func modelDialects() []dialect.Dialect {
 	}
 }
 
+// Protocols returns every value that a [Route] may have as its Protocol.
+func Protocols() (names []Protocol) {
+	for _, d := range modelDialects() {
+		names = append(names, Protocol(d.Name))
+	}
+	return append(names, ProtocolSSE, ProtocolHTTP)
+}
+
 // recognise returns the dialect and operation of a request. What is not a model call has no operation.
-func (p *Proxy) recognise(named Protocol, method, path, query string) (dialect.Dialect, string) {
-	if method == http.MethodPost {
-		for _, d := range p.dialects {
-			op := d.Match(path, query)
+func (all dialects) recognise(named Protocol, req upstream.Request) (dialect.Dialect, string) {
+	if req.Method == http.MethodPost {
+		for _, d := range all {
+			op := d.Match(req)
 			if d.Name == string(named) {
 				op = cmp.Or(op, d.Operation)
 			}
 			if op != "" && (named == "" || d.Name == string(named)) {
-				return d, op
+				return framed(d), op
 			}
 		}
 	}
-	return eventsource.Dialect(), ""
+	return passThrough(), ""
+}
+
+func passThrough() dialect.Dialect { return framed(eventsource.Dialect()) }
+
+func framed(d dialect.Dialect) dialect.Dialect {
+	if d.Framing == nil {
+		d.Framing = sse.Framing{}
+	}
+	return d
 }

@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-
-	"agent-sidecar/proxy/internal/dialect"
 )
 
 // TraceHeader is the response header that carries the request's trace id.
@@ -22,11 +20,10 @@ const controlPrefix = "/_sidecar/"
 // keys to the requests of whoever can reach it.
 type Proxy struct {
 	opts     Options
-	routes   []*route // longest prefix first
-	dialects []dialect.Dialect
+	routes   routes
+	dialects dialects
 	ledger   ledger
-	outages  outages
-	spares   spares
+	failed   failedRequests
 	seed     maphash.Seed
 
 	closing context.Context
@@ -39,6 +36,7 @@ type Proxy struct {
 
 // New returns a Proxy, or the error of [Options.Validate].
 func New(opts Options) (*Proxy, error) {
+	opts = opts.withDefaults()
 	routes, err := opts.build()
 	if err != nil {
 		return nil, err
@@ -58,15 +56,15 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 
-	r := p.newRelay(w, req)
+	in := newInbound(req)
 	if refusal == nil {
-		refusal = r.locate(req)
+		refusal = in.locate(req, p.routes, p.dialects)
 	}
 	if refusal == nil && isWebSocket(req) {
-		r.upgrade(w, req)
+		p.upgrade(w, req, in)
 		return
 	}
-	r.serve(req, refusal)
+	p.newRelay(w, req, in).serve(req, refusal)
 }
 
 // Close ends each request in flight with its protocol's error, waits for them,
@@ -76,8 +74,7 @@ func (p *Proxy) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for r := range p.relays {
-		r.cancel(stopping())
-		r.agent.hurry()
+		r.stop()
 	}
 	for len(p.relays) > 0 {
 		p.idle.Wait()

@@ -23,7 +23,7 @@ type Recorder interface {
 	Sending(Attempt)
 	// Progressed is called every 30 s while an attempt lasts.
 	Progressed(Attempt)
-	// Attempted is called when a send is over, well or badly.
+	// Attempted is called when a send is over, well or badly, and before the agent has the answer's end.
 	Attempted(Attempt)
 	// Decided is called after each failed attempt, before any wait.
 	Decided(Decision)
@@ -32,6 +32,17 @@ type Recorder interface {
 	// Ended is the last call.
 	Ended(Result)
 }
+
+// unobserved is the Recorder of a proxy without an Observer.
+type unobserved struct{}
+
+func (unobserved) TraceID() string    { return "" }
+func (unobserved) Sending(Attempt)    {}
+func (unobserved) Progressed(Attempt) {}
+func (unobserved) Attempted(Attempt)  {}
+func (unobserved) Decided(Decision)   {}
+func (unobserved) Waited(Wait)        {}
+func (unobserved) Ended(Result)       {}
 
 // Request describes what the agent asked for.
 type Request struct {
@@ -56,8 +67,10 @@ type Request struct {
 	// Side marks a request that is not a step of the agent's work, such as a
 	// title, a token count or a passive suggestion.
 	Side bool
-	// Resend marks the agent's own repeat of a request whose budget was just spent.
+	// Resend marks the agent's own repeat of a request that has just spent recoveries and failed.
 	Resend bool
+	// WebSocket marks a socket on a model's path. It is passed through, so its calls are not seen.
+	WebSocket bool
 
 	Traceparent, Tracestate string // W3C trace context from the agent, unchecked
 }
@@ -72,18 +85,19 @@ const (
 	MethodNative       Method = "native"       // the protocol's own resume request
 	MethodPrefill      Method = "prefill"      // the delivered text as the start of the answer
 	MethodContinuation Method = "continuation" // the delivered text, and a message that asks for the rest
+	MethodReplay       Method = "replay"       // the agent's request, whose answer must begin with the delivered text
 )
 
 // Seam says how a continuation was joined to the text already delivered.
 type Seam string
 
-// The seams.
+// The commonest seams. The manual lists all.
 const (
 	SeamExact      Seam = "exact"      // a cursor or prefill went straight on
 	SeamAnchored   Seam = "anchored"   // the quoted last words were repeated, and trimmed
 	SeamOverlap    Seam = "overlap"    // another long repeat of the tail was trimmed
 	SeamRestart    Seam = "restart"    // the answer began again word for word, and was trimmed
-	SeamUnanchored Seam = "unanchored" // nothing was repeated, so the text was appended as it came
+	SeamUnanchored Seam = "unanchored" // nothing was repeated; the attempt failed
 	SeamReworded   Seam = "reworded"   // the answer began again in other words; the attempt failed
 )
 
@@ -98,6 +112,7 @@ type Attempt struct {
 	Status      int    // 0 until headers arrive
 	HTTPVersion string // "1.1" or "2"
 	RequestID   string // the id to give the provider
+	Model       string // as the response names it
 
 	FirstChunk time.Duration // from Start to the first content; 0 if none came
 	LongestGap time.Duration // between two pieces of content, or the last one and a failure
@@ -117,6 +132,11 @@ type Usage struct {
 	Input, CacheRead, CacheWrite int64
 	Output, Reasoning            int64
 	Estimated                    bool
+	// CacheWriteLong is the part of CacheWrite that is kept for an hour.
+	CacheWriteLong int64
+	// CostUSD is what the provider says that it cost, if Priced.
+	CostUSD float64
+	Priced  bool
 }
 
 // Decision is the one record from which every surface explains a failure.
@@ -130,7 +150,7 @@ type Decision struct {
 	Next   Method
 	Online bool
 	// Obstacle names what ruled out a recovery that the failure alone would
-	// allow, in one snake_case word such as "structured_output"; else it is empty.
+	// allow, in one snake_case word such as "server_tool"; else it is empty.
 	Obstacle string
 }
 
@@ -163,6 +183,8 @@ const (
 // ToolCall identifies a call that the agent is to run. ID is empty where the protocol has none.
 type ToolCall struct {
 	ID, Name string
+	// Arguments, up to 1 MiB of them, are given to [Step.Release] only. No record has them.
+	Arguments string
 }
 
 // Result describes a request that is over.

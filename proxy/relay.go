@@ -1,200 +1,160 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"net/http"
-	"strings"
-	"sync"
 	"time"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/dialect/eventsource"
-	"agent-sidecar/proxy/internal/upstream"
-	"agent-sidecar/recovery"
 )
 
-// relay carries one request through all its attempts.
-type relay struct {
-	proxy *Proxy
+// scope is what the parts of one request share. Its fields are set before the first send.
+type scope struct {
 	// ctx ends when the agent hangs up or, with a *failure as its cause, when the sidecar ends the request.
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
-	activity activity
-
-	// mu is held by the handler except while it waits for the upstream or for
-	// a recovery. That is when the timer gets to send keep-alives and enforce limits.
-	mu    sync.Mutex
-	timer *time.Timer
-	over  bool
-	agent agent
-
-	route    *route
-	dialect  dialect.Dialect
-	original upstream.Request // as it is sent
-	request  dialect.Request  // as the dialect reads it
-	call     dialect.Call
-	info     dialect.Info
-	share    share
-	bodies   int64 // the bytes of original and request
-	// gathering is the bytes of a body that is being read whole, and decoding those of its decompressor.
-	gathering, decoding int64
-	// bodyIdle means that no transport can still be reading the original body.
-	bodyIdle bool
-
-	record   Request
+	opts     *Options
+	in       *inbound
+	timeouts timeouts
 	recorder Recorder
-	step     Step // nil without a Gate
-	result   Result
 
-	try     *attempt // the current or the last one
-	history history
-	answer
+	clock    *clock
+	memory   *account
+	activity *activity
 }
 
-// answer is what the agent has been given so far.
-type answer struct {
-	delivered bool
-	text      transcript
-	first     dialect.Summary // of the attempt that began the delivery
-	// exposed names the thing that was delivered and cannot be gone on from, if any.
-	exposed      string
-	gatePassed   bool
-	abort        bool // the connection must end abnormally
-	lastDelivery time.Duration
-	lastWrite    time.Duration
+// relay is the life of one request: it reads it, has a loop make its attempts, and closes its record.
+type relay struct {
+	scope
+	proxy    *Proxy
+	delivery delivery
+	tally    tally
 }
 
-func (p *Proxy) newRelay(w http.ResponseWriter, req *http.Request) *relay {
-	r := &relay{proxy: p, dialect: eventsource.Dialect(), share: share{ledger: &p.ledger}}
+func (p *Proxy) newRelay(w http.ResponseWriter, req *http.Request, in *inbound) *relay {
+	r := &relay{proxy: p}
+	r.scope = scope{opts: &p.opts, in: in, timeouts: timeoutsFor(&p.opts, req.Header), memory: &account{ledger: &p.ledger}, activity: &activity{}}
 	r.ctx, r.cancel = context.WithCancelCause(req.Context())
-	r.agent = agent{w: w, rc: http.NewResponseController(w), patience: p.opts.ResponseTimeout, hungUp: func() { r.cancel(nil) }}
-	r.record = Request{
-		Start:       time.Now(),
-		Protocol:    ProtocolHTTP,
-		HTTPMethod:  knownMethod(req.Method),
-		Traceparent: bounded(cmp.Or(req.Header.Get("Traceparent"), req.Header.Get("X-Warp-Traceparent"))),
-		Tracestate:  bounded(req.Header.Get("Tracestate")),
-	}
+	r.clock = startClock(in.record.Start, func(f *failure) { r.cancel(f) })
+	r.delivery = delivery{scope: &r.scope, step: &step{scope: &r.scope}, conn: &agentConn{
+		w: w, rc: http.NewResponseController(w), clock: r.clock, writeTimeout: r.timeouts.write, hungUp: func() { r.cancel(nil) },
+	}}
 	return r
 }
 
-// serve is a request's whole life. Refusal, if not nil, has already sealed its fate.
+// serve answers the request. If refusal is not nil, that is the answer.
 func (r *relay) serve(req *http.Request, refusal *failure) {
-	r.mu.Lock()
-	r.timer = time.AfterFunc(reportEvery, r.tick)
 	defer r.end()
-	defer r.survivePanic()
+	defer r.recoverPanic()
 
+	var call dialect.Call
+	b := budget{max: r.opts.MaxRecoveryAttempts}
+	identity := func() uint64 { return r.in.identity(r.proxy.seed) }
 	// A refusal needs it too: net/http reads what is left of a small body before it answers.
-	_ = r.agent.rc.SetReadDeadline(time.Now().Add(bodyTimeout))
+	rc := r.delivery.conn.rc
+	_ = rc.SetReadDeadline(time.Now().Add(bodyTimeout))
 	if refusal == nil {
-		refusal = r.admit(req)
+		call, refusal = r.in.read(req, r.opts.MaxRequestBytes, r.memory, r.proxy.seed)
+	}
+	if refusal == nil {
+		_ = rc.SetReadDeadline(time.Time{})
+		b.spent, b.inherited = r.proxy.failed.recall(identity)
+		r.in.record.Resend, r.delivery.call = b.inherited, call
+	}
+	if r.in.original.Upload != nil {
+		_ = rc.EnableFullDuplex() // the answer may begin before the upload has ended
 	}
 	r.begin()
+	if refusal == nil && !r.proxy.track(r) {
+		refusal = stopping()
+	}
 	if refusal == nil {
-		refusal = r.enter()
+		refusal = r.delivery.step.enter(call)
 	}
 	if refusal != nil {
-		r.fail(OutcomeRefused, refusal)
+		r.refuse(refusal)
 		return
 	}
-	r.run()
-}
 
-// run is the one loop: send, and after each failure decide, wait and send again.
-func (r *relay) run() {
-	r.history.start(r.proxy.opts.MaxRecoveryAttempts, r.record.Resend, len(r.route.targets))
-	r.result.Overhead = time.Since(r.record.Start)
-	next := r.firstPlan()
-	for {
-		f := r.send(next)
-		if f == nil {
-			r.succeed()
-			return
+	r.tally.result.Overhead = time.Since(r.in.record.Start)
+	r.clock.watch(r.delivery.alarm)
+	l := loop{scope: &r.scope, call: call, delivery: &r.delivery, tally: &r.tally, budget: b, targets: newRotation(r.in.route, r.in.record.Model)}
+	l.run()
+	switch outcome := r.tally.result.Outcome; {
+	case outcome == OutcomeComplete || outcome == OutcomeRecovered:
+		if r.in.record.Resend {
+			r.proxy.failed.forget(identity())
 		}
-		if r.interrupted() {
-			return
-		}
-
-		var d Decision
-		if d, next = r.decide(f); r.interrupted() {
-			return
-		}
-		r.recorder.Decided(d)
-		if d.Action == recovery.GiveUp {
-			r.giveUp(d)
-			return
-		}
-
-		r.history.budget = r.history.budget.Spend()
-		if next.target = r.wait(d, next); r.interrupted() {
-			return
-		}
-		if d.Action == recovery.Resume {
-			r.result.Resumes++
-		} else {
-			r.result.Retries++
-		}
+	case l.budget.used > 0:
+		r.proxy.failed.remember(identity(), l.budget)
+	}
+	if r.tally.result.Outcome == "" {
+		r.interrupted()
 	}
 }
 
 // begin opens the request's record.
 func (r *relay) begin() {
-	r.recorder = unobserved{}
-	if observer := r.proxy.opts.Observer; observer != nil {
-		r.recorder = observer.Begin(r.record)
-	}
+	rec := &r.in.record
+	r.recorder = r.opts.begin(*rec)
 	trace := r.recorder.TraceID()
 	if trace != "" {
-		r.agent.w.Header().Set(TraceHeader, trace)
+		r.delivery.conn.w.Header().Set(TraceHeader, trace)
 	}
-	r.activity.status = RequestStatus{
-		TraceID: trace, Route: r.record.Route, Protocol: r.record.Protocol, Model: r.record.Model, Start: r.record.Start, State: "sending",
-	}
-}
-
-// enter asks whether the request may go ahead.
-func (r *relay) enter() *failure {
-	if !r.proxy.track(r) {
-		return stopping()
-	}
-	gate := r.proxy.opts.Gate
-	if gate == nil || r.passthrough() {
-		return nil
-	}
-	step, err := gate.Enter(Arrival{
-		Request:  r.record,
-		TraceID:  r.recorder.TraceID(),
-		Mentions: func(id string) bool { return id != "" && strings.Contains(r.request.JSON(), id) },
+	r.activity.update(func(s *RequestStatus) {
+		*s = RequestStatus{TraceID: trace, Route: rec.Route, Protocol: rec.Protocol, Model: rec.Model, Start: rec.Start, State: "sending"}
 	})
-	if err != nil {
-		return final(http.StatusServiceUnavailable, recovery.CauseUnavailable, "%v", err)
-	}
-	r.step = step
-	return nil
 }
 
-// unlocked runs something slow while the timer is free to act.
-func (r *relay) unlocked(slow func()) {
-	r.mu.Unlock()
-	defer r.mu.Lock()
-	slow()
+// interrupted ends a request that the sidecar has stopped, or whose agent has hung up.
+func (r *relay) interrupted() {
+	if f, ours := errors.AsType[*failure](context.Cause(r.ctx)); ours {
+		r.refuse(f)
+		return
+	}
+	r.tally.failed(OutcomeCancelled, nil, "")
+	r.delivery.abort = true
 }
 
-func knownMethod(method string) string {
-	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch,
-		http.MethodDelete, http.MethodConnect, http.MethodOptions, http.MethodTrace:
-		return method
-	}
-	return "_OTHER" // as the HTTP conventions have it
+func (r *relay) refuse(f *failure) {
+	r.tally.failed(OutcomeRefused, &f.Failure, f.stack)
+	r.delivery.fail(f)
 }
 
-func bounded(value string) string {
-	const most = 512
-	if len(value) > most {
-		return ""
+// stop ends the request with the protocol's error. It may be called from any goroutine.
+func (r *relay) stop() {
+	r.cancel(stopping())
+	r.delivery.conn.deadline(closeGrace)
+}
+
+// recoverPanic makes a panic cost one request. It must be deferred.
+func (r *relay) recoverPanic() {
+	if value := recover(); value != nil {
+		f := panicked(value)
+		if r.recorder == nil {
+			r.begin()
+		}
+		r.refuse(f)
 	}
-	return value
+}
+
+// end frees what the request holds, and closes its record. It must be deferred.
+func (r *relay) end() {
+	defer r.proxy.forget(r)
+	d := &r.delivery
+	r.clock.stop()
+	d.conn.close()
+	r.memory.free(forRequest, forPlan, forDecoder, forReading, forDelivery)
+	r.cancel(nil)
+
+	res := r.tally.total()
+	res.Status, res.Blocked, res.Gated = d.conn.status, d.conn.blocked, d.step.waited
+	if d.step.Step != nil {
+		d.step.Done(res)
+	}
+	r.recorder.Ended(res)
+	if d.abort {
+		panic(http.ErrAbortHandler)
+	}
 }

@@ -134,8 +134,10 @@ func TestResponsesSplice(t *testing.T) {
 		whole(t, got, start)
 		equal(t, "parts", finalOutput(got, "content.#.type"), `[["output_text","refusal"]]`)
 	})
-	story(t, "half a refusal is not continued", func(t *testing.T) {
-		equal(t, "decisions", newRig(t, fm.Script(cutResponse(refusal("a")[:3]))).ask(p).decided(), "truncated:none/resume_not_allowed/unfinished_block_released")
+	story(t, "a cut in a refusal is a plain retry", func(t *testing.T) {
+		got := newRig(t, fm.Script(cutResponse(refusal("a")[:3]), laterResponse(refusal("b")))).ask(p)
+		equal(t, "decisions", got.decided(), "truncated:retry")
+		equal(t, "deltas and endings", []int{strings.Count(got.body, "event: response.refusal.delta"), strings.Count(got.body, "event: response.completed")}, []int{1, 1})
 	})
 	story(t, "a continuation that reaches the output limit ends as incomplete", func(t *testing.T) {
 		got := newRig(t, fm.Script(cut, fm.Say(sentence).MaxTokens().Resuming())).ask(p)

@@ -113,7 +113,6 @@ func TestResponsesThatAreNotSpliced(t *testing.T) {
 		`"temperature":1`:                       "stored_response",
 		`"store":true`:                          "stored_response",
 		`"store":false,"conversation":"conv_1"`: "stored_response",
-		`"store":false,"text":{"format":{"type":"json_object"}}`:   "structured_output",
 		`"store":false,"include":["message.output_text.logprobs"]`: "logprobs",
 	} {
 		story(t, fields+" is retried but not resumed", func(t *testing.T) {

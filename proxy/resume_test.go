@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
@@ -97,10 +98,8 @@ func TestWhatIsNeverResumed(t *testing.T) {
 		fakeagent.Protocol
 		fields, obstacle string
 	}{
-		{anthropic, `"output_config":{"format":{"type":"json_schema"}}`, "structured_output"},
 		{anthropic, `"thread":{"type":"continue"}`, "stored_response"},
 		{anthropic, `"mcp_servers":[{"name":"bank"}]`, "server_tool"},
-		{chat, `"response_format":{"type":"json_object"}`, "structured_output"},
 		{chat, `"n":2`, "several_choices"},
 		{chat, `"logprobs":true`, "logprobs"},
 	} {
@@ -108,6 +107,7 @@ func TestWhatIsNeverResumed(t *testing.T) {
 			got := newRig(t, fm.Script(fm.Refuse(503), fm.Say(start).Then(fm.Reset))).post(c.Protocol, with(c.Protocol, c.fields))
 			equal(t, "decisions", got.decided(), "overloaded:retry, reset:none/resume_not_allowed/"+c.obstacle)
 			explicit(t, got, start)
+			contains(t, "the remedy", got.err.Error(), cmp.Or(map[string]string{"server_tool": "repeat_server_tools: true"}[c.obstacle], "--hold 10m"))
 		})
 	}
 }
@@ -129,6 +129,7 @@ func TestServerTools(t *testing.T) {
 		{"one that only reads may be", p.Request("hi"), uses("web_search"), false, "reset:retry"},
 		{"one that is declared may have run unseen", declared, fm.Drop(), false, "reset:none/not_recoverable/server_tool"},
 		{"but not if the request was turned away", declared, fm.Refuse(529), false, "overloaded:retry"},
+		{"code that only filters a search may be", with(p, `"tools":[{"type":"web_search_20260209"}]`), uses("code_execution"), false, "reset:retry"},
 		{"a route can opt in", declared, uses("bash_code_execution"), true, "reset:retry"},
 	} {
 		story(t, c.name, func(t *testing.T) {

@@ -40,7 +40,8 @@ type rig struct {
 func newRig(t *testing.T, model http.Handler, changes ...func(*proxy.Options)) *rig {
 	t.Helper()
 	r := &rig{network: &network{t: t, hosts: map[string]*listener{}}}
-	opts := proxy.DefaultOptions().WithDialer(r.dial)
+	opts := proxy.DefaultOptions()
+	opts.Dial = r.dial
 	opts.Routes = []proxy.Route{{Name: "test", Prefix: "/", Upstream: proxy.Upstream{URL: "http://model"}}}
 	opts.Observer = r
 	for _, change := range changes {

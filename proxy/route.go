@@ -2,6 +2,9 @@ package proxy
 
 import (
 	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -26,6 +29,8 @@ type target struct {
 	mu       sync.Mutex
 	answered bool
 	status   UpstreamStatus
+	// restUntil is, by model, when a long wait that the upstream asked for ends.
+	restUntil map[string]time.Time
 }
 
 func (r *route) add(u Upstream, server *upstream.Server) {
@@ -42,14 +47,66 @@ func (r *route) add(u Upstream, server *upstream.Server) {
 	r.targets = append(r.targets, t)
 }
 
-// route returns the route for an escaped path, and the path on its first upstream.
-func (p *Proxy) route(path string) (*route, string) {
-	for _, r := range p.routes {
-		if rest, ok := strings.CutPrefix(path, r.Prefix); ok && (rest == "" || rest[0] == '/') {
+// routes has the longest prefix first.
+type routes []*route
+
+// find returns a request's route, and its path on that route's first upstream.
+func (all routes) find(req *http.Request) (*route, string) {
+	if strings.HasPrefix(req.URL.Path, controlPrefix) {
+		return nil, ""
+	}
+	for _, r := range all {
+		if rest, ok := strings.CutPrefix(req.URL.EscapedPath(), r.Prefix); ok && (rest == "" || rest[0] == '/') {
+			if r.lacksVersion(rest, req.Header) {
+				rest = "/v1" + rest
+			}
 			return r, r.targets[0].server.Path(rest)
 		}
 	}
 	return nil, ""
+}
+
+// lacksVersion recognises a client that takes Anthropic's base URL to end in /v1,
+// which it adds by itself only to the provider's own address.
+func (r *route) lacksVersion(path string, header http.Header) bool {
+	if path != "/messages" && path != "/messages/count_tokens" {
+		return false
+	}
+	base := strings.TrimSuffix(r.targets[0].server.Path(""), "/")
+	return (base == "" || strings.HasSuffix(base, "/anthropic")) && (header.Get("Anthropic-Version") != "" || r.Name == string(ProtocolAnthropic))
+}
+
+func (all routes) prefixes() string {
+	var prefixes []string
+	for _, r := range all {
+		prefixes = append(prefixes, r.Prefix+"/")
+	}
+	slices.Sort(prefixes)
+	return strings.Join(prefixes, ", ")
+}
+
+// local turns a URL or an absolute path that an upstream gave into the one under
+// which an agent reaches it through host. What the route does not lead to is left as it is.
+func (r *route) local(address, host string) string {
+	u, err := url.Parse(address)
+	if err != nil || !strings.HasPrefix(u.Path, "/") {
+		return address
+	}
+	for _, t := range r.targets {
+		rest, under := strings.CutPrefix(u.EscapedPath(), strings.TrimSuffix(t.server.Path(""), "/")+"/")
+		if !under || u.Host != "" && !t.server.Is(u) {
+			continue
+		}
+		local := r.Prefix + "/" + rest
+		if u.Host != "" {
+			local = "http://" + host + local
+		}
+		if u.RawQuery != "" {
+			local += "?" + u.RawQuery
+		}
+		return local
+	}
+	return address
 }
 
 // address readies a request, made as if for the first upstream, for one of the
@@ -104,6 +161,29 @@ func (t *target) noteAnswer() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.answered = true
+}
+
+func (t *target) rest(model string, d time.Duration) {
+	const mostModels = 256
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.restUntil == nil || len(t.restUntil) >= mostModels {
+		t.restUntil = map[string]time.Time{}
+	}
+	t.restUntil[model] = time.Now().Add(d)
+}
+
+func (t *target) resting(model string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return time.Now().Before(t.restUntil[model])
+}
+
+// failing reports whether the last send failed.
+func (t *target) failing() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.status.LastFailure.After(t.status.LastSuccess)
 }
 
 // noteAttempt keeps what Status shows.

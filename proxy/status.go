@@ -42,7 +42,7 @@ type RequestStatus struct {
 }
 
 // activity is the part of a relay that Status reads. It has a lock of its own,
-// because the relay's is held for as long as a write to the agent takes.
+// because the clock's is held for as long as a write to the agent takes.
 type activity struct {
 	mu     sync.Mutex
 	status RequestStatus

@@ -128,12 +128,24 @@ func TestHolding(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Call("write", big).Then(fm.Reset)), small).ask(p)
 		equal(t, "decisions", got.decided(), "reset:none/resume_not_allowed/tool_call_released")
 	})
-	story(t, "a long wait for headers is kept alive, and ends after ten minutes", func(t *testing.T) {
-		got := newRig(t, fm.Script(fm.Say("late").After(time.Hour), fm.Say(sentence).After(9*time.Minute))).ask(p)
-		whole(t, got, sentence)
-		equal(t, "decisions", got.decided(), "stall:retry")
-		equal(t, "keep-alives", got.KeepAlives, 38)
-	})
+	live := func(o *proxy.Options) { o.LiveReasoning = true }
+	for _, p := range []fakeagent.Protocol{p, fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini()} {
+		story(t, p.Name+" shows live reasoning as it comes, and a cut in it names the flag", func(t *testing.T) {
+			r := newRig(t, fm.Script(fm.Think("Look first.").Pause(time.Second).Then(fm.Reset)), live)
+			seen := r.watch(p)
+			contains(t, "the stream before the pause", seen(), "first.")
+			time.Sleep(time.Minute)
+			equal(t, "decisions", r.last().decided(), "reset:none/resume_not_allowed/unfinished_block_released")
+			contains(t, "the error", seen(), "--live-reasoning")
+		})
+		story(t, p.Name+" recovers a cut that comes after live reasoning", func(t *testing.T) {
+			cut := fm.Think("Look.").Call("write", arguments).CutAfter("a.go", fm.Reset)
+			model := fm.Script(cut, fm.Think("Again.").Call("write", arguments))
+			got := newRig(t, model, live).ask(p)
+			whole(t, got, "", write)
+			equal(t, "reasoning", got.Reasoning, "Look.")
+		})
+	}
 }
 
 func TestNonStreamingCalls(t *testing.T) {
@@ -146,7 +158,7 @@ func TestNonStreamingCalls(t *testing.T) {
 			equal(t, "decisions", got.decided(), "overloaded:retry, reset:retry, truncated:retry")
 			equal(t, "type", got.header.Get("Content-Type"), "application/json")
 			contains(t, "answer", got.body, sentence)
-			equal(t, "released", g.released, []proxy.ToolCall{{ID: "call_4_1", Name: "write"}})
+			equal(t, "released", g.released, []proxy.ToolCall{{ID: "call_4_1", Name: "write", Arguments: arguments}})
 			equal(t, "input tokens", got.result.Usage.Input, int64(len(body)/4))
 		})
 		story(t, s.Name+" is retried when a 200 holds an error", func(t *testing.T) {

@@ -6,9 +6,11 @@ import (
 	"log"
 	"net/http"
 	"net/http/httputil"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
@@ -16,29 +18,43 @@ func isWebSocket(req *http.Request) bool {
 	return httpguts.HeaderValuesContainsToken(req.Header["Upgrade"], "websocket")
 }
 
-// upgrade answers a WebSocket handshake. On a model's path it would bypass
-// recovery, and 426 is what makes clients fall back to HTTP at once.
-func (r *relay) upgrade(w http.ResponseWriter, req *http.Request) {
-	defer r.cancel(nil)
+// upgrade passes a WebSocket through. On a model's path that bypasses recovery, steps and
+// usage, so a client that would fall back to HTTP gets the 426 which makes it do so.
+func (p *Proxy) upgrade(w http.ResponseWriter, req *http.Request, in *inbound) {
 	reply := func(status int, message string) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
-		_, _ = io.WriteString(w, r.dialect.ErrorBody(status, "agent-sidecar: "+message))
+		_, _ = io.WriteString(w, in.dialect.ErrorBody(status, "agent-sidecar: "+message))
 	}
-	if _, op := r.proxy.recognise(r.route.Protocol, http.MethodPost, r.original.Path, r.original.Query); op != "" {
-		reply(http.StatusUpgradeRequired, "model calls are relayed over HTTP, not WebSocket")
-		return
+	asPost := in.original
+	asPost.Method = http.MethodPost
+	if d, op := p.dialects.recognise(in.route.Protocol, asPost); op != "" {
+		if p.opts.RefuseWebSockets {
+			reply(http.StatusUpgradeRequired, "model calls over WebSocket cannot be counted, so they are refused while a run limit is set; use HTTP")
+			return
+		}
+		if agents.Recognise(req.Header).FallsBackFromWebSocket {
+			reply(http.StatusUpgradeRequired, "model calls are relayed over HTTP, not WebSocket")
+			return
+		}
+		in.record.Protocol, in.record.WebSocket, in.record.Side = Protocol(d.Name), true, true
+		recorder := p.opts.begin(in.record)
+		defer func() {
+			recorder.Ended(Result{End: time.Now(), Outcome: OutcomeComplete, Status: http.StatusSwitchingProtocols})
+		}()
 	}
 
-	t := r.route.targets[0]
-	r.original.Header.Set("Connection", "Upgrade")
-	r.original.Header.Set("Upgrade", "websocket")
-	out, _, err := r.route.address(r.original, t, r.dialect.KeyHeader)
+	t := in.route.targets[0]
+	in.original.Header.Set("Connection", "Upgrade")
+	in.original.Header.Set("Upgrade", "websocket")
+	out, _, err := in.route.address(in.original, t, in.dialect.KeyHeader)
 	if err != nil {
 		reply(http.StatusInternalServerError, err.Error())
 		return
 	}
-	defer context.AfterFunc(r.proxy.closing, func() { r.cancel(nil) })()
+	ctx, cancel := context.WithCancel(req.Context())
+	defer cancel()
+	defer context.AfterFunc(p.closing, cancel)()
 	(&httputil.ReverseProxy{
 		Transport: t.server.Transport(),
 		ErrorLog:  log.New(io.Discard, "", 0),
@@ -48,5 +64,5 @@ func (r *relay) upgrade(w http.ResponseWriter, req *http.Request) {
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			reply(http.StatusBadGateway, upstream.Classify(err).Message)
 		},
-	}).ServeHTTP(w, req.WithContext(r.ctx))
+	}).ServeHTTP(w, req.WithContext(ctx))
 }

@@ -18,7 +18,7 @@ import (
 // Validate returns an [*OptionError] for the first option that cannot be
 // used. It reads the key and certificate files, and makes no connection.
 func (o Options) Validate() error {
-	_, err := o.build()
+	_, err := o.withDefaults().build()
 	return err
 }
 
@@ -26,17 +26,17 @@ func invalid(key, format string, args ...any) error {
 	return &OptionError{Key: key, Err: fmt.Errorf(format, args...)}
 }
 
-func (o Options) build() ([]*route, error) {
+func (o Options) build() (routes, error) {
 	if err := o.checkLimits(); err != nil {
 		return nil, err
 	}
 	if len(o.Routes) == 0 {
 		return nil, invalid("routes", "there must be at least one")
 	}
-	var routes []*route
+	var routes routes
 	for i, config := range o.Routes {
 		key := fmt.Sprintf("routes.%d.", i)
-		r, err := config.build(key, o.dial)
+		r, err := config.build(key, o.Dial)
 		if err != nil {
 			return nil, err
 		}
@@ -61,7 +61,6 @@ func (o Options) checkLimits() error {
 	}{
 		{"recovery_timeout", int64(o.RecoveryTimeout)},
 		{"stall_timeout", int64(o.StallTimeout)},
-		{"response_timeout", int64(o.ResponseTimeout)},
 		{"keep_alive", int64(o.KeepAlive)},
 		{"max_request_bytes", o.MaxRequestBytes},
 		{"max_event_bytes", o.MaxEventBytes},
@@ -75,6 +74,8 @@ func (o Options) checkLimits() error {
 	switch {
 	case o.MaxRecoveryAttempts < 0:
 		return invalid("max_recovery_attempts", "must be 0 or more")
+	case o.ResponseTimeout < 0:
+		return invalid("response_timeout", "must be 0s or more")
 	case o.Hold < 0:
 		return invalid("hold", "must be 0s or more")
 	case !(o.DrillShare >= 0 && o.DrillShare <= 1):
@@ -87,7 +88,7 @@ func (o Options) checkLimits() error {
 }
 
 func (config Route) build(key string, dial upstream.Dialer) (*route, error) {
-	protocols := []Protocol{ProtocolAnthropic, ProtocolChat, ProtocolResponses, ProtocolGemini, ProtocolMultiAgent, ProtocolSSE, ProtocolHTTP}
+	protocols := Protocols()
 	profiles := []Prefill{PrefillNever, PrefillAlways, PrefillVLLM, PrefillLlamaCpp, PrefillDeepSeek, PrefillMistral}
 	switch {
 	case !regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`).MatchString(config.Name):

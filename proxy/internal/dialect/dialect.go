@@ -1,15 +1,15 @@
-// Package dialect is what the relay loop needs to know about a protocol.
+// Package dialect is what the relay needs to know about a protocol.
 //
 // A dialect says what each event is, builds the request that resumes an
 // answer, rewrites events after a splice, and writes its keep-alive and its
-// error. Holding, budgets, timers and telemetry belong to the loop.
+// error. Holding, budgets, timers and telemetry belong to the relay.
 package dialect
 
 import (
 	"net/http"
-	"unsafe"
 
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/internal/agents"
+	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
@@ -24,8 +24,10 @@ const (
 // Dialect is one protocol.
 type Dialect struct {
 	Name string
-	// Match returns the operation of a POST to this path and query, or "".
-	Match func(path, query string) string
+	// Framing is that of its streams. Nil means server-sent events.
+	Framing framing.Framing
+	// Match returns the operation of a POST, or "". The request has no body yet.
+	Match func(upstream.Request) string
 	// Operation is assumed when a route names the dialect and Match finds nothing.
 	// If it is empty, such a request is passed through.
 	Operation string
@@ -39,63 +41,85 @@ type Dialect struct {
 
 // Request is what the agent sent. Nothing in it may be changed in place.
 type Request struct {
-	// The body is decoded, and the path is the one on the route's first upstream.
+	// The body is decoded and in one piece, and the path is the one on the route's first upstream.
 	upstream.Request
 	Operation string
-	Prefill   string // the route's profile: a value of proxy.Prefill
+	Framing   framing.Framing
+	Quirks    agents.Quirks
+
+	// The route's settings.
+	Prefill   string // a value of proxy.Prefill
+	TrustDone bool
+	// Local turns a URL of the upstream's into the one under which the agent reaches it.
+	Local func(url string) string
 }
 
-// JSON returns the body as a string, without a copy.
-func (r Request) JSON() string { return unsafe.String(unsafe.SliceData(r.Body), len(r.Body)) }
+// JSON returns the body.
+func (r Request) JSON() string { return r.Body.String() }
 
 // Call follows one request through its attempts. Its methods are called one at a time.
 //
-// It keeps two states apart. Read sees what the upstream sent, of which the
-// loop may discard any tail. Write sees only what the agent gets.
+// It keeps two states apart. The Reader sees what the upstream sent, of which
+// the relay may discard any tail. The Writer sees only what the agent gets.
 type Call interface {
 	Info() Info
-
+	// Results returns the tool results that the request brings after the model's last message.
+	Results() []ToolResult
 	// Begin is called before each attempt.
 	Begin(Start)
+
+	Reader
+	Writer
+	Planner
+}
+
+// Reader is the part of a Call that an attempt uses.
+type Reader interface {
+	// Opened is told the headers of a response that is no refusal.
+	Opened(http.Header)
 	// Read classifies an event as it arrives.
-	Read(sse.Event) Event
-	// Write appends an event as the agent is to see it, which may be nothing.
-	// Events come in order, but without the reasoning of a prefill or continuation.
-	Write(out []byte, ev *Event) []byte
+	Read(framing.Event) Event
 	// Complete reports whether a clean EOF now is a proper ending, though no event said so.
 	Complete() bool
-	// Trailer appends what is missing when an answer has finished but its terminal event never came.
-	Trailer(out []byte) []byte
-	// KeepAlive appends something that the protocol's clients count as life, and ignore.
-	KeepAlive(out []byte) []byte
-
 	// Answer reads a whole, valid JSON answer, and returns the error in it, if any.
 	Answer(body string) *Fault
 	// Refusal reads an error response.
 	Refusal(status int, header http.Header, body string) Fault
 	// Summary describes what the current attempt has read so far.
 	Summary() Summary
+}
+
+// Writer is the part of a Call that a delivery uses.
+type Writer interface {
+	// Write appends an event as the agent is to see it, which may be nothing.
+	// Events come in order, but without the reasoning of a second generation.
+	Write(out []byte, ev *Event) []byte
+	// Trailer appends what is missing when an answer has finished but its terminal event never came.
+	Trailer(out []byte) []byte
+	// KeepAlive appends something that the protocol's clients count as life, and ignore.
+	KeepAlive(out []byte) []byte
+	// Fail appends the protocol's error event. If clean is false, the connection is aborted after it.
+	Fail(out []byte, f Fault) (_ []byte, clean bool)
 	// Kept returns how many bytes the call holds on to, where that can be many.
 	Kept() int64
+}
 
+// Planner is the part of a Call that the loop uses. It changes nothing, since the loop may not follow it.
+type Planner interface {
 	// Repeat says when another generation may be started, and else names the obstacle.
 	Repeat() (Repeat, string)
 	// Reconnect returns a request that reads on in the same generation, after
 	// the last event written, if there is one. It is tried before anything else.
 	Reconnect() (Resumption, bool)
-	// Resume returns a request for the rest of a partly delivered answer, or
-	// names the obstacle. Like Reconnect it changes nothing: the loop may not send it.
+	// Resume returns a request for the rest of a partly delivered answer, or names the obstacle.
 	Resume(Cut) (Resumption, string)
-	// Fail appends the protocol's error event. If clean is false, the connection is aborted after it.
-	Fail(out []byte, f Fault) (_ []byte, clean bool)
 }
 
-// Info is what a request says about itself.
+// Info is what a request's body says about it.
 type Info struct {
-	Model     string
-	Stream    bool
-	MaxTokens int64
-	// Conversation is set where the body names one; headers are the loop's business.
+	Model        string
+	Stream       bool
+	MaxTokens    int64
 	Conversation string
 	// Opener is the text of the first user message, in any form that later requests repeat.
 	Opener []string
@@ -103,37 +127,51 @@ type Info struct {
 	// FailInStream asks for a spent budget, or a 401 during a recovery, to be told by Fail even
 	// before any headers were sent. It is for clients that would retry the one and give up at the other.
 	FailInStream bool
-	// StaysInStream asks for the failure of a stream that the upstream had opened to be
-	// told by Fail even before any headers were sent: this client takes an HTTP error worse.
-	StaysInStream bool
-	// KeepsCopies promises that the call clones whatever it keeps of an event, so
-	// that the memory of those that have been written can be used again.
-	KeepsCopies bool
 	// Volatile is a part of the body that may read differently when the agent sends the same request again.
 	Volatile string
-	// Patient marks a client that by itself waits for as long as it cannot connect,
-	// so its requests park even if the upstream has never answered.
-	Patient bool
 }
 
 // Summary describes an attempt's answer.
 type Summary struct {
 	ID, Model, FinishReason string
-	Usage                   Usage
-	Calls                   []ToolCall // those that the agent is to run
-	TurnOver                bool
+	// Usage is the answer's own count, which agents size their context by.
+	Usage Usage
+	// Uncounted is what is billed beside it, such as a compaction.
+	Uncounted Usage
+	Calls     []ToolCall // those that the agent is to run
+	TurnOver  bool
+	// CutShort means that a limit or a refusal ended the answer, and not the model.
+	CutShort bool
 }
 
-// ToolCall identifies a call.
+// ToolCall is a call that the agent is to run.
 type ToolCall struct {
-	ID, Name string
+	ID, Name  string
+	Arguments []byte
 }
 
-// Usage counts tokens. Cached tokens are part of Input, and reasoning of Output.
+// MaxArguments is how much of a call's arguments is kept.
+const MaxArguments = 1 << 20
+
+// Add appends a piece of the arguments.
+func (c *ToolCall) Add(piece string) {
+	c.Arguments = append(c.Arguments, piece[:min(len(piece), MaxArguments-len(c.Arguments))]...)
+}
+
+// ToolResult is what a call returned. Its fields are those of proxy.ToolResult.
+type ToolResult struct {
+	ID, Name, Content string
+	Failed, Running   bool
+}
+
+// Usage counts tokens. Its fields are those of proxy.Usage.
 type Usage struct {
 	Input, CacheRead, CacheWrite int64
 	Output, Reasoning            int64
 	Estimated                    bool
+	CacheWriteLong               int64
+	CostUSD                      float64
+	Priced                       bool
 }
 
 // Tokens estimates the tokens in so many bytes of text.
@@ -142,13 +180,19 @@ func Tokens(bytes int) int64 { return int64(bytes+3) / 4 }
 // Base gives a Call the usual answer to the questions that few protocols care about.
 type Base struct{}
 
+// Results finds none.
+func (Base) Results() []ToolResult { return nil }
+
+// Opened ignores the headers.
+func (Base) Opened(http.Header) {}
+
 // Complete is false: only an event ends an answer.
 func (Base) Complete() bool { return false }
 
 // Trailer appends nothing.
 func (Base) Trailer(out []byte) []byte { return out }
 
-// KeepAlive appends a comment.
+// KeepAlive appends an SSE comment.
 func (Base) KeepAlive(out []byte) []byte { return append(out, ": keep-alive\n\n"...) }
 
 // Refusal reads the error forms that the providers have in common.

@@ -1,8 +1,8 @@
 package dialect
 
-import "agent-sidecar/proxy/internal/sse"
+import "agent-sidecar/proxy/internal/framing"
 
-// Kind tells the loop how to hold an event.
+// Kind tells the relay how to hold an event.
 type Kind uint8
 
 // The kinds. From Heartbeat to Tool, each outranks the one before in an event that holds both.
@@ -14,7 +14,7 @@ const (
 	Heartbeat
 	// Opening is held like Passive, and is not yet content.
 	Opening
-	// Reasoning is held like Passive, and dropped from a prefill or continuation.
+	// Reasoning is held like Passive, and dropped from a second generation.
 	Reasoning
 	// Content is delivered as it arrives, with all that was held before it.
 	Content
@@ -29,7 +29,7 @@ type Ending uint8
 
 // The endings.
 const (
-	// Finish means that the answer is whole, though a trailer may follow.
+	// Finish means that the answer is whole, unless more content follows.
 	Finish Ending = iota + 1
 	// Terminal means that the answer is whole and nothing follows.
 	Terminal
@@ -37,14 +37,14 @@ const (
 
 // Event is a classified event.
 type Event struct {
-	sse.Event
-	// Text is the answer's text in this event, decoded. At a seam the loop may
-	// shorten it from the front, and then sets Trimmed.
+	framing.Event
+	// Text is the answer's text in this event, decoded. At a seam the relay may
+	// shorten it from the front. It sets Trimmed on all events up to the last that it shortens.
 	Text  string
 	Fault *Fault // for Error
 	// Output is how many bytes the model generated in this event, of any kind.
 	Output int
-	// Index and Tag carry what Read found out to Write. The loop ignores them.
+	// Index and Tag carry what Read found out to Write. The relay ignores them.
 	Index   int
 	Tag     uint8
 	Kind    Kind
@@ -56,6 +56,6 @@ type Event struct {
 }
 
 // Failed returns the event for an error in a stream.
-func Failed(raw sse.Event, f Fault) Event {
+func Failed(raw framing.Event, f Fault) Event {
 	return Event{Event: raw, Kind: Error, Fault: &f}
 }

@@ -9,12 +9,13 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/recovery"
 )
 
 // Fault is a failure, with what the upstream said about it.
 type Fault struct {
-	// Failure.Message is in the sidecar's own words. Left empty, the loop words it.
+	// Failure.Message is in the sidecar's own words. Left empty, the relay words it.
 	recovery.Failure
 	// Said is the upstream's message. It may quote a prompt or a key, so it
 	// goes to the agent as it is and to telemetry only scrubbed.
@@ -34,6 +35,22 @@ func Broken(cause recovery.Cause, message string) Fault {
 	return Fault{Failure: recovery.Failure{Cause: cause, Recoverable: true, Message: message}}
 }
 
+// ErrorIn returns the fault in an event that is named as an error, or whose
+// data has one of the shapes that servers and gateways give an error.
+func ErrorIn(raw framing.Event) *Fault {
+	doc := Doc(raw.Data)
+	if raw.Name == "error" || IsError(doc.Get("error")) || doc.Get("type").Str == "error" || doc.Get("object").Str == "error" ||
+		doc.Get("detail").Exists() || doc.Get("message").Type == gjson.String {
+		return new(ParseError(0, raw.Data))
+	}
+	return nil
+}
+
+// IsError reports whether the value of an "error" member is one. Some servers send an empty one with every chunk.
+func IsError(value gjson.Result) bool {
+	return value.Str != "" || value.Type == gjson.True || value.IsObject() && len(value.Map()) > 0
+}
+
 // ParseError reads an error in the forms of Anthropic, OpenAI, Google and the
 // servers that copy them. Status is 0 for an error inside a stream, which is
 // then given the status that it stands for.
@@ -49,21 +66,26 @@ func ParseError(status int, body string) Fault {
 	if inner := root.Get("error"); inner.IsObject() {
 		e = inner
 	}
-	if root.IsObject() {
+	switch {
+	case root.IsObject():
 		f.Body = body
-		f.Said = cmp.Or(e.Get("message").Str, e.Get("error").Str, e.Get("detail").Str)
-	} else if !strings.HasPrefix(strings.TrimSpace(body), "<") { // an HTML page adds nothing to its status
-		f.Said = strings.TrimSpace(body)
+		f.Said = cmp.Or(e.Get("message").String(), e.Get("Message").Str, e.Get("error").Str, e.Get("detail").String(), e.Get("msg").Str, e.Raw)
+	case !strings.HasPrefix(strings.TrimSpace(body), "<"): // an HTML page adds nothing to its status
+		f.Said = cmp.Or(root.Str, strings.TrimSpace(body))
 	}
 
-	codes := []string{e.Get("details.error_code").Str, e.Get("code").Str, e.Get("status").Str, e.Get("type").Str}
+	codes := []string{e.Get("details.error_code").Str, e.Get("code").Str, e.Get("status").Str, e.Get("type").Str, e.Get("error_type").Str}
 	if status == 0 {
-		status = impliedStatus(int(e.Get("code").Int()), codes)
+		status = cmp.Or(statedStatus(e), statedStatus(root), impliedStatus(codes, f.Said))
 	}
 	f.Failure = recovery.FromStatus(status)
 	f.Code = cmp.Or(codes...)
-	if slices.ContainsFunc(codes, spentQuota) || status == http.StatusTooManyRequests && dailyQuota(e) {
+	switch {
+	case slices.ContainsFunc(codes, spentQuota), status == http.StatusTooManyRequests && dailyQuota(e),
+		status == http.StatusBadRequest && saysAny(f.Said, "credit balance is too low", "api usage limits"): // Anthropic's
 		f.Cause, f.Recoverable = recovery.CauseQuota, false
+	case slices.Contains(codes, "conversation_locked"): // by a request that is still ending, perhaps our own
+		f.Recoverable = true
 	}
 	e.Get("details.#.retryDelay").ForEach(func(_, delay gjson.Result) bool {
 		f.RetryAfter, _ = time.ParseDuration(delay.Str)
@@ -76,29 +98,42 @@ func spentQuota(code string) bool {
 	switch code {
 	case "insufficient_quota", "credit_balance_exhausted", "billing_error", "usage_not_included", "usage_limit_reached",
 		"organization_spend_limit_exceeded", "project_spend_limit_exceeded", "organization_usage_limit_exceeded",
-		"enforced_spend_limit_reached", "contract_spend_limit_reached":
+		"enforced_spend_limit_reached", "contract_spend_limit_reached", "exceeded_current_quota_error",
+		"billing_hard_limit_reached", "billing_not_active", "insufficient_balance", "budget_exceeded":
 		return true
 	}
 	return false
+}
+
+func saysAny(message string, phrases ...string) bool {
+	message = strings.ToLower(message)
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
+}
+
+// statedStatus returns the HTTP status that an error names, as a number or a string, or 0.
+func statedStatus(e gjson.Result) int {
+	for _, name := range []string{"code", "status_code", "status", "statusCode", "http_status_code", "http_code"} {
+		if status := e.Get(name).Int(); status >= http.StatusBadRequest && status < 600 {
+			return int(status)
+		}
+	}
+	return 0
 }
 
 func dailyQuota(e gjson.Result) bool {
 	return strings.Contains(e.Get("details.#.violations.#.quotaId").Raw, "PerDay")
 }
 
-// impliedStatus goes by a numeric code, else by the most specific name that is known.
-func impliedStatus(number int, codes []string) int {
+// impliedStatus goes by the most specific name that is known, and else by the message.
+func impliedStatus(codes []string, message string) int {
 	const overloaded = 529
-	if number >= http.StatusBadRequest && number < 600 {
-		return number
-	}
 	for _, code := range codes {
 		switch code {
 		case "overloaded_error":
 			return overloaded
-		case "server_is_overloaded", "service_unavailable", "UNAVAILABLE":
+		case "server_is_overloaded", "service_unavailable", "engine_overloaded_error", "unavailable_error", "UNAVAILABLE":
 			return http.StatusServiceUnavailable
-		case "rate_limit_error", "rate_limit_exceeded", "slow_down", "RESOURCE_EXHAUSTED":
+		case "rate_limit_error", "rate_limit_exceeded", "rate_limit_reached_error", "too_many_requests", "slow_down", "RESOURCE_EXHAUSTED":
 			return http.StatusTooManyRequests
 		case "timeout_error", "DEADLINE_EXCEEDED":
 			return http.StatusGatewayTimeout
@@ -116,6 +151,7 @@ func impliedStatus(number int, codes []string) int {
 			return http.StatusRequestEntityTooLarge
 		case "invalid_request_error", "BadRequestError", "context_length_exceeded", "invalid_prompt", "content_filter",
 			"content_policy_violation", "cyber_policy", "bio_policy", "misalignment_policy_violation",
+			"exceed_context_size_error", "invalid_request", "bad_request", "validation", "validation_error", "data_inspection_failed",
 			"INVALID_ARGUMENT", "FAILED_PRECONDITION":
 			return http.StatusBadRequest
 		}
@@ -123,8 +159,27 @@ func impliedStatus(number int, codes []string) int {
 			return http.StatusTooManyRequests
 		}
 	}
+	if saysAny(message, "context length", "context window", "context size", "prompt is too long") {
+		return http.StatusBadRequest
+	}
 	// The request was accepted and then failed, which points at the server.
 	return http.StatusInternalServerError
+}
+
+// Nested returns the upstream's error as the value of an "error" member, whatever shape it came in.
+// If it gave none as JSON, that is what fallback makes of the words.
+func (f Fault) Nested(fallback func(status int, message string) string) Doc {
+	body := Doc(OneLine(f.Body))
+	if body.Get("error").IsObject() {
+		return body
+	}
+	own := Doc(fallback(f.Status, f.Words()))
+	for _, name := range []string{"type", "code"} {
+		if value := body.Get(name); value.Exists() && value.Str != "error" && own.Get("error."+name).Type != gjson.Number {
+			own = own.SetRaw("error."+name, value.Raw)
+		}
+	}
+	return own
 }
 
 // OpenAIError words an error as OpenAI's APIs do, which most other clients can read too.

@@ -1,24 +1,40 @@
 package dialect
 
 import (
-	"encoding/json"
+	"cmp"
 	"strings"
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
 
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/recovery"
 )
 
 // ValidJSON reports whether text is one JSON value.
 func ValidJSON(text string) bool {
-	// gjson is much faster, but recurses, so it gets only what cannot nest deeply.
-	const small = 16 << 10
-	if len(text) <= small {
-		return gjson.Valid(text)
+	const maxDepth = 10_000 // as in encoding/json; gjson recurses without a limit
+	return (len(text) <= maxDepth || depth(text) <= maxDepth) && gjson.Valid(text)
+}
+
+// depth returns how deeply the brackets outside strings nest.
+func depth(text string) (deepest int) {
+	level, quoted := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '"':
+			quoted = !quoted
+		case quoted && c == '\\':
+			i++
+		case quoted:
+		case c == '[' || c == '{':
+			level++
+			deepest = max(deepest, level)
+		case c == ']' || c == '}':
+			level--
+		}
 	}
-	return json.Valid([]byte(text))
+	return deepest
 }
 
 // Readable reports whether a client is likely to take text as JSON. Python
@@ -29,7 +45,7 @@ func Readable(text string) bool {
 }
 
 // Garbled returns the Error event for data that begins as a JSON object and is not one.
-func Garbled(raw sse.Event) (Event, bool) {
+func Garbled(raw framing.Event) (Event, bool) {
 	if !strings.HasPrefix(raw.Data, "{") || Readable(raw.Data) {
 		return Event{}, false
 	}
@@ -42,7 +58,7 @@ func Quote(text string) string { return string(gjson.AppendJSONString(nil, text)
 // OneLine returns JSON without its line breaks, for clients that read one data line an event.
 func OneLine(text string) string { return strings.NewReplacer("\n", "", "\r", "").Replace(text) }
 
-// Doc is a JSON object being edited. All that is not edited keeps its bytes.
+// Doc is a small JSON object being edited. All that is not edited keeps its bytes.
 // An edit that does not fit the document's shape changes nothing.
 type Doc string
 
@@ -104,4 +120,21 @@ func PathSegment(path, marker string) string {
 		return rest[:end]
 	}
 	return rest
+}
+
+// ReportedCost returns what a gateway says, in an OpenAI usage object, that a call cost in US dollars.
+func ReportedCost(usage gjson.Result) (usd float64, ok bool) {
+	const ticksInDollar = 1e10 // xAI's unit
+	if ticks := usage.Get("cost_in_usd_ticks"); ticks.Type == gjson.Number {
+		return ticks.Num / ticksInDollar, true
+	}
+	cost := usage.Get("cost")
+	if cost.IsObject() { // Perplexity
+		cost = cost.Get("total_cost")
+	}
+	if usage.Get("is_byok").Bool() { // the gateway's cost is then only its fee
+		own := cmp.Or(usage.Get("cost_details.upstream_inference_cost").Num, usage.Get("market_cost").Num)
+		return cost.Num + own, own > 0
+	}
+	return cost.Num, cost.Type == gjson.Number
 }

@@ -3,9 +3,10 @@ package dialect
 import (
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
-	"agent-sidecar/proxy/internal/seam"
+	"agent-sidecar/proxy/internal/seam/v2"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
@@ -19,10 +20,11 @@ const (
 	Native       Method = "native"
 	Prefill      Method = "prefill"
 	Continuation Method = "continuation"
+	Replay       Method = "replay"
 )
 
-// Regenerates reports whether the method shows the model text as if it had written it.
-func (m Method) Regenerates() bool { return m == Prefill || m == Continuation }
+// Regenerates reports whether the method joins a second generation to the first.
+func (m Method) Regenerates() bool { return m == Prefill || m == Continuation || m == Replay }
 
 // Repeat says after which failures another generation may be started.
 type Repeat uint8
@@ -36,12 +38,13 @@ const (
 
 // Obstacles that several dialects share.
 const (
-	ServerTool       = "server_tool"
-	StructuredOutput = "structured_output"
-	SeveralChoices   = "several_choices"
-	StoredResponse   = "stored_response"
-	PassiveRequest   = "passive_request"
-	UnreadableBody   = "unreadable_request"
+	ServerTool     = "server_tool"
+	Logprobs       = "logprobs"
+	SeveralChoices = "several_choices"
+	StoredResponse = "stored_response"
+	PassiveRequest = "passive_request"
+	MayHaveArrived = "may_have_arrived"
+	UnreadableBody = "unreadable_request"
 )
 
 // Start describes the attempt that is about to be sent.
@@ -77,9 +80,11 @@ type Resumption struct {
 	// If it leaves that upstream's base path, the fallbacks get it as it is.
 	Request upstream.Request
 	// Seam, if not nil, trims what the new text repeats.
-	Seam *seam.Seam
+	Seam *seam.Join
 	// SameUpstream rules out the fallbacks. A Cursor implies it.
 	SameUpstream bool
+	// Wait is how long the server has asked a client to stay away.
+	Wait time.Duration
 }
 
 // Cut is the state of an answer that broke.
@@ -99,30 +104,15 @@ func (c Cut) MayPrefill() bool {
 // Said returns the delivered text as the assistant's message, which may not end in space.
 func (c Cut) Said() string { return strings.TrimRightFunc(c.Text, unicode.IsSpace) }
 
-// Message returns the user message that asks for the rest. Join its answer with seam.AfterMessage.
+// Message returns the user message that asks for the rest.
 func (c Cut) Message() string {
-	var m strings.Builder
-	m.WriteString("The connection dropped while you were writing your last message. It was received up to these words:\n\n")
-	m.WriteString("<last_words>" + seam.Anchor(c.Text) + "</last_words>\n\n")
-	m.WriteString("Begin your reply by repeating those words exactly, without the tags, then carry on as if nothing had happened. ")
-	m.WriteString("Repeat nothing else, and do not mention the interruption.")
-	if len(c.Discarded) > 0 {
-		m.WriteString(" You had begun " + c.discardedCalls() + ", which was lost and has not run. Make it again in full.")
-	}
-	return m.String()
-}
-
-func (c Cut) discardedCalls() string {
 	var names []string
 	for _, call := range c.Discarded {
 		if call.Name != "" && !slices.Contains(names, call.Name) {
 			names = append(names, call.Name)
 		}
 	}
-	if len(names) == 0 {
-		return "a tool call"
-	}
-	return "a tool call (" + strings.Join(names, ", ") + ")"
+	return seam.Message(c.Text, names, len(c.Discarded) > 0)
 }
 
 // Remaining lowers an output limit by what the delivered text has used of it.
@@ -132,21 +122,26 @@ func (c Cut) Remaining(limit int64) int64 {
 	return min(limit, max(limit-Tokens(len(c.Text)), floor)+repeated)
 }
 
-// Editable returns the body for editing, or an obstacle unless it is JSON with an array at the path.
-func (r Request) Editable(array string) (Doc, string) {
-	if body := Doc(r.JSON()); ValidJSON(string(body)) && body.Get(array).IsArray() {
-		return body, ""
+// Editable returns the body for editing, or nil unless it is a JSON object.
+func (r Request) Editable() *Object {
+	if body := strings.TrimSpace(r.JSON()); strings.HasPrefix(body, "{") && ValidJSON(body) {
+		return Split(body)
 	}
-	return "", UnreadableBody
+	return nil
 }
 
 // With returns a resumption that sends the request with another body.
-func (r Request) With(method Method, body Doc, join *seam.Seam) Resumption {
+func (r Request) With(method Method, body *Object, join *seam.Join) Resumption {
 	out := r.Request
-	out.Body = []byte(body)
+	out.Body = body.Pieces()
 	return Resumption{Method: method, Request: out, Seam: join}
 }
 
-// Again returns the resumption of an answer of which the agent has reasoning
-// but no text: the same request, whose own reasoning will be dropped.
-func (r Request) Again() Resumption { return Resumption{Method: Continuation, Request: r.Request} }
+// Again returns the resumption that sends the same request. It suits an answer of which the agent
+// has no text yet, and text that no model can be asked to go on from, such as structured output.
+func (r Request) Again(cut Cut) Resumption {
+	if cut.Said() == "" {
+		return Resumption{Method: Continuation, Request: r.Request}
+	}
+	return Resumption{Method: Replay, Request: r.Request, Seam: seam.AfterReplay(cut.Text)}
+}

@@ -6,6 +6,7 @@
 package scrub
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,33 +15,82 @@ import (
 const (
 	mask     = "[…]"
 	maxInput = 400
+	maxWhole = 4 << 10
 	maxWord  = 20
 	maxName  = 128
 	// quoteLen is how many words in a row make a quotation, however common each is.
 	quoteLen = 4
 )
 
-// Text returns one bounded line of text, with whatever may come from the
-// private strings masked. The model's name is known not to be private.
-func Text(text, model string, private ...string) string {
+// Opening returns the opening clause of a message: what comes before the first colon or
+// quotation, where servers begin to quote. Words that may come from the private strings
+// are masked. The model's name is known not to be private.
+func Opening(message, model string, private ...string) string {
+	clause := strings.TrimSpace(message)
+	clause = clause[:min(len(clause), maxInput+1)]
+	if end := clauseEnd.FindStringIndex(clause); end != nil {
+		clause = clause[:end[0]]
+	}
+	return masked(clause, model, private)
+}
+
+// An apostrophe inside a word is no quotation mark.
+var clauseEnd = regexp.MustCompile("[:：\"`“”„«»‹「『\n{<\\[]|\\B['‘’]")
+
+// Whole returns all of a message as one bounded line, less the given keys.
+func Whole(message string, keys ...string) string {
+	for _, key := range keys {
+		// A header's value may be "Bearer KEY".
+		if key = key[strings.LastIndexByte(key, ' ')+1:]; key != "" {
+			message = strings.ReplaceAll(message, key, mask)
+		}
+	}
+	message = strings.ToValidUTF8(message[:min(len(message), maxWhole)], "")
+	return strings.Join(strings.FieldsFunc(message, func(c rune) bool { return !unicode.IsGraphic(c) || unicode.IsSpace(c) }), " ")
+}
+
+// Code returns an error's type or code, unless it may be something else that a server put there.
+func Code(code string, private ...string) string {
+	if identifier.MatchString(code) && !holds(private, code) {
+		return code
+	}
+	if masked(code, "", private) != code {
+		return mask
+	}
+	return Name(code)
+}
+
+// Words joined by marks or by their capitals, or a short number.
+var identifier = regexp.MustCompile(`^(?:[A-Za-z]{1,20}[0-9]{0,3}(?:[_.-](?:[A-Za-z]{1,20}|[0-9]{1,4})){0,7}|(?:[A-Z][a-z]{1,20}){2,6}|[0-9]{1,6})$`)
+
+// holds reports whether any of the texts holds part, in any case. It copies none of them.
+func holds(texts []string, part string) bool {
+	if part == "" {
+		return false
+	}
+	first := strings.ToLower(part[:1]) + strings.ToUpper(part[:1])
+	return slices.ContainsFunc(texts, func(text string) bool {
+		for i := 0; i+len(part) <= len(text); i++ {
+			if c := text[i]; (c == first[0] || c == first[len(first)-1] || c == part[0]) && strings.EqualFold(text[i:i+len(part)], part) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func masked(text, model string, private []string) string {
 	tokens := strings.Fields(text[:min(len(text), maxInput)])
 	if len(text) > maxInput && len(tokens) > 0 {
 		tokens[len(tokens)-1] = "…" // a cut word would not be recognised
 	}
-	isPrivate := func(s string) bool {
-		return slices.ContainsFunc(private, func(p string) bool { return strings.Contains(p, s) })
-	}
+	isPrivate := func(s string) bool { return holds(private, s) }
 
 	hidden := make([]bool, len(tokens))
-	quoted := false
 	for i, token := range tokens {
-		quoted = quoted || strings.ContainsAny(token[:1], quotes)
 		bare := strings.Trim(token, punctuation)
-		if bare != model && !plain(token, quoted, isPrivate) {
+		if bare != model && !plain(token, isPrivate) {
 			hidden[i] = true
-		}
-		if end := strings.TrimRight(token, ".,:;)"); end != "" && strings.ContainsAny(end[len(end)-1:], quotes) {
-			quoted = false
 		}
 		if from := i + 1 - quoteLen; from >= 0 && isPrivate(strings.Trim(strings.Join(tokens[from:i+1], " "), punctuation)) {
 			for j := from; j <= i; j++ {
@@ -60,13 +110,10 @@ func Text(text, model string, private ...string) string {
 	return strings.Join(kept, " ")
 }
 
-const (
-	quotes      = "\"'`"
-	punctuation = quotes + ".,:;()"
-)
+const punctuation = "'.,;()"
 
 // plain reports whether every word in a token is harmless.
-func plain(token string, quoted bool, isPrivate func(string) bool) bool {
+func plain(token string, isPrivate func(string) bool) bool {
 	if strings.ContainsFunc(token, func(c rune) bool { return c > '~' || c < ' ' || c == '*' || c == '@' }) {
 		return false
 	}
@@ -74,7 +121,7 @@ func plain(token string, quoted bool, isPrivate func(string) bool) bool {
 		number := strings.Trim(word, "0123456789") == ""
 		switch {
 		case common(word), number && len(word) <= 3:
-		case quoted, len(word) > maxWord, isPrivate(word):
+		case len(word) > maxWord, isPrivate(word):
 			return false
 		case number && len(word) > 9:
 			return false

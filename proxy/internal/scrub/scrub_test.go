@@ -7,28 +7,55 @@ import (
 	"agent-sidecar/proxy/internal/scrub"
 )
 
-func TestText(t *testing.T) {
-	const request = `{"model":"claude-x","messages":[{"content":"Merge Zanzibar on 20310405: the request was too large for us. Größe"}]}`
+const request = `{"model":"claude-x","messages":[{"content":"Merge Zanzibar on 20310405: the request was too large for us. Größe, residency"}]}`
+
+func TestOpening(t *testing.T) {
 	for said, want := range map[string]string{
 		"Overloaded": "Overloaded",
-		"prompt is too long: 215000 tokens > 200000 maximum":   "prompt is too long: 215000 tokens > 200000 maximum",
-		"model: claude-x does not exist":                       "model: claude-x does not exist",
-		"messages.0.content: Field required":                   "messages.0.content: Field required",
+		"prompt is too long: 215000 tokens > 200000 maximum":   "prompt is too long",
+		"Failed to parse input at pos 0: what the model wrote": "Failed to parse input at pos 0",
+		"The model claude-x doesn't exist":                     "The model claude-x doesn't exist",
 		"cannot parse Merge Zanzibar on 20310405":              "cannot parse […]",
-		"flagged: the request was too large for us":            "flagged: […]",
+		"cannot parse zanzibar or mERGE":                       "cannot parse […] or […]",
+		"flagged the request was too large for us":             "flagged […]",
 		"flagged word Größe here":                              "flagged word […] here",
-		"Incorrect API key provided: sk-proj-****Ab12. Retry.": "Incorrect API key provided: […] Retry.",
+		"Incorrect API key sk-proj-****Ab12. Retry.":           "Incorrect API key […] Retry.",
 		"invalid key hunter2secret":                            "invalid key […]",
-		"Invalid value: 'something stored earlier'. Supported": "Invalid value: […] Supported",
-		"line one\nline two\x1b[2J":                            "line one line […]",
+		"Invalid value 'something stored earlier'. Supported":  "Invalid value",
+		"Invalid value “something stored earlier”":             "Invalid value",
+		"Unexpected output {something the sidecar never saw}":  "Unexpected output",
+		"line one\x1b[2J\nline two":                            "line […]",
 		"ask someone@example.com":                              "ask […]",
 	} {
-		if got := scrub.Text(said, "claude-x", request); got != want {
+		if got := scrub.Opening(said, "claude-x", request); got != want {
 			t.Errorf("%q\n got %q\nwant %q", said, got, want)
 		}
 	}
-	if got := scrub.Text(strings.Repeat("error ", 1000), ""); len(got) > 500 {
+	if got := scrub.Opening(strings.Repeat("error ", 1000), ""); len(got) > 500 {
 		t.Errorf("%d bytes came through", len(got))
+	}
+}
+
+func TestCode(t *testing.T) {
+	for code, want := range map[string]string{
+		"FAILED_PRECONDITION":     "FAILED_PRECONDITION",
+		"data_residency_mismatch": "data_residency_mismatch",
+		"ThrottlingException":     "ThrottlingException",
+		"1113":                    "1113",
+		"ZANZIBAR":                "[…]",
+		"sk-Ab12Cd34Ef56":         "[…]",
+		"":                        "",
+	} {
+		if got := scrub.Code(code, request); got != want {
+			t.Errorf("%q: got %q, want %q", code, got, want)
+		}
+	}
+}
+
+func TestWholeKeepsAllButKeysAndControls(t *testing.T) {
+	const want = "bad key […] at pos 0: Größe [2J"
+	if got := scrub.Whole("bad key hunter2\nat pos 0: Größe\x1b[2J", "Bearer hunter2", ""); got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

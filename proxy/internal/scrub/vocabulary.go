@@ -14,7 +14,7 @@ const vocabulary = " a about access account after again all allowed already an a
 	"however http i id in incorrect input inputs insufficient internal invalid is it item json key large later length limit limited " +
 	"limits load long low many max maximum may message messages min minimum minute missing model models more ms must name no non not " +
 	"number object occurred of on one only or organization out output overloaded parameter payment per permission permitted plan " +
-	"please policy prefill processing project prompt provide provided provider quota rate reached reasoning reduce refused request " +
+	"please policy precondition prefill processing project prompt provide provided provider quota rate reached reasoning reduce refused request " +
 	"requested requests required requires reset resource response result retry role rpm s safety schema second seconds server servers " +
 	"service should signature size slow sorry spend status stream string support supported system t temperature temporarily text than " +
 	"that the there thinking this time timed timeout to token tokens too tool tools tpm try type unable unauthenticated unauthorized " +

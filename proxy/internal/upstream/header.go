@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -48,6 +49,19 @@ func (r *Request) KeyHeader() string {
 		}
 	}
 	return ""
+}
+
+// Credentials returns the values of the headers and query parameters that are named like a secret.
+func (r *Request) Credentials() (secrets []string) {
+	query, _ := url.ParseQuery(r.Query)
+	for _, named := range []map[string][]string{r.Header, query} {
+		for name, values := range named {
+			if IsCredential(name) {
+				secrets = append(secrets, values...)
+			}
+		}
+	}
+	return secrets
 }
 
 // DropCredentials removes every header and query parameter that is named like a secret.

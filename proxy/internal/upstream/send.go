@@ -1,13 +1,13 @@
 package upstream
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strings"
 	"sync/atomic"
 )
 
@@ -17,7 +17,38 @@ type Request struct {
 	Path   string // escaped, and whole: see [Server.Path]
 	Query  string
 	Header http.Header
-	Body   []byte
+	Body   Body
+	// Upload, if not nil, is the rest of a body that is too large to keep. It can be
+	// sent once. UploadLen is the length of all the body, or -1 if that is unknown.
+	Upload    io.Reader
+	UploadLen int64
+}
+
+// Body is a request's body in pieces, so that a resume shares the original's memory.
+type Body []string
+
+// Len returns the body's size in bytes.
+func (b Body) Len() int {
+	n := 0
+	for _, piece := range b {
+		n += len(piece)
+	}
+	return n
+}
+
+// String joins the pieces. It makes no copy if there is only one.
+func (b Body) String() string { return strings.Join(b, "") }
+
+// Reader reads the body from its start.
+func (b Body) Reader() io.Reader {
+	if len(b) == 1 {
+		return strings.NewReader(b[0]) // net/http sends this type in one packet with the headers
+	}
+	pieces := make([]io.Reader, len(b))
+	for i, piece := range b {
+		pieces[i] = strings.NewReader(piece)
+	}
+	return io.MultiReader(pieces...)
 }
 
 // SendError is a send that got no response.
@@ -53,7 +84,7 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 	// limit. Leaving GetBody nil stops that for requests with a body; this
 	// trace stops it for the rest.
 	ctx, cancel := context.WithCancelCause(ctx)
-	var connected, written, whole atomic.Bool
+	var connected, written atomic.Bool
 	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) {
 			if written.Load() {
@@ -62,12 +93,13 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 		},
 		GotConn:      func(httptrace.GotConnInfo) { connected.Store(true) },
 		WroteHeaders: func() { written.Store(true) },
-		WroteRequest: func(info httptrace.WroteRequestInfo) { whole.Store(info.Err == nil) },
 	})
 
 	out := (&http.Request{Method: req.Method, URL: s.URL(req), Header: req.Header}).WithContext(traced)
-	if len(req.Body) > 0 {
-		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(req.Body)), int64(len(req.Body))
+	if req.Upload != nil {
+		out.Body, out.ContentLength = io.NopCloser(io.MultiReader(req.Body.Reader(), req.Upload)), req.UploadLen
+	} else if size := req.Body.Len(); size > 0 {
+		out.Body, out.ContentLength = io.NopCloser(req.Body.Reader()), int64(size)
 	}
 
 	var via http.RoundTripper = s.transport
@@ -89,26 +121,18 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 			err = errTurnedAway
 		}
 		release()
-		return nil, &SendError{Err: err, Connected: connected.Load(), Unsent: !connected.Load() || refusedStream(err)}
+		return nil, &SendError{Err: err, Connected: connected.Load(), Unsent: !connected.Load() || req.Upload == nil && refusedStream(err)}
 	}
-	resp.Body = &body{ReadCloser: resp.Body, release: release, written: &whole}
+	resp.Body = &responseBody{ReadCloser: resp.Body, release: release}
 	return resp, nil
 }
 
-// Written reports whether all of the request that Send got this response to
-// has gone out. A server may answer before then.
-func Written(resp *http.Response) bool {
-	b, ok := resp.Body.(*body)
-	return ok && b.written.Load()
-}
-
-type body struct {
+type responseBody struct {
 	io.ReadCloser
 	release func()
-	written *atomic.Bool
 }
 
-func (b *body) Close() error {
+func (b *responseBody) Close() error {
 	defer b.release()
 	return b.ReadCloser.Close()
 }

@@ -122,6 +122,11 @@ func New(u *url.URL, roots *x509.CertPool, dial Dialer) *Server {
 // Host returns the server's host[:port].
 func (s *Server) Host() string { return s.base.Host }
 
+// Is reports whether a URL names this server's host.
+func (s *Server) Is(u *url.URL) bool {
+	return strings.EqualFold((&Server{base: u}).address(), s.address())
+}
+
 // Origin is the same for two servers only if a credential for one is safe with the other.
 func (s *Server) Origin() string { return s.base.Scheme + "://" + strings.ToLower(s.address()) }
 

@@ -1,12 +1,14 @@
 package anthropic
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
+	"agent-sidecar/recovery"
 )
 
 // The events that Write cares about.
@@ -15,7 +17,9 @@ const (
 	tagMessageStart
 	tagTextStart
 	tagBlockStart
-	tagDelta
+	tagText
+	tagCitation
+	tagDelta // of a block that is not text
 	tagBlockStop
 	tagMessageDelta
 )
@@ -23,12 +27,18 @@ const (
 // received is what the current attempt has read.
 type received struct {
 	summary  dialect.Summary
-	uncached int64                // input_tokens, which leaves out the cached ones
-	blocks   map[int]dialect.Kind // the open ones; text is Content
-	notText  int                  // how many of those are not text
+	uncached int64 // input_tokens, which leaves out the cached ones
+	blocks   map[int]openBlock
+	notText  int  // how many of those are not text
+	begun    bool // any block has
 }
 
-func (c *call) Read(raw sse.Event) dialect.Event {
+type openBlock struct {
+	kind dialect.Kind // of its events; text is Content
+	call int          // its place among the calls, if it is one
+}
+
+func (c *call) Read(raw framing.Event) dialect.Event {
 	if !raw.HasData || raw.Name == "ping" {
 		return dialect.Event{Event: raw, Kind: dialect.Heartbeat, Open: c.got.notText > 0}
 	}
@@ -51,33 +61,43 @@ func (c *call) Read(raw sse.Event) dialect.Event {
 			ev.Kind = kind
 		}
 	case "message_start":
+		if c.got.begun { // a gateway has tried again behind our back
+			return dialect.Failed(raw, dialect.Broken(recovery.CauseMalformed, "a second message began inside the first"))
+		}
 		ev.Tag, ev.Kind = tagMessageStart, dialect.Opening
 		c.got.message(gjson.Get(raw.Data, "message"))
 	case "message_delta":
 		ev.Tag = tagMessageDelta
 		c.got.usage(gjson.Get(raw.Data, "usage"))
-		if reason := gjson.Get(raw.Data, "delta.stop_reason").Str; reason != "" {
-			c.got.summary.FinishReason, ev.Ends = strings.Clone(reason), dialect.Finish
+		if reason := gjson.Get(raw.Data, "delta.stop_reason").Str; reason == "compaction" && c.start.Spliced {
+			return dialect.Failed(raw, dialect.Broken(recovery.CauseBadContinuation, "the continuation stopped to compact"))
+		} else if reason != "" {
+			c.got.summary.FinishReason, ev.Ends = reason, dialect.Finish
 		}
 	case "message_stop":
+		if c.got.summary.FinishReason == "" && len(c.got.blocks) > 0 {
+			return dialect.Failed(raw, dialect.Broken(recovery.CauseTruncated, "the message stopped inside a block, with no reason"))
+		}
 		ev.Ends = dialect.Terminal
 	case "ping":
 		ev.Kind = dialect.Heartbeat
-	case "error":
-		return dialect.Failed(raw, dialect.ParseError(0, raw.Data))
+	default:
+		if fault := dialect.ErrorIn(raw); fault != nil {
+			return dialect.Failed(raw, *fault)
+		}
 	}
 	ev.Open = c.got.notText > 0
 	return ev
 }
 
-func index(raw sse.Event) int { return int(gjson.Get(raw.Data, "index").Int()) }
+func index(raw framing.Event) int { return int(gjson.Get(raw.Data, "index").Int()) }
 
 func (c *call) blockStart(ev *dialect.Event) {
 	block := gjson.Get(ev.Data, "content_block")
 	ev.Tag, ev.Index = tagBlockStart, index(ev.Event)
 	ev.Kind = c.block(block)
 	c.got.close(ev.Index)
-	c.got.blocks[ev.Index] = ev.Kind
+	c.got.blocks[ev.Index], c.got.begun = openBlock{ev.Kind, len(c.got.summary.Calls) - 1}, true
 	if ev.Kind != dialect.Content {
 		c.got.notText++
 		return
@@ -94,42 +114,49 @@ func (c *call) block(block gjson.Result) dialect.Kind {
 	switch block.Get("type").Str {
 	case "text":
 		return dialect.Content
-	case "thinking", "redacted_thinking":
+	case "thinking", "redacted_thinking", "compaction": // a second generation's compaction would discard the first's text
 		return dialect.Reasoning
 	case "tool_use":
-		c.got.summary.Calls = append(c.got.summary.Calls, dialect.ToolCall{ID: strings.Clone(block.Get("id").Str), Name: strings.Clone(name)})
+		call := dialect.ToolCall{ID: block.Get("id").Str, Name: name}
+		if input := block.Get("input").Raw; input != "{}" {
+			call.Add(input)
+		}
+		c.got.summary.Calls = append(c.got.summary.Calls, call)
 		return dialect.Tool
 	case "mcp_tool_use":
 		c.acted = true
 	case "server_tool_use":
-		readOnly := name == "web_search" || name == "web_fetch" || name == "advisor" || strings.HasPrefix(name, "tool_search")
-		c.acted = c.acted || !readOnly
+		c.acted = c.acted || !c.onlyReads(name)
 	}
 	return dialect.Passive
 }
 
 func (r *received) close(index int) dialect.Kind {
-	kind, open := r.blocks[index]
-	if open && kind != dialect.Content {
+	block, open := r.blocks[index]
+	if open && block.kind != dialect.Content {
 		r.notText--
 	}
 	delete(r.blocks, index)
-	return kind
+	return block.kind
 }
 
 func (r *received) delta(ev *dialect.Event) {
-	ev.Tag, ev.Index = tagDelta, index(ev.Event)
-	kind, open := r.blocks[ev.Index]
-	if open && kind != dialect.Content {
-		ev.Kind, ev.Output = kind, generated(ev.Data)
+	ev.Index = index(ev.Event)
+	if block, open := r.blocks[ev.Index]; open && block.kind != dialect.Content {
+		ev.Tag, ev.Kind, ev.Output = tagDelta, block.kind, generated(ev.Data)
+		if block.kind == dialect.Tool {
+			r.summary.Calls[block.call].Add(gjson.Get(ev.Data, "delta.partial_json").Str)
+		}
 		return
 	}
 	text := gjson.Get(ev.Data, "delta.text")
-	switch {
+	switch ev.Tag = tagText; {
 	case text.Str != "":
 		ev.Kind, ev.Text, ev.Output = dialect.Content, text.Str, len(text.Str)
 	case text.Exists():
 		ev.Kind = dialect.Heartbeat
+	default:
+		ev.Tag = tagCitation
 	}
 }
 
@@ -143,7 +170,7 @@ func generated(data string) int {
 }
 
 func (r *received) message(m gjson.Result) {
-	r.summary.ID, r.summary.Model = strings.Clone(m.Get("id").Str), strings.Clone(m.Get("model").Str)
+	r.summary.ID, r.summary.Model = m.Get("id").Str, m.Get("model").Str
 	r.usage(m.Get("usage"))
 }
 
@@ -151,22 +178,36 @@ func (r *received) message(m gjson.Result) {
 func (r *received) usage(usage gjson.Result) {
 	u := &r.summary.Usage
 	for path, count := range map[string]*int64{
-		"input_tokens":                          &r.uncached,
-		"cache_read_input_tokens":               &u.CacheRead,
-		"cache_creation_input_tokens":           &u.CacheWrite,
-		"output_tokens":                         &u.Output,
-		"output_tokens_details.thinking_tokens": &u.Reasoning,
+		"input_tokens":                             &r.uncached,
+		"cache_read_input_tokens":                  &u.CacheRead,
+		"cache_creation_input_tokens":              &u.CacheWrite,
+		"cache_creation.ephemeral_1h_input_tokens": &u.CacheWriteLong,
+		"output_tokens":                            &u.Output,
+		"output_tokens_details.thinking_tokens":    &u.Reasoning,
 	} {
 		if value := usage.Get(path); value.Type == gjson.Number {
 			*count = value.Int()
 		}
 	}
 	u.Input = r.uncached + u.CacheRead + u.CacheWrite
+
+	// The totals leave out compactions and advisors.
+	var more dialect.Usage
+	for _, iteration := range usage.Get("iterations").Array() {
+		if kind := iteration.Get("type").Str; kind == "compaction" || kind == "advisor_message" {
+			read, write := iteration.Get("cache_read_input_tokens").Int(), iteration.Get("cache_creation_input_tokens").Int()
+			more.Input += iteration.Get("input_tokens").Int() + read + write
+			more.CacheRead, more.CacheWrite = more.CacheRead+read, more.CacheWrite+write
+			more.CacheWriteLong += iteration.Get("cache_creation.ephemeral_1h_input_tokens").Int()
+			more.Output += iteration.Get("output_tokens").Int()
+		}
+	}
+	r.summary.Uncounted = cmp.Or(more, r.summary.Uncounted)
 }
 
 func (c *call) Answer(body string) *dialect.Fault {
 	m := gjson.Parse(body)
-	if m.Get("type").Str == "error" {
+	if m.Get("type").Str == "error" || dialect.IsError(m.Get("error")) {
 		return new(dialect.ParseError(0, body))
 	}
 	c.got.message(m)
@@ -183,6 +224,10 @@ func (c *call) Summary() dialect.Summary {
 	switch s.FinishReason {
 	case "end_turn", "stop_sequence", "refusal":
 		s.TurnOver = len(s.Calls) == 0
+	}
+	switch s.FinishReason {
+	case "max_tokens", "refusal", "model_context_window_exceeded", "pause_turn", "server_timeout":
+		s.CutShort = true
 	}
 	return s
 }

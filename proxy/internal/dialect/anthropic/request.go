@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
 // Dialect returns the protocol.
@@ -25,13 +26,18 @@ func Dialect() dialect.Dialect {
 
 const vertexModels = "/publishers/anthropic/models/"
 
-func match(path, _ string) string {
+func match(req upstream.Request) string {
+	path := req.Path
 	vertex := strings.Contains(path, vertexModels)
+	// Other APIs have a /messages too.
+	messages := "/v1/messages"
+	if req.Header.Get("Anthropic-Version") != "" {
+		messages = "/messages"
+	}
 	switch {
-	case strings.HasSuffix(path, "/v1/messages/count_tokens"), vertex && strings.HasSuffix(path, "/count-tokens:rawPredict"):
+	case strings.HasSuffix(path, messages+"/count_tokens"), vertex && strings.HasSuffix(path, "/count-tokens:rawPredict"):
 		return dialect.OpCountTokens
-	case strings.HasSuffix(path, "/v1/messages"),
-		vertex && (strings.HasSuffix(path, ":streamRawPredict") || strings.HasSuffix(path, ":rawPredict")):
+	case strings.HasSuffix(path, messages), vertex && (strings.HasSuffix(path, ":streamRawPredict") || strings.HasSuffix(path, ":rawPredict")):
 		return dialect.OpChat
 	}
 	return ""
@@ -42,19 +48,20 @@ type call struct {
 	req  dialect.Request
 	info dialect.Info
 
-	tools      gjson.Result
-	mcp        bool
-	structured bool
-	stored     bool // the server keeps the answer, and a later request builds on its copy
-	acted      bool // a server-side tool with side effects was seen to start
+	messages, tools gjson.Result
+	mcp             bool
+	structured      bool
+	stored          bool // the server keeps the answer, and a later request builds on its copy
+	acted           bool // a server-side tool with side effects was seen to start
 
-	start dialect.Start
-	got   received
-	sent  delivered
+	start    dialect.Start
+	got      received
+	sent     delivered
+	splicing splicing
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, info: dialect.Info{KeepsCopies: true}, sent: delivered{openText: none}}
+	c := &call{req: req, sent: delivered{openText: none}}
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "model":
@@ -64,7 +71,7 @@ func open(req dialect.Request) dialect.Call {
 		case "max_tokens":
 			c.info.MaxTokens = value.Int()
 		case "messages":
-			c.info.Opener = dialect.Opener(value, "content")
+			c.messages, c.info.Opener = value, dialect.Opener(value, "content")
 		case "tools":
 			c.tools = value
 		case "mcp_servers":
@@ -80,8 +87,6 @@ func open(req dialect.Request) dialect.Call {
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, vertexModels))
 	c.info.Side = c.structured && !c.tools.Get("0").Exists()
-	// After an error in a stream Claude Code tries without streaming, which it never does after a 502.
-	c.info.StaysInStream = req.Header.Get("X-Claude-Code-Session-Id") != ""
 	return c
 }
 
@@ -89,24 +94,50 @@ func (c *call) Info() dialect.Info { return c.info }
 
 func (c *call) Begin(start dialect.Start) {
 	c.start = start
-	c.got = received{blocks: map[int]dialect.Kind{}}
-	c.sent.index = map[int]int{}
+	c.got = received{blocks: map[int]openBlock{}}
+	c.splicing = splicing{index: map[int]int{}}
 }
 
 func (c *call) Repeat() (dialect.Repeat, string) {
 	if c.acted {
 		return dialect.IfUnsent, dialect.ServerTool
 	}
-	declared := c.mcp
-	c.tools.ForEach(func(_, tool gjson.Result) bool {
-		kind := tool.Get("type").Str
-		declared = declared || strings.HasPrefix(kind, "code_execution") || strings.HasPrefix(kind, "mcp_")
-		return !declared
-	})
-	if declared {
+	if c.mcp || c.declares("code_execution") || c.declares("mcp_") {
 		return dialect.IfRefused, dialect.ServerTool
 	}
 	return dialect.Always, ""
+}
+
+// declares reports whether the request has a tool whose type begins so.
+func (c *call) declares(kind string) (found bool) {
+	c.tools.ForEach(func(_, tool gjson.Result) bool {
+		found = strings.HasPrefix(tool.Get("type").Str, kind)
+		return !found
+	})
+	return found
+}
+
+// onlyReads reports whether a tool that the server runs has no side effects.
+func (c *call) onlyReads(name string) bool {
+	if strings.HasSuffix(name, "code_execution") {
+		// Searches and fetches filter their results with code, though no code tool is declared.
+		return !c.declares("code_execution") && (name == "code_execution" || c.declares("web_"))
+	}
+	return name == "web_search" || name == "web_fetch" || name == "advisor" || strings.HasPrefix(name, "tool_search")
+}
+
+func (c *call) Results() (results []dialect.ToolResult) {
+	for _, message := range dialect.Since(c.messages, dialect.HasRole("assistant")) {
+		for _, block := range message.Get("content").Array() {
+			if status := block.Get("status").Str; block.Get("type").Str == "tool_result" {
+				results = append(results, dialect.ToolResult{
+					ID: block.Get("tool_use_id").Str, Content: block.Get("content").Raw,
+					Failed: block.Get("is_error").Bool() || status == "failed", Running: status == "running",
+				})
+			}
+		}
+	}
+	return results
 }
 
 func errorBody(status int, message string) string {

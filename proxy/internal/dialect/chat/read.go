@@ -7,11 +7,17 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/recovery"
 )
 
 const done = "[DONE]"
+
+// The bits of an event's Tag.
+const (
+	tagReasoningContent = 1 << iota
+	tagRefusal
+)
 
 // received is what the current attempt has read.
 type received struct {
@@ -20,44 +26,65 @@ type received struct {
 	calls    map[[2]int64]int // from choice and call index to the place in summary.Calls
 	content  bool             // anything has been generated
 	thinking bool
-	// odd is set by a refusal or audio, which no continuation can go on from.
-	odd bool
+	// No continuation can go on from these two.
+	refusal, audio bool
+	// counted means that the last chunk was a closing count of tokens.
+	counted bool
+
+	keepsSignatures bool
+	signatures      []signature
 }
 
-func (c *call) Read(raw sse.Event) dialect.Event {
+// signature is a signed entry of reasoning_details.
+type signature struct {
+	entry     gjson.Result
+	afterCall bool
+}
+
+func (c *call) Read(raw framing.Event) dialect.Event {
 	ev := dialect.Event{Event: raw, Kind: dialect.Heartbeat}
 	switch {
 	case raw.Data == "" || raw.Name == "ping":
 	case strings.HasPrefix(raw.Data, done):
-		// Servers send it after errors too. Some ignore n, so count the choices that came.
-		if n := len(c.got.finished); n == 0 || c.got.done() < n {
-			return dialect.Failed(raw, dialect.Broken(recovery.CauseTruncated, "the stream ended without a finish reason"))
+		if fault := c.unfinished(); fault != nil {
+			return dialect.Failed(raw, *fault)
 		}
 		ev.Kind, ev.Ends = dialect.Passive, dialect.Terminal
 	default:
 		if bad, garbled := dialect.Garbled(raw); garbled {
 			return bad
 		}
-		if c.chunk(&ev); raw.Name == "error" && ev.Fault == nil {
-			ev.Fault = new(dialect.ParseError(0, raw.Data))
-		}
-		if ev.Fault != nil {
+		if c.chunk(&ev); ev.Fault != nil {
 			return dialect.Failed(raw, *ev.Fault)
 		}
 	}
-	ev.Open = c.got.thinking || c.got.odd
+	ev.Open = c.got.thinking || c.got.refusal || c.got.audio
 	return ev
+}
+
+// unfinished judges a [DONE], which servers send after a failure too. Some
+// ignore n, so it counts the choices that came; some never give a finish reason.
+func (c *call) unfinished() *dialect.Fault {
+	r := &c.got
+	switch {
+	case !r.content:
+		return new(dialect.Broken(recovery.CauseTruncated, "the stream ended without an answer"))
+	case r.done() == len(r.finished) || r.counted || c.req.TrustDone:
+		return nil
+	}
+	return new(dialect.Broken(recovery.CauseTruncated,
+		"the stream ended with [DONE] but no finish reason or usage; if this server always ends so, set trust_done: true on its route"))
 }
 
 func (c *call) chunk(ev *dialect.Event) {
 	r := &c.got
-	known := false
+	known, failed, hasUsage, hadUsage := false, ev.Name == "error", false, r.summary.Usage != dialect.Usage{}
 	gjson.Parse(ev.Data).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "id":
-			keepFirst(&r.summary.ID, value.Str)
+			r.summary.ID = cmp.Or(r.summary.ID, value.Str)
 		case "model":
-			keepFirst(&r.summary.Model, value.Str)
+			r.summary.Model = cmp.Or(r.summary.Model, value.Str)
 		case "choices":
 			known = true
 			value.ForEach(func(_, choice gjson.Result) bool {
@@ -66,25 +93,31 @@ func (c *call) chunk(ev *dialect.Event) {
 			})
 		case "usage":
 			if value.IsObject() {
-				r.summary.Usage = readUsage(value)
+				r.summary.Usage, r.summary.Uncounted = readUsage(value)
+				hasUsage = r.summary.Usage.Output > 0
 			}
 		case "error":
-			if value.Type != gjson.Null {
-				ev.Fault = new(dialect.ParseError(0, ev.Data))
-			}
+			failed = failed || dialect.IsError(value)
 		}
 		return true
 	})
+	if failed {
+		ev.Fault = new(dialect.ParseError(0, ev.Data))
+	} else if !known {
+		ev.Fault = dialect.ErrorIn(ev.Event)
+	}
+
+	generated := ev.Kind != dialect.Heartbeat || ev.Tag&tagRefusal != 0
+	if generated || hasUsage { // a running count on every chunk proves nothing
+		r.counted = hasUsage && (!generated || !hadUsage)
+	}
+	r.content = r.content || generated || ev.Ends != 0
 	switch {
-	case ev.Kind != dialect.Heartbeat || ev.Ends != 0:
-		r.content = true
-	case !known:
+	case ev.Kind != dialect.Heartbeat:
+	case generated || ev.Ends != 0 || !known:
 		ev.Kind = dialect.Passive
 	case !r.content:
 		ev.Kind = dialect.Opening
-	}
-	if ev.Ends != 0 && ev.Kind == dialect.Heartbeat {
-		ev.Kind = dialect.Passive
 	}
 	if ev.Ends != 0 && r.done() < c.choices {
 		ev.Ends = 0
@@ -103,6 +136,10 @@ func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 			delta = value
 		case "finish_reason":
 			reason = value.Str
+		case "error":
+			if dialect.IsError(value) {
+				ev.Fault = new(dialect.ParseError(0, `{"error":`+value.Raw+`}`))
+			}
 		}
 		return true
 	})
@@ -118,7 +155,7 @@ func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 			ev.Fault = new(dialect.Broken(recovery.CauseServerError, "the answer ended with the finish reason "+reason))
 		}
 	default:
-		r.finished[index], r.summary.FinishReason, ev.Ends = true, strings.Clone(reason), dialect.Finish
+		r.finished[index], r.summary.FinishReason, ev.Ends = true, reason, dialect.Finish
 	}
 }
 
@@ -155,31 +192,40 @@ func (r *received) delta(ev *dialect.Event, choice int64, delta gjson.Result) {
 			}
 			ev.Text += text
 			raise(dialect.Content, len(text))
-		case "reasoning_content", "reasoning":
+		case "reasoning_content":
+			ev.Tag |= tagReasoningContent
+			fallthrough
+		case "reasoning":
 			raise(dialect.Reasoning, max(len(value.Str), 1))
-		case "reasoning_details", "thinking_blocks":
+		case "reasoning_details":
+			r.keepSignatures(value, delta)
+			fallthrough
+		case "thinking_blocks":
 			raise(dialect.Reasoning, 1)
-		case "refusal", "audio":
-			r.odd = true
+		case "refusal": // it is short, and waits for the end so that a cut in it is a plain retry
+			r.refusal, ev.Tag, ev.Output = true, ev.Tag|tagRefusal, ev.Output+len(value.Str)
+		case "audio":
+			r.audio = true
 			raise(dialect.Content, 1)
 		case "tool_calls":
 			value.ForEach(func(position, call gjson.Result) bool {
 				if index := call.Get("index"); index.Exists() {
 					position = index
 				}
-				r.toolCall([2]int64{choice, position.Int()}, call.Get("id").Str, cmp.Or(call.Get("function.name").Str, call.Get("custom.name").Str))
-				raise(dialect.Tool, max(len(call.Get("function.arguments").Str), 1))
+				arguments := cmp.Or(call.Get("function.arguments").String(), call.Get("custom.input").Str)
+				r.toolCall([2]int64{choice, position.Int()}, call.Get("id").Str, cmp.Or(call.Get("function.name").Str, call.Get("custom.name").Str), arguments)
+				raise(dialect.Tool, max(len(arguments), 1))
 				return true
 			})
 		case "function_call":
-			r.toolCall([2]int64{choice, -1}, "", value.Get("name").Str)
+			r.toolCall([2]int64{choice, -1}, "", value.Get("name").Str, value.Get("arguments").Str)
 			raise(dialect.Tool, len(value.Raw))
 		}
 		return true
 	})
 }
 
-func (r *received) toolCall(key [2]int64, id, name string) {
+func (r *received) toolCall(key [2]int64, id, name, arguments string) {
 	calls := &r.summary.Calls
 	at, seen := r.calls[key]
 	// Some servers give every call the index 0, and tell them apart by id.
@@ -188,36 +234,52 @@ func (r *received) toolCall(key [2]int64, id, name string) {
 		r.calls[key], *calls = at, append(*calls, dialect.ToolCall{})
 	}
 	call := &(*calls)[at]
-	keepFirst(&call.ID, id)
-	keepFirst(&call.Name, name)
+	call.ID, call.Name = cmp.Or(call.ID, id), cmp.Or(call.Name, name)
+	call.Add(arguments)
 }
 
-// keepFirst copies value into a string that is still empty.
-func keepFirst(kept *string, value string) {
-	if *kept == "" {
-		*kept = strings.Clone(value)
+func (r *received) keepSignatures(details, delta gjson.Result) {
+	if !r.keepsSignatures {
+		return
+	}
+	for _, entry := range details.Array() {
+		if entry.Get("data").Str != "" || entry.Get("signature").Str != "" {
+			r.signatures = append(r.signatures, signature{entry, len(r.calls) > 0 || delta.Get("tool_calls.0").Exists()})
+		}
 	}
 }
 
-func readUsage(usage gjson.Result) dialect.Usage {
-	return dialect.Usage{
+func readUsage(usage gjson.Result) (u, uncounted dialect.Usage) {
+	u = dialect.Usage{
 		Input:      usage.Get("prompt_tokens").Int(),
-		CacheRead:  usage.Get("prompt_tokens_details.cached_tokens").Int(),
-		CacheWrite: usage.Get("prompt_tokens_details.cache_write_tokens").Int(),
+		CacheRead:  cmp.Or(usage.Get("prompt_tokens_details.cached_tokens").Int(), usage.Get("prompt_cache_hit_tokens").Int(), usage.Get("cached_tokens").Int()),
+		CacheWrite: cmp.Or(usage.Get("prompt_tokens_details.cache_write_tokens").Int(), usage.Get("cache_creation_input_tokens").Int()),
 		Output:     usage.Get("completion_tokens").Int(),
 		Reasoning:  usage.Get("completion_tokens_details.reasoning_tokens").Int(),
 	}
+	u.CostUSD, u.Priced = dialect.ReportedCost(usage)
+	if usage.Get("total_tokens").Int() == u.Input+u.Output+u.Reasoning { // xAI counts reasoning beside the completion
+		uncounted.Output = u.Reasoning
+	}
+	return u, uncounted
 }
 
 // Answer reads a whole answer as one chunk, with "message" where a chunk has "delta".
 func (c *call) Answer(body string) *dialect.Fault {
-	ev := dialect.Event{Event: sse.Event{Data: body}, Kind: dialect.Heartbeat}
+	ev := dialect.Event{Event: framing.Event{Data: body}, Kind: dialect.Heartbeat}
 	c.chunk(&ev)
 	return ev.Fault
 }
 
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
-	s.TurnOver = len(s.Calls) == 0 && (s.FinishReason == "stop" || s.FinishReason == "content_filter")
+	switch s.FinishReason {
+	case "stop", "": // an answer with no reason ends only where the server gives none
+		s.TurnOver, s.CutShort = len(s.Calls) == 0, c.got.refusal
+	case "content_filter":
+		s.TurnOver, s.CutShort = len(s.Calls) == 0, true
+	case "length", "model_length":
+		s.CutShort = true
+	}
 	return s
 }

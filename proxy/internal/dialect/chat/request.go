@@ -8,6 +8,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
 // Dialect returns the protocol.
@@ -22,8 +23,8 @@ func Dialect() dialect.Dialect {
 	}
 }
 
-func match(path, _ string) string {
-	switch {
+func match(req upstream.Request) string {
+	switch path := req.Path; {
 	case strings.HasSuffix(path, "/chat/completions"):
 		return dialect.OpChat
 	case strings.HasSuffix(path, "/embeddings"):
@@ -34,19 +35,20 @@ func match(path, _ string) string {
 
 type call struct {
 	dialect.Base
-	req      dialect.Request
-	info     dialect.Info
-	choices  int
-	obstacle string // to resuming
+	req        dialect.Request
+	info       dialect.Info
+	messages   gjson.Result
+	choices    int
+	structured bool
+	obstacle   string // to resuming
 
 	start dialect.Start
 	got   received
-	// pinned holds the first chunk's identity as raw JSON. Some SDKs drop a chunk with another.
-	pinned struct{ id, created, model string }
+	sent  delivered
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, info: dialect.Info{KeepsCopies: true}, choices: 1}
+	c := &call{req: req, choices: 1}
 	tools := false
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		if value.Type == gjson.Null {
@@ -60,26 +62,24 @@ func open(req dialect.Request) dialect.Call {
 		case "max_tokens", "max_completion_tokens":
 			c.info.MaxTokens = value.Int()
 		case "messages":
-			c.info.Opener = dialect.Opener(value, "content")
+			c.messages, c.info.Opener = value, dialect.Opener(value, "content")
 		case "tools", "functions":
 			tools = tools || value.Get("0").Exists()
 		case "n":
 			c.choices = max(int(value.Int()), 1)
 		case "response_format":
-			if value.Get("type").Str != "text" {
-				c.obstacle = dialect.StructuredOutput
-			}
+			c.structured = c.structured || value.Get("type").Str != "text"
 		case "grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar":
-			c.obstacle = dialect.StructuredOutput
+			c.structured = true
 		case "logprobs":
 			if value.Bool() {
-				c.obstacle = cmp.Or(c.obstacle, "logprobs")
+				c.obstacle = dialect.Logprobs
 			}
 		}
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.Side = c.obstacle == dialect.StructuredOutput && !tools
+	c.info.Side = c.structured && !tools
 	if c.choices > 1 {
 		c.obstacle = dialect.SeveralChoices
 	}
@@ -90,5 +90,14 @@ func (c *call) Info() dialect.Info { return c.info }
 
 func (c *call) Begin(start dialect.Start) {
 	c.start = start
-	c.got = received{finished: map[int64]bool{}, calls: map[[2]int64]int{}}
+	c.got = received{finished: map[int64]bool{}, calls: map[[2]int64]int{}, keepsSignatures: start.Spliced}
+}
+
+func (c *call) Results() (results []dialect.ToolResult) {
+	for _, message := range dialect.Since(c.messages, dialect.HasRole("assistant")) {
+		if role := message.Get("role").Str; role == "tool" || role == "function" {
+			results = append(results, dialect.ToolResult{ID: message.Get("tool_call_id").Str, Name: message.Get("name").Str, Content: message.Get("content").Raw})
+		}
+	}
+	return results
 }

@@ -1,64 +1,68 @@
 package chat
 
 import (
-	"cmp"
-	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/seam"
+	"agent-sidecar/proxy/internal/seam/v2"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	body, obstacle := c.req.Editable("messages")
-	if obstacle = cmp.Or(c.obstacle, obstacle); obstacle != "" {
-		return dialect.Resumption{}, obstacle
+	if c.obstacle != "" {
+		return dialect.Resumption{}, c.obstacle
 	}
-	if cut.Said() == "" {
-		return c.req.Again(), ""
+	if c.structured || cut.Said() == "" {
+		return c.req.Again(cut), ""
+	}
+	body := c.req.Editable()
+	if body == nil || !c.messages.IsArray() {
+		return dialect.Resumption{}, dialect.UnreadableBody
 	}
 	for _, limit := range []string{"max_tokens", "max_completion_tokens"} {
-		body = body.Update(limit, cut.Remaining(body.Get(limit).Int()))
+		body.Update(limit, cut.Remaining(body.Get(limit).Int()))
 	}
-	body, last := withAnswer(body, cut.Said())
+	history, answer, begun := c.ownPrefill()
+	answer.Set("content", dialect.Quote(begun+cut.Said()))
+	if reasoning := c.sent.reasoning.String(); reasoning != "" {
+		answer.Set("reasoning_content", dialect.Quote(reasoning))
+	}
 
 	profile := c.req.Prefill
 	if profile == "" || profile == "never" || !cut.MayPrefill() {
-		// The agent's own request may have been a prefill.
-		body = body.Delete(last + ".prefix").Delete("continue_final_message").Delete("add_generation_prompt")
-		body = body.SetRaw("messages.-1", message("user", cut.Message()))
+		answer.Delete("prefix")
+		body.Delete("continue_final_message", "add_generation_prompt")
+		ask := upstream.Body{`{"role":"user","content":`, dialect.Quote(cut.Message()), "}"}
+		body.Set("messages", dialect.Array(history, answer.Pieces(), ask)...)
 		return c.req.With(dialect.Continuation, body, seam.AfterMessage(cut.Text)), ""
 	}
 
 	switch profile {
 	case "vllm":
-		body = body.SetRaw("continue_final_message", "true").SetRaw("add_generation_prompt", "false").Delete("echo")
+		body.Set("continue_final_message", "true")
+		body.Set("add_generation_prompt", "false")
+		body.Delete("echo")
 	case "deepseek", "mistral":
-		body = body.SetRaw(last+".prefix", "true")
+		answer.Set("prefix", "true")
 	}
-	echo := profile == "mistral" || profile == "llamacpp"
-	prefill := strings.TrimSuffix(body.Get(last+".content").Str, cut.Said()) + cut.Text
-	res := c.req.With(dialect.Prefill, body, seam.AfterPrefill(prefill, echo))
+	body.Set("messages", dialect.Array(history, answer.Pieces())...)
+	res := c.req.With(dialect.Prefill, body, seam.AfterPrefill(begun+cut.Text, profile == "mistral" || profile == "llamacpp"))
 	if profile == "deepseek" {
 		res.Request.Path = betaPath(res.Request.Path)
 	}
 	return res, ""
 }
 
-// withAnswer ends the messages with the assistant's text, and returns that message's path.
-func withAnswer(body dialect.Doc, text string) (dialect.Doc, string) {
-	n := int(body.Get("messages.#").Int())
-	last := "messages." + strconv.Itoa(n-1)
-	if m := body.Get(last); m.Get("role").Str == "assistant" && m.Get("content").Type == gjson.String && !m.Get("tool_calls.0").Exists() {
-		return body.SetString(last+".content", m.Get("content").Str+text), last
+// ownPrefill returns the assistant's message with which the agent itself ended
+// its request and its text, or else a new one, and the messages before it.
+func (c *call) ownPrefill() (history string, answer *dialect.Object, text string) {
+	history, last := dialect.CutLast(c.messages)
+	if last.Get("role").Str == "assistant" && last.Get("content").Type == gjson.String && !last.Get("tool_calls.0").Exists() {
+		return history, dialect.Split(last.Raw), last.Get("content").Str
 	}
-	return body.SetRaw("messages.-1", message("assistant", text)), "messages." + strconv.Itoa(n)
-}
-
-func message(role, text string) string {
-	return `{"role":"` + role + `","content":` + dialect.Quote(text) + `}`
+	return dialect.Elements(c.messages), dialect.Split(`{"role":"assistant"}`), ""
 }
 
 // betaPath moves a path to where DeepSeek takes prefill.

@@ -1,25 +1,34 @@
 package chat
 
 import (
+	"slices"
 	"strings"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing/sse"
 )
 
 const deltaPath = "choices.0.delta."
 
+// delivered is what the agent has been given.
+type delivered struct {
+	// The first chunk's identity, as raw JSON. Some SDKs drop a chunk with another.
+	id, created, model string
+	reasoning          strings.Builder // from reasoning_content, which some servers want back
+}
+
 func (c *call) Write(out []byte, ev *dialect.Event) []byte {
-	chunk := dialect.Doc(ev.Data)
+	d, chunk := &c.sent, dialect.Doc(ev.Data)
 	if !strings.HasPrefix(ev.Data, "{") {
 		return append(out, ev.Raw...)
 	}
 	if !c.start.Spliced {
 		// Azure opens with a chunk whose id is empty.
-		if c.pinned.id == "" && chunk.Get("id").Str != "" {
-			keepFirst(&c.pinned.id, chunk.Get("id").Raw)
-			keepFirst(&c.pinned.created, chunk.Get("created").Raw)
-			keepFirst(&c.pinned.model, chunk.Get("model").Raw)
+		if d.id == "" && chunk.Get("id").Str != "" {
+			d.id, d.created, d.model = chunk.Get("id").Raw, chunk.Get("created").Raw, chunk.Get("model").Raw
+		}
+		if ev.Tag&tagReasoningContent != 0 {
+			d.reasoning.WriteString(chunk.Get(deltaPath + "reasoning_content").Str)
 		}
 		return append(out, ev.Raw...)
 	}
@@ -36,17 +45,21 @@ func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 			chunk = chunk.SetRaw(path, value)
 		}
 	}
-	pin("id", c.pinned.id)
-	pin("created", c.pinned.created)
-	pin("model", c.pinned.model)
+	pin("id", c.sent.id)
+	pin("created", c.sent.created)
+	pin("model", c.sent.model)
 	for _, field := range []string{"role", "reasoning_content", "reasoning", "reasoning_details", "thinking_blocks"} {
 		chunk = chunk.Delete(deltaPath + field)
+	}
+	if ev.Kind == dialect.Tool && len(c.got.signatures) > 0 {
+		chunk = c.withSignatures(chunk)
 	}
 	if ev.Trimmed || chunk.Get(deltaPath+"content").IsArray() {
 		chunk = chunk.SetString(deltaPath+"content", ev.Text)
 	}
 	if usage := chunk.Get("usage"); usage.IsObject() {
-		u := c.start.Joined(readUsage(usage))
+		last, _ := readUsage(usage)
+		u := c.start.Joined(last)
 		chunk = chunk.
 			Update("usage.prompt_tokens", u.Input).
 			Update("usage.prompt_tokens_details.cached_tokens", u.CacheRead).
@@ -56,12 +69,27 @@ func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 	return chunk
 }
 
+// withSignatures gives the first chunk of the calls the signatures that belong to them, without
+// which the agent's next request is refused. Those of reasoning are bound to our prompt, and stay out.
+func (c *call) withSignatures(chunk dialect.Doc) dialect.Doc {
+	var kept []string
+	for _, s := range c.got.signatures {
+		id, format := s.entry.Get("id").Str, s.entry.Get("format").Str
+		named := id != "" && slices.ContainsFunc(c.got.summary.Calls, func(call dialect.ToolCall) bool { return call.ID == id })
+		if named || strings.HasPrefix(format, "google") || s.afterCall && !strings.HasPrefix(format, "anthropic") {
+			kept = append(kept, s.entry.Raw)
+		}
+	}
+	if c.got.signatures = nil; kept == nil {
+		return chunk
+	}
+	return chunk.SetRaw(deltaPath+"reasoning_details", "["+strings.Join(kept, ",")+"]")
+}
+
+func (c *call) Kept() int64 { return int64(c.sent.reasoning.Cap()) }
+
 func (c *call) Trailer(out []byte) []byte { return sse.Append(out, "", done) }
 
 func (c *call) Fail(out []byte, f dialect.Fault) ([]byte, bool) {
-	body := dialect.OpenAIError(f.Status, f.Words())
-	if own := dialect.Doc(f.Body).Get("error"); own.IsObject() {
-		body = `{"error":` + dialect.OneLine(own.Raw) + `}`
-	}
-	return sse.Append(out, "", body), true
+	return sse.Append(out, "", string(f.Nested(dialect.OpenAIError))), true
 }

@@ -4,33 +4,42 @@
 package eventsource
 
 import (
+	"cmp"
 	"net/http"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 	"golang.org/x/net/http/httpguts"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
+	"agent-sidecar/proxy/internal/framing/sse"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
-// Dialect returns the protocol. It has no operation, which tells the loop to hold nothing back.
+// Dialect returns the protocol. It has no operation, which tells the relay to hold nothing back.
 func Dialect() dialect.Dialect {
 	return dialect.Dialect{
 		Name:      "sse",
-		Match:     func(string, string) string { return "" },
+		Match:     func(upstream.Request) string { return "" },
 		KeyHeader: "Authorization",
 		ErrorBody: dialect.OpenAIError,
 		Open:      func(req dialect.Request) dialect.Call { return &call{req: req} },
 	}
 }
 
+const sessionHeader = "Mcp-Session-Id"
+
 type call struct {
 	dialect.Base
 	req dialect.Request
 
 	lastID  string
-	due     int // see awaited
+	session string        // MCP's, if the response began one
+	retry   time.Duration // that the server has asked for
+	due     int           // see awaited
 	counted bool
 	// polling is set when this attempt's server has said when to come back.
 	polling bool
@@ -39,6 +48,8 @@ type call struct {
 func (c *call) Info() dialect.Info { return dialect.Info{} }
 
 func (c *call) Begin(dialect.Start) { c.polling = false }
+
+func (c *call) Opened(header http.Header) { c.session = cmp.Or(header.Get(sessionHeader), c.session) }
 
 // awaited returns how many JSON-RPC responses are still to come. It reads the
 // request only once the answer has turned out to be an event stream.
@@ -61,7 +72,7 @@ func messages(text string, test func(gjson.Result) bool) int {
 	return n
 }
 
-func (c *call) Read(raw sse.Event) dialect.Event {
+func (c *call) Read(raw framing.Event) dialect.Event {
 	ev := dialect.Event{Event: raw, Kind: dialect.Heartbeat}
 	if raw.Data == "" {
 		return ev
@@ -78,11 +89,19 @@ func (c *call) Read(raw sse.Event) dialect.Event {
 }
 
 func (c *call) Write(out []byte, ev *dialect.Event) []byte {
-	if id, ok := ev.Field("id"); ok && !strings.Contains(id, "\x00") {
+	if id, ok := sse.Field(ev.Event, "id"); ok && !strings.Contains(id, "\x00") {
 		c.lastID = id
 	}
-	if _, ok := ev.Field("retry"); ok {
-		c.polling = true
+	if retry, ok := sse.Field(ev.Event, "retry"); ok {
+		if ms, err := strconv.ParseUint(retry, 10, 32); err == nil {
+			c.retry, c.polling = time.Duration(ms)*time.Millisecond, true
+		}
+	}
+	// MCP's older transport says here where to post, and knows nothing of the route's prefix.
+	if ev.Name == "endpoint" {
+		if local := c.req.Local(ev.Data); local != ev.Data {
+			return append(out, strings.Replace(ev.Raw, ev.Data, local, 1)...)
+		}
 	}
 	return append(out, ev.Raw...)
 }
@@ -98,11 +117,11 @@ func (c *call) Summary() dialect.Summary { return dialect.Summary{} }
 func (c *call) Repeat() (dialect.Repeat, string) {
 	switch c.req.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions:
-		if len(c.req.Body) == 0 {
+		if c.req.Body.Len() == 0 {
 			return dialect.Always, ""
 		}
 	}
-	return dialect.IfUnsent, "may_have_arrived"
+	return dialect.IfUnsent, dialect.MayHaveArrived
 }
 
 func (c *call) Reconnect() (dialect.Resumption, bool) {
@@ -110,11 +129,14 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 		return dialect.Resumption{}, false
 	}
 	get := c.req.Request
-	get.Method, get.Body, get.Header = http.MethodGet, nil, get.Header.Clone()
+	get.Method, get.Body, get.Upload, get.Header = http.MethodGet, nil, nil, get.Header.Clone()
 	get.Header.Del("Content-Type")
 	get.Header.Set("Accept", "text/event-stream")
 	get.Header.Set("Last-Event-ID", c.lastID)
-	return dialect.Resumption{Method: dialect.Cursor, Request: get}, true
+	if c.session != "" {
+		get.Header.Set(sessionHeader, c.session)
+	}
+	return dialect.Resumption{Method: dialect.Cursor, Request: get, Wait: c.retry}, true
 }
 
 func (c *call) Resume(dialect.Cut) (dialect.Resumption, string) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing/sse"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
@@ -15,7 +15,7 @@ const (
 )
 
 func begin(body string) dialect.Call {
-	c := open(dialect.Request{Request: upstream.Request{Path: "/v1/models/m:streamGenerateContent", Query: "alt=sse", Body: []byte(body)}, Operation: dialect.OpGenerate})
+	c := open(dialect.Request{Request: upstream.Request{Path: "/v1/models/m:streamGenerateContent", Query: "alt=sse", Body: upstream.Body{body}}, Operation: dialect.OpGenerate})
 	c.Begin(dialect.Start{Method: dialect.Original})
 	return c
 }
@@ -64,7 +64,7 @@ func FuzzCall(f *testing.F) {
 			if obstacle != "" {
 				return
 			}
-			if !dialect.ValidJSON(string(res.Request.Body)) {
+			if !dialect.ValidJSON(res.Request.Body.String()) {
 				t.Fatalf("the resume is not JSON: %s", res.Request.Body)
 			}
 			c.Begin(dialect.Start{Method: res.Method, Spliced: true, Text: text})

@@ -8,7 +8,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
 )
 
 // maxCandidates is how many fit a bit set. The API allows 8.
@@ -17,7 +17,8 @@ const maxCandidates = 64
 // The bits of an event's Tag.
 const (
 	tagCheckpoint = 1 << iota // it has a token, and the answer goes on
-	tagNonText                // it has a part that a continuation could not show the model
+	tagMedia                  // it has an image or the like, which no continuation goes on from
+	tagToolWork               // it has a call or a result of the server's own tools
 )
 
 // received is what the current attempt has read.
@@ -27,16 +28,14 @@ type received struct {
 	seen, finished uint64 // candidates, a bit each
 	pastCheckpoint bool
 	serverTool     bool
+	thinking       bool     // the last part was a thought
 	texts          []string // of the current event
 }
 
-func (c *call) Read(raw sse.Event) dialect.Event {
+func (c *call) Read(raw framing.Event) dialect.Event {
 	ev := dialect.Event{Event: raw, Kind: dialect.Heartbeat}
 	if raw.Data == "" {
-		// An error may come as bare JSON.
-		if strings.HasPrefix(raw.Raw, "{") && gjson.Get(raw.Raw, "error").IsObject() {
-			return dialect.Failed(raw, dialect.ParseError(0, strings.TrimSpace(raw.Raw)))
-		}
+		ev.Open = c.got.thinking
 		return ev
 	}
 	if bad, garbled := dialect.Garbled(raw); garbled {
@@ -45,7 +44,7 @@ func (c *call) Read(raw sse.Event) dialect.Event {
 	if c.response(&ev); ev.Fault != nil {
 		return dialect.Failed(raw, *ev.Fault)
 	}
-	if ev.Kind == dialect.Reasoning && ev.Tag&tagNonText != 0 {
+	if ev.Open = c.got.thinking; ev.Kind == dialect.Reasoning && ev.Tag&tagToolWork != 0 {
 		ev.Kind = dialect.Passive // unlike thoughts, a continuation's tool work is kept
 	}
 
@@ -53,7 +52,7 @@ func (c *call) Read(raw sse.Event) dialect.Event {
 	switch checkpoint := ev.Tag&tagCheckpoint != 0; {
 	case !c.usesCheckpoints() || ev.Kind == dialect.Tool:
 	case checkpoint:
-		ev.Kind, c.got.pastCheckpoint = dialect.Content, true
+		ev.Kind, ev.Open, c.got.pastCheckpoint = dialect.Content, false, true
 	case c.got.pastCheckpoint && ev.Kind == dialect.Content:
 		ev.Kind = dialect.Passive
 	}
@@ -83,12 +82,14 @@ func (c *call) response(ev *dialect.Event) {
 				blocked, r.summary.FinishReason = true, reason
 			}
 		case "error":
-			if value.Type != gjson.Null {
-				ev.Fault = new(dialect.ParseError(0, ev.Data))
-			}
+			known = known && !dialect.IsError(value)
+			return !dialect.IsError(value)
 		}
 		return true
 	})
+	if !known {
+		ev.Fault = dialect.ErrorIn(ev.Event)
+	}
 	ev.Text, r.texts = strings.Join(r.texts, ""), r.texts[:0]
 	c.acted = c.acted || c.mcp && r.serverTool
 
@@ -136,6 +137,7 @@ func (r *received) candidate(ev *dialect.Event, candidate gjson.Result) {
 func (r *received) part(ev *dialect.Event, part gjson.Result) {
 	var text string
 	var thought bool
+	var tag uint8
 	kind, size := dialect.Opening, 0
 	part.ForEach(func(key, value gjson.Result) bool {
 		if value.Type == gjson.Null {
@@ -151,13 +153,16 @@ func (r *received) part(ev *dialect.Event, part gjson.Result) {
 			if name := value.Get("name").Str; name != "" {
 				r.summary.Calls = append(r.summary.Calls, dialect.ToolCall{ID: value.Get("id").Str, Name: name})
 			}
+			if n := len(r.summary.Calls); n > 0 {
+				r.summary.Calls[n-1].Add(cmp.Or(value.Get("args").Raw, value.Get("partialArgs").Raw))
+			}
 			kind, size = dialect.Tool, len(value.Raw)
 		case "inlineData", "fileData":
-			kind, size = max(kind, dialect.Content), 1
+			kind, size, tag = max(kind, dialect.Content), 1, tagMedia
 		case "executableCode", "codeExecutionResult", "toolCall", "toolResponse":
 			// A server-side tool's work waits for the text, so that a cut in it is a plain retry.
 			r.serverTool = r.serverTool || key.Str == "toolCall"
-			kind, size = max(kind, dialect.Reasoning), len(value.Raw)
+			kind, size, tag = max(kind, dialect.Reasoning), len(value.Raw), tagToolWork
 		}
 		return true
 	})
@@ -165,8 +170,11 @@ func (r *received) part(ev *dialect.Event, part gjson.Result) {
 	case kind == dialect.Tool:
 	case thought:
 		kind = dialect.Reasoning
-	case size > 0:
-		ev.Tag |= tagNonText
+	default:
+		ev.Tag |= tag
+	}
+	if size+len(text) > 0 {
+		r.thinking = thought
 	}
 	if text != "" && !thought {
 		r.texts, kind = append(r.texts, text), max(kind, dialect.Content)
@@ -176,7 +184,7 @@ func (r *received) part(ev *dialect.Event, part gjson.Result) {
 
 // Answer reads a whole answer, which has the form of one event.
 func (c *call) Answer(body string) *dialect.Fault {
-	ev := dialect.Event{Event: sse.Event{Data: body}}
+	ev := dialect.Event{Event: framing.Event{Data: body}}
 	c.response(&ev)
 	return ev.Fault
 }
@@ -184,6 +192,8 @@ func (c *call) Answer(body string) *dialect.Fault {
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
 	s.Usage = readUsage(gjson.Parse(c.got.usage))
+	s.Uncounted.Input = gjson.Get(c.got.usage, "toolUsePromptTokenCount").Int()
+	s.CutShort = s.FinishReason != "STOP" && s.FinishReason != "" && !strings.HasSuffix(s.FinishReason, "_CALL")
 	switch s.FinishReason {
 	case "STOP", "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY", "IMAGE_RECITATION", "IMAGE_PROHIBITED_CONTENT":
 		s.TurnOver = len(s.Calls) == 0 // there is no reason for tool calls

@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
 // Obstacles of this protocol.
@@ -41,10 +42,10 @@ func wantsEvents(query string) bool {
 	return cmp.Or(params.Get("alt"), params.Get("$alt")) == "sse"
 }
 
-func match(path, query string) string {
-	switch model, method := target(path); {
+func match(req upstream.Request) string {
+	switch model, method := target(req.Path); {
 	// Without alt=sse a stream is one JSON array, which is passed through.
-	case method == "generateContent", method == "streamGenerateContent" && wantsEvents(query):
+	case method == "generateContent", method == "streamGenerateContent" && wantsEvents(req.Query):
 		return dialect.OpGenerate
 	case method == "countTokens", method == "computeTokens":
 		return dialect.OpCountTokens
@@ -56,14 +57,16 @@ func match(path, query string) string {
 
 type call struct {
 	dialect.Base
-	req        dialect.Request
-	info       dialect.Info
-	candidates int
-	limitPath  string // of the output limit, as the request spells it
-	obstacle   string // to a continuation
-	hasToken   bool   // the agent itself goes on from a continuation token
-	mcp        bool   // the server may call tools that have side effects
-	acted      bool   // and was seen to
+	req           dialect.Request
+	info          dialect.Info
+	candidates    int
+	contents      gjson.Result
+	config, limit string // the names of the output limit and its object, as the request spells them
+	structured    bool
+	obstacle      string // to a continuation
+	hasToken      bool   // the agent itself goes on from a continuation token
+	mcp           bool   // the server may call tools that have side effects
+	acted         bool   // and was seen to
 
 	start dialect.Start
 	got   received
@@ -79,7 +82,7 @@ func open(req dialect.Request) dialect.Call {
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "contents":
-			c.info.Opener = dialect.Opener(value, "parts")
+			c.contents, c.info.Opener = value, dialect.Opener(value, "parts")
 		case "generationConfig", "generation_config":
 			c.readConfig(key.Str, value)
 		case "tools":
@@ -92,7 +95,7 @@ func open(req dialect.Request) dialect.Call {
 		}
 		return true
 	})
-	c.info.Side = c.obstacle == dialect.StructuredOutput && !tools
+	c.info.Side = c.structured && !tools
 	if c.candidates > 1 {
 		c.obstacle = dialect.SeveralChoices
 	}
@@ -106,18 +109,16 @@ func (c *call) readConfig(name string, config gjson.Result) {
 		}
 		switch key.Str {
 		case "maxOutputTokens", "max_output_tokens":
-			c.info.MaxTokens, c.limitPath = value.Int(), name+"."+key.Str
+			c.info.MaxTokens, c.config, c.limit = value.Int(), name, key.Str
 		case "candidateCount", "candidate_count":
 			c.candidates = int(min(max(value.Int(), 1), maxCandidates))
 		case "responseMimeType", "response_mime_type":
-			if value.Str != "" && value.Str != "text/plain" {
-				c.obstacle = dialect.StructuredOutput
-			}
+			c.structured = c.structured || value.Str != "" && value.Str != "text/plain"
 		case "responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "responseFormat", "response_format":
-			c.obstacle = dialect.StructuredOutput
+			c.structured = true
 		case "responseLogprobs", "response_logprobs":
 			if value.Bool() {
-				c.obstacle = cmp.Or(c.obstacle, "logprobs")
+				c.obstacle = dialect.Logprobs
 			}
 		}
 		return true
@@ -144,6 +145,20 @@ func (c *call) Repeat() (dialect.Repeat, string) {
 		return dialect.IfRefused, dialect.ServerTool
 	}
 	return dialect.Always, ""
+}
+
+func (c *call) Results() (results []dialect.ToolResult) {
+	for _, content := range dialect.Since(c.contents, dialect.HasRole("model")) {
+		for _, part := range content.Get("parts").Array() {
+			for _, result := range part.Get("[functionResponse,function_response]").Array() {
+				results = append(results, dialect.ToolResult{
+					ID: result.Get("id").Str, Name: result.Get("name").Str,
+					Content: result.Get("response").Raw, Failed: result.Get("response.error").Exists(),
+				})
+			}
+		}
+	}
+	return results
 }
 
 func errorBody(status int, message string) string {

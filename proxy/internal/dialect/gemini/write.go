@@ -1,12 +1,13 @@
 package gemini
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing/sse"
 )
 
 const (
@@ -22,10 +23,36 @@ type delivered struct {
 	// The identity of the first event, as raw JSON.
 	id, model, created string
 	// token, as raw JSON, is set while the last output that the agent has is a checkpoint.
-	token   string
-	nonText bool
-	trimmed int // bytes of this attempt's text that the seam took
+	token     string
+	media     bool
+	length    int // of all the text
+	work      []toolWork
+	workBytes int64
+	trimmed   int // bytes of this attempt's text that the seam took
 }
+
+// toolWork is a delivered part that holds a call or a result of the server's own tools.
+type toolWork struct {
+	offset int // how much text came before it
+	part   string
+}
+
+func isToolWork(part gjson.Result) bool {
+	return part.Get("[executableCode,codeExecutionResult,toolCall,toolResponse]").Raw != "[]"
+}
+
+func (d *delivered) keepWork(chunk dialect.Doc) {
+	offset := d.length
+	for _, part := range chunk.Get(partsPath).Array() {
+		if isToolWork(part) {
+			d.work, d.workBytes = append(d.work, toolWork{offset, part.Raw}), d.workBytes+int64(len(part.Raw))
+		} else if !part.Get("thought").Bool() {
+			offset += len(part.Get("text").Str)
+		}
+	}
+}
+
+func (c *call) Kept() int64 { return c.sent.workBytes }
 
 // Write gives the agent nothing but data lines and pairs of line feeds. Google's
 // Go SDK fails at a comment, another field or a lone line feed.
@@ -34,7 +61,7 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 		return c.KeepAlive(out)
 	}
 	s, chunk := &c.sent, dialect.Doc(ev.Data)
-	if s.nonText = s.nonText || ev.Tag&tagNonText != 0; ev.Output > 0 {
+	if s.media = s.media || ev.Tag&tagMedia != 0; ev.Output > 0 {
 		s.token = ""
 	}
 	if ev.Tag&tagCheckpoint != 0 && c.candidates == 1 {
@@ -52,6 +79,10 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 	case s.id == "" && s.model == "":
 		s.id, s.model, s.created = chunk.Get("responseId").Raw, chunk.Get("modelVersion").Raw, chunk.Get("createTime").Raw
 	}
+	if ev.Tag&tagToolWork != 0 {
+		s.keepWork(chunk)
+	}
+	s.length += len(ev.Text)
 	if strings.Contains(string(chunk), "\n") {
 		return sse.Append(out, "", dialect.OneLine(string(chunk)))
 	}
@@ -106,6 +137,10 @@ func (c *call) rewriteParts(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 		case part.Get("functionCall").IsObject():
 		case part.Get("thought").Bool():
 			continue
+		case isToolWork(part):
+			if skip > 0 || ev.Trimmed && ev.Text == "" && len(c.sent.work) > 0 || slices.ContainsFunc(c.sent.work, func(w toolWork) bool { return w.part == part.Raw }) {
+				continue // done again on the way to the seam
+			}
 		case text.Type == gjson.String:
 			if skip -= n; n == len(text.Str) {
 				continue
@@ -152,7 +187,7 @@ func (*call) KeepAlive(out []byte) []byte { return append(out, "\n\n"...) }
 
 func (*call) Fail(out []byte, f dialect.Fault) ([]byte, bool) {
 	body := errorBody(f.Status, f.Words())
-	if own := dialect.Doc(f.Body).Get("error"); own.Get("code").Type == gjson.Number {
+	if own := dialect.Doc(f.Body).Get("error"); own.IsObject() && own.Get("code").Type == gjson.Number {
 		body = `{"error":` + dialect.OneLine(own.Raw) + `}`
 	}
 	return sse.Append(out, "", body), true

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"slices"
 	"strings"
-	"unsafe"
 )
 
 // maxJournal is some 100,000 tokens of one answer, at an event a token.
@@ -12,9 +11,10 @@ const maxJournal = 16 << 20
 
 // journal keeps a request's events, decoded and end to end, which makes them
 // one message. That is all the work that an unbroken stream pays for resuming.
-// Its bytes never change, so strings may point into it.
 type journal struct {
-	events message
+	events  message
+	texts   strings.Builder // the latest texts, so that each needs no allocation of its own
+	encoded []byte          // room for the event being decoded
 	// delivered is how much of it the client has. Past maxJournal, events are counted and not kept.
 	delivered, length int
 }
@@ -28,7 +28,8 @@ func (j *journal) decode(encoding *base64.Encoding, data string) (_ message, ok 
 		j.events = nil
 	}
 	from := len(j.events)
-	events, err := encoding.AppendDecode(j.events, unsafe.Slice(unsafe.StringData(data), len(data)))
+	j.encoded = append(j.encoded[:0], data...)
+	events, err := encoding.AppendDecode(j.events, j.encoded)
 	if err != nil {
 		return nil, false
 	}
@@ -36,11 +37,22 @@ func (j *journal) decode(encoding *base64.Encoding, data string) (_ message, ok 
 	return slices.Clip(events[from:]), true
 }
 
+func (j *journal) text(text message) string {
+	const block = 1 << 10
+	if j.texts.Cap()-j.texts.Len() < len(text) {
+		j.texts.Reset()
+		j.texts.Grow(max(block, len(text)))
+	}
+	from := j.texts.Len()
+	j.texts.Write(text)
+	return j.texts.String()[from:]
+}
+
 func (j *journal) record(event message) {
 	j.events, j.length = append(j.events, event...), j.length+len(event)
 }
 
-// replace puts another event in place of the last, which no string points into yet.
+// replace puts another event in place of the last.
 func (j *journal) replace(last, with message) {
 	j.events, j.length = j.events[:len(j.events)-len(last)], j.length-len(last)
 	j.record(with)

@@ -11,12 +11,12 @@ import (
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing/sse"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
 func begin(request []byte) dialect.Call {
-	c := open(dialect.Request{Request: upstream.Request{Method: http.MethodPost, Path: "/ai/multi-agent", Body: request}, Operation: dialect.OpChat})
+	c := open(dialect.Request{Request: upstream.Request{Method: http.MethodPost, Path: "/ai/multi-agent", Body: upstream.Body{string(request)}}, Operation: dialect.OpChat})
 	c.Begin(dialect.Start{Method: dialect.Original})
 	return c
 }
@@ -66,7 +66,7 @@ func TestMasks(t *testing.T) {
 			call := begin(nil)
 			deliver(call, nil, append(opening(c.before), c.event)...)
 			res, obstacle := call.Resume(dialect.Cut{})
-			got, _ := fakeagent.DescribeWarpRequest(string(res.Request.Body))
+			got, _ := fakeagent.DescribeWarpRequest(res.Request.Body.String())
 			want, wantObstacle := "", mirrorInDoubt
 			if c.after != "" {
 				want, _ = fakeagent.DescribeWarpRequest(fakeagent.WarpRequest(`task_context{tasks{id:"root" messages{id:"m" ` + c.after + `}}}`))
@@ -105,7 +105,7 @@ func TestALongAnswerIsMirroredInLinearWork(t *testing.T) {
 		deliver(c, nil, word)
 	}
 	res, obstacle := c.Resume(dialect.Cut{})
-	if n := strings.Count(string(res.Request.Body), " word"); obstacle != "" || n != words {
+	if n := strings.Count(res.Request.Body.String(), " word"); obstacle != "" || n != words {
 		t.Errorf("%d words, obstacle %q", n, obstacle)
 	}
 }
@@ -165,7 +165,7 @@ func FuzzCall(f *testing.F) {
 			if obstacle != "" {
 				return
 			}
-			if body := message(res.Request.Body); !body.valid() || body.get(requestInput, inputResume) == nil || body.get(requestTaskContext, taskContextTasks) == nil {
+			if body := message(res.Request.Body.String()); !body.valid() || body.get(requestInput, inputResume) == nil || body.get(requestTaskContext, taskContextTasks) == nil {
 				t.Fatalf("not a resume: %q", body)
 			}
 			c.Begin(dialect.Start{Method: dialect.Native, Spliced: true})

@@ -3,13 +3,13 @@ package multiagent
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
-	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/recovery"
 )
 
@@ -42,7 +42,7 @@ func (r *reading) check(m message) message {
 	return m
 }
 
-func (c *call) Read(raw sse.Event) dialect.Event {
+func (c *call) Read(raw framing.Event) dialect.Event {
 	data := strings.Trim(raw.Data, `"`)
 	if data == "" {
 		return dialect.Event{Event: raw, Kind: dialect.Heartbeat}
@@ -78,7 +78,7 @@ func (c *call) Read(raw sse.Event) dialect.Event {
 	if c.got.inTransaction {
 		ev.Tag |= tagTransaction
 	}
-	ev.Kind, ev.Index, ev.Output, ev.Text = r.kind, c.journal.length, r.output, unsafe.String(unsafe.SliceData(r.text), len(r.text))
+	ev.Kind, ev.Index, ev.Output, ev.Text = r.kind, c.journal.length, r.output, c.journal.text(r.text)
 	return ev
 }
 
@@ -96,7 +96,7 @@ func eventMember(event message) (found field, ok bool) {
 	return found, event.valid()
 }
 
-func malformed(raw sse.Event) dialect.Event {
+func malformed(raw framing.Event) dialect.Event {
 	return dialect.Failed(raw, dialect.Broken(recovery.CauseMalformed, "an event was not a protobuf message in base64"))
 }
 
@@ -188,7 +188,10 @@ func (g *received) toolCall(id, body message) {
 	}
 	found := dialect.ToolCall{ID: string(body.get(callID)), Name: "unknown"}
 	for f := range body.fields {
-		found.Name = cmp.Or(toolName(f.num), found.Name)
+		if name := toolName(f.num); name != "" {
+			found.Name = name
+			found.Add(strconv.Quote(string(f.body))) // its fields have no names here
+		}
 	}
 	if g.seen == nil {
 		g.seen = map[string]bool{}

@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/upstream"
 	"agent-sidecar/recovery"
 )
 
@@ -39,9 +40,9 @@ func Dialect() dialect.Dialect {
 	}
 }
 
-func match(path, _ string) string {
+func match(req upstream.Request) string {
 	for _, endpoint := range []string{agentPath, passivePath} {
-		base, found := strings.CutSuffix(path, endpoint)
+		base, found := strings.CutSuffix(req.Path, endpoint)
 		if found && (strings.HasSuffix(base, "/ai") || strings.HasSuffix(base, "/agent-mode-evals")) {
 			return dialect.OpChat
 		}
@@ -67,7 +68,7 @@ type call struct {
 
 // open steps over the tasks, which are nearly all of a request.
 func open(req dialect.Request) dialect.Call {
-	body := message(req.Body)
+	body := message(req.JSON())
 	input := body.get(requestInput)
 	return &call{req: req, encoding: base64.URLEncoding.Strict(), info: dialect.Info{
 		Model:        string(body.get(requestSettings, settingsModelConfig, modelConfigBase)),

@@ -4,11 +4,12 @@ import (
 	"time"
 
 	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
 // mirror rebuilds what the client holds now, or names the obstacle.
 func (c *call) mirror() (*mirror, string) {
-	request := message(c.req.Body)
+	request := message(c.req.JSON())
 	events, kept := c.journal.given()
 	switch {
 	case c.info.Side:
@@ -36,12 +37,12 @@ func (c *call) Resume(dialect.Cut) (dialect.Resumption, string) {
 		tasks = tasks.put(taskContextTasks, t.encoded())
 	}
 
-	original := message(c.req.Body)
+	original := message(c.req.JSON())
 	res := dialect.Resumption{Method: dialect.Native, Request: c.req.Request}
-	res.Request.Body = original.without(requestTaskContext, requestInput, requestMetadata).
+	res.Request.Body = upstream.Body{string(original.without(requestTaskContext, requestInput, requestMetadata).
 		put(requestInput, resumeInput(original.get(requestInput, inputContext), time.Now())).
 		put(requestMetadata, resumeMetadata(original.get(requestMetadata), c.sent.conversation)).
-		put(requestTaskContext, tasks)
+		put(requestTaskContext, tasks))}
 	return res, ""
 }
 

@@ -2,7 +2,6 @@ package multiagent
 
 import (
 	"slices"
-	"unsafe"
 )
 
 // task is one task of a mirror.
@@ -22,7 +21,8 @@ type entry struct {
 	edited *node   // in place of body, once a mask has touched it
 }
 
-const entrySize = int(unsafe.Sizeof(entry{}))
+// entrySize is about how much memory an entry takes.
+const entrySize = 48
 
 func (e *entry) node() *node {
 	if e.edited == nil {

@@ -19,10 +19,16 @@ func (c *call) streamError(data string) dialect.Fault {
 		c.running = ""
 	}
 	event := dialect.Doc(data)
-	if nested := event.Get("error"); nested.Type != gjson.Null {
+	if !strings.HasPrefix(data, "{") || event.Get("error").Str != "" {
+		return dialect.ParseError(0, data)
+	}
+	if nested := event.Get("error"); nested.IsObject() {
 		return readError(nested)
 	}
-	return readError(gjson.Parse(string(event.Delete("type").Delete("sequence_number"))))
+	if kind := event.Get("type").Str; kind == "error" || kind == "response.error" {
+		event = event.Delete("type")
+	}
+	return readError(gjson.Parse(string(event.Delete("sequence_number"))))
 }
 
 // readError reads an error object that came under a 200.
@@ -54,15 +60,12 @@ func askedWait(message string) time.Duration {
 	return 0
 }
 
-// Fail writes two events: the SDKs raise only on the first, and Codex acts only on the second.
+// Fail writes two events: the SDKs raise only on the first, and some agents act only on the second.
 func (c *call) Fail(out []byte, f dialect.Fault) ([]byte, bool) {
-	failure := dialect.Doc(dialect.Doc(dialect.OpenAIError(f.Status, f.Words())).Get("error").Raw)
-	if own := dialect.Doc(f.Body).Get("error"); own.IsObject() {
-		failure = dialect.Doc(dialect.OneLine(own.Raw))
-	}
+	failure := dialect.Doc(f.Nested(dialect.OpenAIError).Get("error").Raw)
 	code := cmp.Or(failure.Get("code").String(), failure.Get("type").Str, "server_error")
-	if c.codex && (code == "server_is_overloaded" || code == "slow_down") {
-		code = "server_error" // Codex would not use its own retries on those
+	if c.req.Quirks.GivesUpOnOverload && (code == "server_is_overloaded" || code == "slow_down") {
+		code = "server_error"
 	}
 	failure = failure.SetString("code", code).SetString("message", f.Words())
 

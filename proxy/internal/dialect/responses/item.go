@@ -40,10 +40,9 @@ func (c *call) item(item gjson.Result) dialect.Kind {
 		r.summary.Calls = slices.DeleteFunc(r.summary.Calls, func(call dialect.ToolCall) bool { return call.ID == callID })
 	case strings.HasSuffix(kind, "_call"), callID != "", kind == "mcp_approval_request":
 		// A kind of call that is new since this was written is safer held than not.
-		r.toolCall(dialect.ToolCall{
-			ID:   cmp.Or(callID, item.Get("id").Str),
-			Name: cmp.Or(item.Get("name").Str, strings.TrimSuffix(kind, "_call")),
-		})
+		call := dialect.ToolCall{ID: cmp.Or(callID, item.Get("id").Str), Name: cmp.Or(item.Get("name").Str, strings.TrimSuffix(kind, "_call"))}
+		call.Add(cmp.Or(item.Get("arguments").String(), item.Get("input").Str, item.Get("action").Raw, item.Get("operation").Raw))
+		r.toolCall(call)
 		return dialect.Tool
 	}
 	return dialect.Passive
@@ -51,6 +50,9 @@ func (c *call) item(item gjson.Result) dialect.Kind {
 
 func (r *received) toolCall(call dialect.ToolCall) {
 	if r.calls[call.ID] {
+		if i := slices.IndexFunc(r.summary.Calls, func(known dialect.ToolCall) bool { return known.ID == call.ID }); i >= 0 && len(call.Arguments) > 0 {
+			r.summary.Calls[i].Arguments = call.Arguments
+		}
 		return
 	}
 	if r.calls == nil {

@@ -2,12 +2,13 @@ package responses
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/recovery"
 )
 
@@ -40,6 +41,8 @@ type received struct {
 	hasText bool            // the open message has had a delta
 	// sealed means that the open message can take no more text: it is closing, or is a refusal or audio.
 	sealed     bool
+	refusal    bool
+	begun      bool // any item has
 	commentary bool // the last message was not the final answer
 	goesOn     bool // the server said end_turn: false
 }
@@ -49,10 +52,9 @@ type fields struct {
 	kind, delta string
 	sequence    int
 	object      gjson.Result // the response, item or part
-	failed      bool
 }
 
-func readFields(raw sse.Event) fields {
+func readFields(raw framing.Event) fields {
 	f := fields{kind: raw.Name, sequence: none}
 	gjson.Parse(raw.Data).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
@@ -66,15 +68,13 @@ func readFields(raw sse.Event) fields {
 			}
 		case "response", "item", "part":
 			f.object = value
-		case "error":
-			f.failed = value.Type != gjson.Null
 		}
 		return true
 	})
 	return f
 }
 
-func (c *call) Read(raw sse.Event) dialect.Event {
+func (c *call) Read(raw framing.Event) dialect.Event {
 	if bad, garbled := dialect.Garbled(raw); garbled {
 		return bad
 	}
@@ -87,7 +87,7 @@ func (c *call) Read(raw sse.Event) dialect.Event {
 	default:
 		f := readFields(raw)
 		ev.Index = f.sequence
-		if f.kind == "error" || f.kind == "response.error" || f.kind == "" && f.failed {
+		if raw.Name == "error" || f.kind == "response.error" || !strings.HasPrefix(f.kind, "response.") && dialect.ErrorIn(raw) != nil {
 			return dialect.Failed(raw, c.streamError(raw.Data))
 		}
 		if c.start.Method == dialect.Cursor && f.sequence != none && f.sequence <= c.sent.sequence {
@@ -114,9 +114,14 @@ func (c *call) classify(ev *dialect.Event, f fields) {
 	case "keepalive", "ping":
 		ev.Kind = dialect.Heartbeat
 	case "created", "queued", "in_progress":
+		if name == "created" && r.begun { // a gateway has tried again behind our back
+			*ev = dialect.Failed(ev.Event, dialect.Broken(recovery.CauseMalformed, "a second response began inside the first"))
+			return
+		}
 		ev.Tag, ev.Kind = tagLifecycle, dialect.Opening
 		c.identify(f.object)
 	case "output_item.added":
+		r.begun = true
 		c.itemAdded(ev, f.object)
 	case "output_item.done":
 		c.itemDone(ev, f.object)
@@ -132,7 +137,9 @@ func (c *call) classify(ev *dialect.Event, f fields) {
 		ev.Tag, r.sealed = tagTextDone, true
 	case "output_text.annotation.added":
 		ev.Tag = tagAnnotation
-	case "refusal.delta", "audio.delta", "audio.transcript.delta":
+	case "refusal.delta": // it is short, and waits for the end so that a cut in it is a plain retry
+		r.refusal, r.sealed = true, true
+	case "audio.delta", "audio.transcript.delta":
 		ev.Kind, r.sealed = dialect.Content, true
 	case "function_call_arguments.delta", "function_call_arguments.done", "custom_tool_call_input.delta", "custom_tool_call_input.done":
 		ev.Kind = dialect.Tool
@@ -191,6 +198,8 @@ func (c *call) identify(response gjson.Result) {
 			s.ID = cmp.Or(s.ID, value.Str)
 		case "model":
 			s.Model = cmp.Or(s.Model, value.Str)
+		case "tools": // with those of a stored prompt
+			c.hiddenTools = c.hiddenTools && slices.ContainsFunc(value.Array(), hasSideEffects)
 		case "store": // OpenRouter and Ollama keep nothing, whatever they are asked
 			c.unstored = c.unstored || value.Type == gjson.False
 		}
@@ -215,6 +224,8 @@ func (c *call) finish(response gjson.Result) {
 		Output:     usage.Get("output_tokens").Int(),
 		Reasoning:  usage.Get("output_tokens_details.reasoning_tokens").Int(),
 	}
+	s.Usage.CostUSD, s.Usage.Priced = dialect.ReportedCost(usage)
+	s.CutShort = response.Get("status").Str == "incomplete" || c.got.refusal
 	if strings.HasSuffix(c.req.Path, compactPath) {
 		return // its output is the history, whose calls have been run
 	}

@@ -3,12 +3,12 @@ package responses
 
 import (
 	"cmp"
-	"net/http"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
 // Dialect returns the protocol.
@@ -25,8 +25,8 @@ func Dialect() dialect.Dialect {
 
 const compactPath = "/responses/compact"
 
-func match(path, _ string) string {
-	switch {
+func match(req upstream.Request) string {
+	switch path := req.Path; {
 	case strings.HasSuffix(path, "/responses"), strings.HasSuffix(path, compactPath):
 		return dialect.OpChat
 	case strings.HasSuffix(path, "/responses/input_tokens"):
@@ -42,7 +42,9 @@ type call struct {
 
 	input, tools gjson.Result
 	include      gjson.Result
-	codex        bool
+	structured   bool
+	// hiddenTools means that a stored prompt may bring tools with side effects.
+	hiddenTools  bool
 	background   bool
 	conversation bool   // the server adds the answer to a history of its own
 	unstored     bool   // the request, or the server, has said store: false
@@ -57,7 +59,7 @@ type call struct {
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, codex: fromCodex(req.Header), sent: delivered{sequence: none}}
+	c := &call{req: req, sent: delivered{sequence: none}}
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		if value.Type != gjson.Null {
 			c.field(key.Str, value)
@@ -65,13 +67,7 @@ func open(req dialect.Request) dialect.Call {
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	// In a stream Codex waits out a rate limit and compacts a full context, where a
-	// 429 or a 400 ends its turn. And it tries a broken stream 6 times, but a 502 30 times.
-	c.info.StaysInStream, c.info.Patient = c.codex, c.codex
-	// Codex lists its tools even when it asks for a title.
-	title := gjson.Get(req.Header.Get("X-Codex-Turn-Metadata"), "thread_source").Str == "thread_title"
-	c.info.Side = title || strings.HasSuffix(req.Path, compactPath) ||
-		c.obstacle == dialect.StructuredOutput && !c.declares(func(gjson.Result) bool { return true })
+	c.info.Side = strings.HasSuffix(req.Path, compactPath) || c.structured && !c.declares(func(gjson.Result) bool { return true })
 	return c
 }
 
@@ -91,8 +87,10 @@ func (c *call) field(name string, value gjson.Result) {
 		}
 	case "tools":
 		c.tools = value
-	case "client_metadata": // Codex shuffles its keys
+	case c.req.Quirks.VolatileField:
 		c.info.Volatile = value.Raw
+	case "prompt":
+		c.hiddenTools = true
 	case "background":
 		c.background = value.Bool()
 	case "store":
@@ -100,24 +98,13 @@ func (c *call) field(name string, value gjson.Result) {
 	case "conversation":
 		c.conversation, c.info.Conversation = true, cmp.Or(value.Str, value.Get("id").Str)
 	case "text":
-		if format := value.Get("format.type").Str; format != "" && format != "text" {
-			c.obstacle = dialect.StructuredOutput
-		}
+		format := value.Get("format.type").Str
+		c.structured = format != "" && format != "text"
 	case "include":
 		if c.include = value; strings.Contains(value.Raw, ".logprobs") {
-			c.obstacle = cmp.Or(c.obstacle, "logprobs")
+			c.obstacle = dialect.Logprobs
 		}
 	}
-}
-
-// fromCodex recognises the one client whose reading of a stream differs from the SDKs'.
-func fromCodex(header http.Header) bool {
-	for name := range header {
-		if strings.HasPrefix(name, "X-Codex-") {
-			return true
-		}
-	}
-	return strings.HasPrefix(strings.ToLower(header.Get("Originator")), "codex")
 }
 
 // declares reports whether any of the request's tools passes a test. Codex
@@ -139,6 +126,18 @@ func (c *call) declares(test func(tool gjson.Result) bool) bool {
 
 func (c *call) Info() dialect.Info { return c.info }
 
+func (c *call) Results() (results []dialect.ToolResult) {
+	fromModel := func(item gjson.Result) bool {
+		return item.Get("role").Str == "assistant" || strings.HasSuffix(item.Get("type").Str, "_call")
+	}
+	for _, item := range dialect.Since(c.input, fromModel) {
+		if id := cmp.Or(item.Get("call_id").Str, item.Get("approval_request_id").Str); id != "" {
+			results = append(results, dialect.ToolResult{ID: id, Content: item.Get("output").Raw, Failed: item.Get("status").Str == "failed"})
+		}
+	}
+	return results
+}
+
 func (c *call) Begin(start dialect.Start) {
 	c.start = start
 	if start.Method == dialect.Cursor {
@@ -155,7 +154,7 @@ func (c *call) Repeat() (dialect.Repeat, string) {
 	switch {
 	case c.acted:
 		return dialect.IfUnsent, dialect.ServerTool
-	case c.declares(hasSideEffects):
+	case c.hiddenTools || c.declares(hasSideEffects):
 		return dialect.IfRefused, dialect.ServerTool
 	}
 	return dialect.Always, ""

@@ -9,12 +9,12 @@ import (
 	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing/sse"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
 func begin(body string) dialect.Call {
-	c := open(dialect.Request{Request: upstream.Request{Path: "/v1/responses", Header: http.Header{}, Body: []byte(body)}})
+	c := open(dialect.Request{Request: upstream.Request{Path: "/v1/responses", Header: http.Header{}, Body: upstream.Body{body}}})
 	c.Begin(dialect.Start{Method: dialect.Original})
 	return c
 }
@@ -27,7 +27,7 @@ func play(turn fm.Turn) string {
 
 // relay gives a call a stream, and returns what it read and wrote up to an error or an ending.
 func relay(c dialect.Call, stream string) (read string, written []byte, text string) {
-	for events := sse.NewReader(strings.NewReader(stream), 1<<20); ; {
+	for events := (sse.Framing{}).NewReader(strings.NewReader(stream), 1<<20); ; {
 		raw, err := events.Next()
 		if err != nil {
 			return read, written, text
@@ -77,7 +77,7 @@ func FuzzSplice(f *testing.F) {
 		if !ok {
 			next, _ = c.Resume(dialect.Cut{Text: text})
 		}
-		if next.Method == dialect.Continuation && !dialect.ValidJSON(string(next.Request.Body)) {
+		if next.Method == dialect.Continuation && !dialect.ValidJSON(next.Request.Body.String()) {
 			t.Fatalf("the continuation is not JSON: %s", next.Request.Body)
 		}
 		if out = nil; next.Method != "" {

@@ -9,7 +9,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/seam"
+	"agent-sidecar/proxy/internal/seam/v2"
+	"agent-sidecar/proxy/internal/upstream"
 )
 
 // Reconnect reads on in a background response. If the agent has none of it,
@@ -37,41 +38,54 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 func (c *call) stored() bool { return !c.unstored || c.conversation || c.background }
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	body := dialect.Doc(c.req.JSON())
+	body := c.req.Editable()
 	switch {
 	case c.obstacle != "":
 		return dialect.Resumption{}, c.obstacle
 	case c.stored():
 		return dialect.Resumption{}, dialect.StoredResponse
-	case !dialect.ValidJSON(string(body)):
+	case body == nil:
 		return dialect.Resumption{}, dialect.UnreadableBody
-	case cut.Said() == "":
-		return c.req.Again(), ""
+	case c.structured || cut.Said() == "":
+		return c.req.Again(cut), ""
 	}
 
-	var input []string
+	history, items := dialect.Elements(c.input), c.answer(cut.Said())
 	if c.input.Type == gjson.String {
-		input = append(input, inputMessage("user", c.input.Str, ""))
-	} else if history := strings.TrimSpace(strings.TrimSuffix(strings.TrimPrefix(c.input.Raw, "["), "]")); history != "" {
-		input = append(input, history)
+		history, items = "", append([]upstream.Body{inputMessage("user", c.input.Raw, "")}, items...)
 	}
-	// Reasoning is left out: it is refused unless the very item that followed it comes too.
-	said := cut.Said()
-	for i, m := range c.sent.starts {
-		end := len(said)
-		if i+1 < len(c.sent.starts) {
-			end = min(c.sent.starts[i+1].offset, end)
-		}
-		if m.offset < end {
-			input = append(input, inputMessage("assistant", said[m.offset:end], m.phase))
-		}
-	}
-	input = append(input, inputMessage("user", cut.Message(), ""))
-	body = body.SetRaw("input", array(input)).Update("max_output_tokens", cut.Remaining(c.info.MaxTokens))
+	body.Set("input", dialect.Array(history, append(items, inputMessage("user", dialect.Quote(cut.Message()), ""))...)...)
+	body.Update("max_output_tokens", cut.Remaining(c.info.MaxTokens))
 	return c.req.With(dialect.Continuation, body, seam.AfterMessage(cut.Text)), ""
 }
 
-func inputMessage(role, text, phase string) string {
+// answer returns what the agent has as input items. Reasoning is left out: it is refused unless the very
+// item that followed it comes too. The others lose their ids, which name a response that was never stored.
+func (c *call) answer(said string) (items []upstream.Body) {
+	starts := c.sent.starts
+	for _, raw := range c.sent.items {
+		switch item := dialect.Doc(raw); item.Get("type").Str {
+		case "reasoning", "":
+		case "message":
+			if len(starts) == 0 {
+				continue
+			}
+			m, end := starts[0], len(said)
+			if starts = starts[1:]; len(starts) > 0 {
+				end = min(starts[0].offset, end)
+			}
+			if m.offset < end {
+				items = append(items, inputMessage("assistant", dialect.Quote(said[m.offset:end]), m.phase))
+			}
+		default:
+			items = append(items, upstream.Body{string(item.Delete("id"))})
+		}
+	}
+	return items
+}
+
+// inputMessage takes its text as a JSON string.
+func inputMessage(role, text, phase string) upstream.Body {
 	kind := "input_text"
 	if role == "assistant" {
 		kind = "output_text"
@@ -79,7 +93,7 @@ func inputMessage(role, text, phase string) string {
 	if phase != "" {
 		phase = `,"phase":` + dialect.Quote(phase)
 	}
-	return `{"type":"message","role":"` + role + `"` + phase + `,"content":[{"type":"` + kind + `","text":` + dialect.Quote(text) + `}]}`
+	return upstream.Body{`{"type":"message","role":"` + role + `"` + phase + `,"content":[{"type":"` + kind + `","text":`, text, `}]}`}
 }
 
 func array(values []string) string { return "[" + strings.Join(values, ",") + "]" }

@@ -2,6 +2,7 @@ package responses
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -16,9 +17,10 @@ type splicing struct {
 	// leftOpen means that the open message is the one that was cut, and has not been added to.
 	leftOpen bool
 	// source is the output index of this attempt's open message, or none.
-	source int
-	due    string      // that message's item, until it is announced
-	index  map[int]int // from this attempt's other output indices to the agent's
+	source  int
+	due     string      // that message's item, until it is announced
+	index   map[int]int // from this attempt's other output indices to the agent's
+	dropped []string    // the identities of its items that the agent has already
 	// generated counts the characters in this attempt's open text part, trimmed or not.
 	generated int
 }
@@ -55,6 +57,9 @@ func (c *call) splice(out []byte, ev *dialect.Event) []byte {
 	case tagMessageDone:
 		return d.spliceMessageDone(out, ev)
 	case tagItemAdded, tagItemDone:
+		if _, known := d.index[source]; !known && c.repeats(ev, data.Get("item").Raw) {
+			return out
+		}
 		if d.leftOpen {
 			out = d.closeMessage(out, "completed")
 		}
@@ -79,7 +84,7 @@ func (c *call) splice(out []byte, ev *dialect.Event) []byte {
 	case known:
 		return d.forward(out, ev, data.SetInt("output_index", int64(index)))
 	}
-	return out // of a reasoning item, which was dropped
+	return out // of an item that was dropped
 }
 
 func (d *delivered) spliceText(out []byte, ev *dialect.Event) []byte {
@@ -98,7 +103,7 @@ func (d *delivered) spliceText(out []byte, ev *dialect.Event) []byte {
 // spliceAnnotation moves a citation to where its words now stand. Both texts end in the same words.
 func (d *delivered) spliceAnnotation(out []byte, ev *dialect.Event) []byte {
 	m, data := d.message, dialect.Doc(ev.Data)
-	if m == nil || m.textFrom == none || !data.Get("annotation").IsObject() {
+	if m == nil || m.textFrom == none || ev.Trimmed || !data.Get("annotation").IsObject() {
 		return out
 	}
 	shift := int64(utf8.RuneCountInString(d.text.String()[m.textFrom:]) - d.generated)
@@ -134,8 +139,19 @@ func (d *delivered) spliceMessageDone(out []byte, ev *dialect.Event) []byte {
 	if m := d.message; m != nil && gjson.Get(d.items[m.index], "phase").Str == "" && item.Get("phase").Str != "" {
 		d.setItem(m.index, string(dialect.Doc(d.items[m.index]).SetRaw("phase", item.Get("phase").Raw)))
 	}
-	d.source, d.due = none, ""
+	if d.source, d.due = none, ""; ev.Trimmed && ev.Text == "" { // all of it was a repeat, and more of that follows
+		return out
+	}
 	return d.closeMessage(out, cmp.Or(item.Get("status").Str, "completed"))
+}
+
+// repeats reports whether an item is work of the server's that it did again on the way to the seam.
+func (c *call) repeats(ev *dialect.Event, item string) bool {
+	d, id := &c.sent, identity(item)
+	if ev.Kind != dialect.Tool && (ev.Trimmed && c.start.Method == dialect.Replay || slices.ContainsFunc(d.items, func(had string) bool { return identity(had) == id })) {
+		d.dropped = append(d.dropped, id)
+	}
+	return slices.Contains(d.dropped, id)
 }
 
 // identity prefers a call's id to its item's, which some servers make afresh for the snapshot.
@@ -160,7 +176,7 @@ func (c *call) snapshot(response dialect.Doc) dialect.Doc {
 		places[identity(d.items[index])] = index + 1
 	}
 	response.Get("output").ForEach(func(_, item gjson.Result) bool {
-		if kind := c.item(item); kind == dialect.Tool || kind == dialect.Passive {
+		if kind := c.item(item); kind == dialect.Tool || kind == dialect.Passive && !slices.Contains(d.dropped, identity(item.Raw)) {
 			d.setItem(places[identity(item.Raw)]-1, item.Raw)
 		}
 		return true

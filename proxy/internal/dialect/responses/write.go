@@ -7,7 +7,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing/sse"
 )
 
 // delivered is the response as the agent has it.
@@ -123,10 +123,9 @@ func pin(doc dialect.Doc, path string, value gjson.Result) dialect.Doc {
 
 func (c *call) Kept() int64 { return c.sent.bytes + int64(len(c.sent.response)+c.sent.text.Cap()) }
 
-// KeepAlive gives Codex an event, since it does not count comments. The SDKs
-// do, and their helpers throw on that event unless response.created came first.
+// KeepAlive gives the SDKs a comment: their helpers throw on the event unless response.created came first.
 func (c *call) KeepAlive(out []byte) []byte {
-	if c.codex {
+	if c.req.Quirks.NeedsKeepAliveEvents {
 		return sse.Append(out, "keepalive", `{"type":"keepalive"}`)
 	}
 	return c.Base.KeepAlive(out)

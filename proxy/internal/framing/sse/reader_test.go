@@ -8,14 +8,15 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"agent-sidecar/proxy/internal/sse"
+	"agent-sidecar/proxy/internal/framing"
+	"agent-sidecar/proxy/internal/framing/sse"
 )
 
 // readAll returns each event with data as name=data, and all the bytes that the reader gave back.
 func readAll(t *testing.T, src io.Reader) (events []string, raw string) {
 	t.Helper()
-	r := sse.NewReader(src, 1<<20)
-	var kept []sse.Event
+	r := sse.Framing{}.NewReader(src, 1<<20)
+	var kept []framing.Event
 	for {
 		ev, err := r.Next()
 		if errors.Is(err, io.EOF) {
@@ -31,7 +32,7 @@ func readAll(t *testing.T, src io.Reader) (events []string, raw string) {
 			events = append(events, ev.Name+"="+ev.Data)
 		}
 	}
-	return events, all.String() + r.Rest()
+	return events, all.String() + r.Rest().Raw
 }
 
 func streams() map[string][]string {
@@ -43,6 +44,7 @@ func streams() map[string][]string {
 		"data: a\ndata\ndata:  b\n\n":              {"=a\n\n b"},
 		": hi\n: again\ndata: 1\n: inside\n\n\n\n": {"=1"},
 		"data: 1\nevent: late\nwhat: ever\n\n":     {"late=1"},
+		"error: {}\n\n":                            {"error={}"},
 		"id: 7\nretry: 5\n\ndata:\n\n":             {"="},
 		"data: whole\n\ndata: unfinished\n":        {"=whole"},
 		"data: " + long + "\n\ndata: after\n\n":    {"=" + long, "=after"},
@@ -62,7 +64,7 @@ func TestReadsWhatTheStandardAllows(t *testing.T) {
 func TestRefusesAnEndlessEventSoon(t *testing.T) {
 	const limit = 1 << 16
 	endless := &io.LimitedReader{R: strings.NewReader(strings.Repeat("x", 100*limit)), N: 100 * limit}
-	if _, err := sse.NewReader(endless, limit).Next(); !errors.Is(err, sse.ErrTooLarge) || endless.N < 97*limit {
+	if _, err := (sse.Framing{}).NewReader(endless, limit).Next(); !errors.Is(err, framing.ErrTooLarge) || endless.N < 97*limit {
 		t.Errorf("got %v after %d bytes", err, 100*limit-endless.N)
 	}
 }
@@ -71,7 +73,7 @@ func TestAnEventNeedsNoAllocationOfItsOwn(t *testing.T) {
 	const events = 10_000
 	stream := strings.Repeat("event: delta\ndata: {\"text\":\"word\"}\n\n", events)
 	allocs := testing.AllocsPerRun(1, func() {
-		r := sse.NewReader(strings.NewReader(stream), 1<<20)
+		r := sse.Framing{}.NewReader(strings.NewReader(stream), 1<<20)
 		for _, err := r.Next(); err == nil; _, err = r.Next() {
 			continue
 		}

@@ -1,27 +1,42 @@
-// Package sse splits a byte stream into server-sent events without copying them.
+// Package sse is the framing of server-sent events.
 package sse
 
-import "strings"
+import (
+	"io"
+	"strings"
 
-// Event is one block of a stream. Its strings last until [Reader.Reuse].
-type Event struct {
-	// Raw is the block as it came, with its blank line. Lines end in LF,
-	// whatever they ended in on the wire.
-	Raw  string
-	Name string
-	Data string
-	// HasData is false for a comment, a lone blank line, or a block of other fields.
-	HasData bool
+	"agent-sidecar/proxy/internal/framing"
+)
+
+// MediaType is the content type of a stream.
+const MediaType = "text/event-stream"
+
+// Framing implements [framing.Framing]. An event's Raw has its blank line, and
+// its lines end in LF whatever they ended in on the wire.
+type Framing struct{}
+
+// MediaType returns the content type.
+func (Framing) MediaType() string { return MediaType }
+
+// NewReader returns a reader of src.
+func (Framing) NewReader(src io.Reader, limit int) framing.Reader {
+	return &reader{src: src, limit: limit, readLen: minRead}
 }
 
+// Append is the function of the same name.
+func (Framing) Append(out []byte, name, data string) []byte { return Append(out, name, data) }
+
 // Parse reads the fields of one block whose lines end in LF.
-func Parse(raw string) Event {
-	ev := Event{Raw: raw}
+func Parse(raw string) framing.Event {
+	ev := framing.Event{Raw: raw}
 	var joined []string
 	for line := range strings.Lines(raw) {
 		switch name, value := splitField(line); name {
 		case "event":
 			ev.Name = value
+		case "error": // not in the standard, but llama.cpp sends it
+			ev.Name = name
+			fallthrough
 		case "data":
 			if ev.HasData {
 				joined = append(joined, value)
@@ -37,8 +52,8 @@ func Parse(raw string) Event {
 }
 
 // Field returns the last value of a field, such as "id" or "retry".
-func (e Event) Field(name string) (value string, ok bool) {
-	for line := range strings.Lines(e.Raw) {
+func Field(ev framing.Event, name string) (value string, ok bool) {
+	for line := range strings.Lines(ev.Raw) {
 		if n, v := splitField(line); n == name {
 			value, ok = v, true
 		}

@@ -1,0 +1,145 @@
+package proxy_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"agent-sidecar/internal/testkit/fakeagent"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/proxy"
+)
+
+const (
+	done      = "data: [DONE]\n\n"
+	chatUsage = `data: {"id":"c","choices":[],"usage":{"prompt_tokens":9,"completion_tokens":3}}` + "\n\n"
+)
+
+// chunk returns a Chat Completions event. Finish is JSON.
+func chunk(delta, finish string) string {
+	return `data: {"id":"c","choices":[{"index":0,"delta":{` + delta + `},"finish_reason":` + finish + `}]}` + "\n\n"
+}
+
+func says(text, finish string) string {
+	return chunk(`"role":"assistant","content":"`+text+`"`, finish)
+}
+
+func calls(index, id, finish string) string {
+	return chunk(`"tool_calls":[{"index":`+index+`,"id":"`+id+`","type":"function","function":{"name":"write","arguments":"{}"}}]`, finish)
+}
+
+// paced answers each request with the next script: its pieces with a pause before each, and a reset at an empty one.
+func paced(pause time.Duration, scripts ...[]string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		pieces := scripts[0]
+		if len(scripts) > 1 {
+			scripts = scripts[1:]
+		}
+		w.Header().Set("Content-Type", "text/event-stream")
+		for _, piece := range pieces {
+			if time.Sleep(pause); piece == "" {
+				panic(http.ErrAbortHandler)
+			}
+			_, _ = w.Write([]byte(piece))
+			_ = http.NewResponseController(w).Flush()
+		}
+	}
+}
+
+func withoutKeepAlives(body string) string { return strings.ReplaceAll(body, ": keep-alive\n\n", "") }
+
+func TestAnEndingIsTheLastWord(t *testing.T) {
+	p := fakeagent.Chat()
+	const stop, tools = `"stop"`, `"tool_calls"`
+	for name, pieces := range map[string][]string{
+		"a finish reason on every chunk":  {says("One", stop), says(" two", stop), says(" three", stop), says(" four", stop), done},
+		"a finish reason after each call": {calls("0", "a", tools), calls("1", "b", tools), done},
+		"a call after the text's finish":  {says("One", stop), calls("0", "a", "null"), chunk("", tools), done},
+		"usage, but no finish reason":     {says("One", "null"), chatUsage, done},
+		"an empty error on every chunk":   {`data: {"error":{},"choices":[{"delta":{"content":"One"},"finish_reason":"stop"}]}` + "\n\n", done},
+	} {
+		story(t, name, func(t *testing.T) {
+			got := newRig(t, paced(4*time.Second, pieces)).ask(p)
+			equal(t, "stream", withoutKeepAlives(got.body), strings.Join(pieces, ""))
+			equal(t, "outcome", got.result.Outcome, proxy.OutcomeComplete)
+		})
+	}
+	story(t, "a break is a cut once finish reasons have proved to mean nothing", func(t *testing.T) {
+		model := paced(time.Second, []string{says("Totals", stop), says(" round", stop), ""}, []string{says("Totals", stop), says(" round twice.", stop), done})
+		got := newRig(t, model).ask(p)
+		equal(t, "decisions", got.decided(), "reset:resume")
+		contains(t, "stream", got.body, `"content":" twice."`)
+	})
+	story(t, "half a call after a finish reason is not an answer", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Raw(calls("0", "a", tools)+calls("1", "b", "null")), fm.Call("write", arguments))).ask(p)
+		whole(t, got, "", write)
+	})
+	story(t, "an error after a finish reason is passed on with its usage, and recorded", func(t *testing.T) {
+		stream := says("One", `"length"`) + `data: {"error":{"code":502,"message":"Token limit reached"},"choices":[],"usage":{"completion_tokens":7}}` + "\n\n"
+		got := newRig(t, fm.Script(fm.Raw(stream+done))).ask(p)
+		equal(t, "stream", got.body, stream)
+		equal(t, "decisions", got.decided(), "server_error:none/resume_not_allowed/answer_finished")
+		equal(t, "billed output", got.attempts[0].Usage.Output, 7)
+	})
+	running := strings.Replace(says("One", "null"), `"choices"`, `"usage":{"completion_tokens":1},"choices"`, 1)
+	for name, stream := range map[string]string{"alone": says("One", "null") + done, "after running counts": running + running + done} {
+		story(t, "[DONE] "+name+" is a cut, unless the route trusts it", func(t *testing.T) {
+			got := newRig(t, fm.Script(fm.Raw(stream))).ask(p)
+			contains(t, "the error", got.err.Error(), "trust_done: true")
+			got = newRig(t, fm.Script(fm.Raw(stream)), func(o *proxy.Options) { o.Routes[0].TrustDone = true }).ask(p)
+			equal(t, "stream and decisions", got.body+got.decided(), stream)
+		})
+	}
+	for _, s := range []subject{{Protocol: fakeagent.Anthropic()}, {Protocol: fakeagent.Responses()}} {
+		story(t, s.Name+" that begins again inside a call is a failed attempt", func(t *testing.T) {
+			again := s.direct(fm.Call("write", `{"path":"b.go"}`))
+			got := newRig(t, fm.Script(fm.Call("write", "{").Emit(again).Then(fm.EOF), fm.Call("write", arguments))).ask(s.Protocol)
+			whole(t, got, "", write)
+			equal(t, "decisions", got.decided(), "malformed:retry")
+		})
+	}
+	story(t, "a cut in a refusal is a plain retry", func(t *testing.T) {
+		refusal := chunk(`"role":"assistant","refusal":"I can"`, "null")
+		full := refusal + chunk(`"refusal":"not."`, "null") + chunk("", stop) + done
+		got := newRig(t, fm.Script(fm.Raw(refusal), fm.Raw(full))).ask(p)
+		equal(t, "stream and decisions", got.body+got.decided(), full+"truncated:retry")
+	})
+}
+
+func TestAnErrorInAnyShapeKeepsItsWords(t *testing.T) {
+	const words = "the request exceeds the available context size"
+	for name, raw := range map[string]string{
+		"an SSE field":         `error: {"code":400,"message":"` + words + `","type":"exceed_context_size_error"}` + "\n\n",
+		"a named event":        "event: error\ndata: " + words + "\n\n",
+		"a flat object":        `data: {"object":"error","message":"` + words + `","code":400}` + "\n\n",
+		"a status as a string": `data: {"error":{"message":"` + words + `","code":"400"}}` + "\n\n",
+		"a string":             `data: {"error":"` + words + `","error_type":"validation"}` + "\n\n",
+		"a detail":             `data: {"detail":"` + words + `","status_code":422}` + "\n\n",
+		"bare JSON":            `{"error":{"message":"` + words + `","code":400}}` + "\n\n",
+		"bare JSON, unended":   `{"error":{"message":"` + words + `","code":400}}`,
+		"plain text":           "Error - " + words,
+	} {
+		for _, p := range []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini()} {
+			for when, turn := range map[string]fm.Turn{"first": fm.Raw(raw), "after text": fm.Say(start).Emit(raw).Then(fm.EOF)} {
+				story(t, p.Name+" with "+name+" "+when, func(t *testing.T) {
+					got := newRig(t, fm.Script(turn)).ask(p)
+					equal(t, "decisions", got.decided(), "rejected:none/not_recoverable")
+					if got.err == nil || !strings.Contains(got.err.Error(), words) {
+						t.Errorf("the agent got %v\n%s", got.err, got.body)
+					}
+				})
+			}
+		}
+	}
+	for refusal, want := range map[*fm.Turn]string{
+		new(fm.Refuse(429).Body(`{"error":{"type":"exceeded_current_quota_error"}}`)):                                             "quota:none/not_recoverable",
+		new(fm.Refuse(400).Body(`{"error":{"type":"invalid_request_error","message":"Your credit balance is too low."}}`)):        "quota:none/not_recoverable",
+		new(fm.Refuse(400).Body(`{"error":{"type":"invalid_request_error","code":"conversation_locked"}}`)):                       "rejected:retry",
+		new(fm.Raw(`data: {"choices":[{"delta":{},"error":{"code":403,"message":"flagged"},"finish_reason":"error"}]}` + "\n\n")): "rejected:none/not_recoverable",
+	} {
+		story(t, want, func(t *testing.T) {
+			equal(t, "decisions", newRig(t, fm.Script(*refusal, fm.Say(sentence))).ask(fakeagent.Chat()).decided(), want)
+		})
+	}
+}

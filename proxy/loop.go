@@ -1,0 +1,294 @@
+package proxy
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"time"
+
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/upstream"
+	"agent-sidecar/recovery"
+)
+
+// plan is how an attempt is to be made.
+type plan struct {
+	dialect.Resumption
+	target int // among the route's
+	// callDue marks a continuation that must make the tool call which was discarded.
+	callDue bool
+}
+
+// loop makes a request's attempts. It owns the budget, and plans each next one.
+type loop struct {
+	*scope
+	call     dialect.Call
+	delivery *delivery
+	tally    *tally
+
+	budget  budget
+	targets rotation
+	// cause is the failure to tell the agent of: the last that was not about the recovery itself.
+	cause *failure
+	// lost are the tool calls that the agent is still owed, and failed the methods not to try again.
+	lost   []dialect.ToolCall
+	failed []dialect.Method
+}
+
+// run sends, and after each failure decides, waits and sends again, until the
+// request has its outcome or is cancelled.
+func (l *loop) run() {
+	next := plan{Resumption: l.original(), target: l.targets.first()}
+	for {
+		o := l.attempt(next)
+		if o.failure == nil {
+			if l.delivery.finish(o.trailer) == nil {
+				l.tally.succeeded(o)
+			}
+			return
+		}
+		l.delivery.discard()
+		l.memory.free(forReading)
+		if l.ctx.Err() != nil {
+			return
+		}
+
+		var d Decision
+		if d, next = l.decide(o); l.ctx.Err() != nil {
+			return
+		}
+		l.recorder.Decided(d)
+		if d.Action == recovery.GiveUp {
+			l.giveUp(d, o)
+			return
+		}
+		l.budget.spend()
+		if next.target = l.wait(d, next); l.ctx.Err() != nil {
+			return
+		}
+		l.tally.recovery(d.Action)
+	}
+}
+
+func (l *loop) original() dialect.Resumption {
+	return dialect.Resumption{Method: dialect.Original, Request: l.in.original}
+}
+
+func (l *loop) attempt(p plan) outcome {
+	d, number := l.delivery, l.tally.sends
+	start := dialect.Start{
+		Method: p.Method, Spliced: d.seen.begun, Text: d.seen.text.String(),
+		First: l.tally.first.Usage, Added: p.Request.Body.Len() - l.in.request.Body.Len(),
+	}
+	l.call.Begin(start)
+	d.begin(p)
+	a := attempt{scope: l.scope, call: l.call, delivery: d, plan: p}
+	if number == 0 && l.budget.left() && !l.in.passthrough() && rand.Float64() < l.opts.DrillShare {
+		a.drill = newDrill(func(f *failure) bool {
+			next, obstacle := l.nextPlan(outcome{plan: p, failure: f}, nil)
+			return obstacle == "" && next.Method != dialect.Replay // few models say the same twice
+		})
+	}
+	o := a.run(number)
+	l.tally.attempted(o, start, l.clock.now())
+	l.budget.attempted(o)
+	return o
+}
+
+// decide puts the facts of a failed attempt to the policy.
+func (l *loop) decide(o outcome) (Decision, plan) {
+	f := o.failure
+	d := Decision{Failure: f.Failure, Failed: o.Attempt, Online: true}
+	detour := l.detour(o, &d.Failure)
+	if !detour || l.cause == nil {
+		l.cause = f
+	}
+	l.noteLost(o)
+
+	var next plan
+	if d.Failure.Recoverable {
+		next, d.Obstacle = l.nextPlan(o, l.lost)
+		if f.obstacle != "" && f.Recoverable && !detour {
+			d.Obstacle = f.obstacle
+		}
+	}
+	wait := d.Failure.RetryAfter
+	if d.Failure.Recoverable && d.Obstacle == "" {
+		next.target, wait = l.targets.next(o, next)
+		if f.Cause == recovery.CauseDial && (l.in.route.hasAnswered() || l.in.request.Quirks.WaitsWhileOffline) {
+			next.target, d.Online = l.targets.dialable(l.scope, next, o.plan.target)
+		}
+		d.Obstacle = l.lastObstacle(o, next, wait)
+	}
+	d.Failure.Recoverable = d.Failure.Recoverable && (d.Obstacle == "" || o.Delivered)
+
+	situation := recovery.Situation{Failure: d.Failure, Delivered: o.Delivered, Offline: !d.Online, Timeout: l.opts.RecoveryTimeout, Jitter: rand.Float64()}
+	situation.Failure.RetryAfter = wait
+	d.Time, d.Decision = time.Now(), recovery.Decide(l.budget.policy(d.Obstacle == ""), situation)
+	switch {
+	case d.Action != recovery.GiveUp:
+		d.Next = Method(next.Method)
+	case l.cause != f:
+		first := l.cause.Failure
+		first.Recoverable, first.Message = d.Failure.Recoverable, first.Message+"; then "+d.Failure.Message
+		d.Failure = first
+	}
+	return d, next
+}
+
+// detour handles a failure that is about the way in which the sidecar tried to recover: a resume
+// that was refused or did not fit, or an upstream that is of no use while another may be.
+// That way is closed, another may be tried, and the agent is never blamed.
+func (l *loop) detour(o outcome, verdict *recovery.Failure) bool {
+	f, p := o.failure, o.plan
+	switch {
+	case f.Cause == recovery.CauseBadContinuation:
+		if p.Method == dialect.Prefill {
+			l.failed = append(l.failed, p.Method)
+		}
+	case f.Recoverable || f.Cause == recovery.CauseLimit:
+		return false
+	case p.Method != dialect.Original && f.Cause == recovery.CauseRejected && (p.target == 0 || p.SameUpstream || f.Status == http.StatusBadRequest):
+		l.failed = append(l.failed, p.Method)
+		verdict.Cause, verdict.Message = recovery.CauseBadContinuation, "the "+string(p.Method)+" request was refused: "+f.Message
+	case p.SameUpstream:
+		return false
+	case p.target == 0:
+		verdict.Recoverable = f.Cause == recovery.CauseQuota && l.targets.bar(o)
+		return false // if the fallbacks are of no use either, the quota is the news
+	default:
+		verdict.Recoverable, verdict.Message = l.targets.bar(o), "the fallback "+o.Upstream+" cannot be used: "+f.Message
+		return true
+	}
+	verdict.Recoverable = true
+	return true
+}
+
+func (l *loop) noteLost(o outcome) {
+	switch {
+	case !l.delivery.seen.begun:
+		l.lost = nil
+	case o.tool && len(o.summary.Calls) == 0:
+		l.lost = []dialect.ToolCall{{}}
+	case o.tool:
+		l.lost = o.summary.Calls
+	case o.Delivered:
+		l.lost = nil
+	}
+}
+
+// nextPlan returns the best way to go on after a failure, or names the obstacle. It changes nothing.
+func (l *loop) nextPlan(o outcome, lost []dialect.ToolCall) (plan, string) {
+	seen, exposed := &l.delivery.seen, l.delivery.obstacle()
+	passive := l.in.original.Header.Get("X-Sidecar-Resume") == "never"
+	noCursor := slices.Contains(l.failed, dialect.Cursor) || passive && seen.begun || seen.opaque
+	if cursor, ok := l.call.Reconnect(); ok && !noCursor {
+		cursor.SameUpstream = true
+		return plan{Resumption: cursor}, ""
+	}
+	if obstacle := cmp.Or(exposed, l.repeatObstacle(o)); obstacle != "" {
+		return plan{}, obstacle
+	}
+	if !seen.begun {
+		return plan{Resumption: l.original()}, ""
+	}
+	if passive {
+		return plan{}, dialect.PassiveRequest
+	}
+
+	res, obstacle := l.call.Resume(dialect.Cut{Text: seen.text.String(), Discarded: lost, Refused: l.failed})
+	switch {
+	case obstacle != "":
+		return plan{}, obstacle
+	case slices.Contains(l.failed, res.Method):
+		return plan{}, resumeRefused
+	case res.Method.Regenerates() && res.Method != dialect.Replay && l.in.route.NoContinuation:
+		return plan{}, continuationOff
+	}
+	// These speak of the original body, and a server that honoured them would replay or reject it.
+	res.Request.Header = res.Request.Header.Clone()
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key", "Content-Md5", "Content-Digest"} {
+		res.Request.Header.Del(name)
+	}
+	if res.Seam != nil {
+		res.Seam.CallLost(len(lost) > 0)
+	}
+	return plan{Resumption: res, target: o.plan.target, callDue: res.Method.Regenerates() && len(lost) > 0}, ""
+}
+
+// repeatObstacle names what forbids sending again, because the upstream may have acted on an earlier send.
+func (l *loop) repeatObstacle(o outcome) string {
+	rule, obstacle := l.call.Repeat()
+	// A reconnect that fails says nothing of the send that it follows.
+	cursor := o.plan.Method == dialect.Cursor
+	switch {
+	case o.failure.unsent && !cursor:
+		return ""
+	case l.in.original.Upload != nil:
+		return dialect.MayHaveArrived
+	case rule == dialect.Always, obstacle == dialect.ServerTool && l.in.route.RepeatServerTools,
+		rule == dialect.IfRefused && turnedAway(o.Status) && !cursor:
+		return ""
+	}
+	return obstacle
+}
+
+// lastObstacle names what rules out a plan that is otherwise ready.
+func (l *loop) lastObstacle(o outcome, next plan, wait time.Duration) string {
+	// The agent is better served by the failure, on which it can act, than by its own time-out.
+	stated := l.timeouts.stated
+	if stated > 0 && !l.delivery.conn.committed() && wait <= l.opts.RecoveryTimeout && l.clock.now()+wait+o.End.Sub(o.Start) > stated/2 {
+		return clientTimeout
+	}
+	added := max(next.Request.Body.Len()-l.in.request.Body.Len(), 0)
+	if next.Method == dialect.Native {
+		added = next.Request.Body.Len() // some are built anew
+	}
+	if l.memory.set(forPlan, int64(added+len(l.cause.body))) != nil {
+		return noMemory
+	}
+	return ""
+}
+
+// wait pauses before a recovery, and returns the upstream to send it to.
+func (l *loop) wait(d Decision, next plan) int {
+	start := time.Now()
+	if d.Parked {
+		l.activity.enter("parked")
+		// When the time is up the attempt is made all the same, and fails with a fresh reason.
+		for online := false; !online && l.ctx.Err() == nil; {
+			left := l.opts.RecoveryTimeout - time.Since(start)
+			if left <= 0 {
+				break
+			}
+			l.clock.sleep(l.ctx, min(upstream.ProbeEvery, left))
+			next.target, online = l.targets.dialable(l.scope, next, -1)
+		}
+	} else {
+		l.activity.enter("waiting")
+		l.clock.sleep(l.ctx, d.Wait)
+	}
+	w := Wait{Decision: d, Start: start, End: time.Now()}
+	l.tally.waited(w)
+	l.recorder.Waited(w)
+	return next.target
+}
+
+func (l *loop) giveUp(d Decision, last outcome) {
+	f := l.cause
+	f.Reason, f.Obstacle = d.Reason, d.Obstacle
+	if last.failure.Cause == recovery.CauseBadContinuation && d.Obstacle == "" {
+		f.advise(unjoined)
+	} else {
+		f.advise(d.Obstacle)
+	}
+	// A token may expire during a recovery, and only the agent can renew it.
+	spentOrExpired := last.Number > 0 && (d.Reason == recovery.BudgetExhausted || f.Status == http.StatusUnauthorized)
+	opened := l.in.info.Stream && last.Status == http.StatusOK
+	if l.in.info.FailInStream && spentOrExpired || l.in.request.Quirks.PrefersStreamError && opened {
+		l.delivery.commit()
+	}
+	l.delivery.fail(f)
+	l.tally.failed(OutcomeFailed, &d.Failure, "")
+}

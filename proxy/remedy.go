@@ -1,0 +1,57 @@
+package proxy
+
+import "agent-sidecar/proxy/internal/dialect"
+
+// The obstacles that the relay itself finds. Dialects name others.
+const (
+	unknownProtocol = "unknown_protocol"
+	resumeRefused   = "resume_refused"
+	continuationOff = "continuation_off"
+	timedOut        = "timed_out"
+	clientTimeout   = "client_timeout"
+	noMemory        = "no_memory"
+	// unjoined is no obstacle, but has a remedy: the budget went on continuations that did not fit.
+	unjoined = "unjoined"
+)
+
+// remedy says what would have let the sidecar recover, or is empty if nothing would.
+func remedy(obstacle string) string {
+	const hold = "; with --hold 10m the sidecar would retry it instead"
+	switch obstacle {
+	case "", unknownProtocol, clientTimeout, "upstream_forbids_retry", "answer_finished", dialect.PassiveRequest, dialect.MayHaveArrived, "no_event_id":
+		return ""
+	case unjoined:
+		return "no second generation could be joined to the text already delivered" + hold
+	case dialect.ServerTool:
+		return "it was not sent again, since a server-side tool may have run; set repeat_server_tools: true on the route to allow that"
+	case dialect.StoredResponse:
+		return "the server's stored copy of this answer cannot be continued; send store: false and no conversation, or use --hold 10m"
+	case continuationOff:
+		return "the route has continuation: false; set it to true, or use --hold 10m"
+	case timedOut:
+		return "it was not sent again, since the model may still be at work; raise --response-timeout, or stream the call"
+	case noMemory:
+		return "there was no memory left to resume it; raise --max-buffered-bytes"
+	case "unfinished_block_released":
+		return "reasoning that has been shown cannot be continued; leave out --live-reasoning, or raise --max-hold-bytes"
+	case "tool_call_released":
+		return "part of a tool call had been delivered; raise --max-hold-bytes and --max-buffered-bytes"
+	}
+	return "this answer cannot be resumed once it has begun (" + obstacle + ")" + hold
+}
+
+// advise adds an obstacle's remedy to the words for the agent. A refusal is the upstream's, and stays as it came.
+func (f *failure) advise(obstacle string) {
+	advice := remedy(obstacle)
+	switch {
+	case advice == "" || f.header != nil && !f.inBand:
+	case f.Said == "":
+		f.Said = f.Words() + ": " + advice
+	default:
+		f.Said += " (agent-sidecar: " + advice + ")"
+		if f.inBand {
+			f.Body = string(dialect.Doc(f.body).SetString("error.message", f.Said))
+			f.body = f.Body
+		}
+	}
+}

@@ -1,0 +1,100 @@
+package proxy
+
+import (
+	"cmp"
+	"time"
+
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/scrub"
+	"agent-sidecar/recovery"
+)
+
+// tally adds a request's attempts up to its Result.
+type tally struct {
+	result Result
+	sends  int
+	first  dialect.Summary // of the attempt that began the delivery
+	start  dialect.Start   // of the last attempt
+	// billed sums the generations before the last, which is in latest.
+	billed, latest Usage
+}
+
+func (t *tally) attempted(o outcome, start dialect.Start, now time.Duration) {
+	r := &t.result
+	t.sends, t.start = t.sends+1, start
+	if o.Delivered && !start.Spliced {
+		t.first = o.summary
+	}
+	switch {
+	case o.Method != MethodCursor:
+		t.billed, t.latest = t.billed.plus(t.latest), o.Usage
+	case o.Usage.Input > 0 && !o.Usage.Estimated: // the same generation, so at best a better count of it
+		t.latest = o.Usage
+	}
+
+	if o.failure != nil {
+		r.Recovering += now - o.lastUseful
+	}
+	if start.Spliced && o.Delivered {
+		r.Recovering += o.FirstChunk
+	}
+	if r.FirstChunk == 0 && o.FirstChunk > 0 {
+		r.FirstChunk = o.began + o.FirstChunk
+	}
+	r.Method, r.Seam = o.Method, cmp.Or(o.Seam, r.Seam)
+	r.LongestGap, r.Injected = max(r.LongestGap, o.LongestGap), r.Injected || o.Injected
+}
+
+func (t *tally) waited(w Wait) { t.result.Recovering += w.End.Sub(w.Start) }
+
+func (t *tally) recovery(action recovery.Action) {
+	if action == recovery.Resume {
+		t.result.Resumes++
+	} else {
+		t.result.Retries++
+	}
+}
+
+func (t *tally) succeeded(o outcome) {
+	r, s := &t.result, o.summary
+	if r.Outcome = OutcomeComplete; o.Number > 0 {
+		r.Outcome = OutcomeRecovered
+	}
+	r.FinishReason, r.TurnOver, r.ToolCalls = scrub.Name(s.FinishReason), s.TurnOver, toolCalls(s.Calls, false)
+	r.Usage = Usage(t.start.Joined(s.Usage)).plus(Usage(s.Uncounted))
+	t.first.ID, t.first.Model = cmp.Or(t.first.ID, s.ID), cmp.Or(t.first.Model, s.Model)
+}
+
+func (t *tally) failed(outcome Outcome, f *recovery.Failure, stack string) {
+	t.result.Outcome, t.result.Failure, t.result.Stack = outcome, f, stack
+}
+
+// total returns the Result, but for what only the delivery and the gate know.
+func (t *tally) total() Result {
+	r := t.result
+	r.End, r.ResponseID, r.ResponseModel = time.Now(), scrub.Name(t.first.ID), scrub.Name(t.first.Model)
+	if t.sends > 1 || r.Outcome == OutcomeFailed {
+		r.Extra = t.billed.plus(t.latest).minus(r.Usage)
+		r.Extra.Estimated = r.Extra.Estimated && r.Extra.Input+r.Extra.Output > 0
+	}
+	return r
+}
+
+func (u Usage) plus(v Usage) Usage { return u.add(v, 1) }
+
+// minus stops at 0.
+func (u Usage) minus(v Usage) Usage { return u.add(v, -1) }
+
+func (u Usage) add(v Usage, sign int64) Usage {
+	return Usage{
+		Input:          max(u.Input+sign*v.Input, 0),
+		CacheRead:      max(u.CacheRead+sign*v.CacheRead, 0),
+		CacheWrite:     max(u.CacheWrite+sign*v.CacheWrite, 0),
+		CacheWriteLong: max(u.CacheWriteLong+sign*v.CacheWriteLong, 0),
+		Output:         max(u.Output+sign*v.Output, 0),
+		Reasoning:      max(u.Reasoning+sign*v.Reasoning, 0),
+		CostUSD:        max(u.CostUSD+float64(sign)*v.CostUSD, 0),
+		Estimated:      u.Estimated || v.Estimated,
+		Priced:         u.Priced || sign > 0 && v.Priced,
+	}
+}
