@@ -29,6 +29,7 @@ services:
       SIDECAR_STORE: ${SIDECAR_STORE:-/checkpoints}
       SIDECAR_WORKSPACE: /workspace
       SIDECAR_STATE_DIR: /var/lib/sidecar
+      SIDECAR_INSTALL_WRAPPER: "true"
       SIDECAR_HOLD: 8m
       SIDECAR_SHUTDOWN_TIMEOUT: 60s
       SIDECAR_LOG_FORMAT: text
@@ -65,16 +66,12 @@ services:
       - |
         mkdir -p "$$HOME" /workspace/project
         cd /workspace/project
-        # Volumes outlive containers, so there can be a conversation without a restore.
-        if ls "$$HOME"/.claude/projects/*/*.jsonl >/dev/null 2>&1; then
-          set -- "You were interrupted, and your last step may be lost. Check the files, then finish the task: $$TASK" --continue
-        else
-          set -- "$$TASK"
-        fi
-        exec claude -p "$$@" --permission-mode acceptEdits --allowedTools Bash --output-format stream-json --verbose
+        # In a new container the wrapper makes this same command resume the conversation.
+        exec /var/lib/sidecar/agent/sidecar wrap -- \
+          claude -p "$$TASK" --permission-mode acceptEdits --allowedTools Bash --output-format stream-json --verbose
     environment:
       TASK: ${TASK:?say what the agent is to do}
-      HOME: /workspace/home # so that the conversation is saved with the files
+      HOME: /tmp/home
       ANTHROPIC_BASE_URL: http://127.0.0.1:7461/anthropic
       ANTHROPIC_API_KEY:
       DISABLE_AUTOUPDATER: "1"

@@ -72,6 +72,7 @@ exclude_gitignored: false
 # include: [results.log]
 # extra_roots: [/data]
 # declarations_file: /shared/declarations.jsonl
+install_wrapper: false
 # prepare_command: [/opt/dump-database, --quick]
 max_checkpoint_bytes: 20GiB
 max_spool_bytes: 512MiB

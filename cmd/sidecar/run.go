@@ -32,12 +32,7 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 		Example: `  sidecar run -- claude
   sidecar run --store s3://bucket --run-id "$JOB_ID" --restore -- codex exec "Fix the build"
   sidecar run --from 20260102-150405-abcdef@12 -- claude -p "Try it without the cache"`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("name the agent to run, as in: sidecar run -- claude")
-			}
-			return nil
-		},
+		Args: needAgent,
 	}
 	cmd.Flags().SetInterspersed(false)
 	restore := cmd.Flags().Bool("restore", false, "carry on from the checkpoint of --run-id, if it has one")
@@ -84,6 +79,13 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 		return r.run(*restore)
 	}
 	return cmd
+}
+
+func needAgent(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return fmt.Errorf("name the agent to run, as in: %s -- claude", cmd.CommandPath())
+	}
+	return nil
 }
 
 func agentFlag(cmd *cobra.Command) *string {

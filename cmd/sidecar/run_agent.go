@@ -140,7 +140,8 @@ func (r *agentRun) prepare(ctx context.Context, gateways *launch.Gateways, resto
 	if !r.cfg.Checkpoints() {
 		return nil
 	}
-	beginning := launch.Beginning{Origin: origin, Say: r.say}
+	note, _ := os.ReadFile(started.Note) // there may be none
+	beginning := launch.Beginning{Origin: origin, Note: string(note), Say: r.say}
 	if err := converse(ctx, r.command, handoff.AgentDirOf(r.cfg.StateDir), beginning); err != nil {
 		return err
 	}

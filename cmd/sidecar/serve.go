@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/handoff"
+	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/server"
 )
 
@@ -40,6 +42,15 @@ SIDECAR_RUN_ID, which beats run_id. SENTRY_DSN and OTEL_* turn on telemetry.`,
 		cfg, err := settings.Load(os.Environ())
 		if err != nil {
 			return err
+		}
+		if cfg.InstallWrapper {
+			if err := cfg.Require("state_dir"); err != nil {
+				return err
+			}
+			// An agent that is at work has its copy, and must not lose its sidecar to a full volume.
+			if err := launch.Install(handoff.AgentDirOf(cfg.StateDir)); err != nil {
+				cfg.Warnings = append(cfg.Warnings, "the wrapper was not installed: "+err.Error())
+			}
 		}
 		signals := make(chan os.Signal, 2)
 		signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -30,21 +29,14 @@ same command resumes the conversation, with a note of what was interrupted.
 
 The exit code is the agent's. It is 143 after SIGTERM, so that a Job is not
 complete half done, and 3 if the agent succeeded and its work could not be stored.`,
-		Example: `  sidecar wrap -- claude -p "$TASK"
-  sidecar wrap --install /opt/sidecar`,
+		Example: `  /var/lib/sidecar/agent/sidecar wrap -- claude -p "$TASK"   # put there by 'serve --install-wrapper'`,
+		Args:    needAgent,
 	}
 	cmd.Flags().SetInterspersed(false)
 	name := agentFlag(cmd)
-	dir := cmd.Flags().String("agent-dir", "/var/lib/sidecar/agent", "the `directory` agent of the sidecar's state directory, as it is mounted here")
+	dir := cmd.Flags().String("agent-dir", string(launch.FindAgentDir()), "the `directory` agent of the sidecar's state directory, as it is mounted here")
 	grace := cmd.Flags().Duration("grace", 25*time.Second, "`time` that the agent gets after SIGTERM, before it is killed")
-	install := cmd.Flags().String("install", "", "only copy this program into a `directory`, for a container that lacks it")
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
-		switch {
-		case *install != "" && len(argv) == 0:
-			return launch.Install(*install)
-		case *install != "" || len(argv) == 0:
-			return usageError{errors.New("give either --install or the agent to run, as in: sidecar wrap -- claude -p TASK")}
-		}
 		if err := launch.Find(argv[0]); err != nil {
 			return err
 		}

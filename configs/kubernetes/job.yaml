@@ -36,8 +36,6 @@ spec:
           args:
             - serve
             - --hold=8m # nobody watches the text arrive, so let every cut be an identical retry
-            - --exclude=/home/.cache/
-            - --exclude=/home/.npm/
           envFrom:
             - configMapRef:
                 name: agent-sidecar # SIDECAR_STORE, and any other setting
@@ -62,6 +60,8 @@ spec:
               value: /workspace
             - name: SIDECAR_STATE_DIR
               value: /var/lib/sidecar
+            - name: SIDECAR_INSTALL_WRAPPER # as /var/lib/sidecar/agent/sidecar
+              value: "true"
             - name: SIDECAR_SHUTDOWN_TIMEOUT
               value: 60s
             - name: OTEL_RESOURCE_ATTRIBUTES
@@ -98,45 +98,21 @@ spec:
 
       containers:
         - name: agent
-          image: my-agent:dev # needs claude, sh and curl
+          image: my-agent:dev # needs claude and sh
           command:
             - sh
             - -ec
             - |
-              # Pass SIGTERM on, leave the sidecar its share of the grace period,
-              # and never exit with 0, which would complete the Job half done.
-              stop() {
-                set +e
-                kill "$!"
-                child=$!
-                (sleep 25; kill -KILL "$child") &
-                wait "$child"
-                exit 143
-              }
-              # A shell runs a trap during "wait", but not during a foreground command.
-              run() { "$@" & wait "$!"; }
-              agent() { run claude -p "$@" --permission-mode acceptEdits --allowedTools Bash --output-format stream-json --verbose; }
-              trap stop TERM
-
-              . /var/lib/sidecar/agent/start.env
               mkdir -p "$HOME" /workspace/project
               cd /workspace/project
-              # A pod can die after a checkpoint and before there is a conversation.
-              if [ "$SIDECAR_RESTORED" = true ] && ls "$HOME"/.claude/projects/*/*.jsonl >/dev/null 2>&1; then
-                echo "resuming from generation $SIDECAR_GENERATION"
-                agent "Your machine was replaced, and your last step may be lost. Check the files, then finish the task: $TASK" --continue
-              else
-                echo "starting the task"
-                agent "$TASK"
-              fi
-
-              # A Job ignores its sidecar's exit code, so succeed only once the result is stored.
-              run curl -fsS --retry 8 --retry-all-errors -X POST 'http://127.0.0.1:7461/_sidecar/checkpoint?force=true'
+              # In a new pod the wrapper makes this same command resume the conversation.
+              exec /var/lib/sidecar/agent/sidecar wrap -- \
+                claude -p "$TASK" --permission-mode acceptEdits --allowedTools Bash --output-format stream-json --verbose
           env:
             - name: TASK
               value: Append the numbers 1 to 30 to count.txt, one shell call each, with a sleep of 5 seconds in every call.
-            - name: HOME # in the workspace, so that the conversation is saved with the files
-              value: /workspace/home
+            - name: HOME
+              value: /tmp/home
             - name: ANTHROPIC_BASE_URL
               value: http://127.0.0.1:7461/anthropic
             - name: ANTHROPIC_API_KEY

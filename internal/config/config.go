@@ -48,6 +48,7 @@ type Config struct {
 	Include, Exclude   []string
 	ExcludeGitignored  bool
 	ExtraRoots         []string
+	InstallWrapper     bool
 	DeclarationsFile   string
 	PrepareCommand     []string
 	MaxCheckpointBytes int64

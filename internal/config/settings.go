@@ -53,6 +53,7 @@ func (c *Config) settings() []setting {
 		{"exclude_gitignored", boolean(&c.ExcludeGitignored), "leave out what git ignores, though never tracked files"},
 		{"extra_roots", &list{to: &c.ExtraRoots, paths: true}, "`directory` outside the workspace under which the agent may declare paths; repeatable"},
 		{"declarations_file", path(&c.DeclarationsFile), "JSONL `file` in which the agent names more to save; by default in the state directory"},
+		{"install_wrapper", boolean(&c.InstallWrapper), "copy this program to agent/sidecar in the state directory, for the agent's container to run 'sidecar wrap'"},
 		{"prepare_command", &command{to: &c.PrepareCommand}, "`command` to run in the workspace, without a shell, before each checkpoint but those of steps"},
 		{"max_checkpoint_bytes", size(&c.MaxCheckpointBytes), "refuse to save a workspace over this `size`"},
 		{"max_spool_bytes", size(&c.MaxSpoolBytes), "`size` limit of what waits in the state directory to be uploaded"},

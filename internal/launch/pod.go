@@ -120,8 +120,22 @@ func post(ctx context.Context, url, body string) (status int, _ error) {
 	return resp.StatusCode, err
 }
 
-// Install copies this program into dir, as "sidecar".
-func Install(dir string) error {
+// FindAgentDir returns this program's directory if [Install] put it there, and else the usual mount point.
+func FindAgentDir() handoff.AgentDir {
+	self, _ := os.Executable()
+	dir := handoff.AgentDir(filepath.Dir(self))
+	if _, err := os.Stat(dir.StartFile()); err != nil {
+		return "/var/lib/sidecar/agent"
+	}
+	return dir
+}
+
+// Install copies this program into the agent's directory, as "sidecar".
+func Install(agentDir handoff.AgentDir) error {
+	dir := string(agentDir)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
 	self, err := os.Executable()
 	if err != nil {
 		return err

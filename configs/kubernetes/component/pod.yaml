@@ -30,6 +30,8 @@ spec:
               value: /workspace
             - name: SIDECAR_STATE_DIR
               value: /var/lib/sidecar
+            - name: SIDECAR_INSTALL_WRAPPER # as /var/lib/sidecar/agent/sidecar
+              value: "true"
             - name: SIDECAR_SHUTDOWN_TIMEOUT
               value: 60s
             - name: OTEL_RESOURCE_ATTRIBUTES

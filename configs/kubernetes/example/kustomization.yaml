@@ -28,6 +28,6 @@ patches:
           spec:
             containers:
               - name: reviewer
-                env:
-                  - name: HOME # in the workspace, so that conversations are saved with the files
-                    value: /workspace
+                # The wrapper saves the agent's conversation, and resumes it in a new pod.
+                command: [/var/lib/sidecar/agent/sidecar, wrap, --, claude, -p, Review the open changes.]
+                workingDir: /workspace

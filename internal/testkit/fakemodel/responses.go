@@ -103,6 +103,9 @@ func (r *responses) item(b block, done bool) string {
 		parts, sealed = r.part(b), `,"encrypted_content":"sealed_`+r.number+`"`
 	}
 	item, call := `{"id":`+r.id(b), `,"call_id":"call_`+r.number+"_"+itoa(b.index)+`","name":`+quote(b.name)
+	if done {
+		call += `,"status":"completed"`
+	}
 	switch {
 	case b.kind == text:
 		return item + `,"type":"message","role":"assistant","content":[` + parts + `]}`

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -24,7 +25,7 @@ import (
 
 const modelKey = "dummy-key"
 
-// standInAgent plays "claude -p PROMPT [--continue]". It keeps its conversation
+// standInAgent plays "claude -p PROMPT [--resume ID]". It keeps its conversation
 // where Claude Code does, and its one tool appends a line to count.txt.
 func standInAgent(args []string) error {
 	// Many programs take SIGTERM for a good way to end, and the manifests must cope.
@@ -36,21 +37,29 @@ func standInAgent(args []string) error {
 		os.Exit(0)
 	}()
 
-	transcript := filepath.Join(os.Getenv("HOME"), ".claude/projects/project/session.jsonl")
+	session, resumed := "11111111-2222-4333-8444-555555555555", slices.Index(args, "--resume")
+	if resumed >= 0 {
+		session = args[resumed+1]
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	transcript := filepath.Join(os.Getenv("HOME"), ".claude/projects", regexp.MustCompile(`[^a-zA-Z0-9]`).ReplaceAllString(dir, "-"), session+".jsonl")
 	var messages []string
-	if slices.Contains(args, "--continue") {
+	if resumed >= 0 {
 		saved, err := os.ReadFile(transcript)
 		if err != nil {
 			return fmt.Errorf("no conversation to continue: %w", err)
 		}
-		messages = strings.Split(string(saved), "\n")
+		messages = strings.Split(strings.TrimSpace(string(saved)), "\n")
 	}
 	messages = append(messages, fmt.Sprintf(`{"role":"user","content":%q}`, args[1]))
 	for {
-		if err := errors.Join(os.MkdirAll(filepath.Dir(transcript), 0o700), os.WriteFile(transcript, []byte(strings.Join(messages, "\n")), 0o600)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(transcript), 0o700), os.WriteFile(transcript, []byte(strings.Join(messages, "\n")+"\n"), 0o600)); err != nil {
 			return err
 		}
-		answer, err := ask(messages)
+		answer, err := ask(session, messages)
 		if err != nil {
 			return err
 		}
@@ -69,7 +78,7 @@ func standInAgent(args []string) error {
 	}
 }
 
-func ask(messages []string) (fakeagent.Answer, error) {
+func ask(session string, messages []string) (fakeagent.Answer, error) {
 	protocol := fakeagent.Anthropic()
 	body := `{"model":"m","max_tokens":64,"stream":true,"tools":[{"name":"count"}],"messages":[` + strings.Join(messages, ",") + `]}`
 	req, err := http.NewRequest(http.MethodPost, os.Getenv("ANTHROPIC_BASE_URL")+protocol.Path, strings.NewReader(body))
@@ -77,6 +86,7 @@ func ask(messages []string) (fakeagent.Answer, error) {
 		return fakeagent.Answer{}, err
 	}
 	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("X-Claude-Code-Session-Id", session)
 	req.Header.Set("X-Api-Key", os.Getenv("ANTHROPIC_API_KEY"))
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {

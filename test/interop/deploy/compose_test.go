@@ -15,6 +15,7 @@ import (
 type service struct {
 	User            string
 	Entrypoint      []string
+	Tmpfs           []string
 	Environment     map[string]*string
 	StopGracePeriod string `json:"stop_grace_period"`
 	Healthcheck     struct{ Test []string }
@@ -33,6 +34,10 @@ func (s service) process() process {
 		if value != nil {
 			p.env[name] = *value
 		}
+	}
+	for _, mount := range s.Tmpfs {
+		path, _, _ := strings.Cut(mount, ":")
+		p.mounts[path] = "tmpfs"
 	}
 	for _, v := range s.Volumes {
 		p.mounts[v.Target] = v.Source + "/" + v.Volume.Subpath

@@ -58,11 +58,9 @@ func jobOutlivesItsPods(t *testing.T, n namespace) {
 	first := n.newPods(1)[0]
 	node := startSidecar(t, n.process(first, first.sidecar()), model.url)
 	model.work(node, n.process(first, first.agent()), 2)
-	node.wantAgentSaid("starting the task")
 	if !slices.Contains(first.sidecar().Args, "--hold=8m") {
 		t.Errorf("the unwatched Job does not hold text: %q", first.sidecar().Args)
 	}
-	generation := node.checkpoints().Generation
 	node.crash()
 	n.ended(first, 137)
 
@@ -71,7 +69,7 @@ func jobOutlivesItsPods(t *testing.T, n namespace) {
 	node = startSidecar(t, n.process(second, second.sidecar()), model.url)
 	node.want("project/count.txt", "1\n2\n")
 	model.work(node, n.process(second, second.agent()), 4)
-	node.wantAgentSaid(fmt.Sprint("resuming from generation ", generation))
+	node.wantAgentSaid("resuming claude's conversation")
 
 	n.kubectl("delete", "pod", second.Metadata.Name, "--wait=false")
 	n.kubectl("wait", "job/count", "--for=jsonpath={.status.terminating}=1", "--timeout=2m")
@@ -117,7 +115,7 @@ func jobStartsOverWithoutAConversation(t *testing.T, n namespace) {
 	n.kubectl("apply", "-f", jobFile)
 	p := n.newPods(1)[0]
 	node := startSidecar(t, n.process(p, p.sidecar()), model.url)
-	check(t, os.Mkdir(node.path("home"), 0o700))
+	check(t, os.Mkdir(node.path("project"), 0o700))
 	node.sidecar.Stop()
 
 	node = startSidecar(t, n.process(p, p.sidecar()), model.url)
@@ -125,7 +123,7 @@ func jobStartsOverWithoutAConversation(t *testing.T, n namespace) {
 		t.Fatal("nothing was restored")
 	}
 	model.work(node, n.process(p, p.agent()), 1)
-	node.wantAgentSaid("starting the task")
+	node.wantAgentSaid("the task starts again")
 }
 
 func jobFailsIfItsAgentDoes(t *testing.T, n namespace) {

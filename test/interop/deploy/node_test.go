@@ -43,7 +43,11 @@ type node struct {
 // startSidecar runs a sidecar on empty volumes, with every default route led to the model, and waits until it is ready.
 func startSidecar(t *testing.T, p process, model string) *node {
 	t.Helper()
-	n := &node{t: t, volumes: t.TempDir()}
+	// A socket goes here, and a test's own directory has too long a name for that.
+	volumes, err := os.MkdirTemp("", "node")
+	check(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(volumes) })
+	n := &node{t: t, volumes: volumes}
 	routes := "routes:\n"
 	for _, route := range proxy.DefaultOptions().Routes {
 		routes += fmt.Sprintf("  - {name: %s, prefix: %s, url: %q}\n", route.Name, route.Prefix, model)
@@ -103,7 +107,7 @@ func (n *node) startAgent(p process) {
 
 	args, env := n.place(p, "HOME")
 	n.agent = command(n.t, bin, args[0], args[1:]...)
-	n.agent.Env = append([]string{"PATH=" + bin + ":" + os.Getenv("PATH")}, env...)
+	n.agent.Env = append([]string{"PATH=" + bin + ":" + os.Getenv("PATH"), "SIDECAR_URL=" + n.sidecar.URL}, env...)
 	n.agent.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	n.agent.Cancel = func() error { return syscall.Kill(-n.agent.Process.Pid, syscall.SIGKILL) }
 	n.agentLog = logTo(n.t, n.agent)
