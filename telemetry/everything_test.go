@@ -77,6 +77,7 @@ func playEverything(r *rig) {
 	drilled.next.Injected = true
 	drilled.cutInText().answer()
 	r.metrics.countDroppedLines(1)
+	r.metrics.countDropped("traces", 1)
 
 	c := r.Checkpoints()
 	c.Watch(func() checkpoint.Status { return full(func(s *checkpoint.Status) { s.Origin = "" }) })

@@ -103,6 +103,39 @@ func TestExporterTroubleIsLoggedOnceAndCounted(t *testing.T) {
 	}
 }
 
+func TestEverySpanAndEventThatIsLostIsCounted(t *testing.T) {
+	var asked atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !strings.HasSuffix(req.URL.Path, "/envelope/") {
+			w.WriteHeader(http.StatusForbidden)
+		} else if asked.Add(1) > 1 {
+			w.Header().Set("Retry-After", "600") // the SDK then drops events without a send
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	}))
+	defer server.Close()
+	play := func(r *rig) {
+		for range 4 {
+			r.request().cutInText().answer()
+		}
+	}
+	healthy := newRig(t, Options{})
+	play(healthy)
+	spans := len(healthy.finish().Spans)
+
+	r := newRig(t, Options{}, "OTEL_BSP_SCHEDULE_DELAY=1", "OTEL_BSP_MAX_QUEUE_SIZE=2", "SENTRY_DSN="+telemetrytest.DSN(server.URL),
+		"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT="+server.URL)
+	defer r.finish()
+	play(r)
+	r.turns.Close()
+	for signal, lost := range map[string]int{"sentry": 3, "traces": spans} {
+		telemetrytest.Eventually(t, fmt.Sprint(lost, " lost for ", signal), func() bool {
+			found := series(r.scrape(), "sidecar_telemetry_dropped_total", "signal="+signal)
+			return len(found) == 1 && strings.HasSuffix(found[0], fmt.Sprintf(" %d.0", lost))
+		})
+	}
+}
+
 func TestNothingWaitsForAStuckEndpointOrLog(t *testing.T) {
 	hang := telemetrytest.Hang(t)
 	unread, log := io.Pipe()
@@ -114,6 +147,7 @@ func TestNothingWaitsForAStuckEndpointOrLog(t *testing.T) {
 		r.request().cutInText().answer()
 	}
 	wantEqual(t, len(series(r.scrape(), "sidecar_telemetry_dropped_log_lines_total")), 1)
+	wantEqual(t, len(series(r.scrape(), "sidecar_telemetry_dropped_total", "signal=traces")), 1)
 
 	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
 	defer cancel()

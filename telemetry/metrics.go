@@ -36,7 +36,7 @@ type metrics struct {
 	saves, stored, starts, handoffs, problems metric.Int64Counter
 	saveDuration                              metric.Float64Histogram
 
-	exportErrors, droppedLines, suppressed metric.Int64Counter
+	exportErrors, dropped, droppedLines, suppressed metric.Int64Counter
 }
 
 // open makes the instruments. pushed may be nil.
@@ -102,6 +102,7 @@ func (m *metrics) define() error {
 	m.saveDuration = histogram("sidecar.checkpoint.duration", seconds, "Duration of a checkpoint's read or upload, or of a restore.")
 
 	m.exportErrors = counter("sidecar.telemetry.errors", "{error}", "Failed exports and unusable settings, by signal.")
+	m.dropped = counter("sidecar.telemetry.dropped", "{item}", "Spans and Sentry events that did not fit their queue, or were not accepted.")
 	m.droppedLines = counter("sidecar.telemetry.dropped_log_lines", "{line}", "Log lines that the log's reader did not take.")
 	m.suppressed = counter("sidecar.telemetry.suppressed_events", "{event}", "Repeats that were not sent to Sentry.")
 
@@ -122,6 +123,10 @@ func label[S ~string](key string, value S) attribute.KeyValue {
 
 func (m *metrics) countError(s export.Signal) {
 	m.exportErrors.Add(context.Background(), 1, labels(label("signal", s)))
+}
+
+func (m *metrics) countDropped(s export.Signal, n int) {
+	m.dropped.Add(context.Background(), int64(n), labels(label("signal", s)))
 }
 
 func (m *metrics) countDroppedLines(lines int) {

@@ -93,7 +93,7 @@ func New(opts Options) (*Telemetry, error) {
 	if !opts.LeaveSDKErrors {
 		export.CaptureSDKErrors(local)
 	}
-	health := &export.Health{Log: local, Count: t.metrics.countError}
+	health := &export.Health{Log: local, Count: t.metrics.countError, Dropped: t.metrics.countDropped}
 	pushed, pushErr := export.NewMetrics(health)
 	if err := t.metrics.open(id.resource, pushed); err != nil {
 		return nil, errors.Join(fmt.Errorf("set up metrics: %w", err), t.queue.Close(context.Background()))
@@ -139,6 +139,7 @@ func (t *Telemetry) openSentry(id identity, health *export.Health) {
 	reporter, err := issues.New(issues.Options{
 		DSN: dsn, Release: id.release, Environment: id.environment, ServerName: id.instance, Tags: id.tags,
 		Client: health.Client(export.Sentry), Suppressed: t.metrics.countSuppressed,
+		Dropped: func() { health.Dropped(export.Sentry, 1) },
 	})
 	if err != nil {
 		health.Misconfigured(export.Sentry, err)
@@ -153,21 +154,17 @@ func (t *Telemetry) openTraces(opts Options, id identity, health *export.Health)
 	t.readsTraceparent, err = export.ReadsTraceparent()
 	health.Misconfigured(export.Traces, err)
 
-	var batching []sdktrace.BatchSpanProcessorOption
-	if getenv("OTEL_BSP_SCHEDULE_DELAY") == "" {
-		batching = append(batching, sdktrace.WithBatchTimeout(time.Second)) // all that a crash can lose
-	}
 	var processors []sdktrace.TracerProviderOption
 	add := func(signal export.Signal, exporter sdktrace.SpanExporter, err error) {
 		health.Misconfigured(signal, err)
 		if exporter != nil {
-			processor := sdktrace.NewBatchSpanProcessor(exporter, batching...)
+			processor := export.Batch(health, signal, exporter)
 			processors = append(processors, sdktrace.WithSpanProcessor(processor))
 			// Flushed on its own, so that one back end that hangs does not cost the other its spans.
 			t.flushers = append(t.flushers, flusher{signal, processor.Shutdown})
 		}
 	}
-	exporter, err := export.NewTraces(health)
+	exporter, err := export.NewTraces()
 	add(export.Traces, exporter, err)
 	switch {
 	case !opts.SentryTraces || export.Disabled():
@@ -175,7 +172,7 @@ func (t *Telemetry) openTraces(opts Options, id identity, health *export.Health)
 		health.Misconfigured(export.SentryTraces, errors.New("sending traces to Sentry needs SENTRY_DSN"))
 	default:
 		url, key := t.sentry.TraceEndpoint()
-		exporter, err = export.NewSentryTraces(health, url, key)
+		exporter, err = export.NewSentryTraces(url, key)
 		add(export.SentryTraces, exporter, err)
 	}
 	if len(processors) == 0 {

@@ -19,6 +19,8 @@ type Health struct {
 	// Log must not itself be exported, or a failure would feed on its own report.
 	Log   *slog.Logger
 	Count func(Signal)
+	// Dropped counts spans or events that were lost.
+	Dropped func(Signal, int)
 
 	mu      sync.Mutex
 	outages map[Signal]outage

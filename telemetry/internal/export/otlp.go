@@ -17,18 +17,14 @@ import (
 )
 
 // NewTraces returns the exporter of spans, or nil if none is configured.
-func NewTraces(h *Health) (sdktrace.SpanExporter, error) {
-	e, err := open(Traces,
+func NewTraces() (sdktrace.SpanExporter, error) {
+	return open(Traces,
 		func(ctx context.Context) (sdktrace.SpanExporter, error) { return otlptracehttp.New(ctx) },
 		func(ctx context.Context) (sdktrace.SpanExporter, error) { return otlptracegrpc.New(ctx) })
-	if e == nil {
-		return nil, err
-	}
-	return spans{e, h, Traces}, err
 }
 
 // NewSentryTraces returns an exporter of spans to Sentry's OTLP endpoint.
-func NewSentryTraces(h *Health, url, publicKey string) (sdktrace.SpanExporter, error) {
+func NewSentryTraces(url, publicKey string) (sdktrace.SpanExporter, error) {
 	// Its own headers and client keep the collector's token and certificates,
 	// which the SDK finds in the environment, from being used with Sentry.
 	e, err := otlptracehttp.New(context.Background(),
@@ -38,7 +34,7 @@ func NewSentryTraces(h *Health, url, publicKey string) (sdktrace.SpanExporter, e
 	if err != nil {
 		return nil, err
 	}
-	return spans{e, h, SentryTraces}, nil
+	return e, nil
 }
 
 // NewMetrics returns the exporter of metrics, or nil if none is configured.
@@ -82,17 +78,6 @@ func open[E any](s Signal, withHTTP, withGRPC func(context.Context) (E, error)) 
 
 // These wrappers give errors to Health and none to the SDK, whose global
 // handler would print each of them to standard error.
-
-type spans struct {
-	sdktrace.SpanExporter
-	health *Health
-	signal Signal
-}
-
-func (e spans) ExportSpans(ctx context.Context, batch []sdktrace.ReadOnlySpan) error {
-	e.health.Observe(e.signal, e.SpanExporter.ExportSpans(ctx, batch))
-	return nil
-}
 
 type metrics struct {
 	sdkmetric.Exporter

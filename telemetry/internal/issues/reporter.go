@@ -23,11 +23,12 @@ type Options struct {
 	Tags                                  map[string]string // for every event
 	Client                                *http.Client
 	Suppressed                            func() // called for each event that is held back
+	Dropped                               func() // called for each event that is lost
 }
 
 // Reporter sends issues without waiting for the network.
 type Reporter struct {
-	client   *sentry.Client
+	queue    *queue
 	dsn      *sentry.Dsn
 	opts     Options
 	throttle throttle
@@ -53,16 +54,18 @@ func New(opts Options) (*Reporter, error) {
 	if err != nil { // its text can quote the DSN
 		return nil, errors.New("SENTRY_DSN must look like https://KEY@HOST/PROJECT")
 	}
+	q := newQueue(opts.Client.Transport, opts.Dropped)
 	client, err := sentry.NewClient(sentry.ClientOptions{
 		Dsn: opts.DSN, Release: opts.Release, Environment: opts.Environment, ServerName: opts.ServerName,
-		HTTPClient: opts.Client,
+		Transport: sentry.NewHTTPSyncTransport(), HTTPClient: &http.Client{Transport: q, Timeout: opts.Client.Timeout},
 		// The defaults read source files and list every module, on the caller's time.
 		Integrations: func([]sentry.Integration) []sentry.Integration { return nil },
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Reporter{client: client, dsn: dsn, opts: opts, throttle: throttle{runs: map[string]run{}}}, nil
+	go q.send(client)
+	return &Reporter{queue: q, dsn: dsn, opts: opts, throttle: throttle{runs: map[string]run{}}}, nil
 }
 
 // TraceEndpoint returns where the DSN's project takes OTLP spans, and the key to send them with.
@@ -95,14 +98,8 @@ func (r *Reporter) Report(issue Issue) {
 	if issue.Span.IsValid() {
 		event.Contexts["trace"] = sentry.Context{"trace_id": issue.Span.TraceID().String(), "span_id": issue.Span.SpanID().String()}
 	}
-	r.client.CaptureEvent(event, nil, nil)
+	r.queue.add(event)
 }
 
 // Shutdown sends what is queued, until ctx ends.
-func (r *Reporter) Shutdown(ctx context.Context) error {
-	defer r.client.Close()
-	if !r.client.FlushWithContext(ctx) {
-		return errors.New("events for Sentry were still queued")
-	}
-	return nil
-}
+func (r *Reporter) Shutdown(ctx context.Context) error { return r.queue.close(ctx) }

@@ -1,0 +1,65 @@
+package issues
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/getsentry/sentry-go"
+)
+
+const queueSize = 100
+
+// queue sends events one at a time, and so knows the fate of each. The SDK's own
+// queue does not say what it drops when it is full, or while Sentry asks for a pause.
+type queue struct {
+	events   chan *sentry.Event // nil asks the sender to stop
+	stopped  chan struct{}
+	next     http.RoundTripper
+	accepted atomic.Bool
+	dropped  func()
+}
+
+func newQueue(next http.RoundTripper, dropped func()) *queue {
+	return &queue{events: make(chan *sentry.Event, queueSize), stopped: make(chan struct{}), next: next, dropped: dropped}
+}
+
+// RoundTrip notes whether Sentry took the event that is being sent.
+func (q *queue) RoundTrip(req *http.Request) (*http.Response, error) {
+	res, err := q.next.RoundTrip(req)
+	q.accepted.Store(err == nil && res.StatusCode < http.StatusMultipleChoices)
+	return res, err
+}
+
+func (q *queue) add(event *sentry.Event) {
+	select {
+	case q.events <- event:
+	default:
+		q.dropped()
+	}
+}
+
+// send runs until close. The client must use q as its transport, and wait for it.
+func (q *queue) send(client *sentry.Client) {
+	defer close(q.stopped)
+	defer client.Close()
+	for event := <-q.events; event != nil; event = <-q.events {
+		if client.CaptureEvent(event, nil, nil); !q.accepted.Swap(false) {
+			q.dropped()
+		}
+	}
+}
+
+func (q *queue) close(ctx context.Context) error {
+	select {
+	case q.events <- nil:
+	case <-ctx.Done():
+	}
+	select {
+	case <-q.stopped:
+		return nil
+	case <-ctx.Done():
+		return errors.New("events for Sentry were still queued")
+	}
+}
