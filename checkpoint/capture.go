@@ -72,6 +72,9 @@ type snapshot struct {
 	result     ReadResult
 }
 
+// thorough reports whether a checkpoint may take longer to be sure, because it does not come at every step.
+func (t Trigger) thorough() bool { return t != TriggerStep && t != TriggerIdle }
+
 // A capturer reads the workspace into snapshots, one at a time.
 type capturer struct {
 	// scan has the options that are the same for every read.
@@ -125,7 +128,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 	g := Generation{Time: time.Now().UTC(), Trigger: cmp.Or(opts.Trigger, TriggerManual), Forced: opts.Forced, TraceID: opts.TraceID}
 	scanning, spooler := c.scan, c.spooler
 	scanning.Roots, scanning.Progress, scanning.PreviousKnown = c.scanRoots(), opts.Progress, c.reads > 0 && c.losses == losses
-	scanning.Thorough = g.Trigger != TriggerStep && g.Trigger != TriggerIdle
+	scanning.Thorough = g.Trigger.thorough()
 	if spooler.overflow = opts.Overflow; opts.direct {
 		spooler.room = 0
 	}

@@ -21,8 +21,10 @@ const (
 // A claim is one pod's ownership of a run. The highest number holds.
 type claim struct {
 	claimState
-	state      runState
-	fenced     atomic.Pointer[error]
+	state  runState
+	fenced atomic.Pointer[error]
+	// deletions counts how often the run was found deleted.
+	deletions  atomic.Int64
 	journalSeq atomic.Uint64
 	heartbeat  heartbeat
 }
@@ -137,6 +139,7 @@ func (r *Run) CheckClaim(ctx context.Context) error {
 	}
 	if len(taken) == 0 {
 		// The run was deleted under a live sidecar. Nobody else wants it, so it starts afresh.
+		c.deletions.Add(1)
 		if won, err := r.putClaim(ctx, c); won || err != nil {
 			return err
 		}
@@ -157,6 +160,14 @@ func (r *Run) CheckClaim(ctx context.Context) error {
 		ErrFenced, holder.Host, r.id, holder.Time.Format(time.RFC3339), lastOf(taken), c.Number)
 	c.fenced.Store(&err)
 	return err
+}
+
+// deletions counts how often r, while it held a claim, has found its run deleted.
+func (r *Run) deletions() int64 {
+	if c := r.claim.Load(); c != nil {
+		return c.deletions.Load()
+	}
+	return 0
 }
 
 // Release records that r's claim ended in order, with all its work saved. A

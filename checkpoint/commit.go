@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -64,6 +65,10 @@ type committer struct {
 	mu sync.Mutex
 	// head is the newest record that has been seen, or nil.
 	head *record
+	// suspect is set while even the packs that head lists may be gone.
+	suspect bool
+	// deletions is the Run's count when it was last looked at.
+	deletions int64
 	// parent is the workspace's last saved or restored state.
 	parent savedState
 	// full is parent, or an earlier state if unclean reads have caught a deletion halfway.
@@ -115,6 +120,8 @@ func (c *committer) commit(ctx context.Context, snap *snapshot) (UploadResult, e
 func (c *committer) store(ctx context.Context, snap *snapshot) (unchanged bool, err error) {
 	// The last checkpoint of a pod has no time for housekeeping.
 	mayCompact := snap.generation.Trigger != TriggerFinal
+	// The reads that no step waits for can afford to make sure.
+	c.suspect = c.suspect || snap.generation.Trigger.thorough()
 	for range maxRounds {
 		usage, err := c.packs.needs(snap.trees)
 		if err != nil {
@@ -128,6 +135,9 @@ func (c *committer) store(ctx context.Context, snap *snapshot) (unchanged bool, 
 
 		deadline := time.Now().Add(commitWindow)
 		if err := c.refresh(ctx); err != nil {
+			return false, err
+		}
+		if err := c.audit(ctx, needed); err != nil {
 			return false, err
 		}
 		if c.headHolds(snap) {
@@ -158,13 +168,37 @@ func (c *committer) refresh(ctx context.Context) error {
 	var group errgroup.Group
 	group.Go(func() error { return c.run.CheckClaim(ctx) })
 	head, err := c.run.readHead(ctx)
-	if err == nil {
-		c.head = head
+	if err := cmp.Or(group.Wait(), err); err != nil {
+		return err
 	}
-	if claimErr := group.Wait(); claimErr != nil {
-		return claimErr
+	deletions := c.run.deletions()
+	c.suspect = c.suspect || deletions != c.deletions || (c.head != nil && (head == nil || head.Number < c.head.Number))
+	c.head, c.deletions = head, deletions
+	return nil
+}
+
+// audit forgets every pack that has gone from the store, if there is reason to
+// look. It returns errStale if one of them is needed.
+func (c *committer) audit(ctx context.Context, needed []*pack.Pack) error {
+	if !c.suspect {
+		return nil
 	}
-	return err
+	// Before the listing, so that a pack which is being uploaded cannot seem lost.
+	expected := slices.AppendSeq(c.packs.stored(), maps.Keys(packsOf(c.head)))
+	names, err := c.run.repo.Names(ctx, repo.Packs)
+	if err != nil {
+		return err
+	}
+	gone := slices.DeleteFunc(expected, func(id pack.ID) bool {
+		_, found := slices.BinarySearch(names, id.String())
+		return found
+	})
+	c.packs.lose(gone...)
+	c.suspect = false
+	if slices.ContainsFunc(needed, func(p *pack.Pack) bool { return slices.Contains(gone, p.ID) }) {
+		return errStale
+	}
+	return nil
 }
 
 // headHolds reports whether a new generation would add nothing to the newest.

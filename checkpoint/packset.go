@@ -206,6 +206,17 @@ func (s *packSet) spool() (ids []pack.ID, size int64, failing bool) {
 	return ids, size, time.Since(s.failedAt) < storeRest
 }
 
+func (s *packSet) stored() (ids []pack.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id, held := range s.packs {
+		if held.spooled == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // send uploads a pack, unless that is done. A read and an upload may both want to.
 func (s *packSet) send(ctx context.Context, id pack.ID) error {
 	s.mu.Lock()

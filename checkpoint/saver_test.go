@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -210,17 +209,38 @@ func TestABadStatCacheOnlyCostsTime(t *testing.T) {
 	}
 }
 
-func TestALiveSaverStartsAfreshIfItsRunIsDeleted(t *testing.T) {
-	f := newFixture(t, files{"a": "a"})
-	check(t, f.run.Claim(t.Context(), f.opts.StateDir))
-	saver := f.saver()
-	f.step(saver)
-	check(t, f.otherPod(nil).run.Delete(context.Background()))
-
-	_, uploaded, err := saver.Save(t.Context(), ReadOptions{})
-	check(t, err)
-	wantEqual(t, "unchanged", uploaded.Unchanged, false)
-	f.wantGeneration(1, f.tree())
+func TestALiveSaverReadsAgainWhateverIsDeletedBesideIt(t *testing.T) {
+	deleteRun := func(f *fixture) { check(t, f.otherPod(nil).run.Delete(t.Context())) }
+	for name, c := range map[string]struct {
+		trigger Trigger
+		happen  func(*fixture, *Saver)
+	}{
+		"the run": {TriggerStep, func(f *fixture, _ *Saver) { deleteRun(f) }},
+		"the run, just after a pack was uploaded": {TriggerStep, func(f *fixture, _ *Saver) {
+			f.write(files{"a": "replaced"})
+			f.backend.once("create runs/run/packs", func(do func() error) error { defer deleteRun(f); return do() })
+		}},
+		"the run, just before a commit": {TriggerStep, func(f *fixture, saver *Saver) {
+			f.write(files{"b": "b"})
+			f.backend.once("create runs/run/generations", func(do func() error) error { deleteRun(f); return do() })
+			f.step(saver)
+		}},
+		"the packs alone, as by a lifecycle rule": {TriggerFinal, func(f *fixture, _ *Saver) {
+			check(t, os.RemoveAll(filepath.Dir(f.object(repo.Packs, 0))))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t, files{"a": "a"})
+			check(t, f.run.Claim(t.Context(), f.opts.StateDir))
+			saver := f.saver()
+			f.step(saver)
+			c.happen(f, saver)
+			_, uploaded, err := saver.Save(t.Context(), ReadOptions{Trigger: c.trigger})
+			check(t, err)
+			wantEqual(t, "unchanged", uploaded.Unchanged, false)
+			f.wantGeneration(0, f.tree())
+		})
+	}
 }
 
 func TestAnUploadSaysWhatChangedSinceTheLastOne(t *testing.T) {

@@ -28,8 +28,9 @@ const (
 	Claims      Folder = "claims"
 )
 
-// folders is in the order of deletion: no record outlasts its packs.
-var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Beats, Claims}
+// folders is in the order of deletion: no record outlasts its packs, not even one
+// that a live sidecar adds meanwhile. That sidecar finds out from its claim, which goes last.
+var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Beats, Generations, Claims}
 
 const runsFolder = "runs"
 

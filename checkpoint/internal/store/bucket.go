@@ -11,11 +11,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aws/smithy-go"
 	"gocloud.dev/blob"
 	"gocloud.dev/gcerrors"
 )
 
-// bucket is a Backend on object storage. It sends each request once.
+// A bucket is object storage, with one set of credentials. It sends each request once.
 type bucket struct {
 	blobs *blob.Bucket
 	// prefix is empty, or ends in a slash.
@@ -66,10 +67,6 @@ func (b *bucket) Read(ctx context.Context, key string, offset, n int64) ([]byte,
 	return buf, b.explain("read", key, err)
 }
 
-func (b *bucket) Names(ctx context.Context, folder string) ([]string, error) {
-	return names(b.List(ctx, folder))
-}
-
 func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
 	ctx = b.context(ctx)
 	var list []Object
@@ -94,12 +91,6 @@ func (b *bucket) Delete(ctx context.Context, key string) error {
 	return nil
 }
 
-func (*bucket) Link(context.Context, string, string) error { return nil }
-
-func (*bucket) Tidy(context.Context, string) error { return nil }
-
-func (b *bucket) Close() error { return b.blobs.Close() }
-
 // withoutURL drops the request's URL from a network error: it may hold a signature.
 func withoutURL(err error) error {
 	if failed, ok := errors.AsType[*url.Error](err); ok {
@@ -115,12 +106,31 @@ func (b *bucket) explain(verb, key string, err error) error {
 	}
 	status, cause := b.diagnose(err)
 	err = fmt.Errorf("%s %s%s: %w", verb, b.prefix, key, cause)
+	var code string
+	if answer, ok := errors.AsType[smithy.APIError](cause); ok {
+		code = answer.ErrorCode()
+	}
+	// S3 gives these under a status that says something else.
+	switch code {
+	case "RequestTimeout", "IncompleteBody":
+		return Transient(err)
+	case "RequestTimeTooSkewed":
+		return fmt.Errorf("this machine's clock is too far from the store's; set it right: %w", err)
+	case "ExpiredToken", "InvalidToken", "TokenRefreshRequired":
+		status = http.StatusUnauthorized
+	}
 	switch status {
+	case http.StatusNotImplemented:
+		if verb != "write" {
+			return err
+		}
+		return fmt.Errorf("the store does not implement this write: it must support conditional writes (If-None-Match), "+
+			"and one that lacks the newer checksums needs request_checksum_calculation=when_required in its URL: %w", err)
 	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests:
 	case http.StatusNotFound:
 		return fmt.Errorf("the bucket does not exist: %w", err)
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return fmt.Errorf("the store refused these credentials: %w", err)
+		return refused{fmt.Errorf("the store refused these credentials: %w", err)}
 	default:
 		if status >= http.StatusMultipleChoices && status < http.StatusInternalServerError {
 			return err

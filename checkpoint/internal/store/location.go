@@ -77,19 +77,30 @@ func (l Location) String() string {
 // Open returns the Backend at l, without reading or creating anything there.
 func (l Location) Open(ctx context.Context) (Backend, error) {
 	if l.Dir != "" {
-		return directory(l.Dir), nil
+		return Retrying(directory(l.Dir)), nil
 	}
+	// The SDKs keep the context, to refresh their credentials with.
+	ctx = context.WithoutCancel(ctx)
+	r := &reopening{open: func() (*bucket, error) { return l.openBucket(ctx) }}
+	b, err := r.open()
+	if err != nil {
+		return nil, err
+	}
+	r.current.Store(b)
+	return Retrying(r), nil
+}
+
+func (l Location) openBucket(ctx context.Context) (*bucket, error) {
 	open := openCloud
 	if l.bucket.Scheme == "s3" {
 		open = openS3
 	}
-	// The SDKs keep the context, to refresh their credentials with.
-	b, err := open(context.WithoutCancel(ctx), &l.bucket)
+	b, err := open(ctx, &l.bucket)
 	if err != nil {
 		return nil, errors.New(strings.ReplaceAll(err.Error(), l.bucket.String(), l.String()))
 	}
 	if l.prefix != "" {
 		b.prefix = l.prefix + "/"
 	}
-	return Retrying(b), nil
+	return b, nil
 }

@@ -30,6 +30,16 @@ func openS3(ctx context.Context, u *url.URL) (*bucket, error) {
 	}
 	options.Retryer, options.RetryMaxAttempts = aws.NopRetryer{}, 0
 	options.Logger = logging.Nop{}
+	if chain := options.Credentials; chain != nil {
+		// A file that was caught half written leaves a chain that never finds any.
+		options.Credentials = aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) {
+			found, err := chain.Retrieve(ctx)
+			if err != nil {
+				err = refused{err}
+			}
+			return found, err
+		})
+	}
 	client = s3.New(options)
 	blobs, err := s3blob.OpenBucket(ctx, client, u.Host, &opener.Options)
 

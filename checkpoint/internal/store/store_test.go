@@ -57,7 +57,7 @@ func TestRetriesFollowTheOneSchedule(t *testing.T) {
 		err := Retrying(failing{fail: func(context.Context) error {
 			tries = append(tries, time.Now())
 			return Transient(cause)
-		}}).Create(t.Context(), "key", nil)
+		}}).Create(t.Context(), "key", Bytes(nil))
 		if !errors.Is(err, cause) || len(tries) != 4 {
 			t.Fatalf("%d tries gave %v", len(tries), err)
 		}
@@ -69,20 +69,103 @@ func TestRetriesFollowTheOneSchedule(t *testing.T) {
 	})
 }
 
-func TestARequestThatHangsIsTriedAgain(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		tries := 0
-		err := Retrying(failing{fail: func(ctx context.Context) error {
-			if tries++; tries > 1 {
-				return nil
-			}
-			<-ctx.Done()
+// answering returns a Backend whose tries take these times, and then the last one again.
+func answering(tries *atomic.Int64, after ...time.Duration) Backend {
+	return Retrying(failing{fail: func(ctx context.Context) error {
+		select {
+		case <-time.After(after[min(int(tries.Add(1)), len(after))-1]):
+			return nil
+		case <-ctx.Done():
 			return Transient(ctx.Err())
-		}}).Create(t.Context(), "key", nil)
-		if err != nil {
+		}
+	}})
+}
+
+func TestARequestThatStallsIsSentAgainInTime(t *testing.T) {
+	const never = 100 * time.Hour
+	for name, c := range map[string]struct {
+		answers     []time.Duration
+		limit, want time.Duration
+		ok          bool
+	}{
+		"once":                  {[]time.Duration{never, 0}, never, 2 * time.Second, true},
+		"twice":                 {[]time.Duration{never, never, 0}, never, 6 * time.Second, true},
+		"with little time left": {[]time.Duration{never, 0}, 1800 * time.Millisecond, 600 * time.Millisecond, true},
+		"it was only slow":      {[]time.Duration{5 * time.Second}, never, 5 * time.Second, true},
+		"always":                {[]time.Duration{never}, never, 44 * time.Second, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx, cancel := context.WithTimeout(t.Context(), c.limit)
+				defer cancel()
+				began := time.Now()
+				err := answering(new(atomic.Int64), c.answers...).Create(ctx, "key", Bytes(nil))
+				if took := time.Since(began); took != c.want || (err == nil) != c.ok || (!c.ok && !errors.Is(err, context.DeadlineExceeded)) {
+					t.Errorf("got %v after %v", err, took)
+				}
+			})
+		})
+	}
+}
+
+func TestASlowLinkIsNotLoadedWithSecondTries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tries atomic.Int64
+		b := answering(&tries, 5*time.Second)
+		for range 10 {
+			if err := b.Create(t.Context(), "key", Bytes(nil)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if tries.Load() != 11 {
+			t.Errorf("10 requests took %d tries", tries.Load())
+		}
+	})
+}
+
+func TestARequestThatCannotBeCancelledStillEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hung := make(chan error)
+		defer close(hung)
+		err := Retrying(failing{fail: func(context.Context) error { return <-hung }}).Create(t.Context(), "key", Bytes(nil))
+		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestS3sOddErrors(t *testing.T) {
+	miniotest.Setenv(t)
+	for code, c := range map[string]struct {
+		status int
+		// want is in the error, or empty if the next try heals it.
+		want string
+	}{
+		"RequestTimeout":       {400, ""},
+		"ExpiredToken":         {400, ""},
+		"NotImplemented":       {501, "If-None-Match"},
+		"RequestTimeTooSkewed": {403, "clock"},
+	} {
+		var requests atomic.Int64
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			if requests.Add(1) == 1 {
+				w.WriteHeader(c.status)
+				_, _ = io.WriteString(w, "<Error><Code>"+code+"</Code><Message>no</Message></Error>")
+			}
+		}))
+		defer server.Close()
+		location, _ := Parse("s3://bucket?use_path_style=true&endpoint=" + server.URL)
+		backend, err := location.Open(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer backend.Close()
+		err = backend.Create(t.Context(), "key", Bytes([]byte("x")))
+		if (err == nil) != (c.want == "") || (err != nil && (!strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "credentials"))) {
+			t.Errorf("%s gave %v", code, err)
+		}
+	}
 }
 
 func TestTheS3SDKSendsEachRequestOnce(t *testing.T) {
@@ -107,7 +190,7 @@ func wantOneSend(t *testing.T, locate func(address string) string) {
 	}
 	defer backend.Close()
 
-	ctx, b := t.Context(), backend.(retrying).Backend
+	ctx, b := t.Context(), backend.(*retrying).Backend.(*reopening).current.Load()
 	for code, wantTransient := range map[int64]bool{503: true, 500: true, 429: true, 409: true, 403: false, 400: false, 301: false} {
 		status.Store(code)
 		requests.Store(0)
