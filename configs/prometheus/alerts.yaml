@@ -6,13 +6,25 @@
 groups:
   - name: agent-sidecar-requests
     rules:
+      # Over 5% of a route's requests, and at least three. Sentry has the single ones.
       - alert: SidecarGivingUp
         expr: |
-          sum by (job, upstream, cause, reason, injected) (
+          sum by (job, route, upstream, cause, reason, injected) (
             max_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
             unless last_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m] offset 10m)
             or increase(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
           ) > 0
+          and on (job, route)
+          (sum by (job, route) (
+            max_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
+            unless last_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m] offset 10m)
+            or increase(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
+          ) >= 3)
+          / sum by (job, route) (
+            max_over_time(sidecar_requests_total[10m])
+            unless last_over_time(sidecar_requests_total[10m] offset 10m)
+            or increase(sidecar_requests_total[10m])
+          ) > 0.05
         labels: {severity: critical}
         annotations:
           summary: '{{ if eq $labels.injected "true" }}Drill: {{ end }}Requests to {{ $labels.upstream }} fail with {{ $labels.cause }}, and reach agents ({{ $labels.reason }}).'
@@ -49,22 +61,23 @@ groups:
           summary: '{{ if eq $labels.injected "true" }}Drill: {{ end }}{{ $value | humanizePercentage }} of sends to {{ $labels.upstream }} for {{ $labels.model }} fail.'
           runbook: docs/runbook.md#sidecarupstreamdegraded
 
+  # One store serves every pod, so what its outage causes alerts once, with the number of pods.
   - name: agent-sidecar-checkpoints
     rules:
       - alert: SidecarCheckpointsFailing
-        expr: sidecar_checkpoint_consecutive_failures >= 3
+        expr: count by (job) (sidecar_checkpoint_consecutive_failures >= 3)
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: '{{ $value }} checkpoints in a row have failed in {{ $labels.instance }}.'
+          summary: 'Pods in which three or more checkpoints in a row have failed: {{ $value }}.'
           runbook: docs/runbook.md#sidecarcheckpointsfailing
 
       - alert: SidecarWorkAtRisk
-        expr: sidecar_checkpoint_unsaved_age_seconds > 1200
+        expr: count by (job) (sidecar_checkpoint_unsaved_age_seconds > 1200)
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: '{{ $labels.instance }} would lose {{ $value | humanizeDuration }} of work if it died now.'
+          summary: 'Pods that would lose over 20 minutes of work if they died now: {{ $value }}.'
           runbook: docs/runbook.md#sidecarworkatrisk
 
       - alert: SidecarCheckpointPartial
@@ -80,11 +93,10 @@ groups:
           runbook: docs/runbook.md#sidecarcheckpointpartial
 
       - alert: SidecarWorkspaceNotReady
-        expr: sidecar_checkpoint_ready == 0
-        for: 10m
+        expr: count by (job) (sidecar_checkpoint_ready == 0 and sidecar_checkpoint_ready offset 10m == 0)
         labels: {severity: critical}
         annotations:
-          summary: '{{ $labels.instance }} holds its agent back, because the workspace is not ready.'
+          summary: 'Pods that have held their agent back for 10 minutes, because the workspace is not ready: {{ $value }}.'
           runbook: docs/runbook.md#sidecarworkspacenotready
 
       - alert: SidecarFenced

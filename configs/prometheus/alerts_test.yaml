@@ -2,27 +2,39 @@ rule_files: [alerts.yaml]
 evaluation_interval: 1m
 
 tests:
-  - name: the very first failure alerts, a later one too, and the agent's own 4xx never
+  - name: the very first failures alert, later ones too, and the agent's own 4xx never
     interval: 1m
     input_series:
-      - {series: 'sidecar_failures_total{upstream="a", cause="reset", reason="budget_exhausted", injected="false"}', values: _x5 1x24 2x10}
-      - {series: 'sidecar_failures_total{upstream="a", cause="rejected", reason="not_recoverable", injected="false"}', values: 1+1x40}
+      - {series: 'sidecar_failures_total{route="r", upstream="a", cause="reset", reason="budget_exhausted", injected="false"}', values: _x5 3x24 7x10}
+      - {series: 'sidecar_failures_total{route="r", upstream="a", cause="rejected", reason="not_recoverable", injected="false"}', values: 1+1x40}
+      - {series: 'sidecar_requests_total{route="r"}', values: 1+3x40}
     alert_rule_test:
       - {alertname: SidecarGivingUp, eval_time: 4m}
       - alertname: SidecarGivingUp
         eval_time: 6m
         exp_alerts: &givingUp
-          - exp_labels: {severity: critical, upstream: a, cause: reset, reason: budget_exhausted, injected: "false"}
+          - exp_labels: {severity: critical, route: r, upstream: a, cause: reset, reason: budget_exhausted, injected: "false"}
             exp_annotations:
               summary: Requests to a fail with reset, and reach agents (budget_exhausted).
               runbook: docs/runbook.md#sidecargivingup
       - {alertname: SidecarGivingUp, eval_time: 25m}
       - {alertname: SidecarGivingUp, eval_time: 32m, exp_alerts: *givingUp}
 
-  - name: a missed scrape does not make an old failure new
+  - name: a few failures among very many requests, or a single one, wake nobody
     interval: 1m
     input_series:
-      - {series: 'sidecar_failures_total{upstream="a", cause="reset"}', values: 1x19 stale 1x20}
+      - {series: 'sidecar_failures_total{route="busy", cause="reset"}', values: 0+1x20}
+      - {series: 'sidecar_requests_total{route="busy"}', values: 0+100000x20}
+      - {series: 'sidecar_failures_total{route="quiet", cause="reset"}', values: _x15 1x5}
+      - {series: 'sidecar_requests_total{route="quiet"}', values: _x15 1x5}
+    alert_rule_test:
+      - {alertname: SidecarGivingUp, eval_time: 18m}
+
+  - name: a missed scrape does not make old failures new
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_failures_total{upstream="a", cause="reset"}', values: 5x19 stale 5x20}
+      - {series: 'sidecar_requests_total', values: 5+1x40}
     alert_rule_test:
       - {alertname: SidecarGivingUp, eval_time: 30m}
 
@@ -57,27 +69,29 @@ tests:
               summary: "Drill: 25% of sends to a for m fail."
               runbook: docs/runbook.md#sidecarupstreamdegraded
 
-  - name: a store goes down, and comes back
+  - name: a store goes down under two pods, alerts once, and comes back
     interval: 1m
     input_series:
       - {series: 'sidecar_checkpoint_consecutive_failures{instance="pod"}', values: 0+1x30 0x5}
+      - {series: 'sidecar_checkpoint_consecutive_failures{instance="other"}', values: 0+1x30 0x5}
       - {series: 'sidecar_checkpoint_unsaved_age_seconds{instance="pod"}', values: 0+60x30 0x5}
+      - {series: 'sidecar_checkpoint_unsaved_age_seconds{instance="other"}', values: 0+60x30 0x5}
     alert_rule_test:
       - {alertname: SidecarCheckpointsFailing, eval_time: 4m}
       - alertname: SidecarCheckpointsFailing
         eval_time: 5m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: pod}
+          - exp_labels: {severity: critical}
             exp_annotations:
-              summary: 5 checkpoints in a row have failed in pod.
+              summary: "Pods in which three or more checkpoints in a row have failed: 2."
               runbook: docs/runbook.md#sidecarcheckpointsfailing
       - {alertname: SidecarWorkAtRisk, eval_time: 20m}
       - alertname: SidecarWorkAtRisk
         eval_time: 25m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: pod}
+          - exp_labels: {severity: warning}
             exp_annotations:
-              summary: pod would lose 25m 0s of work if it died now.
+              summary: "Pods that would lose over 20 minutes of work if they died now: 2."
               runbook: docs/runbook.md#sidecarworkatrisk
       - {alertname: SidecarCheckpointsFailing, eval_time: 32m}
       - {alertname: SidecarWorkAtRisk, eval_time: 32m}
@@ -101,14 +115,15 @@ tests:
     input_series:
       - {series: 'sidecar_checkpoint_ready{instance="slow"}', values: 0x8 1x10}
       - {series: 'sidecar_checkpoint_ready{instance="stuck"}', values: 0x18}
+      - {series: 'sidecar_checkpoint_ready{instance="new"}', values: _x7 0x10}
     alert_rule_test:
       - {alertname: SidecarWorkspaceNotReady, eval_time: 8m}
       - alertname: SidecarWorkspaceNotReady
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: stuck}
+          - exp_labels: {severity: critical}
             exp_annotations:
-              summary: stuck holds its agent back, because the workspace is not ready.
+              summary: "Pods that have held their agent back for 10 minutes, because the workspace is not ready: 1."
               runbook: docs/runbook.md#sidecarworkspacenotready
 
   - name: a pod is replaced while it still runs

@@ -77,22 +77,22 @@ var incidental = []string{"unchanged", "superseded", "fenced failed", "agent_rea
 
 // alerts has what each rule's expression must return, the healthy pod included.
 var alerts = map[string]samples{
-	"SidecarGivingUp":           {"overloaded false budget_exhausted": 3},
+	"SidecarGivingUp":           {"overloaded false budget_exhausted default": 3},
 	"SidecarUpstreamUnusable":   {"quota": 1},
 	"SidecarUpstreamDegraded":   {"false down": 1},
-	"SidecarCheckpointsFailing": {"overfull": some},
-	"SidecarWorkAtRisk":         {"overfull": some},
+	"SidecarCheckpointsFailing": {"": 1},
+	"SidecarWorkAtRisk":         {"": 1},
 	"SidecarCheckpointPartial":  {"faulty": some},
-	"SidecarWorkspaceNotReady":  {"unready": 0},
+	"SidecarWorkspaceNotReady":  {"": 1},
 	"SidecarFenced":             {"fenced": 1},
 	"SidecarUncleanHandoff":     {"faulty": 0},
 	"SidecarDown":               {"dead": 0},
 	"SidecarTelemetryFailing":   {"traces": some},
 }
 
-// A test cannot wait 20 minutes, nor keep a file from root, so two rules are
+// A test cannot wait 20 minutes, nor keep a file from root, so three rules are
 // aimed at the nearest thing. Their own values are tested with promtool.
-var withinReach = strings.NewReplacer("> 1200", "> 0", `kind="partial"`, `kind="prepare"`)
+var withinReach = strings.NewReplacer("> 1200", "> 0", "ready offset 10m", "ready", `kind="partial"`, `kind="prepare"`)
 
 var variables = strings.NewReplacer("$job", "agent-sidecar", "$run", ".*", "$instance", ".*", "$drill", "true|false",
 	"$__range", "1h", "$__interval", "10m", "$__rate_interval", "10m")
