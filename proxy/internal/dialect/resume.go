@@ -6,7 +6,7 @@ import (
 	"time"
 	"unicode"
 
-	"agent-sidecar/proxy/internal/seam/v2"
+	"agent-sidecar/proxy/internal/seam"
 	"agent-sidecar/proxy/internal/upstream"
 )
 

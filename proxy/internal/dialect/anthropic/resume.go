@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/seam/v2"
+	"agent-sidecar/proxy/internal/seam"
 	"agent-sidecar/proxy/internal/upstream"
 )
 

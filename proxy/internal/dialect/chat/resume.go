@@ -6,7 +6,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/seam/v2"
+	"agent-sidecar/proxy/internal/seam"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
