@@ -13,6 +13,8 @@ import (
 	"agent-sidecar/internal/plain"
 )
 
+const maxGapsShown = 10
+
 func checkpointRestoreCommand() *cobra.Command {
 	var generation generationNumber
 	var overwrite bool
@@ -45,6 +47,12 @@ written back only if --extra-roots names that root.`,
 		g := result.Generation
 		if g.Partial() {
 			call.warnf("generation %d is partial: %s could not be read when it was saved", g.Number, countText(g.Unreadable, "path"))
+		}
+		for _, gap := range result.Missing[:min(len(result.Missing), maxGapsShown)] {
+			call.warnf("not restored as it was: %s (%s)", pathText(gap.Path), gap.Reason)
+		}
+		if more := result.MissingCount - maxGapsShown; more > 0 {
+			call.warnf("nor were %s; see 'sidecar checkpoint list --left-out'", countText(more, "other path"))
 		}
 		return printResult(call, result, func(w io.Writer) {
 			verb := "Restored"
