@@ -35,7 +35,7 @@ func Dummy() Account {
 func (a Account) Environ() []string {
 	return []string{
 		"AWS_ACCESS_KEY_ID=" + a.KeyID, "AWS_SECRET_ACCESS_KEY=" + a.Secret, "AWS_SESSION_TOKEN=" + a.SessionToken,
-		"AWS_REGION=" + a.Region, "AWS_EC2_METADATA_DISABLED=true",
+		"AWS_REGION=" + a.Region, "AWS_DEFAULT_REGION=" + a.Region, "AWS_EC2_METADATA_DISABLED=true",
 	}
 }
 
