@@ -50,7 +50,9 @@ func conform(t *testing.T, s subject) {
 }
 
 // direct is raw with the line endings that the proxy always uses.
-func (s subject) direct(turn fm.Turn) string { return strings.ReplaceAll(s.raw(turn), "\r\n", "\n") }
+func (s subject) direct(turn fm.Turn) string {
+	return strings.ReplaceAll(s.raw(turn), "\r\n\r\n", "\n\n")
+}
 
 // raw returns the stream that a turn makes with no proxy in the way.
 func (s subject) raw(turn fm.Turn) string {
@@ -224,7 +226,7 @@ func (s subject) continues(t *testing.T) {
 	story(t, "an error after the opening on every attempt is a real HTTP error", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Fail(fm.Overload))).ask(s.Protocol)
 		equal(t, "status class", got.status/100, 5)
-		contains(t, "body", got.body, `"error"`)
+		contains(t, "body", got.body, `"message"`)
 	})
 	story(t, "a spent budget relays the upstream's own answer", func(t *testing.T) {
 		turn := fm.Refuse(503).Header("X-Why", "busy")

@@ -7,8 +7,10 @@ import (
 	"agent-sidecar/proxy/internal/dialect"
 	"agent-sidecar/proxy/internal/dialect/anthropic"
 	"agent-sidecar/proxy/internal/dialect/chat"
+	"agent-sidecar/proxy/internal/dialect/converse"
 	"agent-sidecar/proxy/internal/dialect/eventsource"
 	"agent-sidecar/proxy/internal/dialect/gemini"
+	"agent-sidecar/proxy/internal/dialect/invoke"
 	"agent-sidecar/proxy/internal/dialect/multiagent"
 	"agent-sidecar/proxy/internal/dialect/responses"
 	"agent-sidecar/proxy/internal/framing/sse"
@@ -25,6 +27,8 @@ func modelDialects() dialects {
 		responses.Dialect(),
 		gemini.Dialect(),
 		multiagent.Dialect(),
+		invoke.Dialect(),
+		converse.Dialect(),
 	}
 }
 

@@ -56,6 +56,9 @@ func readFrames(stream string, r reader) (a Answer, _ error) {
 			return a, err
 		}
 	}
+	if _, ok := r.(*converse); ok && a.Finish != "" {
+		return a, nil // only the usage is missing
+	}
 	return a, ErrShort
 }
 

@@ -61,6 +61,11 @@ type call struct {
 }
 
 func open(req dialect.Request) dialect.Call {
+	return Open(req, dialect.PathSegment(req.Path, vertexModels))
+}
+
+// Open begins a call to the model that the body names, or else to the given one.
+func Open(req dialect.Request, model string) dialect.Call {
 	c := &call{req: req, sent: delivered{openText: none}}
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
@@ -85,7 +90,7 @@ func open(req dialect.Request) dialect.Call {
 		}
 		return true
 	})
-	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, vertexModels))
+	c.info.Model = cmp.Or(c.info.Model, model)
 	c.info.Side = c.structured && !c.tools.Get("0").Exists()
 	return c
 }
