@@ -24,6 +24,11 @@ func testFork(t *testing.T, f *fixture) {
 	f.write(files{"later": "work"})
 	f.save()
 
+	attached := [][]byte{[]byte("first"), []byte("second")}
+	for _, data := range attached {
+		check(t, f.run.Attach(ctx, data))
+	}
+
 	fork := f.otherRun("fork", nil)
 	ops := f.backend.record()
 	g := must(fork.run.Fork(ctx, f.run, 2, func(g *Generation) { g.TraceID = "edited" }))
@@ -38,6 +43,7 @@ func testFork(t *testing.T, f *fixture) {
 
 	check(t, f.run.Delete(ctx))
 	fork.wantGeneration(1, want)
+	wantEqual(t, "attachments", must(fork.run.Attachments(ctx)), attached)
 }
 
 func TestANewRunSharesTheLastOnesData(t *testing.T) {

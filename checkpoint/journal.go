@@ -28,8 +28,8 @@ func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error)
 		return JournalID{}, fmt.Errorf("run %q is not claimed yet", r.id)
 	case c.fenced.Load() != nil:
 		return JournalID{}, *c.fenced.Load()
-	case len(data) > repo.MaxJournal:
-		return JournalID{}, errorOf(ErrInvalid, "a journal object of %d bytes is over the limit of %d", len(data), repo.MaxJournal)
+	case len(data) > repo.MaxObject:
+		return JournalID{}, errorOf(ErrInvalid, "a journal object of %d bytes is over the limit of %d", len(data), repo.MaxObject)
 	}
 	for range maxRounds {
 		id := JournalID{c.Number, c.journalSeq.Add(1)}

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"errors"
 	"os"
 	"testing"
 	"time"
@@ -46,6 +47,15 @@ func TestADamagedJournalObjectIsReported(t *testing.T) {
 	check(t, os.Truncate(f.object(repo.Journal, 0), 6))
 	_, err := f.run.ReadJournal(t.Context(), id)
 	wantErrorOf(t, err, ErrDamaged)
+}
+
+func TestADamagedAttachmentIsPassedOverAndNamed(t *testing.T) {
+	f := newFixture(t, nil)
+	check(t, errors.Join(f.run.Attach(t.Context(), []byte("lost")), f.run.Attach(t.Context(), []byte("sound"))))
+	check(t, os.Truncate(f.object(repo.Attachments, 0), 4))
+	all, err := f.run.Attachments(t.Context())
+	wantErrorOf(t, err, ErrDamaged, f.names(repo.Attachments)[0])
+	wantEqual(t, "the others", all, [][]byte{[]byte("sound")})
 }
 
 func TestARunIsLiveUntilItsSidecarStopsOrFallsSilent(t *testing.T) {

@@ -145,7 +145,7 @@ func (r *Run) notFound() error {
 // Info sums up the run. It returns ErrNotFound if the store holds nothing of it.
 func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 	info := RunInfo{ID: r.id}
-	for _, folder := range []repo.Folder{repo.Generations, repo.Packs, repo.Journal, repo.Claims} {
+	for _, folder := range []repo.Folder{repo.Generations, repo.Packs, repo.Journal, repo.Attachments, repo.Claims} {
 		objects, err := r.repo.List(ctx, folder)
 		if err != nil {
 			return RunInfo{}, err

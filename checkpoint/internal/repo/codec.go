@@ -9,10 +9,10 @@ import (
 	"agent-sidecar/checkpoint/internal/pack"
 )
 
-// The most that Put may be given.
+// The most that Put may be given: for a generation, and otherwise.
 const (
-	MaxRecord  = 16<<20 - checksumSize
-	MaxJournal = 4 << 20
+	MaxRecord = 16<<20 - checksumSize
+	MaxObject = 4 << 20
 
 	maxOther     = 4 << 10
 	checksumSize = len(`{"sha256":""}`+"\n") + 2*len(pack.Hash{})
@@ -20,14 +20,14 @@ const (
 
 // holdsData reports whether a folder's objects tell of the workspace or the agent.
 // The others only coordinate writers. Packs do not go through Put.
-func (f Folder) holdsData() bool { return f == Generations || f == Journal }
+func (f Folder) holdsData() bool { return f == Generations || f == Journal || f == Attachments }
 
 func (f Folder) maxStored() int64 {
 	switch f {
 	case Generations:
 		return int64(MaxRecord + checksumSize)
-	case Journal:
-		return int64(MaxJournal + checksumSize)
+	case Journal, Attachments:
+		return int64(MaxObject + checksumSize)
 	default:
 		return maxOther
 	}

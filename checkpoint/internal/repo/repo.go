@@ -24,13 +24,14 @@ const (
 	Journal     Folder = "journal"
 	Rotten      Folder = "rotten"
 	Pins        Folder = "pins"
+	Attachments Folder = "attachments"
 	Beats       Folder = "beats"
 	Claims      Folder = "claims"
 )
 
 // folders is in the order of deletion: no record outlasts its packs, not even one
 // that a live sidecar adds meanwhile. That sidecar finds out from its claim, which goes last.
-var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Beats, Generations, Claims}
+var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Attachments, Beats, Generations, Claims}
 
 const runsFolder = "runs"
 
