@@ -35,6 +35,8 @@ type inbound struct {
 	request  dialect.Request  // as the dialect reads it
 	info     dialect.Info
 	record   Request
+	// mendAnswer, if set, changes the JSON answer to what is only passed through.
+	mendAnswer func(string) string
 }
 
 func newInbound(req *http.Request) *inbound {
@@ -91,7 +93,8 @@ func (in *inbound) locate(req *http.Request, routes routes, dialects dialects) *
 }
 
 // read takes in the body, and returns the dialect's call for it.
-func (in *inbound) read(req *http.Request, limit int64, memory *account, seed maphash.Seed) (dialect.Call, *failure) {
+func (in *inbound) read(req *http.Request, opts *Options, memory *account, seed maphash.Seed) (dialect.Call, *failure) {
+	limit := opts.MaxRequestBytes
 	var f *failure
 	if in.passthrough() {
 		f = in.readUpload(req, min(limit, maxKeptUpload), memory)
@@ -105,10 +108,14 @@ func (in *inbound) read(req *http.Request, limit int64, memory *account, seed ma
 	in.request = dialect.Request{
 		Request: in.original, Operation: in.record.Operation, Framing: in.dialect.Framing, Quirks: client.Quirks,
 		Prefill: string(in.route.Prefill), TrustDone: in.route.TrustDone,
-		Local: func(url string) string { return in.route.local(url, req.Host) },
+		Local:  func(url string) string { return in.route.local(url, req.Host) },
+		Joined: opts.Joins.remember,
 	}
 	if f = cmp.Or(f, in.keep(memory)); f == nil && !in.passthrough() {
 		f = in.decode(limit, memory)
+	}
+	if f == nil {
+		f = opts.Joins.mend(in, memory)
 	}
 	if f != nil {
 		return nil, f

@@ -105,6 +105,7 @@ type Options struct {
 
 	Observer Observer     // optional
 	Gate     Gate         // optional
+	Joins    *Joins       // optional
 	Control  http.Handler // optional; serves /_sidecar/, with the path intact
 	// Dial, if set, makes the connections to upstreams.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -113,6 +114,9 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
+	if o.Joins == nil {
+		o.Joins = new(Joins)
+	}
 	if o.complete {
 		return o
 	}

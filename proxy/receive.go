@@ -88,7 +88,7 @@ func (a *attempt) formOf(resp *http.Response) form {
 	case upstream.DecoderFor(resp.Header) == nil || resp.StatusCode != http.StatusOK || in.original.Method == http.MethodHead:
 	case media == in.dialect.Framing.MediaType() && in.route.Protocol != ProtocolHTTP, in.info.Stream && (media == "" || media == "text/plain"):
 		return formEvents
-	case media == "application/json" && !in.passthrough():
+	case media == "application/json" && (!in.passthrough() || in.mendAnswer != nil):
 		return formJSON
 	}
 	return formOpaque
@@ -188,6 +188,9 @@ func (a *attempt) whole(header http.Header, body io.Reader) *failure {
 	}
 	if fault := a.call.Answer(strings.TrimSpace(answer)); fault != nil {
 		return a.inBand(header, *fault, "the answer held the error")
+	}
+	if a.in.mendAnswer != nil {
+		answer = a.in.mendAnswer(answer)
 	}
 	a.progress.output = len(answer)
 	a.progress.content()

@@ -55,7 +55,7 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 	rc := r.delivery.conn.rc
 	_ = rc.SetReadDeadline(time.Now().Add(bodyTimeout))
 	if refusal == nil {
-		call, refusal = r.in.read(req, r.opts.MaxRequestBytes, r.memory, r.proxy.seed)
+		call, refusal = r.in.read(req, r.opts, r.memory, r.proxy.seed)
 	}
 	if refusal == nil {
 		_ = rc.SetReadDeadline(time.Time{})

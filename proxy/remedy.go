@@ -25,7 +25,7 @@ func remedy(obstacle string) string {
 	case dialect.ServerTool:
 		return "it was not sent again, since a server-side tool may have run; set repeat_server_tools: true on the route to allow that"
 	case dialect.StoredResponse:
-		return "the server's stored copy of this answer cannot be continued; send store: false and no conversation, or use --hold 10m"
+		return "the server keeps its own copy of this answer, which a continuation would not match; send the history or previous_response_id in place of a conversation, or use --hold 10m"
 	case continuationOff:
 		return "the route has continuation: false; set it to true, or use --hold 10m"
 	case timedOut:
@@ -33,7 +33,7 @@ func remedy(obstacle string) string {
 	case noMemory:
 		return "there was no memory left to resume it; raise --max-buffered-bytes"
 	case "unfinished_block_released":
-		return "reasoning that has been shown cannot be continued; leave out --live-reasoning, or raise --max-hold-bytes"
+		return "reasoning or another block that was delivered unfinished cannot be continued; use --hold 10m, or leave out --live-reasoning"
 	case "tool_call_released":
 		return "part of a tool call had been delivered; raise --max-hold-bytes and --max-buffered-bytes"
 	}

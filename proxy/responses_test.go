@@ -110,9 +110,8 @@ func TestResponsesAreRecognised(t *testing.T) {
 func TestResponsesThatAreNotSpliced(t *testing.T) {
 	t.Parallel()
 	for fields, obstacle := range map[string]string{
-		`"temperature":1`:                       "stored_response",
-		`"store":true`:                          "stored_response",
-		`"store":false,"conversation":"conv_1"`: "stored_response",
+		`"conversation":{"id":"conv_1"}`:                           "stored_response",
+		`"store":false,"conversation":"conv_1"`:                    "stored_response",
 		`"store":false,"include":["message.output_text.logprobs"]`: "logprobs",
 	} {
 		story(t, fields+" is retried but not resumed", func(t *testing.T) {

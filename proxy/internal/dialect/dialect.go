@@ -52,6 +52,8 @@ type Request struct {
 	TrustDone bool
 	// Local turns a URL of the upstream's into the one under which the agent reaches it.
 	Local func(url string) string
+	// Joined takes what later requests need to know of an answer that the server has stored only half of.
+	Joined func(record []byte)
 }
 
 // JSON returns the body.

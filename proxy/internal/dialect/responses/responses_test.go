@@ -14,7 +14,7 @@ import (
 )
 
 func begin(body string) dialect.Call {
-	c := open(dialect.Request{Request: upstream.Request{Path: "/v1/responses", Header: http.Header{}, Body: upstream.Body{body}}})
+	c := open(dialect.Request{Request: upstream.Request{Path: "/v1/responses", Header: http.Header{}, Body: upstream.Body{body}}, Joined: func([]byte) {}})
 	c.Begin(dialect.Start{Method: dialect.Original})
 	return c
 }

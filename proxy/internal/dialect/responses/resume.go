@@ -34,15 +34,12 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 	return dialect.Resumption{Method: dialect.Cursor, Request: get}, true
 }
 
-// stored reports whether a later request may build on the server's copy of the answer, which a splice would not be in.
-func (c *call) stored() bool { return !c.unstored || c.conversation || c.background }
-
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	body := c.req.Editable()
 	switch {
 	case c.obstacle != "":
 		return dialect.Resumption{}, c.obstacle
-	case c.stored():
+	case c.conversation || c.background: // the server goes on with a copy of its own, which no later request names
 		return dialect.Resumption{}, dialect.StoredResponse
 	case body == nil:
 		return dialect.Resumption{}, dialect.UnreadableBody

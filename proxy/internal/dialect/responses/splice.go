@@ -184,6 +184,9 @@ func (c *call) snapshot(response dialect.Doc) dialect.Doc {
 	if response.Get("output_text").Exists() {
 		response = response.SetString("output_text", d.text.String())
 	}
+	if !c.unstored {
+		c.req.Joined(joinRecord(gjson.Get(d.response, "id").Str, c.got.summary.ID, array(d.items)))
+	}
 	u := c.start.Joined(c.got.summary.Usage)
 	return response.SetRaw("output", array(d.items)).
 		Update("usage.input_tokens", u.Input).
