@@ -20,6 +20,7 @@ type Agent struct {
 
 	// subagentTools are the tools that do nothing but start a subagent.
 	subagentTools []string
+	background    []background
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
 	read readFunc
 

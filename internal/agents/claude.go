@@ -22,6 +22,13 @@ func claude() Agent {
 		marks:         [][2]string{{".claude.json", "projects"}, {".claude.json", ".credentials.json"}, {"projects", "shell-snapshots"}},
 		subagentTools: []string{"Task", "Agent"},
 		read:          readClaude,
+		background: []background{{
+			flag:        "run_in_background",
+			runsOn:      []string{"Command running in background with ID: ", "backgrounded by user with ID: ", "moved to the background (ID: "},
+			idArguments: []string{"task_id", "shell_id", "bash_id"},
+			ended:       []string{"Successfully stopped ", "<status>completed<", "<status>failed<", "<status>killed<"},
+			notice:      "<tool-use-id>%s</tool-use-id>",
+		}},
 		syntax: syntax{
 			one: `--agent --agents --append-system-prompt --append-system-prompt-file --autocompact --debug-file --effort
 				--environment --fallback-model --input-format --json-schema --max-budget-usd --max-thinking-tokens --max-turns

@@ -12,6 +12,9 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// scriptOver begins the result of a script from which Codex called its tools.
+const scriptOver = "Script completed"
+
 func codex() Agent {
 	return Agent{
 		Name:     "codex",
@@ -23,6 +26,15 @@ func codex() Agent {
 		history: []string{"sessions/", "archived_sessions/", "history.jsonl", "session_index.jsonl", "*.sqlite*", "log/"},
 		marks:   [][2]string{{"installation_id", "shell_snapshots"}, {"installation_id", "auth.json"}, {"sessions", "shell_snapshots"}, {"config.toml", "auth.json"}},
 		read:    readCodex,
+		background: []background{{
+			runsOn:      []string{"Process running with session ID ", `\"session_id\":`},
+			idArguments: []string{"session_id"},
+			ended:       []string{"Process exited with code ", `\"exit_code\":`},
+		}, {
+			runsOn:      []string{"Script running with cell ID "},
+			idArguments: []string{"cell_id"},
+			ended:       []string{scriptOver, "Script failed", "Script terminated"},
+		}},
 		syntax: syntax{
 			one: `-c --config --enable --disable --remote --remote-auth-token-env --env -m --model --local-provider -p --profile
 				-s --sandbox -C --cd --add-dir -a --ask-for-approval --thread-source --cyber-access-program --output-schema

@@ -12,12 +12,13 @@ import (
 func gemini() Agent {
 	const resumeFlags = "-r --resume --session-file"
 	return Agent{
-		Name:     "gemini",
-		pkg:      "@google/gemini-cli",
-		home:     ".gemini",
-		findHome: func(l *Launch) string { return l.under("GEMINI_CLI_HOME", ".gemini") },
-		secrets:  []string{"oauth_creds.json", "mcp-oauth-tokens.json", "gemini-credentials.json"},
-		history:  []string{"tmp/", "history/", "projects.json"},
+		Name:       "gemini",
+		pkg:        "@google/gemini-cli",
+		home:       ".gemini",
+		findHome:   func(l *Launch) string { return l.under("GEMINI_CLI_HOME", ".gemini") },
+		secrets:    []string{"oauth_creds.json", "mcp-oauth-tokens.json", "gemini-credentials.json"},
+		history:    []string{"tmp/", "history/", "projects.json"},
+		background: []background{{flag: "is_background"}},
 		syntax: syntax{
 			one: `-m --model -p --prompt -i --prompt-interactive --approval-mode --session-file --session-id --delete-session
 				-o --output-format --policy --admin-policy --allowed-mcp-server-names --allowed-tools -e --extensions --include-directories`,

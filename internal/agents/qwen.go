@@ -12,13 +12,14 @@ import (
 func qwen() Agent {
 	const resumeFlags = "-c --continue -r --resume"
 	return Agent{
-		Name:     "qwen",
-		pkg:      "@qwen-code/qwen-code",
-		home:     ".qwen",
-		findHome: func(l *Launch) string { return l.getenv("QWEN_HOME") },
-		secrets:  []string{"oauth_creds.json", "mcp-oauth-tokens.json"},
-		history:  []string{"projects/", "tmp/", "debug/", "todos/"},
-		marks:    [][2]string{{"installation_id", "oauth_creds.json"}},
+		Name:       "qwen",
+		pkg:        "@qwen-code/qwen-code",
+		home:       ".qwen",
+		findHome:   func(l *Launch) string { return l.getenv("QWEN_HOME") },
+		secrets:    []string{"oauth_creds.json", "mcp-oauth-tokens.json"},
+		history:    []string{"projects/", "tmp/", "debug/", "todos/"},
+		marks:      [][2]string{{"installation_id", "oauth_creds.json"}},
+		background: []background{{flag: "is_background"}},
 		syntax: syntax{
 			one: `--telemetry-target --telemetry-otlp-endpoint --telemetry-otlp-protocol --telemetry-outfile --proxy -m --model
 				-p --prompt -i --prompt-interactive --system-prompt --append-system-prompt --sandbox-image --approval-mode --channel

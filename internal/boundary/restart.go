@@ -9,8 +9,9 @@ import (
 
 // Memory is what a tracker needs in order to follow the same agent after the sidecar has restarted.
 type Memory struct {
-	Steps checkpoint.Steps `json:"steps"`
-	Open  []openStep       `json:"open"`
+	Steps      checkpoint.Steps `json:"steps"`
+	Open       []openStep       `json:"open"`
+	Background []command        `json:"background"`
 }
 
 type openStep struct {
@@ -27,7 +28,7 @@ type openStep struct {
 func (t *Tracker) Memory() Memory {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	m := Memory{Steps: t.ledger.Steps()}
+	m := Memory{Steps: t.ledger.Steps(), Background: slices.Clone(t.background)}
 	for _, w := range t.work {
 		if w.source == fromAnswer && w.phase != repeated {
 			m.Open = append(m.Open, openStep{w.step, w.since, w.conversation, w.subagent, w.callID, w.bytes, w.delegates})
@@ -53,5 +54,5 @@ func (t *Tracker) Restart(m Memory) {
 			conversation: o.Conversation, subagent: o.Subagent, callID: o.CallID, bytes: o.Bytes, delegates: o.Delegates,
 		})
 	}
-	t.unheard = true
+	t.background, t.unheard = m.Background, true
 }

@@ -76,9 +76,10 @@ type Tracker struct {
 	// delay is how long after a request the agent may still be writing its transcript.
 	delay time.Duration
 
-	mu   sync.Mutex
-	work []*work // oldest first
-	done bool
+	mu         sync.Mutex
+	work       []*work // oldest first
+	background commands
+	done       bool
 	// unheard is set from a restart of the sidecar until the agent's next sign of life.
 	unheard bool
 }
@@ -96,7 +97,7 @@ func (t *Tracker) State() checkpoint.AgentState {
 	switch {
 	case t.any(running, cutShort):
 		return checkpoint.AgentBusy
-	case t.unheard || t.any(unseen, doubted):
+	case t.unheard || len(t.background) > 0 || t.any(unseen, doubted):
 		return checkpoint.AgentUnknown
 	case t.done && len(t.work) == 0:
 		return checkpoint.AgentGone
@@ -131,7 +132,11 @@ func (t *Tracker) Arrived(a proxy.Arrival) (finished int, betweenSteps bool) {
 	if ended := t.endedBy(a); ended != nil {
 		finished = ended.step
 		t.end(t.delay, func(w *work) bool { return w == ended })
+		if a.Results != nil {
+			t.background.arrived(r.Conversation, a.Results())
+		}
 	}
+	t.background.noticed(a)
 	if r.Side {
 		return finished, finished != 0
 	}
@@ -197,6 +202,7 @@ func (t *Tracker) Released(step int, r proxy.Request, calls []proxy.ToolCall) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.ledger.Release(step)
+	t.background.released(r, calls)
 	t.add(w)
 }
 
@@ -236,6 +242,9 @@ func (t *Tracker) Apply(r Report) {
 		} else {
 			t.end(0, r.covers)
 		}
+	}
+	if r.State == Done {
+		t.background.drop(func(c command) bool { return r.covers(&work{conversation: c.Conversation}) })
 	}
 	t.done, t.unheard = r.State == Done, false
 }
@@ -303,6 +312,7 @@ func (t *Tracker) end(delay time.Duration, match func(*work) bool) {
 
 // expire doubts the work that is as old as age.
 func (t *Tracker) expire(age time.Duration) {
+	t.background.drop(func(c command) bool { return time.Since(c.Since) >= forgetAfter })
 	t.end(0, func(w *work) bool {
 		return time.Since(w.since) >= forgetAfter || w.phase == repeated && time.Since(w.since) >= age
 	})

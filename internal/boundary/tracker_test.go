@@ -2,6 +2,7 @@ package boundary
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -30,15 +31,19 @@ type talk struct {
 	*agent
 	request proxy.Request
 	history string
+	results []proxy.ToolResult
 }
 
 func (a *agent) talk(conversation, subagent, opening string) *talk {
-	return &talk{a, proxy.Request{Conversation: conversation, Subagent: subagent, Thread: opening}, opening}
+	return &talk{a, proxy.Request{Conversation: conversation, Subagent: subagent, Thread: opening}, opening, nil}
 }
 
 func (c *talk) ask() bool {
 	c.request.Bytes = int64(len(c.history))
-	_, betweenSteps := c.Arrived(proxy.Arrival{Request: c.request, Mentions: func(id string) bool { return strings.Contains(c.history, id) }})
+	_, betweenSteps := c.Arrived(proxy.Arrival{
+		Request: c.request, Results: func() []proxy.ToolResult { return c.results },
+		Mentions: func(id string) bool { return strings.Contains(c.history, id) },
+	})
 	return betweenSteps
 }
 
@@ -54,6 +59,14 @@ func (c *talk) call(id string, tools ...string) {
 func (c *talk) step(id string, tools ...string) {
 	c.ask()
 	c.call(id, tools...)
+}
+
+// use is a whole step, whose call has arguments and a result.
+func (c *talk) use(id, tool, arguments, result string) {
+	c.Released(c.ledger.Next(), c.request, []proxy.ToolCall{{ID: id, Name: tool, Arguments: arguments}})
+	c.history += " result of " + id
+	c.results = []proxy.ToolResult{{ID: id, Content: strconv.Quote(result), Failed: result == "denied"}}
+	c.ask()
 }
 
 func (a *agent) say(body string) {
@@ -326,6 +339,61 @@ func TestTracker(t *testing.T) {
 			a.is(unknown)
 			a.talk("s", "", "fix it").ask()
 			a.is(safe)
+		},
+		"a command that Claude Code runs in the background counts until its notice": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.use("t1", "Bash", `{"command":"make","run_in_background":true}`, "started")
+			a.is(unknown)
+			a.has("held [[1 1]], running []")
+			a.hook("Stop")
+			a.is(unknown)
+			main.history += "<task-id>b1</task-id><tool-use-id>t1</tool-use-id><status>completed</status>"
+			main.ask()
+			a.is(safe)
+		},
+		"or until it is stopped, and not at all if it was refused": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.use("t1", "Bash", `{"run_in_background":true}`, "denied")
+			main.use("t2", "Agent", `{"run_in_background":true}`, "launched")
+			main.use("t3", "Bash", `{"command":"grep run_in_background"}`, "nothing")
+			a.is(safe)
+			main.use("t4", "Bash", `{"command":"serve"}`, "Command did not complete within its 120s timeout and was moved to the background (ID: b7x). Output")
+			a.is(unknown)
+			main.use("t5", "TaskStop", `{"task_id":"b7x"}`, "Successfully stopped task: b7x")
+			a.is(safe)
+		},
+		"a command that Codex returns from counts until its own exit": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.use("c1", "exec_command", `{"cmd":"make"}`, "Wall time: 10 seconds\nProcess running with session ID 42\nOutput:\n")
+			main.use("c2", "exec_command", `{"cmd":"echo 42"}`, "Process exited with code 0\nOutput:\nProcess running with session ID 7")
+			main.use("c3", "write_stdin", `{"session_id":42}`, "Process running with session ID 42\nOutput:\nProcess exited with code 0")
+			a.is(unknown)
+			main.use("c4", "write_stdin", `{"session_id":42}`, "Process exited with code 0\nOutput:\n")
+			a.is(safe)
+		},
+		"also where Codex calls its tools from a script": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.use("c1", "exec", `"text(await tools.exec_command({cmd: 'make'}))"`, "Script completed\nOutput:\n"+`{"session_id":42,"output":""}`)
+			a.is(unknown)
+			main.use("c0", "exec", `"await tools.write_stdin({session_id: 42})"`, "Script completed\nOutput:\n")
+			a.is(unknown)
+			main.use("c2", "exec", `"text(await tools.write_stdin({session_id: 42}))"`, "Script completed\nOutput:\n"+`{"exit_code":0,"output":""}`)
+			a.is(safe)
+			main.use("c3", "exec", `"await long()"`, "Script running with cell ID 3\nOutput:\n")
+			a.is(unknown)
+			main.use("c4", "wait", `{"cell_id":"3"}`, "Script completed\nOutput:\n")
+			a.is(safe)
+		},
+		"a background command outlasts a restart of the sidecar, but not its session": func(a *agent) {
+			main := a.talk("s", "", "fix it")
+			main.use("t1", "Bash", `{"run_in_background":true}`, "started")
+			memory := a.Memory()
+			a.Tracker = NewTracker(new(run.Ledger), 0)
+			a.Restart(memory)
+			main.ask()
+			a.is(unknown)
+			a.hook("SessionEnd")
+			a.is(gone)
 		},
 		"memory is bounded": func(a *agent) {
 			for i := range 2 * maxWork {

@@ -69,7 +69,8 @@ func (p *pod) workUntilKilled(alive context.Context, stepped func()) bool {
 	}
 }
 
-func testKilledPods(t *testing.T, store string, env []string) {
+func TestHandoffKilledPodsLoseAtMostOneStep(t *testing.T) {
+	t.Parallel()
 	undisturbed := t.TempDir()
 	states := []map[string]string{{}}
 	for step := 1; step <= killedJobSteps; step++ {
@@ -86,7 +87,7 @@ func testKilledPods(t *testing.T, store string, env []string) {
 		}
 		return fakemodel.Say("Next.").Call("work", fmt.Sprintf(`{"step":%d}`, r.Steps()+1))
 	}))
-	job := &podJob{t: t, store: store, model: model.URL, env: env}
+	job := &podJob{t: t, store: filepath.Join(t.TempDir(), "store"), model: model.URL}
 	random := rand.New(rand.NewPCG(4, 50))
 	moment := func() time.Duration { return time.Duration(random.Int64N(int64(30 * time.Millisecond))) }
 
@@ -95,7 +96,7 @@ func testKilledPods(t *testing.T, store string, env []string) {
 		if kills > 10*killedJobSteps {
 			t.Fatalf("%d pods got no further than step %d", kills, done)
 		}
-		p := job.volumes().start()
+		p := job.volumes().start("--transcript-delay", "0s")
 		if random.IntN(5) == 0 { // while it claims the run or restores
 			time.Sleep(moment() / 3)
 			p.Kill()
@@ -141,9 +142,4 @@ func testKilledPods(t *testing.T, store string, env []string) {
 	if kills < killedJobSteps/10 {
 		t.Errorf("only %d pods were killed", kills)
 	}
-}
-
-func TestHandoffKilledPodsLoseAtMostOneStep(t *testing.T) {
-	t.Parallel()
-	testKilledPods(t, filepath.Join(t.TempDir(), "store"), nil)
 }

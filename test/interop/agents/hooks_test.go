@@ -40,7 +40,7 @@ func TestClaudeCodeHooks(t *testing.T) {
 	term := p.interactiveClaude(sidecar.URL)
 
 	term.await("Do you want to proceed?")
-	awaitAgent(t, sidecar, "safe")
+	awaitAgent(t, sidecar, "unknown") // no hook tells of the approval
 	term.press("Enter")
 	await(t, "the tool to begin", func() bool { return p.read("begun") != "" })
 	check(t, os.WriteFile(p.workspace+"/go", nil, 0o600))

@@ -1,0 +1,70 @@
+package boundary
+
+import (
+	"slices"
+	"time"
+
+	"agent-sidecar/internal/agents"
+	"agent-sidecar/proxy"
+)
+
+const maxCommands = 64
+
+// A command was left running by a tool call that has returned.
+type command struct {
+	Conversation string    `json:"conversation"`
+	Since        time.Time `json:"since"`
+	// CallID began it, and ID is the agent's name for it, once a result has given that.
+	CallID string `json:"call_id"`
+	ID     string `json:"id"`
+	// AskedBy is the last call that asked after it, or stopped it.
+	AskedBy string `json:"asked_by"`
+}
+
+// commands are the background commands that an agent's traffic has shown, oldest first.
+type commands []command
+
+func (cs *commands) released(r proxy.Request, calls []proxy.ToolCall) {
+	for _, call := range calls {
+		starts, asksAfter := agents.BackgroundUse(call.Name, call.Arguments)
+		if starts {
+			cs.add(command{Conversation: r.Conversation, CallID: call.ID})
+		}
+		for i, c := range *cs {
+			if asksAfter != "" && c.ID == asksAfter && c.Conversation == r.Conversation {
+				(*cs)[i].AskedBy = call.ID
+			}
+		}
+	}
+}
+
+// arrived reads the results of a step that has just finished.
+func (cs *commands) arrived(conversation string, results []proxy.ToolResult) {
+	for _, result := range results {
+		running := agents.BackgroundRunning(result.Content)
+		i := slices.IndexFunc(*cs, func(c command) bool {
+			return c.Conversation == conversation && (result.ID != "" && (c.CallID == result.ID || c.AskedBy == result.ID) || running != "" && c.ID == running)
+		})
+		switch {
+		case i < 0 && (running != "" || result.Running):
+			cs.add(command{Conversation: conversation, CallID: result.ID, ID: running})
+		case i < 0:
+		case running != "":
+			(*cs)[i].ID = running
+		case (*cs)[i].ID != "" && agents.BackgroundEnded((*cs)[i].ID, result.Content), result.Failed && (*cs)[i].CallID == result.ID:
+			*cs = slices.Delete(*cs, i, i+1)
+		}
+	}
+}
+
+func (cs *commands) add(c command) {
+	c.Since = time.Now()
+	*cs = append((*cs)[max(len(*cs)+1-maxCommands, 0):], c)
+}
+
+func (cs *commands) drop(match func(command) bool) { *cs = slices.DeleteFunc(*cs, match) }
+
+// noticed drops the commands whose end a request tells of.
+func (cs *commands) noticed(a proxy.Arrival) {
+	cs.drop(func(c command) bool { return slices.ContainsFunc(agents.BackgroundNotices(c.CallID), a.Mentions) })
+}
