@@ -35,15 +35,19 @@ routes:
 # upstream_ca_file: /etc/ssl/private-ca.pem
 # upstream_protocol: chat
 # upstream_prefill: vllm
+# upstream_trust_done: true
 
 # Recovery. Retries and resumes share the attempts.
 max_recovery_attempts: 3
 recovery_timeout: 2m
 stall_timeout: 5m
-response_timeout: 10m
+# 0s is the time-out that the client states, or else an hour.
+response_timeout: 0s
 keep_alive: 30s
 # For an agent that nobody watches, a long hold makes every cut an identical retry.
 hold: 0s
+# For a person who watches. A cut inside reasoning then fails as it does directly.
+live_reasoning: false
 # Cut this share of real streams on purpose, to try recovery and its alerts.
 drill_share: 0
 
@@ -98,5 +102,7 @@ shutdown_delay: 0s
 
 log_format: json
 log_level: info
+# An upstream's whole error message may quote prompts and answers.
+log_upstream_errors: false
 # log_file: /var/log/sidecar.log
 sentry_traces: false

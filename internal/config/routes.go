@@ -25,6 +25,7 @@ type Route struct {
 	Prefill           proxy.Prefill
 	NoContinuation    bool
 	RepeatServerTools bool
+	TrustDone         bool
 }
 
 // ProxyOptions returns the proxy's options, with keys taken from environ.
@@ -56,7 +57,7 @@ func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
 		key := fmt.Sprintf("routes.%d", i)
 		route := proxy.Route{
 			Name: r.Name, Prefix: r.Prefix, Upstream: resolve(key, r.Upstream),
-			Protocol: r.Protocol, Prefill: r.Prefill, NoContinuation: r.NoContinuation, RepeatServerTools: r.RepeatServerTools,
+			Protocol: r.Protocol, Prefill: r.Prefill, NoContinuation: r.NoContinuation, RepeatServerTools: r.RepeatServerTools, TrustDone: r.TrustDone,
 		}
 		if route.Prefix == "" {
 			route.Prefix = "/" + r.Name

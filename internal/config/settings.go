@@ -25,12 +25,14 @@ func (c *Config) settings() []setting {
 		{"upstream_ca_file", path(&up.CAFile), "PEM `file` with more certificates to trust for --upstream"},
 		{"upstream_protocol", protocol(&up.Protocol), "`protocol` of every POST to --upstream, if its path does not tell"},
 		{"upstream_prefill", prefill(&up.Prefill), "prefill `profile` of --upstream: auto, never, always, vllm, llamacpp, deepseek or mistral"},
+		{"upstream_trust_done", boolean(&up.TrustDone), "take [DONE] from --upstream as an ending, even with no finish reason or usage"},
 
 		{"max_recovery_attempts", count(&p.MaxRecoveryAttempts), "`number` of retries and resumes, together, that a request gets"},
 		{"recovery_timeout", duration(&p.RecoveryTimeout), "longest `time` to wait before one recovery"},
 		{"stall_timeout", duration(&p.StallTimeout), "`time` without a byte after which a stream counts as cut"},
-		{"response_timeout", duration(&p.ResponseTimeout), "`time` allowed for headers, for a non-streaming answer, and for heartbeats without content"},
+		{"response_timeout", duration(&p.ResponseTimeout), "`time` allowed for headers, for a non-streaming answer, and for heartbeats without content; 0s means the client's own time-out, or else an hour"},
 		{"hold", duration(&p.Hold), "hold text back for this `time`, so that a cut within it is an identical retry"},
+		{"live_reasoning", boolean(&p.LiveReasoning), "show reasoning as it comes; a cut inside it then fails as it does directly"},
 		{"keep_alive", duration(&p.KeepAlive), "`time` that the agent may hear nothing before it is sent a keep-alive"},
 		{"max_request_bytes", size(&p.MaxRequestBytes), "`size` limit of a request"},
 		{"max_event_bytes", size(&p.MaxEventBytes), "`size` limit of one event in a stream"},
@@ -73,6 +75,7 @@ func (c *Config) settings() []setting {
 		{"log_format", choice(&c.LogFormat, "json", "text"), "`format` of the log: json or text"},
 		{"log_level", level(&c.LogLevel), "lowest `level` to log: debug, info, warn or error"},
 		{"log_file", path(&c.LogFile), "append the log to this `file`, in place of standard error"},
+		{"log_upstream_errors", boolean(&p.LogUpstreamErrors), "put all of an upstream's error message in logs, Sentry and spans; it may quote prompts and answers"},
 		{"sentry_traces", boolean(&c.SentryTraces), "send traces to the project of SENTRY_DSN too"},
 	}
 }
@@ -99,13 +102,11 @@ func (r *Route) settings() []setting {
 		setting{key: "prefill", value: prefill(&r.Prefill)},
 		setting{key: "continuation", value: negated(&r.NoContinuation)},
 		setting{key: "repeat_server_tools", value: boolean(&r.RepeatServerTools)},
+		setting{key: "trust_done", value: boolean(&r.TrustDone)},
 	)
 }
 
-func protocol(to *proxy.Protocol) value {
-	return autoOr(to, proxy.ProtocolAnthropic, proxy.ProtocolChat, proxy.ProtocolResponses,
-		proxy.ProtocolGemini, proxy.ProtocolMultiAgent, proxy.ProtocolSSE, proxy.ProtocolHTTP)
-}
+func protocol(to *proxy.Protocol) value { return autoOr(to, proxy.Protocols()...) }
 
 func prefill(to *proxy.Prefill) value {
 	return autoOr(to, proxy.PrefillNever, proxy.PrefillAlways, proxy.PrefillVLLM,
