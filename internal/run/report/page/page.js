@@ -20,6 +20,8 @@ function fill(node, children) {
 
 const link = (href, text) => Object.assign(el("a", "", text), { href });
 const pill = (tone, text) => el("span", `pill ${tone}`, text);
+// An agent that ends with an error has finished too, but must not look like a success.
+const toneOf = (state, pod) => (state === "finished" && pod?.exit_code ? "warn" : state);
 const since = (time) => Date.parse(time) - Date.parse(report.started);
 const lasted = (from, to) => words.duration((Date.parse(to) - Date.parse(from)) / 1000);
 const conversations = new Set(report.model_calls.map((c) => c.conversation.split("/")[0]));
@@ -221,7 +223,7 @@ function showSteps() {
 function showTables() {
   const row = (...cells) => el("tr", "", cells.map((cell) => el("td", "", cell)));
   fill(byID("pods"), report.pods.map((pod, i) => row([el("span", "dim", `${i + 1} `), pod.host], words.time(pod.started), lasted(pod.started, pod.ended),
-    pod.restored_generation ? `Generation ${pod.restored_generation}` : "Its own files", [pill(pod.state, pod.state), words.sentence(pod.reason)])));
+    pod.restored_generation ? `Generation ${pod.restored_generation}` : "Its own files", [pill(toneOf(pod.state, pod), pod.state), words.sentence(pod.reason)])));
   if (!report.pods.length) fill(byID("generations"), report.generations.map((g) => row(String(g.generation), words.time(g.time), g.trigger)));
 }
 
@@ -234,7 +236,7 @@ function showPage() {
   byID("generations-section").hidden = recorded;
 
   fill(byID("run"), [report.run_id]);
-  fill(byID("state"), [report.state]).className = `pill ${report.state}`;
+  fill(byID("state"), [report.state]).className = `pill ${toneOf(report.state, report.pods.at(-1))}`;
   fill(byID("reason"), [words.sentence(report.reason)]);
   fill(byID("command"), [report.command_text && `$ ${report.command_text}`]);
   fill(byID("footer"), [`Started ${words.time(report.started)} UTC`, report.workspace && ` in ${report.workspace}`, ". ",
@@ -251,8 +253,8 @@ function showPage() {
   byID("zoom-all").onclick = timeline.showAll;
   // A second click on the same link changes no hash.
   byID("warnings").onclick = (e) => e.target.hash && openLinked(e.target.hash);
-  window.onhashchange = () => openLinked(location.hash);
-  openLinked(location.hash);
+  // Not before the load, at which the browser takes the focus to the link's target itself.
+  window.onhashchange = window.onload = () => openLinked(location.hash);
 }
 
 showPage();

@@ -49,7 +49,7 @@ function drawTimeline(report, canvas, tip, words, open) {
     const l = laneOf.get(call.conversation), lost = call.outcome === "failed";
     mark(l, at(call.start), at(call.end), lost ? "bad" : "model", () => words.modelCall(call), { step: call.step });
     for (const f of call.failed_attempts ?? []) {
-      mark(l, at(f.start), at(f.end), lost ? "bad" : "warn", () => `Attempt failed: ${f.cause}\n${words.modelCall(call)}`, { step: call.step });
+      mark(l, at(f.start), at(f.end), lost ? "bad" : "recovery", () => `Attempt failed: ${f.cause}\n${words.modelCall(call)}`, { step: call.step });
     }
   }
   const steps = report.steps.map((step) => {
@@ -58,7 +58,7 @@ function drawTimeline(report, canvas, tip, words, open) {
     return mark(laneOf.get(step.conversation), from, to, step.state === "interrupted" ? "bad" : "tool", () => words.step(step), { step: step.step, thin: true });
   });
   // Trouble is drawn last, so that it shows among thousands of neighbours.
-  const trouble = (m) => Number(m.tone === "warn" || m.tone === "bad");
+  const trouble = (m) => Number(m.tone === "recovery" || m.tone === "bad");
   for (const l of talks) l.marks.sort((a, b) => trouble(a) - trouble(b));
 
   // Without any price, the line shows tokens.
@@ -79,7 +79,7 @@ function drawTimeline(report, canvas, tip, words, open) {
     canvas.height = height * devicePixelRatio;
     context.scale(devicePixelRatio, devicePixelRatio);
     const style = getComputedStyle(canvas);
-    const tones = Object.fromEntries(["model", "tool", "warn", "bad", "saved", "cost", "line", "inset", "dim", "text"].map((t) => [t, style.getPropertyValue(`--${t}`)]));
+    const tones = Object.fromEntries(["model", "tool", "recovery", "bad", "saved", "cost", "line", "inset", "dim", "text"].map((t) => [t, style.getPropertyValue(`--${t}`)]));
     const use = (tone) => { context.fillStyle = context.strokeStyle = tones[tone]; };
     context.font = `11.5px ${style.fontFamily}`;
     context.textBaseline = "middle";
@@ -130,6 +130,9 @@ function drawTimeline(report, canvas, tip, words, open) {
         const from = toX(place(lives[i - 1].to));
         use("inset");
         context.fillRect(from, AXIS + 1, toX(life.offset) - from, height - AXIS - 7);
+        use("dim");
+        const pause = words.duration((life.from - lives[i - 1].to) / 1000).replace(/([hm]) .*/, "$1"), room = toX(life.offset) - from - context.measureText(pause).width;
+        if (room > 0) context.fillText(pause, from + room / 2, saves.top + saves.height / 2 + 1);
       }
       const first = life.from + Math.max(view.from - life.offset, 0), last = Math.min(life.to, life.from + view.to - life.offset);
       for (let t = Math.ceil((first - start) / gap) * gap; start + t <= last; t += gap) {

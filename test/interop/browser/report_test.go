@@ -1,0 +1,207 @@
+//go:build interop
+
+// Package browser_test opens the HTML report in a real browser. It needs chromium on PATH.
+package browser_test
+
+import (
+	"encoding/base64"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/testkit/storedrun"
+)
+
+var pictures = flag.String("pictures", "", "save screenshots in this `directory`")
+
+func pageOf(t *testing.T, run *storedrun.Run) string {
+	t.Helper()
+	r, err := report.Load(t.Context(), run.Run, report.Options{Prices: new(price.List)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := r.AddDiffs(t.Context(), report.Differ{Files: run.NewFileReader()}); err != nil {
+		t.Fatal(err)
+	}
+	file, err := os.Create(filepath.Join(t.TempDir(), "report.html"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	if err := r.WriteHTML(file, "https://traces.example/t/{trace_id}"); err != nil {
+		t.Fatal(err)
+	}
+	return file.Name()
+}
+
+func (b *tab) picture(name string) {
+	if *pictures == "" {
+		return
+	}
+	b.eval("0")
+	png, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", nil).Get("data").Str)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(*pictures, name+".png"), png, 0o644)
+	}
+	if err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+const (
+	shownText = "document.body.innerText"
+	focused   = "(document.activeElement.closest('[id]').id + '.')"
+	// painted names the tones that the timeline's pixels have.
+	painted = `{
+		const canvas = document.getElementById("timeline"), seen = new Set();
+		const pixels = new Uint32Array(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.buffer);
+		for (const pixel of new Set(pixels)) seen.add("#" + [0, 8, 16].map(shift => (pixel >>> shift & 255).toString(16).padStart(2, "0")).join(""));
+		return ["model", "tool", "recovery", "bad", "saved", "cost"].filter(tone => seen.has(getComputedStyle(canvas).getPropertyValue("--" + tone))).join(" ");
+	}`
+	// contrast is the worst ratio, as WCAG defines it, of a colour of text to the cards behind it.
+	contrast = `{
+		const light = name => {
+			const hex = getComputedStyle(document.body).getPropertyValue("--" + name).slice(1);
+			const [r, g, b] = hex.match(hex.length == 3 ? /./g : /../g).map(h => parseInt(h.padEnd(2, h), 16) / 255).map(c => ((c + 0.055) / 1.055) ** 2.4);
+			return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+		};
+		return Math.min(...["text", "dim", "model", "warn", "bad", "good", "cost"].flatMap(ink => ["card", "inset"].map(
+			paper => Math.max(light(ink) / light(paper), light(paper) / light(ink)))));
+	}`
+)
+
+func TestThePageTellsTheStoryInLightAndDark(t *testing.T) {
+	b := newTab(t)
+	b.open(pageOf(t, storedrun.Sample(t)))
+	for _, part := range []string{"Finished", "$0.2925", "./deploy.sh staging may have run", "2 calls", "fell silent"} {
+		b.want(shownText, part)
+	}
+	b.resize(1240, 1130)
+	b.eval("document.getElementById('step-2').open = true")
+	for scheme, page := range map[string]string{"light": "rgb(246, 247, 249)", "dark": "rgb(14, 17, 22)"} {
+		b.prefer(scheme)
+		b.want("getComputedStyle(document.body).backgroundColor", page)
+		b.want(painted, "model tool recovery bad saved cost")
+		if ratio := b.eval(contrast).Float(); ratio < 4.5 {
+			t.Errorf("%s: a contrast of only %.2f", scheme, ratio)
+		}
+		b.picture("report-" + scheme)
+	}
+	b.want("document.querySelector('#step-2 .diff .added').textContent", "+\tvar exact float64")
+	b.want("document.querySelector('#step-2 a').href", "https://traces.example/t/00000000000000000000000000000002")
+	b.want("['added', 'removed'].map(c => getComputedStyle(document.querySelector('.diff .' + c)).backgroundColor).reduce((a, b) => a != b)", "true")
+
+	b.resize(390, 1400)
+	b.want("document.documentElement.scrollWidth <= innerWidth", "true")
+	b.picture("phone")
+}
+
+func TestTheKeyboardReachesEverything(t *testing.T) {
+	b := newTab(t)
+	b.open(pageOf(t, storedrun.Sample(t)))
+	b.press("Tab", "Enter")
+	b.want(focused, "step-9.")
+	b.want(shownText, "No checkpoint holds what it changed")
+	b.press("ArrowLeft", "ArrowUp", "Enter")
+	b.want("[...document.querySelectorAll('details[open]')].map(d => d.id) + '.'", "step-8.")
+	b.want(shownText, "often holds secrets")
+	b.picture("steps")
+
+	b.press("/", "changelog", "Tab")
+	b.want(shownText, "1 of 11 steps")
+	b.want(focused, "step-11.")
+
+	b.eval("document.getElementById('zoom-all').focus()")
+	b.press("Tab", "ArrowRight", "ArrowRight")
+	b.want("document.getElementById('tip').textContent", "Step 2: finished")
+	const drawing = "document.getElementById('timeline').toDataURL()"
+	whole := b.eval(drawing).Str
+	if b.press("+"); b.eval(drawing).Str == whole {
+		t.Error("+ does not zoom")
+	}
+	b.picture("zoomed")
+	b.press("Enter")
+	b.want(focused, "step-2.")
+}
+
+func TestAClickOnTheTimelineOpensAStep(t *testing.T) {
+	run := storedrun.New(t, "job", nil)
+	run.Start("pod")
+	run.Step(storedrun.Step{Tool: "Bash"})
+	run.Step(storedrun.Step{Tool: "Bash", Took: time.Hour})
+	run.Stop(0)
+	b := newTab(t)
+	b.open(pageOf(t, run))
+	y := b.eval("document.getElementById('timeline').getBoundingClientRect().top").Float() + 68
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		b.call("Input.dispatchMouseEvent", params{"type": kind, "x": 700, "y": y, "button": "left", "clickCount": 1})
+	}
+	b.want(focused, "step-2.")
+}
+
+func TestWhatTheAgentWroteStaysText(t *testing.T) {
+	const hostile = `</script><!--<script>alert(1)</script><img src="//traces.example/x" onerror="alert(1)">`
+	run := storedrun.New(t, "job", nil)
+	run.Command, run.Model = []string{hostile}, hostile
+	run.Start(hostile)
+	run.Step(storedrun.Step{Conversation: hostile, Tool: hostile, Arguments: fmt.Sprintf(`{%q:%[1]q}`, hostile), Files: map[string]string{"<img src=x>\u202e": hostile + "\n"}})
+	run.Step(storedrun.Step{Tool: hostile, Arguments: hostile, Unfinished: true})
+	run.Add(journal.Entry{Alarm: &journal.Alarm{Message: hostile}})
+	run.Die()
+
+	b := newTab(t)
+	b.open(pageOf(t, run))
+	b.eval("document.querySelectorAll('details').forEach(d => d.open = true)")
+	b.want("document.querySelector('.diff .added').textContent", hostile)
+	b.want("document.querySelector('#step-2 .arguments').textContent", hostile)
+	b.want(shownText, `<img src=x>\u202e`)
+	b.want("document.images.length + ' images, ' + document.scripts.length + ' scripts'", "0 images, 2 scripts")
+	b.want("document.documentElement.scrollWidth <= innerWidth", "true")
+	b.picture("hostile")
+}
+
+func TestFiveThousandSteps(t *testing.T) {
+	run := storedrun.New(t, "long", nil)
+	run.Start("pod-a")
+	for n := 1; n <= 5000; n++ {
+		step := storedrun.Step{Conversation: fmt.Sprint("main/task-", n/900), Tool: "Bash", Arguments: fmt.Sprintf(`{"command":"make part%d"}`, n), Took: time.Duration(n%7+1) * time.Second}
+		if n%500 == 0 {
+			step.Cause, step.Files = "reset", map[string]string{"progress": fmt.Sprintln(n)}
+		}
+		if run.Step(step); n == 3000 {
+			run.Die()
+			run.Now = run.Now.Add(48 * time.Hour)
+			run.Start("pod-b")
+		}
+	}
+	run.Stop(0)
+
+	b := newTab(t)
+	b.open(pageOf(t, run) + "#step-4500")
+	b.want(focused, "step-4500.")
+	b.want("Math.abs(document.activeElement.getBoundingClientRect().top) < 100", "true")
+	b.want(shownText, "+4500")
+	b.picture("long-steps")
+	b.press("End")
+	b.want(focused, "step-5000.")
+	b.press("/", "part4321")
+	b.want(shownText, "1 of 5,000 steps")
+	b.eval("scrollTo(0, 0)")
+	b.want(painted, "recovery bad saved cost")
+	b.picture("long")
+	t.Logf("the page was ready after %.0f ms", b.eval("performance.getEntriesByType('navigation')[0].loadEventEnd").Float())
+}
+
+func TestWithoutScriptsThePageShowsTheTextReport(t *testing.T) {
+	b := newTab(t)
+	b.call("Emulation.setScriptExecutionDisabled", params{"value": true})
+	b.open(pageOf(t, storedrun.Sample(t)))
+	b.call("Emulation.setScriptExecutionDisabled", params{"value": false})
+	b.want(shownText, "Run fix-invoice-totals finished")
+}
