@@ -52,6 +52,8 @@ func fill(v reflect.Value) {
 		v.SetBool(true)
 	case v.CanInt():
 		v.SetInt(2)
+	case v.CanFloat():
+		v.SetFloat(2)
 	case v.CanUint():
 		v.SetUint(2)
 	}
@@ -77,6 +79,11 @@ func playEverything(r *rig) {
 	drilled.next.Injected = true
 	drilled.cutInText().answer()
 	r.metrics.countDroppedLines(1)
+	for _, kind := range []AlarmKind{
+		AlarmLimitNear, AlarmLimitReached, AlarmPriceUnknown, AlarmLoop, AlarmCallInterrupted, AlarmCallRepeated, AlarmJournalDamaged, AlarmJournalFailing,
+	} {
+		r.Alarm(full(func(a *Alarm) { a.Kind = kind }))
+	}
 	r.metrics.countDropped("traces", 1)
 
 	c := r.Checkpoints()

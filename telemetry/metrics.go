@@ -29,9 +29,9 @@ type metrics struct {
 	duration, firstChunk, longestGap, overhead, recovering, tools metric.Float64Histogram
 	input, cacheRead, cacheWrite, output, reasoning               metric.Int64Counter
 	requests, attempts, recoveries, failures, seams, extraTokens  metric.Int64Counter
-	turns                                                         metric.Int64Counter
+	turns, alarms, unpriced                                       metric.Int64Counter
 	active                                                        metric.Int64UpDownCounter
-	spent                                                         metric.Float64Counter
+	spent, cost                                                   metric.Float64Counter
 
 	saves, stored, starts, handoffs, problems metric.Int64Counter
 	saveDuration                              metric.Float64Histogram
@@ -89,6 +89,8 @@ func (m *metrics) define() error {
 	m.seams = counter("sidecar.seams", "{seam}", "Resumes, by how they were joined to the text already delivered.")
 	m.extraTokens = counter("sidecar.recovery.tokens", "{token}", "Tokens billed on top of the answer because of failed attempts, partly estimated.")
 	m.turns = counter("sidecar.turns", "{turn}", "Agent turns, by how they ended.")
+	m.unpriced = counter("sidecar.unpriced_requests", "{request}", "Model calls whose cost is unknown, and so is not counted.")
+	m.alarms = counter("sidecar.run.alarms", "{alarm}", "Loops, limits, interrupted calls and troubles of the journal, by kind.")
 	m.recovering = histogram("sidecar.recovery.duration", seconds, "Time that failures added to a request.")
 	m.longestGap = histogram("sidecar.stream.longest_gap", seconds, "The longest silence within a streamed answer.")
 	m.tools = histogram("sidecar.tool.duration", prometheus.ExponentialBuckets(0.01, 4, 10), "Time from the release of tool calls to the agent's next request.")
@@ -106,10 +108,11 @@ func (m *metrics) define() error {
 	m.droppedLines = counter("sidecar.telemetry.dropped_log_lines", "{line}", "Log lines that the log's reader did not take.")
 	m.suppressed = counter("sidecar.telemetry.suppressed_events", "{event}", "Repeats that were not sent to Sentry.")
 
-	var activeErr, spentErr error
+	var activeErr, spentErr, costErr error
 	m.active, activeErr = m.meter.Int64UpDownCounter("sidecar.active_requests", metric.WithUnit("{request}"), metric.WithDescription("Requests in flight."))
 	m.spent, spentErr = m.meter.Float64Counter("sidecar.time", metric.WithUnit("s"), metric.WithDescription("The agent's time, by who took it."))
-	return errors.Join(append(errs, activeErr, spentErr)...)
+	m.cost, costErr = m.meter.Float64Counter("sidecar.cost.usd", metric.WithUnit("{USD}"), metric.WithDescription("What model calls cost, where their price is known."))
+	return errors.Join(append(errs, activeErr, spentErr, costErr)...)
 }
 
 // labels returns an option that can be shared by several measurements. It sorts attrs in place.

@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"log/slog"
+	"strings"
 
 	"github.com/getsentry/sentry-go"
 	"go.opentelemetry.io/otel/propagation"
@@ -94,6 +95,11 @@ func (r *request) Ended(res proxy.Result) {
 	r.call.End(&res, spent)
 }
 
+// costOf returns what all the attempts of a request cost, if that is known.
+func costOf(res *proxy.Result) (usd float64, known bool) {
+	return res.Usage.CostUSD + res.Extra.CostUSD, res.Usage.Priced
+}
+
 // isInference is whether the GenAI conventions cover the request.
 func (r *request) isInference() bool {
 	return r.req.Operation != "" && r.req.Operation != "count_tokens"
@@ -115,6 +121,17 @@ func providerOf(req *proxy.Request) string {
 		return "anthropic"
 	case "generativelanguage.googleapis.com":
 		return "gcp.gemini"
+	}
+	host, _, _ := strings.Cut(req.Upstream, ":")
+	switch {
+	case strings.HasPrefix(host, "bedrock-") && (strings.Contains(host, ".amazonaws.com") || strings.HasSuffix(host, ".api.aws")):
+		return "aws.bedrock"
+	case strings.Contains(host, "aiplatform.") && strings.HasSuffix(host, ".googleapis.com"):
+		return "gcp.vertex_ai"
+	case strings.HasSuffix(host, ".openai.azure.com"), strings.HasSuffix(host, ".cognitiveservices.azure.com"):
+		return "azure.ai.openai"
+	case strings.HasSuffix(host, ".ai.azure.com"):
+		return "azure.ai.inference"
 	}
 	switch req.Protocol {
 	case proxy.ProtocolAnthropic:

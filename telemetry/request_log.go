@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
 	"agent-sidecar/proxy"
@@ -62,6 +63,7 @@ func (r *request) resultFields(res *proxy.Result) fields {
 		failure = *res.Failure
 	}
 	count := func(key string, n int64) slog.Attr { return when(n > 0, slog.Int64(key, n)) }
+	usd, priced := costOf(res)
 	resumed := res.Method != proxy.MethodOriginal
 	return fields{
 		when(res.Status != 0, slog.Int("status", res.Status)),
@@ -76,6 +78,7 @@ func (r *request) resultFields(res *proxy.Result) fields {
 		count("input_tokens", res.Usage.Input),
 		count("output_tokens", res.Usage.Output),
 		count("extra_tokens", res.Extra.Input+res.Extra.Output),
+		when(priced, slog.Float64("cost_usd", math.Round(usd*1e9)/1e9)),
 		slog.String("reason", string(r.reason)),
 		slog.String("cause", string(failure.Cause)),
 		slog.String("error", failure.Message),

@@ -70,6 +70,7 @@ func (r *request) countResult(res *proxy.Result, spent turns.Spent) {
 		return
 	}
 	r.countInference(res)
+	r.countCost(res)
 	m.overhead.Record(r.ctx, spent.Sidecar.Seconds())
 	if !r.req.Side { // side requests run beside the agent's work, and do not lengthen it
 		m.spend(r.ctx, "model", spent.Model)
@@ -90,6 +91,24 @@ func (r *request) countExtra(res *proxy.Result, method attribute.KeyValue) {
 	add("cache_read", res.Extra.CacheRead)
 	add("cache_write", res.Extra.CacheWrite)
 	add("output", res.Extra.Output)
+}
+
+// countCost never counts an unknown cost as zero: such a request is counted apart.
+func (r *request) countCost(res *proxy.Result) {
+	m := r.t.metrics
+	if !res.Usage.Priced {
+		if res.Usage.Input+res.Usage.Output+res.Extra.Input > 0 {
+			m.unpriced.Add(r.ctx, 1, r.labels(res.Injected))
+		}
+		return
+	}
+	add := func(on string, usd float64) {
+		if usd > 0 {
+			m.cost.Add(r.ctx, usd, r.labels(res.Injected, label("spent_on", on)))
+		}
+	}
+	add("answers", res.Usage.CostUSD)
+	add("recovery", res.Extra.CostUSD)
 }
 
 func (r *request) countInference(res *proxy.Result) {

@@ -44,8 +44,8 @@ func (r *request) reportDecision(d *proxy.Decision, message string, f fields) {
 
 func (r *request) reportRefusal(res *proxy.Result) {
 	f := res.Failure
-	// Stopping is no fault, and the coordinator reports a fenced or unready pod itself.
-	if r.t.sentry == nil || agentsOwn(f) || f.Cause == recovery.CauseUnavailable {
+	// Stopping is no fault. A fenced or unready pod and a halted run have had their own events.
+	if r.t.sentry == nil || agentsOwn(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
 		return
 	}
 	issue := r.issue(f, r.last.Upstream, res.Injected, res.End, fields{slog.String("reason", "refused")})

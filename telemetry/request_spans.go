@@ -105,9 +105,18 @@ func (r *request) describeAnswer(res *proxy.Result) {
 		tokens("input_tokens", res.Usage.Input),
 		tokens("cache_read.input_tokens", res.Usage.CacheRead),
 		tokens("cache_write.input_tokens", res.Usage.CacheWrite),
+		// Sentry, Langfuse and Phoenix read only this older name.
+		tokens("cache_creation.input_tokens", res.Usage.CacheWrite),
 		tokens("output_tokens", res.Usage.Output),
 		tokens("reasoning.output_tokens", res.Usage.Reasoning),
 	}.present().attributes("gen_ai.")...)
+	if usd, known := costOf(res); known {
+		// The conventions have no name for it. The second is Sentry's, and is in dollars too.
+		r.span.SetAttributes(attribute.Float64("gen_ai.usage.cost", usd), attribute.Float64("gen_ai.cost.total_tokens", usd))
+		if res.Extra.CostUSD > 0 {
+			r.span.SetAttributes(attribute.Float64(own+"extra.cost_usd", res.Extra.CostUSD))
+		}
+	}
 	if res.FinishReason != "" || res.Failure != nil {
 		r.span.SetAttributes(attribute.StringSlice("gen_ai.response.finish_reasons", []string{cmp.Or(res.FinishReason, "error")}))
 	}

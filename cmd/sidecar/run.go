@@ -75,7 +75,7 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 			return err
 		}
 		command.Suit(&cfg)
-		r := agentRun{cfg: &cfg, environ: environ, command: command, ownStore: ownStore, screen: screen{cmd.ErrOrStderr()}}
+		r := agentRun{cfg: &cfg, environ: environ, argv: argv, command: command, ownStore: ownStore, screen: screen{cmd.ErrOrStderr()}}
 		return r.run(*restore)
 	}
 	return cmd

@@ -13,6 +13,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/run/report"
 	"agent-sidecar/internal/server"
 )
 
@@ -30,17 +31,18 @@ const (
 // agentRun is one life of an agent and its sidecar.
 type agentRun struct {
 	screen
-	cfg      *config.Config
-	environ  []string
-	command  *launch.Command
-	ownStore bool
-	server   *server.Server
+	cfg           *config.Config
+	environ, argv []string
+	command       *launch.Command
+	ownStore      bool
+	server        *server.Server
 }
 
 func (r *agentRun) run(restore bool) (err error) {
 	signals := launch.Signals()
 	gateways := launch.NewGateways(r.cfg, r.environ)
 	options := server.Options{Config: *r.cfg, NeverRestore: !restore, CopyTranscripts: r.command.CopyTranscripts}
+	options.Command, options.KeepsArguments = r.argv, r.ownStore || r.command.Known != nil
 	if r.server, err = startServer(options); err != nil {
 		return err
 	}
@@ -65,7 +67,8 @@ func (r *agentRun) run(restore bool) (err error) {
 	select {
 	case <-agent.Exited():
 		// After any other end, a tool may have been left half done.
-		if agent.Wait() == nil {
+		err := agent.Wait()
+		if stop.AgentCode = new(exitCode(err)); err == nil {
 			r.server.AgentFinished()
 		}
 	case <-agent.Relay(signals):
@@ -209,6 +212,15 @@ func (r *agentRun) endConversation() {
 func (r *agentRun) report(result checkpoint.Handoff, err error) {
 	if !r.server.Used() {
 		r.say("no model request came through; if the agent made any, they went round the sidecar (see 'sidecar run --help')")
+	} else {
+		if halt := r.server.Halted(); halt != nil {
+			r.say("%v", halt)
+		}
+		more := ""
+		if r.ownStore && r.cfg.Checkpoints() {
+			more = "; 'sidecar report' tells more"
+		}
+		r.say("total: %s%s", report.TotalLine(r.server.Totals()), more)
 	}
 	switch {
 	case err != nil:

@@ -6,12 +6,14 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
 )
 
 // gate follows the agent from step to step, and asks for each step's checkpoint.
 type gate struct {
 	agent     *agent
+	recorder  *run.Recorder
 	workspace *workspace // nil without checkpoints
 
 	used atomic.Bool
@@ -24,17 +26,23 @@ type gate struct {
 func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	g.used.Store(true)
 	// Even a request that is refused shows that the last tool has finished.
-	_, betweenSteps := g.agent.arrived(a)
+	finished, betweenSteps := g.agent.arrived(a)
+	recorded := g.recorder.Arrived(a, finished)
 	if err := g.workspace.usable(); err != nil {
 		return nil, err
 	}
-	if betweenSteps && g.workspace.savesSteps() {
+	halt := recorded.Admit()
+	// A halted run is saved even where steps are not.
+	if betweenSteps && (g.workspace.savesSteps() || halt != nil && g.workspace != nil) {
 		g.workspace.coordinator.Step(a.TraceID, g.agent.transcriptDelay)
+	}
+	if halt != nil {
+		return nil, halt
 	}
 	if g.closed.Load() {
 		return nil, errStopping
 	}
-	return &call{gate: g, request: a.Request}, nil
+	return &call{gate: g, request: a.Request, recorded: recorded}, nil
 }
 
 func (g *gate) beginStop() { g.stopping.Store(true) }
@@ -53,7 +61,8 @@ const turnOverDelay = 2 * time.Second
 // call is one model call that the gate let in.
 type call struct {
 	*gate
-	request proxy.Request
+	request  proxy.Request
+	recorded *run.Call
 	// step is set once tool calls have gone out, and named if any of them was whole by then.
 	step  int
 	named bool
@@ -65,10 +74,14 @@ func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
 		return c.workspace.usable()
 	}
 	number := c.agent.ledger.Next()
-	err := c.workspace.beginStep(ctx, func() { c.agent.Released(number, c.request, calls) })
-	if err != nil {
+	if err := c.recorded.Release(ctx, number, calls); err != nil {
 		return err
 	}
+	if err := c.workspace.beginStep(ctx, func() { c.agent.Released(number, c.request, calls) }); err != nil {
+		c.recorded.Retract(number)
+		return err
+	}
+	c.recorded.Delivered(number)
 	c.agent.remember()
 	c.step, c.named = number, len(calls) > 0
 	if c.workspace != nil && c.stopping.Load() {
@@ -90,6 +103,7 @@ func (c *call) Done(result proxy.Result) {
 // retract is for an answer that turned out to hold nothing that the agent can run.
 func (c *call) retract() {
 	c.agent.Retract(c.step)
+	c.recorded.Retract(c.step)
 	c.agent.remember()
 	c.step = 0
 }

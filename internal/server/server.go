@@ -15,6 +15,7 @@ import (
 	"agent-sidecar/internal/admin"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/sock"
 	"agent-sidecar/internal/status"
 	"agent-sidecar/telemetry"
@@ -29,6 +30,10 @@ type Options struct {
 	Version string
 	// NeverRestore refuses a run that has a history.
 	NeverRestore bool
+	// Command is the agent's, if the caller starts it.
+	Command []string
+	// KeepsArguments says that the journal exposes nothing new by keeping the arguments of tool calls.
+	KeepsArguments bool
 	// CopyTranscripts, if set, is called before each read in place of a pod's wrapper.
 	CopyTranscripts func(handoff.Sessions) error
 }
@@ -42,6 +47,7 @@ type Server struct {
 	telemetry    *telemetry.Telemetry
 	proxy        *routing
 	agent        *agent
+	recorder     *run.Recorder
 	gate         *gate
 	workspace    *workspace // nil without checkpoints
 	front, admin *port
@@ -86,14 +92,16 @@ func Start(opts Options) (_ *Server, err error) {
 	log := s.telemetry.Logger()
 	undo = append(undo, func() { s.flush(time.Now().Add(maxFlush)) })
 
+	s.recorder = newRecorder(&cfg, opts, s.telemetry)
 	if cfg.Checkpoints() {
-		if s.workspace, err = openWorkspace(&s.config, opts, s.agent, s.telemetry); err != nil {
+		if s.workspace, err = openWorkspace(&s.config, opts, s.agent, s.recorder, s.telemetry); err != nil {
 			return nil, err
 		}
 		undo = append(undo, s.workspace.close)
 	}
-	s.gate = &gate{agent: s.agent, workspace: s.workspace}
-	proxyOptions.Observer, proxyOptions.Gate = s.telemetry.Requests(), s.gate
+	s.gate = &gate{agent: s.agent, recorder: s.recorder, workspace: s.workspace}
+	proxyOptions.Observer, proxyOptions.Gate = s.recorder.Requests(s.telemetry.Requests()), s.gate
+	proxyOptions.RefuseWebSockets = limitsOf(&cfg).Any()
 	proxyOptions.Control = control{agent: s.agent, workspace: s.workspace, stop: s.stop}.handler()
 	if s.proxy, err = newRouting(proxyOptions); err != nil {
 		return nil, blame(&cfg, err)

@@ -91,6 +91,8 @@ type StopOptions struct {
 	Delay time.Duration
 	// AgentExited, if set, ends the delay in place of the agent's own word.
 	AgentExited <-chan struct{}
+	// AgentCode is the agent's exit code, if it has exited.
+	AgentCode *int
 }
 
 // AgentFinished notes that the agent has exited in good order, so that no tool of its is still running.
@@ -116,6 +118,9 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Hando
 		waitFor(hurry, start.Add(plan.drain), s.agent.transcriptWritten)
 		// A stream that is still going may yet finish its text meanwhile.
 		result = s.workspace.finalize(opts.Reason, start.Add(plan.finalEnd), plan.floor)
+		// The journal's last entry may take a third of the time that is kept for telemetry.
+		s.endJournal(opts, result, start.Add(plan.finalEnd+(s.config.ShutdownTimeout-plan.finalEnd)/3))
+		s.workspace.close()
 	}
 	s.stop.finish(result)
 
@@ -134,6 +139,7 @@ func (s *Server) Abort() {
 	s.gate.beginStop()
 	if s.workspace != nil {
 		s.workspace.abortStart()
+		s.endJournal(StopOptions{Reason: reasonNotStarted}, checkpoint.Handoff{Safe: true}, time.Now().Add(maxFlush))
 	}
 	s.closeServers(maxFlush / 4)
 	s.flush(time.Now().Add(maxFlush))

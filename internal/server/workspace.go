@@ -16,6 +16,7 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/recovery"
 	"agent-sidecar/telemetry"
 )
@@ -38,6 +39,7 @@ type workspace struct {
 	observer        checkpoint.Observer
 	log             *slog.Logger
 	agent           *agent
+	journal         *runJournal
 	stepCheckpoints bool
 
 	starting   context.Context
@@ -47,12 +49,12 @@ type workspace struct {
 	last       atomic.Pointer[checkpoint.Startup]
 }
 
-func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telemetry.Telemetry) (*workspace, error) {
+func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run.Recorder, report *telemetry.Telemetry) (*workspace, error) {
 	store, err := checkpoint.Open(context.Background(), cfg.Store)
 	if err != nil {
 		return nil, cfg.Invalid("store", err)
 	}
-	run, err := store.Run(cfg.RunID)
+	history, err := store.Run(cfg.RunID)
 	if err != nil {
 		return nil, errors.Join(cfg.Invalid("run_id", err), store.Close())
 	}
@@ -62,10 +64,12 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telem
 	}
 	w := &workspace{
 		store: store, observer: report.Checkpoints(), log: report.Logger(), agent: agent, stepCheckpoints: cfg.StepCheckpoints,
-		options: handoff.Options{Run: run, Store: store.String(), Workspace: cfg.Workspace, State: state, ExtraRoots: cfg.ExtraRoots},
+		options: handoff.Options{Run: history, Store: store.String(), Workspace: cfg.Workspace, State: state, ExtraRoots: cfg.ExtraRoots},
 		tried:   make(chan struct{}), startOver: make(chan struct{}),
 	}
 	w.options.NeverRestore, w.options.MoveAside = opts.NeverRestore, cfg.FilledWorkspace == config.FilledMoveAside
+	w.journal = &runJournal{recorder: recorder, store: history, limited: limitsOf(cfg).Any()}
+	w.options.Note = w.journal.note
 	w.options.UseOlder = cfg.DamagedCheckpoint == config.DamagedUseOlder
 	if id, step, _ := cfg.Origin(); id != "" {
 		origin, _ := store.Run(id) // the configuration has been checked
@@ -77,9 +81,9 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, report *telem
 	save.Background = true
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
 	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
-	w.coordinator = run.NewCoordinator(checkpoint.CoordinatorOptions{
+	w.coordinator = history.NewCoordinator(checkpoint.CoordinatorOptions{
 		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval, EveryStep: cfg.KeepEveryStep,
-		Boundary: agent.State, Steps: agent.Steps, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
+		Boundary: agent.State, Steps: agent.Steps, Observer: journalled{w.observer, recorder}, DeclarationsFile: cfg.DeclarationsFile,
 		Prepare: cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
 	})
 	return w, nil
@@ -139,9 +143,11 @@ func (w *workspace) begin(result checkpoint.Startup) {
 	if result.Outcome == checkpoint.StartKept {
 		limit = keptConnect
 	}
+	lastStep := w.journal.resume(w.starting, result)
 	ctx, cancel := context.WithTimeout(w.starting, limit)
 	defer cancel()
 	w.resumeSteps(ctx, result)
+	w.agent.ledger.Skip(lastStep)
 	w.coordinator.Start(ctx, result)
 	if w.coordinator.Err() == nil {
 		w.log.Info("sidecar ready")
@@ -212,7 +218,6 @@ func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Durat
 	if last := w.last.Load(); last != nil && errors.Is(last.Err, checkpoint.ErrFenced) {
 		h.Final, h.Safe, h.Err = checkpoint.FinalFenced, false, last.Err
 	}
-	w.close()
 	return h
 }
 

@@ -128,7 +128,7 @@ func TestRunRecoversThroughTheExistingBaseURLsAndKeepsOffTheScreen(t *testing.T)
 	if r := l.model.Requests(); len(r) != 3 || r[1].Path != "/claude/v1/messages" || r[2].Path != "/gpt/v1/chat/completions" {
 		t.Errorf("the model got %+v", r)
 	}
-	screen := regexp.MustCompile(`^a=\S+\no=\S+\nbye\n(?:sidecar: sav.*\n)+sidecar: the log is in (.*)\n$`).FindStringSubmatch(s.shown.String())
+	screen := regexp.MustCompile(`^a=\S+\no=\S+\nbye\n(?:sidecar: saving.*\n)?sidecar: total: 0 steps, \d+ tokens, cost \$.*\nsidecar: saved.*\nsidecar: the log is in (.*)\n$`).FindStringSubmatch(s.shown.String())
 	if screen == nil {
 		t.Fatalf("the screen:\n%s", &s.shown)
 	}

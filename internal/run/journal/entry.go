@@ -27,7 +27,8 @@ type Entry struct {
 
 // Start opens the entries of one sidecar process.
 type Start struct {
-	Claim   uint64 `json:"claim"`
+	// Claim is filled in by [Read], from the object's name.
+	Claim   uint64 `json:"-"`
 	Host    string `json:"host"`
 	Version string `json:"version"`
 	// Command is the agent's, if the sidecar started it.
@@ -130,6 +131,8 @@ type ToolCall struct {
 // Finish says that a step's results came back.
 type Finish struct {
 	Step int `json:"step"`
+	// Took counts from when the agent got the calls, which is later than their entry.
+	Took time.Duration `json:"took_ns,omitempty"`
 	// Results are in the order of the calls.
 	Results []Result `json:"results,omitempty"`
 	// Retracted is set if the calls never reached the agent after all.
@@ -176,7 +179,7 @@ type Alarm struct {
 
 // Stop closes the entries of a process that ended in order.
 type Stop struct {
-	// Reason is "signal", "request" or "agent_exit".
+	// Reason is "signal", "request", "agent_exit" or "not_started".
 	Reason string `json:"reason"`
 	// AgentDone is whether the agent had said that it was done.
 	AgentDone bool `json:"agent_done,omitempty"`

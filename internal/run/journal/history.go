@@ -126,7 +126,9 @@ func (h *History) Apply(e Entry) {
 		h.Pods, h.open = append(h.Pods, &Pod{Began: e.Time}), map[int]*ModelCall{}
 	}
 	pod := h.LastPod()
-	pod.Last = e.Time
+	if e.Time.After(pod.Last) {
+		pod.Last = e.Time
+	}
 	switch {
 	case e.Start != nil:
 		pod.Start = *e.Start
@@ -186,7 +188,10 @@ func (h *History) finished(at time.Time, f *Finish) {
 	case ok && f.Retracted:
 		h.Steps = slices.Delete(h.Steps, i, i+1)
 	case ok:
-		h.Steps[i].Finished, h.Steps[i].Results = at, f.Results
+		step := h.Steps[i]
+		if step.Finished, step.Results = at, f.Results; f.Took > 0 {
+			step.Released = at.Add(-f.Took)
+		}
 	}
 }
 

@@ -115,6 +115,9 @@ func readObject(ctx context.Context, from Source, id checkpoint.JournalID) (*obj
 		if json.Unmarshal(line, &e) != nil {
 			e, o.damaged = Entry{}, true
 		}
+		if e.Start != nil {
+			e.Start.Claim = id.Claim
+		}
 		o.entries = append(o.entries, e)
 	}
 	return o, nil

@@ -169,7 +169,7 @@ func describeStep(s *journal.Step, pod Pod, secrets bool) Step {
 	if s.Interrupted != "" {
 		step.State = "interrupted"
 	} else if s.Generation != 0 {
-		step.Generation = &s.Generation
+		step.Generation, step.ChangesUnknown = &s.Generation, s.Before == 0
 	}
 	for i, c := range s.Changes {
 		step.Changed[i] = c.Path

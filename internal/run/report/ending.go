@@ -42,6 +42,8 @@ func describePod(p *journal.Pod, live bool, beat time.Time, turnOver bool) Pod {
 // ends and a pod that is evicted between two turns get the same signal.
 func describeStop(s *journal.Stop, turnOver bool) (State, string) {
 	switch code := s.AgentCode; {
+	case s.Reason == "not_started":
+		return Stopped, "the agent was never started"
 	case s.Reason == "agent_exit" && code != nil && *code >= signalled:
 		return Stopped, fmt.Sprintf("the agent was ended by signal %d", *code-signalled+1)
 	case s.Reason == "agent_exit" && code != nil:

@@ -124,6 +124,8 @@ type Step struct {
 	// Generation is the first that holds the step, or nil.
 	Generation *uint64  `json:"generation"`
 	Changed    []string `json:"changed"`
+	// ChangesUnknown is set if no earlier state was saved to compare with. Changed is then empty.
+	ChangesUnknown bool `json:"changes_unknown,omitempty"`
 	// MoreChanged counts the paths that the journal had no room for.
 	MoreChanged int `json:"more_changed,omitempty"`
 	// SharedWith lists the steps that were saved with it. Changed holds their paths too.

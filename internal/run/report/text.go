@@ -147,7 +147,9 @@ func (s *Step) writeLine(w io.Writer, start time.Time) {
 			failed = " (failed)"
 		}
 	}
-	if len(s.Changed) > 0 {
+	if s.ChangesUnknown {
+		changed = "?"
+	} else if len(s.Changed) > 0 {
 		changed = plain.Clip(s.Changed[0], pathWidth) + andMore(len(s.Changed)-1+s.MoreChanged)
 	}
 	shown := min(len(calls), 3)
@@ -196,6 +198,8 @@ func (s *Step) WriteText(w io.Writer) {
 	case len(s.Diff) > 0:
 	case s.Generation == nil:
 		fmt.Fprintln(w, "No checkpoint holds what it changed.")
+	case s.ChangesUnknown:
+		fmt.Fprintln(w, "What it changed is not known, since no earlier state is there to compare with.")
 	default:
 		fmt.Fprintln(w, "It changed no file.")
 	}

@@ -91,7 +91,7 @@ func (r *Run) Start(host string) {
 	r.saver, err = r.NewSaver(r.t.Context(), checkpoint.SaveOptions{Workspace: r.Workspace, StateDir: state})
 	r.must(err)
 	r.writer = journal.NewWriter(r.Run, host, func(err error) { r.t.Error(err) })
-	start := &journal.Start{Claim: r.ClaimNumber(), Host: host, Command: r.Command, Workspace: "/workspace", Prices: price.Source(), Outcome: "fresh"}
+	start := &journal.Start{Host: host, Command: r.Command, Workspace: "/workspace", Prices: price.Source(), Outcome: "fresh"}
 	if r.generation != 0 {
 		start.Outcome, start.Restore = "restored", r.history.Restore(r.generation, &r.steps)
 	}

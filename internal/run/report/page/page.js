@@ -117,12 +117,14 @@ function stepBody(step) {
   const trace = step.trace_id && (report.trace_url
     ? Object.assign(link(report.trace_url.replaceAll("{trace_id}", encodeURIComponent(step.trace_id)), "Open the trace"), { target: "_blank", rel: "noreferrer" })
     : fact(`Trace ${step.trace_id}`));
+  let unchanged = step.generation ? "It changed no file." : "No checkpoint holds what it changed.";
+  if (step.changes_unknown) unchanged = "What it changed is not known, since no earlier state is there to compare with.";
   return el("div", "body",
     el("p", "facts", fact(`${words.time(step.released)} UTC`), fact(`Conversation ${step.conversation}`), fact(origin?.model), fact(origin && words.usage(origin)),
       fact(origin?.failed_attempts && `Recovered from ${origin.failed_attempts.map((f) => f.cause).join(", ")}`), fact(step.generation && `Generation ${step.generation}`), trace),
     step.calls.map(callBox),
     step.shared_with && el("p", "help", `These changes were saved together with those of ${step.shared_with.length > 1 ? "steps" : "step"} ${step.shared_with.join(", ")}.`),
-    step.diff?.map(patchBox) ?? el("p", "help", step.generation ? "It changed no file." : "No checkpoint holds what it changed."),
+    step.diff?.map(patchBox) ?? el("p", "help", unchanged),
     step.more_changed && el("p", "help", `${words.count(step.more_changed, "more path")} changed.`));
 }
 

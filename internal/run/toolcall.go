@@ -1,0 +1,147 @@
+package run
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/proxy"
+)
+
+const (
+	maxArguments     = 2 << 10
+	maxStepArguments = 64 << 10
+)
+
+// A hashKey makes hashes that can be compared within one run, and with nothing outside it.
+type hashKey []byte
+
+func (k hashKey) sum(parts ...string) string {
+	mac := hmac.New(sha256.New, k)
+	for _, part := range parts {
+		mac.Write([]byte(part))
+		mac.Write([]byte{0})
+	}
+	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil)[:12])
+}
+
+// describeCalls returns what the journal keeps of a step's calls.
+func (k hashKey) describeCalls(calls []proxy.ToolCall, keepArguments bool) []journal.ToolCall {
+	described := make([]journal.ToolCall, len(calls))
+	for i, call := range calls {
+		arguments := call.Arguments
+		command := commandIn(arguments)
+		d := journal.ToolCall{ID: call.ID, Name: call.Name, Size: len(arguments), Hash: k.sum(call.Name, canonical(arguments, command != ""))}
+		d.Sleeps, d.Waits = sleepIn(call.Name, arguments, command)
+		if keepArguments {
+			d.Arguments = strings.Clone(strings.ToValidUTF8(arguments[:min(len(arguments), maxArguments, maxStepArguments/len(calls))], ""))
+		}
+		described[i] = d
+	}
+	return described
+}
+
+// commandIn returns the command or script that a call runs, or "".
+func commandIn(arguments string) string {
+	for _, value := range gjson.GetMany(arguments, "command", "cmd", "script", "code") {
+		var words []string
+		for _, word := range value.Array() {
+			words = append(words, word.Str)
+		}
+		if len(words) > 0 {
+			return strings.Join(words, " ")
+		}
+	}
+	return ""
+}
+
+// remarks are the arguments of a shell tool that a model words anew each time, and that do not change what runs.
+var remarks = []string{"description", "justification", "explanation", "timeout", "timeout_ms", "yield_time_ms", "max_output_tokens"}
+
+// canonical returns one text for all the ways to write the same arguments.
+func canonical(arguments string, isCommand bool) string {
+	var members map[string]any
+	decoder := json.NewDecoder(strings.NewReader(arguments))
+	decoder.UseNumber()
+	if decoder.Decode(&members) != nil {
+		return arguments
+	}
+	if isCommand {
+		for _, name := range remarks {
+			delete(members, name)
+		}
+	}
+	text, _ := json.Marshal(members) // it has just been decoded
+	return string(text)
+}
+
+var (
+	sleepCommand = regexp.MustCompile(`(?i)\bsleep(?:\s+-s\w*)?[\s(]+["']?(\$?[\w.]+)`)
+	waitCommand  = regexp.MustCompile(`(?s)\b(?:until|while|for)\b.*\bsleep\b|\s--(?:wait|watch|follow)\b|\b(?:kubectl|aws|docker|az)\b[^|;&\n]*\s(?:wait|rollout status)\b|\bgh run watch\b|\btail -[fF]\b|\binotifywait\b`)
+	// A wait tool does nothing else. Codex polls a running command by writing nothing to it.
+	waitTool = regexp.MustCompile(`(?i)(?:^|[_.-])(?:sleep|wait|await)|^(?:TaskOutput|BashOutput)$`)
+)
+
+// sleepIn returns how long a call says that it sleeps, or whether it waits for a time that it does not state.
+func sleepIn(tool, arguments, command string) (sleeps time.Duration, waits bool) {
+	if waitTool.MatchString(tool) || tool == "write_stdin" && gjson.Get(arguments, "chars").Str == "" || gjson.Get(arguments, "action").Str == "wait" {
+		return 0, true
+	}
+	if command == "" && !gjson.Valid(arguments) {
+		command = arguments // a tool that takes free text
+	}
+	command = command[:min(len(command), maxArguments)]
+	for _, match := range sleepCommand.FindAllStringSubmatch(command, -1) {
+		length := match[1]
+		if _, err := strconv.ParseFloat(length, 64); err == nil {
+			length += "s"
+		}
+		d, _ := time.ParseDuration(length) // 0 for a word
+		sleeps, waits = sleeps+d, waits || length[0] == '$'
+	}
+	return sleeps, waits || waitCommand.MatchString(command)
+}
+
+// stamps are what agents add to a result, and differ however alike two runs of a command are.
+var stamps = regexp.MustCompile(`^(?:Chunk ID: \w+|Wall time: [\d.]+ seconds|Process Group PGID: \d+|duration_seconds\\*": ?[\d.]+)`)
+
+// stampStarts find the stamps faster than an expression could in a long result.
+var stampStarts = []string{"Chunk ID: ", "Wall time: ", "Process Group PGID: ", "duration_seconds"}
+
+func withoutStamps(content string) string {
+	for _, start := range stampStarts {
+		if at := strings.LastIndex(content, start); at >= 0 {
+			content = content[:at] + content[at+len(stamps.FindString(content[at:])):]
+		}
+	}
+	return content
+}
+
+// describeResults returns a result for each call. A call without an id gets the next result of its name.
+func (k hashKey) describeResults(calls []journal.ToolCall, results []proxy.ToolResult) []journal.Result {
+	results = slices.Clone(results)
+	described := make([]journal.Result, len(calls))
+	for i, call := range calls {
+		at := slices.IndexFunc(results, func(r proxy.ToolResult) bool { return call.ID != "" && r.ID == call.ID })
+		if at < 0 {
+			at = slices.IndexFunc(results, func(r proxy.ToolResult) bool { return r.Name == call.Name && (call.ID == "" || r.ID == "") })
+		}
+		if at < 0 {
+			continue
+		}
+		if r := results[at]; !r.Running {
+			described[i] = journal.Result{Hash: k.sum(withoutStamps(r.Content)), Failed: r.Failed}
+		}
+		results = slices.Delete(results, at, at+1)
+	}
+	return described
+}
