@@ -57,9 +57,8 @@ func (c *Coordinator) readOptions(q *queued) ReadOptions {
 		before = c.opts.Steps()
 	}
 	agent := c.agentStateSoon()
-	q.inTool = agent == AgentBusy || before.busy()
-	if running := len(before.Running); running > 0 || q.inTool {
-		q.saves -= max(running, 1)
+	if q.inTool = agent == AgentBusy || before.busy(); q.inTool {
+		q.saves -= max(len(before.Running), 1)
 	}
 	return ReadOptions{
 		Trigger: q.Trigger, Forced: q.Forced, TraceID: q.TraceID, Declared: c.declarations.collect(),

@@ -14,7 +14,7 @@ type Steps struct {
 	// Last is the highest number that the run had used.
 	Last int `json:"last"`
 	// Held had finished before the read began.
-	Held StepSet `json:"held"`
+	Held StepSet `json:"held,omitempty"`
 	// Running had been released and had not finished, at some time during the
 	// read. The workspace may hold any part of their work.
 	Running []int `json:"running,omitempty"`
