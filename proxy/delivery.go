@@ -83,7 +83,7 @@ func (d *delivery) open(header http.Header, f form) {
 	if d.offer == nil {
 		d.offer = &offer{header: header, since: d.clock.now()}
 	}
-	if d.offer.form = f; d.conn.committed() {
+	if d.offer.form = f; d.conn.committed() && d.accepts(f) {
 		d.form = f
 	}
 	if d.in.passthrough() {

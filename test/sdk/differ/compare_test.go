@@ -1,6 +1,7 @@
 package differ_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -78,6 +79,9 @@ func (t trial) run(s script, url string) (result, []turn) {
 
 // compare returns how the client is worse off through the sidecar, or "".
 func (t trial) compare(s script) string {
+	if !slices.Contains([]string{"anthropic", "chat", "responses"}, t.api) {
+		s.outage = 0 // these SDKs wait at random, so two runs of one outage end differently with no sidecar at all
+	}
 	var through result
 	var both sync.WaitGroup
 	both.Go(func() { through, _ = t.run(s, t.sidecar) })
@@ -86,6 +90,11 @@ func (t trial) compare(s script) string {
 
 	worse := s.judge(direct, through)
 	if worse == otherFailure {
+		// Trying to recover takes time. A time-out that covers a whole stream, or all of
+		// Google's retries, can end first. The call fails directly too, but with its own error.
+		if strings.Contains(through.Message, context.DeadlineExceeded.Error()) && (direct.Status == 0 || t.api == "gemini") {
+			return ""
+		}
 		// The sidecar got further into the script, and may have met a fault that the client did not.
 		for _, later := range unreached {
 			alone := script{turns: []turn{later}, answer: s.answer, Settings: clients.Settings{Timeout: s.Timeout, Unary: s.Unary}}

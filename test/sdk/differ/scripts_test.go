@@ -237,6 +237,7 @@ func namedScripts() []script {
 		of("an error after the finish reason", justText, usual, errorAfterFinish(justText.play(timing{}))),
 		of("no finish reason", justText, usual, noFinishReason(justText.play(timing{}))),
 		of("a late JSON answer to a stream request", justText, usual, asJSON(justText.play(timing{})).after(32*second)),
+		of("JSON answers to a continuation", working, usual, quick.cutAfter(" twice", fm.Overload), asJSON(quick)),
 		of("a slow call, not streamed", working, settings{Unary: true}, quick.after(35*second)),
 		slow(of("eleven minutes of pings", justText, settings{Timeout: hour}, justText.play(timing{Pings: 11 * time.Minute}))),
 		slow(of("eleven minutes of thinking", working, settings{Timeout: hour}, working.play(timing{Thinking: 11 * time.Minute}))),

@@ -43,7 +43,7 @@ func seededScript(seed int, longest time.Duration) script {
 		s.turns = append(s.turns, d.fault())
 	}
 	if len(s.turns) == 1 && d.IntN(3) == 0 {
-		s.outage = d.wait()
+		s.turns[0], s.outage = refuse(503), d.wait()
 	}
 	last := d.answer.play(d.when).after(d.rareWait())
 	switch ending {
