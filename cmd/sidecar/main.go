@@ -103,6 +103,7 @@ func rootCommand() *cobra.Command {
 		demoCommand(),
 		serveCommand(),
 		runCommand(),
+		undoCommand(),
 		wrapCommand(),
 		reportCommand(),
 		checkpointCommand(),

@@ -40,6 +40,9 @@ type agentRun struct {
 
 func (r *agentRun) run(restore bool) (err error) {
 	signals := launch.Signals()
+	if r.ownStore && r.cfg.Checkpoints() {
+		launch.SharePacks(context.Background(), r.cfg)
+	}
 	gateways := launch.NewGateways(r.cfg, r.environ)
 	options := server.Options{Config: *r.cfg, NeverRestore: !restore, CopyTranscripts: r.command.CopyTranscripts}
 	options.Command, options.KeepsArguments = r.argv, r.ownStore || r.command.Known != nil
@@ -169,6 +172,9 @@ func converse(ctx context.Context, command *launch.Command, dir handoff.AgentDir
 // announce says where the files came from.
 func (r *agentRun) announce(started checkpoint.Startup, restore bool) (origin launch.Origin) {
 	switch {
+	case started.Outcome == checkpoint.StartRestored && started.Origin != "":
+		origin = launch.Forked
+		r.say("run %s starts from %s", r.cfg.RunID, started.Origin)
 	case started.Outcome == checkpoint.StartRestored:
 		origin = launch.Restored
 		r.say("restored generation %d of run %s", started.Generation, r.cfg.RunID)
@@ -176,6 +182,9 @@ func (r *agentRun) announce(started checkpoint.Startup, restore bool) (origin la
 		origin = launch.Restarted
 	case started.Outcome == checkpoint.StartFresh && restore:
 		r.say("run %s has no checkpoint yet, so there is nothing to restore", r.cfg.RunID)
+	}
+	for _, line := range started.Lacks.Lines() {
+		r.say("%s", line)
 	}
 	if started.MovedAside != "" {
 		r.say("what the workspace held is now in %s", started.MovedAside)

@@ -5,11 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"agent-sidecar/checkpoint"
@@ -17,13 +15,16 @@ import (
 	"agent-sidecar/internal/handoff"
 )
 
+// uniqueLength is that of the random end of a name.
+const uniqueLength = 6
+
 // Local fills in what a laptop or a CI job has no reason to set: the current
 // directory as the workspace, a new run id, and a store, a state directory and
 // a log in the user's own state directory. cleanup removes what is of no use afterwards.
 func Local(cfg *config.Config, environ []string, checkpoints bool) (cleanup func(), err error) {
 	cleanup = func() {}
 	now := time.Now()
-	unique := strings.ToLower(rand.Text()[:6])
+	unique := strings.ToLower(rand.Text()[:uniqueLength])
 	cfg.RunID = cmp.Or(cfg.RunID, now.Format("20060102-150405-")+unique)
 	if err := checkpoint.CheckRunID(cfg.RunID); err != nil {
 		return cleanup, cfg.Invalid("run_id", err)
@@ -85,26 +86,19 @@ func removeState(dir string) {
 	_ = os.Remove(dir) // only if it is empty
 }
 
-// LargeStore is the size at which the user is told of their own store.
-const LargeStore = 5 << 30
-
-// DiskUse returns the size of the files under dir. One with several links counts once.
-func DiskUse(dir string) (size int64) {
-	counted := map[uint64]bool{}
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		// The packs are nearly all of it, and the records are many.
-		if err == nil && entry.IsDir() && (entry.Name() == "journal" || entry.Name() == "commits") {
-			return fs.SkipDir
-		}
-		if err != nil || !entry.Type().IsRegular() {
-			return nil //nolint:nilerr // it is only for a hint
-		}
-		if info, err := entry.Info(); err == nil {
-			if stat, ok := info.Sys().(*syscall.Stat_t); ok && !counted[stat.Ino] {
-				counted[stat.Ino], size = true, size+info.Size()
+// Died reports whether a `sidecar run` of this run was killed on this machine, and none is running here.
+func Died(environ []string, runID string) (died bool) {
+	all := filepath.Join(stateHome(environ), "agent-sidecar", "state")
+	entries, _ := os.ReadDir(all)
+	for _, entry := range entries {
+		dir := filepath.Join(all, entry.Name())
+		if unique, ok := strings.CutPrefix(entry.Name(), runID+"-"); ok && len(unique) == uniqueLength {
+			state, err := handoff.OpenStateDir(dir)
+			if err != nil {
+				return false
 			}
+			died = state.Close() == nil
 		}
-		return nil
-	})
-	return size
+	}
+	return died
 }

@@ -103,7 +103,7 @@ func (c *Conversation) carryOn(ctx context.Context, given string, b Beginning) (
 		c.record = record{}
 	}
 	was := c.record
-	note := b.Note
+	note := strings.TrimSpace(b.Note)
 	if was.Dir != "" && was.Dir != l.Dir() {
 		note = paragraphs(note, fmt.Sprintf("The working directory has moved from %q to %q. Use the new path from now on.", was.Dir, l.Dir()))
 	}
