@@ -3,6 +3,7 @@
 package agents_test
 
 import (
+	"crypto/rand"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -21,7 +22,7 @@ type terminal struct {
 
 func (p *pod) terminal(argv ...string) terminal {
 	t := p.t
-	term := terminal{t: t, socket: filepath.Join(p.scratch, "tmux")}
+	term := terminal{t: t, socket: filepath.Join(p.scratch, "tmux"+rand.Text()[:4])}
 	server := p.command(t.Context(), "tmux", "-S", term.socket, "-f", "/dev/null", "-D")
 	check(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() })
@@ -59,11 +60,15 @@ func (term terminal) await(text string) (screen string) {
 	return screen
 }
 
+func (p *pod) onboardClaude() {
+	p.write(".claude.json", `{"hasCompletedOnboarding":true,"customApiKeyResponses":{"approved":["dummy"]},`+
+		`"projects":{`+quote(p.workspace)+`:{"hasTrustDialogAccepted":true}}}`)
+}
+
 // interactiveClaude starts Claude Code on the prompt, as a user who has been through its first-run questions.
 func (p *pod) interactiveClaude(url string, flags ...string) terminal {
 	claudeCode().setUp(p, url, false)
-	p.write(".claude.json", `{"hasCompletedOnboarding":true,"customApiKeyResponses":{"approved":["dummy"]},`+
-		`"projects":{`+quote(p.workspace)+`:{"hasTrustDialogAccepted":true}}}`)
+	p.onboardClaude()
 	return p.terminal(append([]string{"claude", prompt, "--permission-mode", "default"}, flags...)...)
 }
 
