@@ -86,8 +86,12 @@ const longHold = 8 * time.Minute
 
 // Suit fits the settings to the agent, where the user has not chosen.
 func (c *Command) Suit(cfg *config.Config) {
-	if c.Is(agents.Headless) && !cfg.IsSet("hold") && !cfg.IsSet("live_reasoning") {
+	switch {
+	case cfg.IsSet("hold") || cfg.IsSet("live_reasoning"):
+	case c.Is(agents.Headless):
 		cfg.Proxy.Hold = longHold
+	case c.Is(agents.Interactive):
+		cfg.Proxy.LiveReasoning = true
 	}
 	if cfg.Checkpoints() {
 		cfg.Exclude = append(cfg.Exclude, c.private(cfg.Workspace)...)
