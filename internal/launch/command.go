@@ -87,10 +87,9 @@ const longHold = 8 * time.Minute
 // Suit fits the settings to the agent, where the user has not chosen.
 func (c *Command) Suit(cfg *config.Config) {
 	switch {
-	case cfg.IsSet("hold") || cfg.IsSet("live_reasoning"):
-	case c.Is(agents.Headless):
+	case c.Is(agents.Headless) && !cfg.IsSet("hold") && !cfg.Proxy.LiveReasoning:
 		cfg.Proxy.Hold = longHold
-	case c.Is(agents.Interactive):
+	case c.Is(agents.Interactive) && !cfg.IsSet("live_reasoning") && cfg.Proxy.Hold == 0:
 		cfg.Proxy.LiveReasoning = true
 	}
 	if cfg.Checkpoints() {

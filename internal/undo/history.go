@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/run/journal"
@@ -26,6 +27,8 @@ type history struct {
 	generations, undos []checkpoint.Generation
 	// released is the last step that the agent was given.
 	released int
+	// releasedAt is when, if only the journal knows of it.
+	releasedAt time.Time
 }
 
 // readHistory refuses a run whose agent is in a tool.
@@ -62,7 +65,7 @@ func readHistory(ctx context.Context, opts Options) (_ *history, err error) {
 		if step.Interrupted != "" || newest.Steps.Held.Has(step.Step) {
 			continue
 		}
-		if h.released = max(h.released, step.Step); live {
+		if h.released, h.releasedAt = max(h.released, step.Step), step.Released; live {
 			return nil, inTool(step.Step)
 		}
 	}
@@ -110,7 +113,7 @@ func (h *history) position() int {
 	i := slices.IndexFunc(h.generations, func(g checkpoint.Generation) bool {
 		return g.Steps.Held.Has(h.released) || slices.Contains(g.Steps.Running, h.released)
 	})
-	if i >= 0 && h.generations[i].Time.After(undo.Time) {
+	if h.releasedAt.After(undo.Time) || i >= 0 && h.generations[i].Time.After(undo.Time) {
 		return h.released
 	}
 	return undo.Steps.Last

@@ -174,7 +174,7 @@ func TestUndoLeavesAloneWhatItDoesNotHold(t *testing.T) {
 		t.Errorf("an excluded file was saved:\n%s", out)
 	}
 	l.undo(0, "remove  made/.git/", "--to", "0", "--git")
-	podWantFiles(t, l.project, ".git/HEAD", "0\n")
+	podWantFiles(t, l.project, ".git/HEAD", "0\n", "private", "secret\n", "made/private", "", "home/.claude/projects/s.jsonl", "")
 }
 
 func TestUndoRefusesToLoseAPersonsWork(t *testing.T) {
@@ -192,7 +192,7 @@ func TestUndoRefusesToLoseAPersonsWork(t *testing.T) {
 	present := l.files()
 	l.undo(1, "changed outside the run: afterwards")
 	l.wantFiles(present)
-	l.undo(1, "over", "--force", "--max-checkpoint-bytes", "1")
+	l.undo(8, "too large", "--force", "--max-checkpoint-bytes", "1")
 	l.wantFiles(present)
 	redo := l.undo(0, "remove  afterwards", "--force")
 	podWantFiles(t, l.project, "work", "1\n")
