@@ -71,6 +71,10 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 		return r.repo.Delete(ctx, repo.Claims, repo.NumberName(c.Number)+releasedSuffix)
 	}
 
+	// A sidecar that could save nothing must not fence one that can.
+	if err := r.repo.CheckWritable(ctx); err != nil {
+		return err
+	}
 	for round := 0; !c.Won; round++ {
 		if round == maxRounds {
 			return fmt.Errorf("another sidecar took the next claim on run %q %d times in a row", r.id, maxRounds)
@@ -116,7 +120,7 @@ func (r *Run) putClaim(ctx context.Context, c *claim) (bool, error) {
 
 // checkConditionalWrites refuses the S3 lookalikes that ignore If-None-Match.
 func (r *Run) checkConditionalWrites(ctx context.Context, c *claim) error {
-	overwrites, err := r.repo.Overwrites(ctx, repo.Claims, repo.NumberName(c.Number), c.encode())
+	overwrites, err := r.repo.OverwritesClaim(ctx, repo.NumberName(c.Number), c.encode())
 	if overwrites {
 		return errorOf(ErrInvalid, "%s ignores conditional writes, so two pods could overwrite each other's checkpoints; use a store that honours If-None-Match", r.store)
 	}
@@ -140,6 +144,9 @@ func (r *Run) CheckClaim(ctx context.Context) error {
 	if len(taken) == 0 {
 		// The run was deleted under a live sidecar. Nobody else wants it, so it starts afresh.
 		c.deletions.Add(1)
+		if err := r.repo.KeepKey(ctx); err != nil {
+			return err
+		}
 		if won, err := r.putClaim(ctx, c); won || err != nil {
 			return err
 		}

@@ -183,6 +183,9 @@ func (c *committer) audit(ctx context.Context, needed []*pack.Pack) error {
 	if !c.suspect {
 		return nil
 	}
+	if err := c.run.repo.KeepKey(ctx); err != nil {
+		return err
+	}
 	// Before the listing, so that a pack which is being uploaded cannot seem lost.
 	expected := slices.AppendSeq(c.packs.stored(), maps.Keys(packsOf(c.head)))
 	names, err := c.run.repo.Names(ctx, repo.Packs)

@@ -116,11 +116,11 @@ func TestADamagedRecordIsNeitherPassedOverNorPrunedAround(t *testing.T) {
 func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*record)) {
 	ctx := f.t.Context()
 	c := &record{Version: formatVersion, Generation: Generation{Number: 1, Contents: Contents{Files: 1000}}}
-	w := f.run.repo.NewWriter(f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
+	w := must(f.run.repo.NewWriter(ctx, f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
 		defer p.Discard()
 		c.Packs = append(c.Packs, p.ID)
 		return f.backend.Create(ctx, f.run.repo.Key(repo.Packs, p.ID.String()), p.Body())
-	})
+	}))
 	defer w.Close()
 	root := build(w)
 	check(f.t, errors.Join(tree.Seal(root, w), w.Flush()))
@@ -189,12 +189,12 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 
 func TestANewerFormatIsNeitherReadNorWrittenOver(t *testing.T) {
 	f := newFixture(t, files{"a": "a"})
-	forge(f, func(*pack.Writer) *tree.Node { return forgedDir("") }, func(c *record) { c.Version = 2 })
+	forge(f, func(*pack.Writer) *tree.Node { return forgedDir("") }, func(c *record) { c.Version = 3 })
 	_, restoreErr := f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t)})
 	_, _, saveErr := f.trySave(ReadOptions{})
 	_, pruneErr := f.run.Prune(t.Context(), PruneOptions{Now: true})
 	for _, err := range []error{restoreErr, saveErr, pruneErr} {
-		wantErrorOf(t, err, nil, "format version 2", "upgrade")
+		wantErrorOf(t, err, nil, "format version 3", "upgrade")
 	}
 }
 

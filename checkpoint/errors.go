@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/scan"
 )
 
@@ -22,6 +23,9 @@ var (
 	ErrDamaged = pack.ErrDamaged
 	// ErrNotEmpty means that a restore refused a target that holds files.
 	ErrNotEmpty = errors.New("the target is not empty")
+	// ErrKey means that the store key is missing or wrong: the run is encrypted for
+	// others, or it is not encrypted and so cannot be added to with a key.
+	ErrKey = repo.ErrKey
 	// ErrInvalid means that a store URL, run id, pattern or option is wrong, so
 	// that trying again cannot help.
 	ErrInvalid = errors.New("invalid")

@@ -13,6 +13,7 @@ import (
 	"agent-sidecar/checkpoint/internal/tree"
 )
 
+// formatVersion is that of a record. In an encrypted run it lies inside one of a higher version.
 const formatVersion = 1
 
 // A Generation describes one committed checkpoint.
@@ -87,8 +88,8 @@ func decodeRecord(line []byte, number uint64) (*record, error) {
 	rec := new(record)
 	// A field of the wrong type does not keep the others from being decoded.
 	err := json.Unmarshal(line, rec)
-	if rec.Version > formatVersion {
-		return nil, fmt.Errorf("generation %d has format version %d, and this sidecar knows only version %d; upgrade it", number, rec.Version, formatVersion)
+	if rec.Version > repo.Version {
+		return nil, repo.NewerVersion(fmt.Sprint("generation ", number), rec.Version)
 	}
 	if err == nil {
 		err = rec.validate(number)

@@ -153,6 +153,7 @@ type fixture struct {
 	backend  *faultyStore
 	run      *Run
 	opts     SaveOptions
+	keys     *Keys
 }
 
 func newFixture(t *testing.T, tree files) *fixture {
@@ -173,7 +174,11 @@ func newFixtureAt(t *testing.T, location string, tree files) *fixture {
 }
 
 // otherPod returns a pod with its own volumes, on the same run.
-func (f *fixture) otherPod(tree files) *fixture { return newFixtureAt(f.t, f.location, tree) }
+func (f *fixture) otherPod(tree files) *fixture {
+	pod := newFixtureAt(f.t, f.location, tree)
+	pod.keys, pod.run = f.keys, must(pod.run.store.WithKeys(f.keys).Run("run"))
+	return pod
+}
 
 func (f *fixture) path(name string) string { return filepath.Join(f.opts.Workspace, name) }
 

@@ -24,6 +24,10 @@ func TestOnMinIO(t *testing.T) {
 	server := miniotest.Start(t)
 	testStore(t, func(t *testing.T) string { return strings.Replace(server.NewBucket(t), "?", "/team/a?", 1) })
 
+	t.Run("an encrypted run is forked", func(t *testing.T) {
+		testFork(t, newFixtureAt(t, server.NewBucket(t), nil).withKey(newTestKey(t).file))
+	})
+
 	wantUnreadable := func(t *testing.T, location, why string) {
 		_, err := newFixtureAt(t, location, nil).run.StartingGeneration(t.Context())
 		if wantErrorOf(t, err, nil, why); errors.Is(err, ErrNotFound) {

@@ -77,6 +77,9 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 	if err := r.repo.Tidy(ctx); err != nil {
 		return nil, err
 	}
+	if err := r.repo.CheckWritable(ctx); err != nil {
+		return nil, err
+	}
 	head, err := r.readHead(ctx)
 	if err != nil {
 		return nil, err

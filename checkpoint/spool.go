@@ -34,7 +34,7 @@ func (sp spooler) write(ctx context.Context, known *pack.Catalog, fill func(cont
 	defer cancel()
 	sends, ctx := errgroup.WithContext(ctx)
 	sends.SetLimit(parallelPacks)
-	w := sp.packs.repo.NewWriter(sp.dir, known, sp.helpers, func(spooled *pack.Spooled) error {
+	w, err := sp.packs.repo.NewWriter(ctx, sp.dir, known, sp.helpers, func(spooled *pack.Spooled) error {
 		due, err := sp.take(spooled)
 		for _, id := range due {
 			sends.Go(func() error { return sp.packs.send(ctx, id) })
@@ -44,7 +44,10 @@ func (sp spooler) write(ctx context.Context, known *pack.Catalog, fill func(cont
 		}
 		return context.Cause(ctx)
 	})
-	err := fill(ctx, w)
+	if err != nil {
+		return err
+	}
+	err = fill(ctx, w)
 	if err == nil {
 		err = w.Flush()
 	}

@@ -19,6 +19,8 @@ import (
 type Store struct {
 	location store.Location
 	backend  store.Backend
+	// keyring is nil without keys.
+	keyring *repo.Keyring
 }
 
 // CheckLocation returns ErrInvalid if Open could never accept location. It does no I/O.
@@ -46,7 +48,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	if err != nil {
 		return nil, errorOf(ErrInvalid, "open %s: %w", parsed, err)
 	}
-	return &Store{parsed, backend}, nil
+	return &Store{location: parsed, backend: backend}, nil
 }
 
 // String returns the store's location, without anything that could be secret.
@@ -73,7 +75,9 @@ func (s *Store) Run(id string) (*Run, error) {
 	return s.run(id), nil
 }
 
-func (s *Store) run(id string) *Run { return &Run{store: s, id: id, repo: repo.New(s.backend, id)} }
+func (s *Store) run(id string) *Run {
+	return &Run{store: s, id: id, repo: repo.New(s.backend, id, s.keyring)}
+}
 
 // RunInfo sums up a run.
 type RunInfo struct {
@@ -87,8 +91,9 @@ type RunInfo struct {
 	// Claimed is whether a sidecar has ever owned the run.
 	Claimed bool `json:"claimed"`
 	// Claim is the number of the newest claim, and Released whether its sidecar stopped with all its work saved.
-	Claim    uint64 `json:"claim,omitempty"`
-	Released bool   `json:"released"`
+	Claim     uint64 `json:"claim,omitempty"`
+	Released  bool   `json:"released"`
+	Encrypted bool   `json:"encrypted"`
 	// Live is whether the run's owner has been heard from in the last three minutes, and has not stopped.
 	Live bool `json:"live"`
 	// LastBeat is when that owner was last heard from. It is zero once it has stopped in order.
@@ -145,14 +150,17 @@ func (r *Run) notFound() error {
 // Info sums up the run. It returns ErrNotFound if the store holds nothing of it.
 func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 	info := RunInfo{ID: r.id}
-	for _, folder := range []repo.Folder{repo.Generations, repo.Packs, repo.Journal, repo.Attachments, repo.Claims} {
+	for _, folder := range []repo.Folder{repo.Generations, repo.Packs, repo.Journal, repo.Attachments, repo.Keys, repo.Claims} {
 		objects, err := r.repo.List(ctx, folder)
 		if err != nil {
 			return RunInfo{}, err
 		}
 		for _, o := range objects {
 			info.StoredBytes += o.Size
-			info.Claimed = folder == repo.Claims
+			info.Claimed, info.Encrypted = folder == repo.Claims, info.Encrypted || folder == repo.Keys
+			if folder == repo.Keys && !info.LastActive.IsZero() {
+				continue // A change of keys does not keep a run from being idle.
+			}
 			if o.ModTime.After(info.LastActive) {
 				info.LastActive = o.ModTime.UTC()
 			}

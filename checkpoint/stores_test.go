@@ -22,6 +22,10 @@ func TestOnADirectory(t *testing.T) {
 
 // testStore holds the tests that every kind of store must pass.
 func testStore(t *testing.T, newLocation func(*testing.T) string) {
+	testRuns(t, func(t *testing.T) *fixture { return newFixtureAt(t, newLocation(t), nil) })
+}
+
+func testRuns(t *testing.T, newPod func(*testing.T) *fixture) {
 	for name, test := range map[string]func(*testing.T, *fixture){
 		"objects":                        testObjects,
 		"the journal":                    testJournal,
@@ -34,7 +38,7 @@ func testStore(t *testing.T, newLocation func(*testing.T) string) {
 		"runs are listed and deleted":    testRunsAndDelete,
 		"a random history is kept exact": func(_ *testing.T, f *fixture) { checkRandomHistory(f, 100, 25) },
 	} {
-		t.Run(name, func(t *testing.T) { test(t, newFixtureAt(t, newLocation(t), nil)) })
+		t.Run(name, func(t *testing.T) { test(t, newPod(t)) })
 	}
 }
 

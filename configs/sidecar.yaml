@@ -63,6 +63,10 @@ drill_share: 0
 # run_id: job-42                     # outlives the pod, and differs between replicas
 # state_dir: /var/lib/sidecar        # outside the workspace, and lasts exactly as long
 
+# Encrypt what is stored. 'sidecar keygen' makes the key.
+# store_key_file: /run/secrets/store.key
+# store_recipients: [age1...]        # an operator who can open the runs too
+
 step_checkpoints: true
 transcript_delay: 250ms
 checkpoint_interval: 5m

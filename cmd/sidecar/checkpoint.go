@@ -38,7 +38,8 @@ const checkpointExitCodes = `  5  no such run, generation or path
   6  the store is damaged
   7  the target of a restore is not empty
   8  the workspace is too large
-  9  saved, but some paths could not be read`
+  9  saved, but some paths could not be read
+ 10  the store key is missing or wrong`
 
 var errPartial = errors.New("the checkpoint is partial")
 
@@ -52,6 +53,7 @@ func checkpointCommand() *cobra.Command {
 		withDefaults(checkpointVerifyCommand()),
 		withDefaults(checkpointExportCommand()),
 		checkpointPruneCommand(),
+		checkpointRekeyCommand(),
 		checkpointRunsCommand(),
 		checkpointDeleteCommand(),
 	)
@@ -74,7 +76,7 @@ type storeCall struct {
 // have, and makes it call do with the store open.
 func onStore(cmd *cobra.Command, needs, may []string, do func(context.Context, *storeCall) error) *cobra.Command {
 	needs = append([]string{"store"}, needs...)
-	loader := config.Bind(cmd.Flags(), config.Default(), append(needs, may...)...)
+	loader := config.Bind(cmd.Flags(), config.Default(), slices.Concat(needs, may, []string{"store_key_file"})...)
 	asJSON := cmd.Flags().Bool("json", false, "print the result as JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		call := &storeCall{args: args, json: *asJSON, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
@@ -94,8 +96,8 @@ func onStore(cmd *cobra.Command, needs, may []string, do func(context.Context, *
 		// A second signal ends the process at once.
 		context.AfterFunc(ctx, stop)
 
-		if call.store, err = checkpoint.Open(ctx, call.cfg.Store); err != nil {
-			return call.cfg.Invalid("store", err)
+		if call.store, err = call.cfg.OpenStore(ctx); err != nil {
+			return err
 		}
 		defer call.store.Close()
 		if call.cfg.RunID != "" {
@@ -106,6 +108,7 @@ func onStore(cmd *cobra.Command, needs, may []string, do func(context.Context, *
 		if err != nil {
 			return err
 		}
+		call.warnIfInTheClear(ctx)
 		if err = do(ctx, call); err != nil && ctx.Err() != nil {
 			return errors.New("interrupted; it is safe to run the same command again")
 		}
@@ -130,6 +133,16 @@ func printResult[T any](call *storeCall, result T, text func(w io.Writer)) error
 
 func (c *storeCall) warnf(format string, args ...any) {
 	fmt.Fprintf(c.stderr, "sidecar: "+format+"\n", args...)
+}
+
+// warnIfInTheClear keeps a user who gave a key from trusting what it does not vouch for.
+func (c *storeCall) warnIfInTheClear(ctx context.Context) {
+	if c.run == nil || c.cfg.StoreKeyFile == "" {
+		return
+	}
+	if info, err := c.run.Info(ctx); err == nil && !info.Encrypted {
+		c.warnf("run %s is not encrypted, so the key does not vouch for it", info.ID)
+	}
 }
 
 // stateDir returns where the stat cache lives between commands, or "" if there is no such place.

@@ -44,7 +44,7 @@ that itself. Without --state-dir, the stat cache is kept in the user's cache dir
 		Example: "  sidecar checkpoint create --workspace . --store s3://checkpoints --run-id fix-1234",
 		Args:    cobra.NoArgs,
 	}, []string{"run_id", "workspace"}, []string{
-		"state_dir", "include", "exclude", "exclude_gitignored", "extra_roots", "max_checkpoint_bytes", "keep_last", "keep_hourly",
+		"state_dir", "include", "exclude", "exclude_gitignored", "extra_roots", "max_checkpoint_bytes", "keep_last", "keep_hourly", "store_recipients",
 	}, flags.create)
 	cmd.Flags().StringArrayVar(&flags.declare, "declare", nil, "also save this `path`, which is excluded or lies under an extra root; repeatable")
 	cmd.Flags().BoolVar(&flags.allowEmpty, "allow-empty", false, "save an empty workspace even if the run has a history")

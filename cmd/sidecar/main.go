@@ -28,6 +28,7 @@ const (
 	exitNotEmpty = 7
 	exitTooLarge = 8
 	exitPartial  = 9
+	exitKey      = 10
 )
 
 const rootHelp = `Point an AI agent's model base URL at the sidecar. It retries or resumes a
@@ -45,6 +46,7 @@ Exit codes:
   7  the target of a restore holds files
   8  the workspace is over the size cap
   9  saved, but some paths could not be read
+ 10  the store key is missing or wrong
 'sidecar run' exits with the agent's own code, unless that is 0.`
 
 // usageError is a mistake on the command line.
@@ -67,6 +69,8 @@ func exitCode(err error) int {
 		return 0
 	case errors.As(err, &agent):
 		return agent.Code
+	case errors.Is(err, checkpoint.ErrKey):
+		return exitKey
 	case errors.As(err, &usage), errors.As(err, &setting):
 		return exitUsage
 	case errors.Is(err, checkpoint.ErrFenced):
@@ -110,6 +114,7 @@ func rootCommand() *cobra.Command {
 		statusCommand(),
 		healthCommand(),
 		configCommand(),
+		keygenCommand(),
 		probeCommand(),
 		versionCommand(),
 	)

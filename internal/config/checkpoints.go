@@ -75,6 +75,7 @@ func (c *Config) CheckCheckpoints() error {
 	}
 	absolute("workspace", &c.Workspace)
 	absolute("state_dir", &c.StateDir)
+	absolute("store_key_file", &c.StoreKeyFile)
 	absolute("declarations_file", &c.DeclarationsFile)
 	for i := range c.ExtraRoots {
 		absolute("extra_roots", &c.ExtraRoots[i])
@@ -105,6 +106,10 @@ func (c *Config) CheckCheckpoints() error {
 	}
 	if d := c.CheckpointInterval; d > 0 && d < 100*time.Millisecond {
 		check("checkpoint_interval", errors.New("must be at least 100ms, or 0s for no timer"))
+	}
+	check("store_recipients", c.checkRecipients())
+	if apart(c.StoreKeyFile, c.Workspace) != nil {
+		check("store_key_file", fmt.Errorf("%q lies inside the workspace, where the agent could read it", c.StoreKeyFile))
 	}
 	check("state_dir", apart(c.StateDir, c.Workspace))
 	check("store", apart(strings.TrimPrefix(c.Store, "file://"), c.Workspace))

@@ -55,6 +55,8 @@ type Config struct {
 	MaxSpoolBytes      int64
 	KeepLast           int
 	KeepHourly         int
+	StoreKeyFile       string
+	StoreRecipients    []string
 
 	Run Run
 	// KeepEveryStep, which is no setting, overrides those two.

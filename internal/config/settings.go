@@ -44,6 +44,8 @@ func (c *Config) settings() []setting {
 		{"store", path(&c.Store), "where checkpoints are kept: a directory, or a file://, s3://, gs:// or azblob:// `URL`"},
 		{"run_id", text(&c.RunID), "`name` of the run's history; it must outlive the pod, and differ between replicas"},
 		{"state_dir", path(&c.StateDir), "`directory` for the sidecar's own state; it must last exactly as long as the workspace"},
+		{"store_key_file", path(&c.StoreKeyFile), "encrypt runs with the age identity in this `file`, as 'sidecar keygen' makes it"},
+		{"store_recipients", &list{to: &c.StoreRecipients}, "also let the owner of this age public `key` open new runs; repeatable"},
 		{"checkpoint_interval", duration(&c.CheckpointInterval), "`time` between timed checkpoints; 0s turns them off"},
 		{"step_checkpoints", boolean(&c.StepCheckpoints), "save at each model request, and when a turn ends"},
 		{"transcript_delay", duration(&c.TranscriptDelay), "`time` that an agent gets after a request to write its transcript, before the workspace is read"},

@@ -15,7 +15,7 @@ import (
 // SharePacks makes a new run cost only what has changed since the last run of its
 // directory. If that fails, the run stores all of its own data.
 func SharePacks(ctx context.Context, cfg *config.Config) {
-	store, err := checkpoint.Open(ctx, cfg.Store)
+	store, err := cfg.OpenStore(ctx)
 	if err != nil {
 		return
 	}

@@ -36,7 +36,7 @@ func newRecorder(cfg *config.Config, opts Options, report *telemetry.Telemetry) 
 	switch chosen := cfg.Run.JournalArguments; {
 	case !cfg.Checkpoints(), chosen != nil && !*chosen:
 		options.Arguments = run.ArgumentsNever
-	case chosen != nil, opts.KeepsArguments:
+	case chosen != nil, opts.KeepsArguments, cfg.StoreKeyFile != "":
 		options.Arguments = run.ArgumentsAlways
 	default:
 		conversation := handoff.AgentDirOf(cfg.StateDir).Conversation()

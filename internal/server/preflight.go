@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/url"
 	"os"
@@ -64,6 +65,11 @@ func Preflight(cfg *config.Config, environ []string) (proxy.Options, error) {
 		if _, err := exec.LookPath(command[0]); err != nil {
 			warn(cfg.Invalid("prepare_command", fmt.Errorf("%q is not on the PATH here", command[0])))
 		}
+	}
+	if _, keyErr := cfg.StoreKeys(); errors.Is(keyErr, fs.ErrNotExist) || errors.Is(keyErr, fs.ErrPermission) {
+		warn(fmt.Errorf("serve would not start: %w", keyErr))
+	} else if keyErr != nil {
+		err = errors.Join(err, keyErr)
 	}
 	switch storeErr := checkBucket(cfg.Store); {
 	case storeErr == nil:

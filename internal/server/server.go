@@ -115,7 +115,7 @@ func Start(opts Options) (_ *Server, err error) {
 		log.Warn("check the configuration", "error", warning)
 	}
 	if s.workspace != nil {
-		go s.workspace.start()
+		go s.workspace.start(s.stop.request)
 	} else {
 		log.Info("sidecar ready")
 	}

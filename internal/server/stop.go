@@ -128,6 +128,9 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Hando
 	s.closeServers(min(time.Until(end), maxFlush) / 4)
 	s.telemetry.Logger().Info("sidecar stopped", "duration", time.Since(start))
 	s.flush(end)
+	if err := s.workspace.keyError(); err != nil {
+		return result, err
+	}
 	if !result.Safe {
 		return result, fmt.Errorf("%w: %w", ErrUnsaved, result.Err)
 	}

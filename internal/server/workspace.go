@@ -50,9 +50,9 @@ type workspace struct {
 }
 
 func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run.Recorder, report *telemetry.Telemetry) (*workspace, error) {
-	store, err := checkpoint.Open(context.Background(), cfg.Store)
+	store, err := cfg.OpenStore(context.Background())
 	if err != nil {
-		return nil, cfg.Invalid("store", err)
+		return nil, err
 	}
 	history, err := store.Run(cfg.RunID)
 	if err != nil {
@@ -104,7 +104,8 @@ func prepareEnv(cfg *config.Config, environ []string) []string {
 }
 
 // start tries until the workspace is ready, the run turns out to be another pod's, or the sidecar stops.
-func (w *workspace) start() {
+// It calls stop if the store key is missing or wrong, since only a new process reads that again.
+func (w *workspace) start(stop func()) {
 	defer close(w.startOver)
 	tried := sync.OnceFunc(func() { close(w.tried) })
 	for try := 1; ; try++ {
@@ -122,6 +123,10 @@ func (w *workspace) start() {
 		}
 		w.last.Store(&result)
 		tried()
+		if w.keyError() != nil {
+			stop()
+			return
+		}
 		if result.Err == nil || fenced {
 			return
 		}
@@ -205,6 +210,17 @@ func (w *workspace) usable() error {
 		return fmt.Errorf("the sidecar has not taken over the workspace: %w", last.Err)
 	}
 	return w.coordinator.Err()
+}
+
+// keyError returns the [checkpoint.ErrKey] that ended the start, if any.
+func (w *workspace) keyError() error {
+	if w == nil {
+		return nil
+	}
+	if last := w.last.Load(); last != nil && errors.Is(last.Err, checkpoint.ErrKey) {
+		return last.Err
+	}
+	return nil
 }
 
 // finalize returns by the deadline.

@@ -2,10 +2,12 @@
 //
 // A blob is named by its SHA-256. Blobs are joined into frames, which are
 // compressed as one, so that small files share a compression window. A pack is
-// an index followed by frames.
+// an index followed by frames. With a key, the index and each frame are sealed
+// apart, so that a frame can still be fetched alone.
 package pack
 
 import (
+	"crypto/cipher"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
@@ -23,8 +25,12 @@ func Damaged(format string, args ...any) error {
 }
 
 const (
-	magic     = "SCPACK01"
-	nonceSize = 16
+	magic = "SCPACK01"
+	// sealedMagic and a length come before a sealed index.
+	sealedMagic = "SCPACK02"
+	// The labels keep an index and a frame from passing for anything else.
+	indexLabel, frameLabel = "index", "frame"
+	nonceSize              = 16
 	// The magic, the index's length and the nonce come before the frames' entries.
 	prefixSize    = len(magic) + 4 + nonceSize
 	blobEntrySize = sha256.Size + 4
@@ -80,6 +86,9 @@ type Pack struct {
 	Frames []*Frame
 	// Stored is the size of the object, and Size that of its blobs together.
 	Stored, Size int64
+
+	// aead is nil unless the pack is sealed.
+	aead cipher.AEAD
 }
 
 // A Frame is some blobs, joined and then compressed.
@@ -96,7 +105,8 @@ type Blob struct {
 	Size uint32
 }
 
-func encodeIndex(frames []*Frame) []byte {
+// encodeIndex returns an index as it is stored.
+func encodeIndex(frames []*Frame, aead cipher.AEAD) []byte {
 	b := make([]byte, prefixSize)
 	copy(b, magic)
 	_, _ = rand.Read(b[prefixSize-nonceSize:]) // It never fails.
@@ -108,12 +118,20 @@ func encodeIndex(frames []*Frame) []byte {
 		}
 	}
 	binary.LittleEndian.PutUint32(b[len(magic):], uint32(len(b)))
+	if aead != nil {
+		b = aead.Seal(append([]byte(sealedMagic), 0, 0, 0, 0), nil, b, []byte(indexLabel))
+		binary.LittleEndian.PutUint32(b[len(magic):], uint32(len(b)))
+	}
 	return b
 }
 
 // indexSize reads the length of the index from the first bytes of a pack.
-func indexSize(start []byte) (int, error) {
-	if len(start) < prefixSize || string(start[:len(magic)]) != magic {
+func indexSize(start []byte, aead cipher.AEAD) (int, error) {
+	want := magic
+	if aead != nil {
+		want = sealedMagic
+	}
+	if len(start) < prefixSize || string(start[:len(magic)]) != want {
 		return 0, errors.New("it does not start as a pack does")
 	}
 	size := int64(binary.LittleEndian.Uint32(start[len(magic):]))
@@ -124,7 +142,14 @@ func indexSize(start []byte) (int, error) {
 }
 
 // decodeIndex reads an index whose length indexSize has accepted.
-func decodeIndex(index []byte) (*Pack, error) {
+func decodeIndex(stored []byte, aead cipher.AEAD) (*Pack, error) {
+	index := stored
+	if aead != nil {
+		var err error
+		if index, err = aead.Open(nil, nil, stored[len(magic)+4:], []byte(indexLabel)); err != nil || len(index) < prefixSize {
+			return nil, errors.New("its index was changed, or not written with the run's key")
+		}
+	}
 	var frames []*Frame
 	for b := index[prefixSize:]; len(b) > 0; {
 		if len(b) < 8 {
@@ -149,12 +174,12 @@ func decodeIndex(index []byte) (*Pack, error) {
 		}
 		frames = append(frames, f)
 	}
-	return assemble(index, frames), nil
+	return assemble(stored, frames, aead), nil
 }
 
 // assemble places the frames behind their index.
-func assemble(index []byte, frames []*Frame) *Pack {
-	p := &Pack{ID: idOf(index), Frames: frames, Stored: int64(len(index))}
+func assemble(index []byte, frames []*Frame, aead cipher.AEAD) *Pack {
+	p := &Pack{ID: idOf(index), Frames: frames, Stored: int64(len(index)), aead: aead}
 	for _, f := range frames {
 		f.Pack, f.Offset = p, p.Stored
 		p.Stored += f.Stored

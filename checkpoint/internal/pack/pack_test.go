@@ -21,7 +21,7 @@ func sourceOf(data []byte) Source {
 }
 
 func packOf(t testing.TB, blobs ...[]byte) (id ID, data []byte) {
-	w := NewWriter(t.TempDir(), new(Catalog), 0, func(s *Spooled) (err error) {
+	w := NewWriter(t.TempDir(), nil, new(Catalog), 0, func(s *Spooled) (err error) {
 		defer s.Discard()
 		id = s.ID
 		data, err = io.ReadAll(s.Body())
@@ -45,7 +45,7 @@ func TestManyBlobsComeBackFromAPackWithALongIndex(t *testing.T) {
 		blobs = append(blobs, []byte{byte(i), byte(i >> 8)})
 	}
 	id, data := packOf(t, blobs...)
-	p, err := ReadIndex(t.Context(), sourceOf(data), id)
+	p, err := ReadIndex(t.Context(), sourceOf(data), nil, id)
 	if err != nil || p.Stored != int64(len(data)) {
 		t.Fatalf("got %v, %v", p, err)
 	}
@@ -106,9 +106,9 @@ func FuzzPack(f *testing.F) {
 	r := NewReader(nil, nil)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		// Whoever edits a pack by hand can rename it to match.
-		size, _ := indexSize(data)
+		size, _ := indexSize(data, nil)
 		r.source = sourceOf(data)
-		p, err := ReadIndex(t.Context(), r.source, idOf(data[:min(size, len(data))]))
+		p, err := ReadIndex(t.Context(), r.source, nil, idOf(data[:min(size, len(data))]))
 		for i := 0; err == nil && i < len(p.Frames); i++ {
 			var raw []byte
 			frame := p.Frames[i]

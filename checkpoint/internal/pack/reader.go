@@ -2,6 +2,7 @@ package pack
 
 import (
 	"context"
+	"crypto/cipher"
 	"slices"
 
 	"github.com/klauspost/compress/zstd"
@@ -17,12 +18,13 @@ const (
 type Source func(ctx context.Context, id ID, offset, n int64) ([]byte, error)
 
 // ReadIndex fetches the index of a pack, and checks it against the pack's name.
-func ReadIndex(ctx context.Context, source Source, id ID) (*Pack, error) {
+// aead is nil unless the pack is sealed.
+func ReadIndex(ctx context.Context, source Source, aead cipher.AEAD, id ID) (*Pack, error) {
 	index, err := source(ctx, id, 0, firstRead)
 	if err != nil {
 		return nil, err
 	}
-	size, err := indexSize(index)
+	size, err := indexSize(index, aead)
 	if err != nil {
 		return nil, Damaged("pack %s: %w", id, err)
 	}
@@ -36,7 +38,7 @@ func ReadIndex(ctx context.Context, source Source, id ID) (*Pack, error) {
 	if size > len(index) || idOf(index[:size]) != id {
 		return nil, Damaged("pack %s: its index does not match its name", id)
 	}
-	p, err := decodeIndex(index[:size])
+	p, err := decodeIndex(index[:size], aead)
 	if err != nil {
 		return nil, Damaged("pack %s: %w", id, err)
 	}
@@ -74,6 +76,11 @@ func (r *Reader) Frame(ctx context.Context, f *Frame, buf []byte) ([]byte, error
 	}
 	if int64(len(stored)) != f.Stored {
 		return nil, Damaged("pack %s is cut short", f.Pack.ID)
+	}
+	if aead := f.Pack.aead; aead != nil {
+		if stored, err = aead.Open(stored[:0], nil, stored, []byte(frameLabel)); err != nil {
+			return nil, Damaged("pack %s: the frame at byte %d was changed", f.Pack.ID, f.Offset)
+		}
 	}
 	// The decoder's fast path writes in blocks, and needs a little room to spare.
 	data, err := r.decoder.DecodeAll(stored, slices.Grow(buf[:0], int(f.Size)+64))

@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"crypto/cipher"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -31,6 +32,7 @@ const (
 // and compressors belong to the Writer, so none is held between saves.
 type Writer struct {
 	dir    string
+	aead   cipher.AEAD
 	known  *Catalog
 	sealed func(*Spooled) error
 
@@ -87,9 +89,10 @@ func (s *spares[T]) put(spare *T) {
 
 // NewWriter returns a Writer that spools in dir, or for "" in memory, and skips the blobs in known.
 // It passes each full pack to sealed, which then owns it. Frames are compressed
-// by up to helpers goroutines, and otherwise by the callers of Add.
-func NewWriter(dir string, known *Catalog, helpers int, sealed func(*Spooled) error) *Writer {
-	w := &Writer{dir: dir, known: known, sealed: sealed, unsealed: map[Hash]struct{}{}}
+// by up to helpers goroutines, and otherwise by the callers of Add. They are
+// encrypted unless aead is nil, which must pick its own nonces.
+func NewWriter(dir string, aead cipher.AEAD, known *Catalog, helpers int, sealed func(*Spooled) error) *Writer {
+	w := &Writer{dir: dir, aead: aead, known: known, sealed: sealed, unsealed: map[Hash]struct{}{}}
 	w.helpers.SetLimit(helpers)
 	return w
 }
@@ -136,6 +139,9 @@ func (w *Writer) compress(raw *rawFrame) error {
 	}
 	defer w.encoders.put(e)
 	e.out = e.EncodeAll(raw.data, e.out[:0])
+	if w.aead != nil {
+		e.out = w.aead.Seal(e.out[:0], nil, e.out, []byte(frameLabel))
+	}
 	frame := &Frame{Blobs: raw.blobs, Stored: int64(len(e.out)), Size: int64(len(raw.data))}
 	raw.blobs, raw.data = nil, raw.data[:0]
 	w.buffers.put(raw)
@@ -160,8 +166,8 @@ func (w *Writer) spool(frame *Frame, compressed []byte) error {
 func (w *Writer) seal() error {
 	p := w.open
 	w.open = openPack{}
-	index := encodeIndex(p.frames)
-	if err := w.sealed(&Spooled{assemble(index, p.frames), index, p.spoolFile}); err != nil {
+	index := encodeIndex(p.frames, w.aead)
+	if err := w.sealed(&Spooled{assemble(index, p.frames, w.aead), index, p.spoolFile}); err != nil {
 		return err
 	}
 	w.mu.Lock()

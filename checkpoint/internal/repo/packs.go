@@ -13,8 +13,12 @@ import (
 )
 
 // NewWriter returns a writer of packs for this run. See [pack.NewWriter].
-func (r *Repo) NewWriter(spool string, known *pack.Catalog, helpers int, sealed func(*pack.Spooled) error) *pack.Writer {
-	return pack.NewWriter(spool, known, helpers, sealed)
+func (r *Repo) NewWriter(ctx context.Context, spool string, known *pack.Catalog, helpers int, sealed func(*pack.Spooled) error) (*pack.Writer, error) {
+	codec, err := r.writeCodec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return pack.NewWriter(spool, codec.aead, known, helpers, sealed), nil
 }
 
 // PutPack stores a pack, and reports whether it is new. If not, an earlier try
@@ -41,9 +45,13 @@ func (r *Repo) NewReader(catalog *pack.Catalog) *pack.Reader {
 
 // Indexes returns the index of each pack, or else what is wrong with it.
 func (r *Repo) Indexes(ctx context.Context, ids []pack.ID) (packs []*pack.Pack, damage []error, err error) {
+	codec, err := r.readCodec(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	packs, damage = make([]*pack.Pack, len(ids)), make([]error, len(ids))
 	err = parallel.Each(ctx, parallel.Requests, ids, func(ctx context.Context, i int, id pack.ID) (err error) {
-		if packs[i], err = pack.ReadIndex(ctx, r.readPack, id); errors.Is(err, pack.ErrDamaged) {
+		if packs[i], err = pack.ReadIndex(ctx, r.readPack, codec.aead, id); errors.Is(err, pack.ErrDamaged) {
 			damage[i], err = err, nil
 		}
 		return err
@@ -105,6 +113,9 @@ func (r *Repo) RottenPacks(ctx context.Context, found []pack.ID) (map[pack.ID]bo
 
 // LinkPacks gives r those of another run's packs that are sound, where the store can do that without a copy.
 func (r *Repo) LinkPacks(ctx context.Context, from *Repo, ids []pack.ID) error {
+	if numbers, err := from.Numbers(ctx, Keys); err != nil || len(numbers) > 0 || r.keyring != nil {
+		return err // Each encrypted run has its own data key.
+	}
 	rotten, err := from.RottenPacks(ctx, nil)
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync/atomic"
 
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/store"
@@ -26,12 +27,13 @@ const (
 	Pins        Folder = "pins"
 	Attachments Folder = "attachments"
 	Beats       Folder = "beats"
+	Keys        Folder = "keys"
 	Claims      Folder = "claims"
 )
 
 // folders is in the order of deletion: no record outlasts its packs, not even one
 // that a live sidecar adds meanwhile. That sidecar finds out from its claim, which goes last.
-var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Attachments, Beats, Generations, Claims}
+var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Attachments, Beats, Generations, Keys, Claims}
 
 const runsFolder = "runs"
 
@@ -44,11 +46,16 @@ func Runs(ctx context.Context, backend store.Backend) ([]string, error) {
 type Repo struct {
 	backend store.Backend
 	run     string
-	codec   codec
+	// keyring is nil if there is none.
+	keyring *Keyring
+	// key is nil until the run is known to be encrypted or not.
+	key atomic.Pointer[keyState]
 }
 
-// New returns the Repo of a run, which need not exist.
-func New(backend store.Backend, run string) *Repo { return &Repo{backend: backend, run: run} }
+// New returns the Repo of a run, which need not exist. keyring may be nil.
+func New(backend store.Backend, run string, keyring *Keyring) *Repo {
+	return &Repo{backend: backend, run: run, keyring: keyring}
+}
 
 // Path returns where a folder lies in the store.
 func (r *Repo) Path(folder Folder) string { return runsFolder + "/" + r.run + "/" + string(folder) }
@@ -90,8 +97,11 @@ func (r *Repo) Numbers(ctx context.Context, folder Folder) ([]uint64, error) {
 // Put creates an object, and reports whether the name now holds this content.
 // So a writer knows its own object when only the reply was lost.
 func (r *Repo) Put(ctx context.Context, folder Folder, name string, content []byte) (bool, error) {
-	stored := r.codec.encode(folder, content)
-	err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(stored))
+	stored, err := r.encode(ctx, folder, name, content)
+	if err != nil {
+		return false, err
+	}
+	err = r.backend.Create(ctx, r.Key(folder, name), store.Bytes(stored))
 	if !errors.Is(err, store.ErrExists) {
 		return err == nil, err
 	}
@@ -102,6 +112,17 @@ func (r *Repo) Put(ctx context.Context, folder Folder, name string, content []by
 	return err == nil && bytes.Equal(there, stored), err
 }
 
+func (r *Repo) encode(ctx context.Context, folder Folder, name string, content []byte) ([]byte, error) {
+	if !folder.holdsData() {
+		return content, nil
+	}
+	codec, err := r.writeCodec(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return codec.encode(folder, name, content), nil
+}
+
 // Touch creates an empty object, unless it exists.
 func (r *Repo) Touch(ctx context.Context, folder Folder, name string) error {
 	if err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
@@ -110,22 +131,26 @@ func (r *Repo) Touch(ctx context.Context, folder Folder, name string) error {
 	return nil
 }
 
-// Overwrites reports whether the store lets an object that exists be created again.
-func (r *Repo) Overwrites(ctx context.Context, folder Folder, name string, content []byte) (bool, error) {
-	err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(r.codec.encode(folder, content)))
+// OverwritesClaim reports whether the store lets a claim that exists be created again.
+func (r *Repo) OverwritesClaim(ctx context.Context, name string, content []byte) (bool, error) {
+	err := r.backend.Create(ctx, r.Key(Claims, name), store.Bytes(content))
 	if errors.Is(err, store.ErrExists) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-// Get returns what Put stored, or store.ErrMissing or pack.ErrDamaged.
+// Get returns what Put stored, or store.ErrMissing, pack.ErrDamaged or ErrKey.
 func (r *Repo) Get(ctx context.Context, folder Folder, name string) ([]byte, error) {
-	stored, err := r.backend.Read(ctx, r.Key(folder, name), 0, folder.maxStored())
+	stored, err := r.backend.Read(ctx, r.Key(folder, name), 0, maxStored)
+	if err != nil || !folder.holdsData() {
+		return stored, err
+	}
+	codec, err := r.readCodec(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return r.codec.decode(folder, name, stored)
+	return codec.decode(folder, name, stored)
 }
 
 // Delete removes objects, the last of them only once the others are gone.

@@ -1,0 +1,89 @@
+package checkpoint
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"filippo.io/age"
+
+	"agent-sidecar/checkpoint/internal/repo"
+)
+
+const maxKeyFile = 1 << 20
+
+// Keys open encrypted runs, and encrypt new ones.
+type Keys struct{ ring *repo.Keyring }
+
+// NewKey returns a new age identity, which is secret, and its public key.
+func NewKey() (identity, recipient string, err error) {
+	id, err := age.GenerateX25519Identity()
+	if err != nil {
+		return "", "", err
+	}
+	return id.String(), id.Recipient().String(), nil
+}
+
+// CheckRecipient returns ErrInvalid unless text is an age public key.
+func CheckRecipient(text string) error {
+	if err := repo.CheckRecipient(text); err != nil {
+		return kindError{err, ErrInvalid}
+	}
+	return nil
+}
+
+// LoadKeys reads an age identity file, or returns ErrKey. A new run can be opened
+// by each identity in it, and by the owners of the further public keys.
+func LoadKeys(path string, recipients ...string) (*Keys, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrKey, err)
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxKeyFile))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrKey, err)
+	}
+	ring, err := repo.NewKeyring(string(text), recipients)
+	if err != nil {
+		return nil, errorOf(ErrKey, "%s: %w", path, err)
+	}
+	return &Keys{ring}, nil
+}
+
+// WithKeys returns the same store, with these keys or for nil none. With keys it
+// still reads a run that is not encrypted, but does not add to one.
+func (s *Store) WithKeys(keys *Keys) *Store {
+	with := &Store{location: s.location, backend: s.backend}
+	if keys != nil {
+		with.keyring = keys.ring
+	}
+	return with
+}
+
+// Encrypted reports whether the run is. That takes no key.
+func (r *Run) Encrypted(ctx context.Context) (bool, error) {
+	numbers, err := r.repo.Numbers(ctx, repo.Keys)
+	return len(numbers) > 0, err
+}
+
+// Rekey changes the public keys whose owners can open the run, and returns them
+// all. It rewrites no data, so whoever has opened the run before may have kept
+// the means to. It returns ErrKey if the run is not encrypted.
+func (r *Run) Rekey(ctx context.Context, add, remove []string) ([]string, error) {
+	for _, text := range slices.Concat(add, remove) {
+		if err := CheckRecipient(text); err != nil {
+			return nil, err
+		}
+	}
+	recipients, err := r.repo.Rekey(ctx, add, remove)
+	if recipients != nil || err != nil {
+		return recipients, err
+	}
+	if _, err := r.Info(ctx); err != nil {
+		return nil, err
+	}
+	return nil, errorOf(ErrKey, "run %q is not encrypted; --from with a key makes an encrypted copy", r.id)
+}
