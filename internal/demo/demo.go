@@ -9,12 +9,16 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/run/report"
 	"agent-sidecar/internal/server"
 	"agent-sidecar/internal/testkit/fakemodel"
 )
@@ -24,6 +28,7 @@ const (
 	opening  = "Each line is rounded before the sum, so the"
 	answer   = opening + " errors add up. I will round once, at the end."
 	fixCall  = `{"path":"total.go","text":"return round(sum(lines))"}`
+	runID    = "demo"
 	wordGap  = 45 * time.Millisecond
 )
 
@@ -48,7 +53,7 @@ func Run(ctx context.Context, out io.Writer, version string) error {
 	defer model.Close()
 
 	d := &demo{screen: &screen{out: out}, store: filepath.Join(dir, "store"), pod: filepath.Join(dir, "pod"), model: model, version: version}
-	for _, scene := range []func(context.Context) error{d.alone, d.withSidecar, d.newPod} {
+	for _, scene := range []func(context.Context) error{d.alone, d.withSidecar, d.newPod, d.explain} {
 		if err := scene(ctx); err != nil {
 			return err
 		}
@@ -120,7 +125,7 @@ func (d *demo) newPod(ctx context.Context) error {
 		return err
 	}
 	restored, err := os.ReadFile(filepath.Join(d.workspace(), d.written))
-	if _, stopErr := s.Stop(ctx, server.StopOptions{Reason: server.ReasonRequest}); err != nil || stopErr != nil {
+	if _, stopErr := s.Stop(ctx, server.StopOptions{Reason: server.ReasonAgentExit}); err != nil || stopErr != nil {
 		return errors.Join(err, stopErr)
 	}
 	if !bytes.Equal(restored, d.content) {
@@ -131,6 +136,30 @@ func (d *demo) newPod(ctx context.Context) error {
 	return nil
 }
 
+func (d *demo) explain(ctx context.Context) error {
+	d.heading("4. Both pods are gone. `sidecar report` tells their story from the store alone.")
+	store, err := checkpoint.Open(ctx, d.store)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	run, err := store.Run(runID)
+	if err != nil {
+		return err
+	}
+	r, err := report.Load(ctx, run, report.Options{Prices: new(price.List)})
+	if err != nil {
+		return err
+	}
+	var text strings.Builder
+	r.WriteText(&text)
+	d.block(text.String())
+	if len(r.Steps) != 1 || !slices.Equal(r.Steps[0].Changed, []string{d.written}) {
+		return errors.New("the report does not show the step that wrote the file")
+	}
+	return nil
+}
+
 // startPod starts a sidecar as `sidecar serve` does, and waits until it is ready.
 func (d *demo) startPod(ctx context.Context) (*server.Server, checkpoint.Startup, error) {
 	if err := os.MkdirAll(d.workspace(), 0o700); err != nil {
@@ -138,8 +167,8 @@ func (d *demo) startPod(ctx context.Context) (*server.Server, checkpoint.Startup
 	}
 	cfg := config.Default()
 	cfg.Listen, cfg.AdminListen, cfg.Upstream.URL = "127.0.0.1:0", "127.0.0.1:0", "h2c://"+d.model.Address()
-	cfg.Workspace, cfg.StateDir, cfg.Store, cfg.RunID = d.workspace(), filepath.Join(d.pod, "state"), d.store, "demo"
-	s, err := server.Start(server.Options{Config: cfg, Log: warnings{d.screen}, Version: d.version})
+	cfg.Workspace, cfg.StateDir, cfg.Store, cfg.RunID = d.workspace(), filepath.Join(d.pod, "state"), d.store, runID
+	s, err := server.Start(server.Options{Config: cfg, Log: warnings{d.screen}, Version: d.version, KeepsArguments: true})
 	if err != nil {
 		return nil, checkpoint.Startup{}, err
 	}

@@ -31,6 +31,12 @@ func (s *screen) heading(text string) { s.print("\n%s\n\n", text) }
 
 func (s *screen) line(who, text string) { s.print(margin+"%s\n", who, text) }
 
+func (s *screen) block(text string) {
+	for line := range strings.Lines(text) {
+		s.print("%s\n", strings.TrimRight("   "+line, " \n"))
+	}
+}
+
 func (s *screen) stream(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
