@@ -1,0 +1,146 @@
+// Package journal_test measures what the journal adds to a step, and the report of a long run.
+//
+//	go test ./test/bench/journal -bench . -benchtime 5x
+package journal_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run"
+	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/testkit/sidecartest"
+	"agent-sidecar/internal/testkit/storedrun"
+	"agent-sidecar/proxy"
+	"agent-sidecar/telemetry"
+)
+
+func must(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+type silent struct{ proxy.Recorder }
+
+func (s silent) Begin(proxy.Request) proxy.Recorder { return s }
+func (silent) TraceID() string                      { return "0af7651916cd43dd8448eb211c80319c" }
+func (silent) Attempted(proxy.Attempt)              {}
+func (silent) Ended(proxy.Result)                   {}
+
+func arguments(n int) string {
+	return fmt.Sprintf(`{"file_path":"pkg%d/file%d.go","new_string":%q}`, n%20, n%500, strings.Repeat("some code; ", 40))
+}
+
+// BenchmarkStep times all that the recorder does on an agent's path, the wait
+// for the store included. Its peer, in turns with it, is one bare durable write.
+func BenchmarkStep(b *testing.B) {
+	const stepsPerRound = 200
+	store, err := checkpoint.Open(b.Context(), b.TempDir())
+	must(b, err)
+	stored, err := store.Run("bench")
+	must(b, err)
+	must(b, stored.Claim(b.Context(), b.TempDir()))
+	r := run.NewRecorder(run.Options{
+		Prices: new(price.List), Arguments: run.ArgumentsAlways, Limits: run.Limits{Cost: 1e6}, Alarm: func(a telemetry.Alarm) { b.Error(a) },
+	})
+	r.Resume(r.Recall(b.Context(), stored, checkpoint.Startup{}))
+	defer r.Close(b.Context(), journal.Stop{})
+
+	observer, peerDir, result := r.Requests(silent{}), b.TempDir(), strings.Repeat("a line of output\n", 500)
+	var steps, peers []time.Duration
+	var held checkpoint.StepSet
+	for n := 1; b.Loop(); {
+		for end := n + stepsPerRound; n < end; n++ {
+			req := proxy.Request{Start: time.Now(), Operation: "chat", Model: "claude-sonnet-4-5", Conversation: "main"}
+			observer.Begin(req)
+			call := r.Arrived(proxy.Arrival{Request: req, Results: func() []proxy.ToolResult { return []proxy.ToolResult{{ID: "call", Content: result}} }}, n-1)
+			must(b, call.Admit())
+			call.Attempted(proxy.Attempt{Start: req.Start, End: time.Now(), Usage: proxy.Usage{Input: 50_000, Output: 300}})
+			must(b, call.Release(b.Context(), n, []proxy.ToolCall{{ID: "call", Name: "Edit", Arguments: arguments(n)}}))
+			call.Delivered(n)
+			call.Ended(proxy.Result{End: time.Now()})
+			steps = append(steps, time.Since(req.Start))
+
+			held = held.With(n)
+			r.Saved(checkpoint.Attempt{Outcome: checkpoint.OutcomeCommitted, Generation: uint64(n + 1), Steps: &checkpoint.Steps{Held: held}})
+			start := time.Now()
+			writeDurably(b, peerDir, n)
+			peers = append(peers, time.Since(start))
+		}
+	}
+	for name, times := range map[string][]time.Duration{"step": steps, "fsync": peers} {
+		slices.Sort(times)
+		b.ReportMetric(times[len(times)/2].Seconds()*1000, name+"-median-ms")
+		b.ReportMetric(times[len(times)*95/100].Seconds()*1000, name+"-p95-ms")
+	}
+}
+
+func writeDurably(b *testing.B, dir string, n int) {
+	file, err := os.Create(filepath.Join(dir, fmt.Sprint(n)))
+	must(b, err)
+	defer file.Close()
+	folder, err := os.Open(dir)
+	must(b, err)
+	defer folder.Close()
+	_, err = file.WriteString(arguments(n))
+	must(b, err)
+	must(b, file.Sync())
+	must(b, folder.Sync())
+}
+
+// BenchmarkReport runs the real binary on a run of 10,000 steps. Every other one
+// changes a file, every generation is kept, and each step leaves three objects in the journal.
+func BenchmarkReport(b *testing.B) {
+	binary, err := sidecartest.Build(b.TempDir())
+	must(b, err)
+	stored := storedrun.New(b, "long", nil)
+	stored.Start("pod")
+	for n := range 10_000 {
+		step := storedrun.Step{Tool: "Edit", Arguments: arguments(n)}
+		if n%2 == 0 {
+			step.Files = map[string]string{fmt.Sprintf("pkg%d/file%d.go", n%20, n%500): strings.Repeat("a line of code\n", 100) + fmt.Sprintln(n)}
+		}
+		stored.Step(step)
+		for range 3 {
+			stored.Add(journal.Entry{})
+			stored.Sync()
+		}
+	}
+	stored.Stop(0)
+
+	for _, form := range []string{"text", "--json", "--html=-", "--step=5001"} {
+		b.Run(strings.Trim(form, "-="), func(b *testing.B) {
+			var cpu time.Duration
+			var peak int64
+			for b.Loop() {
+				args := slices.DeleteFunc([]string{"report", "--store", stored.Store, "--run-id", "long", form}, func(arg string) bool { return arg == "text" })
+				cmd := binary.Command(b, nil, args...)
+				must(b, cmd.Run())
+				cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+				peak = max(peak, peakBytes(cmd.ProcessState))
+			}
+			b.ReportMetric(cpu.Seconds()/float64(b.N), "cpu-s/op")
+			b.ReportMetric(float64(peak)/(1<<20), "peak-MiB")
+		})
+	}
+}
+
+// peakBytes is an upper bound: on Linux a child starts with its parent's figure.
+func peakBytes(state *os.ProcessState) int64 {
+	usage, _ := state.SysUsage().(*syscall.Rusage)
+	if runtime.GOOS == "darwin" {
+		return usage.Maxrss
+	}
+	return usage.Maxrss << 10
+}
