@@ -83,8 +83,8 @@ func startFleet(t *testing.T) *fleet {
 	}
 	wg.Wait()
 
-	// A run whose workspace outgrows the cap.
-	overfull := f.ready("big", nil, "--max-checkpoint-bytes", "1KiB")
+	// A run whose workspace outgrows the cap, and whose last answer uses up its tokens.
+	overfull := f.ready("big", nil, "--max-checkpoint-bytes", "1KiB", "--max-run-tokens", "100")
 	f.pods["overfull"] = overfull
 	overfull.step(strings.Repeat("x", 4096))
 	overfull.WaitLog("checkpoint committed") // of the workspace before the step
@@ -104,7 +104,8 @@ func startFleet(t *testing.T) *fleet {
 }
 
 func (f *fleet) start(run, workspace string, env []string, args ...string) pod {
-	args = append(args, "--upstream", f.model, "--store", f.store, "--run-id", run, "--workspace", workspace, "--state-dir", f.t.TempDir())
+	args = append(args, "--upstream", f.model, "--store", f.store, "--run-id", run, "--workspace", workspace, "--state-dir", f.t.TempDir(),
+		"--prices", "tools input=3 output=15, retried input=3 output=15")
 	return pod{binary.Serve(f.t, env, args...), f.t, workspace}
 }
 

@@ -68,6 +68,11 @@ var panels = map[string][]samples{
 	"Unsaved work by run":    {{"overfull big": some, "faulty stormy": 0, "fenced stormy": 0, "unready cloned": 0}},
 	"Checkpoints":            {{"committed": some, "too_large failed": some}},
 	"Checkpoint time, p95":   {{"read": some, "upload": some, "restore": some}},
+
+	"Cost":                                {{"answers": some, "recovery": some}},
+	"Calls without a price":               {{"": 1}},
+	"Cost by model":                       {{"tools": some, "retried": some}},
+	"Loops, limits and interrupted calls": {{"limit_near": 1}},
 }
 
 var timeTakers = samples{"model": some, "recovery": some, "tools": some, "sidecar": some}
