@@ -63,10 +63,7 @@ func (r *Report) WriteHTML(w io.Writer, traceURL string) error {
 <style>%s</style>
 %s`, hashOf(script), hashOf(pageStyle), html.EscapeString(r.RunID), r.State, pageStyle, pageMarkup)
 
-	// Some CI servers show an attachment with its scripts turned off.
-	var text strings.Builder
-	r.WriteText(&text)
-	fmt.Fprintf(out, "<pre id=\"plain\">%s</pre>\n<script type=\"application/json\" id=\"data\">", html.EscapeString(text.String()))
+	fmt.Fprint(out, `<script type="application/json" id="data">`)
 	// The encoder escapes <, so no string can close the element.
 	err := json.NewEncoder(out).Encode(struct {
 		*Report
@@ -76,7 +73,10 @@ func (r *Report) WriteHTML(w io.Writer, traceURL string) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "</script>\n<script>%s</script>\n</html>\n", script)
+	// Some CI servers show an attachment with its scripts turned off.
+	var text strings.Builder
+	r.WriteText(&text)
+	fmt.Fprintf(out, "</script>\n<script>%s</script>\n<pre id=\"plain\">%s</pre>\n</html>\n", script, html.EscapeString(text.String()))
 	return out.Flush()
 }
 

@@ -82,7 +82,7 @@ func TestThePageTellsTheStoryInLightAndDark(t *testing.T) {
 	for _, part := range []string{"Finished", "$0.2925", "./deploy.sh staging may have run", "2 calls", "fell silent"} {
 		b.want(shownText, part)
 	}
-	b.resize(1240, 1130)
+	b.resize(1240, 1262)
 	b.eval("document.getElementById('step-2').open = true")
 	for scheme, page := range map[string]string{"light": "rgb(246, 247, 249)", "dark": "rgb(14, 17, 22)"} {
 		b.prefer(scheme)

@@ -231,7 +231,6 @@ function showTables() {
 
 function showPage() {
   const recorded = report.pods.length > 0;
-  byID("plain").remove();
   document.querySelector("main").hidden = false;
   for (const id of ["totals", "timeline-section", "pods-section"]) byID(id).hidden = !recorded;
   byID("steps-section").hidden = !report.steps.length;
