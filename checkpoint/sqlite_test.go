@@ -106,3 +106,16 @@ func TestADeclaredSQLiteDatabaseBringsItsLog(t *testing.T) {
 	must(f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t), ExtraRoots: []string{home}}))
 	wantEqual(t, "the notes", sqlite(t, home+"/app.db", "select * from notes"), "only in the log")
 }
+
+func TestASavedSQLiteDatabaseKeepsALogThatAPatternMatches(t *testing.T) {
+	f := newFixture(t, files{"notes": noise(1, 512), "notes-journal": "no database's"})
+	f.opts.Exclude = []string{"*-wal", "*-shm", "*-journal"}
+	sqlite(t, f.path("app.db"), "pragma journal_mode=wal; create table notes(text)")
+	saver := f.saver()
+	for _, want := range []string{"1", "2"} {
+		must(exec.CommandContext(t.Context(), "sqlite3", f.path("app.db"), ".dbconfig no_ckpt_on_close on", "insert into notes values (0)").Output())
+		f.step(saver)
+		wantEqual(t, "the notes", sqlite(t, f.restore(0)+"/app.db", "select count(*) from notes"), want)
+	}
+	wantEqual(t, "left out", f.leftOut(), map[string]string{"app.db-shm": "excluded", "notes-journal": "excluded"})
+}

@@ -47,7 +47,7 @@ func changedDatabases(dir, old *tree.Node) (names []string) {
 		logged, changed := false, false
 		for _, suffix := range databaseSuffixes {
 			now, then := dir.Child(n.Name+suffix), old.Child(n.Name+suffix)
-			logged = logged || (suffix != "" && (isFile(now) || isFile(then)))
+			logged = logged || (suffix != "" && (isFile(now) || isFile(then) || byPattern(now)))
 			changed = changed || now != then
 		}
 		if logged && changed {
@@ -58,6 +58,12 @@ func changedDatabases(dir, old *tree.Node) (names []string) {
 }
 
 func isFile(n *tree.Node) bool { return n != nil && n.Kind == tree.File }
+
+// byPattern reports whether n was left out by a pattern. A .gitignore often has
+// "*-wal" beside a tracked database, which is not sound without it.
+func byPattern(n *tree.Node) bool {
+	return n != nil && n.Kind == tree.LeftOut && (n.Reason == tree.Excluded || n.Reason == tree.GitIgnored)
+}
 
 func inDatabase(name string, databases []string) bool {
 	return len(databases) > 0 && slices.ContainsFunc(databaseSuffixes[:], func(suffix string) bool {
@@ -86,9 +92,9 @@ type databaseState struct {
 	walHeader [32]byte
 }
 
-func (s databaseState) usesWAL() bool {
-	return strings.HasPrefix(string(s.header[:]), sqliteMagic) && s.header[18] == 2
-}
+func (s databaseState) isSQLite() bool { return string(s.header[:len(sqliteMagic)]) == sqliteMagic }
+
+func (s databaseState) usesWAL() bool { return s.isSQLite() && s.header[18] == 2 }
 
 func (d database) state(dir dirfd.Dir) (s databaseState) {
 	if f, _, err := dir.OpenRead(d.name); err == nil {
@@ -114,7 +120,7 @@ func (r *reader) readDatabase(d database) {
 	for try, began := 1, time.Now(); r.ctx.Err() == nil; try++ {
 		dir, err := r.at(d.root, d.dir)
 		if err != nil {
-			r.readMembers(d, try == 1) // which deals with the error
+			r.readMembers(d, false, try == 1) // which deals with the error
 			return
 		}
 		// These locks hold up no writer: they only let the log grow meanwhile.
@@ -132,7 +138,7 @@ func (r *reader) readDatabase(d database) {
 			}
 		}
 		idle := settled(before.stamp, time.Now())
-		r.readMembers(d, try == 1)
+		r.readMembers(d, before.isSQLite(), try == 1)
 		after := d.state(dir)
 		switch {
 		case before.walHeader == after.walHeader && before.walHeader != [32]byte{}:
@@ -157,11 +163,13 @@ func (r *reader) readDatabase(d database) {
 }
 
 // readMembers reads each of d's files once, those too that have appeared since the walk.
-func (r *reader) readMembers(d database, count bool) {
+func (r *reader) readMembers(d database, isSQLite, count bool) {
 	for _, suffix := range databaseSuffixes {
 		name := d.name + suffix
 		old := d.parent.Child(name)
-		if old != nil && old.Kind != tree.File {
+		if isSQLite && suffix != shmSuffix && byPattern(old) {
+			old = nil
+		} else if old != nil && old.Kind != tree.File {
 			continue
 		}
 		dir, err := r.at(d.root, d.dir)
@@ -211,7 +219,7 @@ func (r *reader) keepLastCopy(d database) {
 	path := tree.Join(d.dir, d.name)
 	for _, suffix := range databaseSuffixes {
 		old := d.root.previous.Find(path + suffix)
-		if (suffix == "" || old != nil) && (!isFile(old) || old.Flags&tree.Unstable != 0 || !d.root.stored(old)) {
+		if (suffix == "" || isFile(old)) && (!isFile(old) || old.Flags&tree.Unstable != 0 || !d.root.stored(old)) {
 			r.markTorn(d, "the database kept changing while it was read, and may be torn")
 			return
 		}
@@ -221,7 +229,9 @@ func (r *reader) keepLastCopy(d database) {
 		var n *tree.Node
 		if old := d.root.previous.Find(path + suffix); old != nil {
 			n = &tree.Node{Meta: old.Meta, Chunks: old.Chunks}
-			n.Flags |= tree.Unreadable
+			if suffix == "" {
+				n.Flags |= tree.Unreadable
+			}
 		}
 		d.parent.SetChild(d.name+suffix, n)
 	}
