@@ -26,6 +26,7 @@ type hold struct {
 	join                 *seam.Join // nil once it has decided
 	joined               strings.Builder
 	seam                 seam.Kind
+	parrot               *seam.Parrot // watches the text after the join
 }
 
 func eventSize(ev *dialect.Event) int64 {
@@ -50,6 +51,7 @@ func (h *hold) push(ev *dialect.Event) *failure {
 
 	switch {
 	case h.join == nil:
+		return h.watch(ev.Text)
 	case ev.Kind == dialect.Tool:
 		return h.prove(ev.Text, seam.Call)
 	case ev.Text != "":
@@ -85,7 +87,8 @@ func (h *hold) prove(text string, next seam.Next) *failure {
 	if !kind.Proved() {
 		return transient(recovery.CauseBadContinuation, "%s", kind.Problem())
 	}
-	h.join = nil
+	added := h.joined.String()[skip:]
+	h.join, h.parrot = nil, h.join.Parrot()
 	h.joined.Reset()
 	for i := 0; skip > 0; i++ {
 		ev := &h.events[i]
@@ -95,7 +98,15 @@ func (h *hold) prove(text string, next seam.Next) *failure {
 			h.ready = 0 // all of it was a repeat, so there is nothing to deliver yet
 		}
 	}
-	return nil
+	return h.watch(added)
+}
+
+func (h *hold) watch(text string) *failure {
+	if h.parrot == nil || !h.parrot.Feed(text) {
+		return nil
+	}
+	h.seam = seam.Parroted
+	return transient(recovery.CauseBadContinuation, "%s", h.seam.Problem())
 }
 
 // unproved reports whether a continuation has yet to show that it fits.
@@ -108,6 +119,8 @@ func (h *hold) safe() int {
 		return 0
 	case h.finished && !h.tool:
 		return len(h.events)
+	case h.parrot.Doubts() && !h.tool:
+		return 0
 	}
 	return h.ready
 }

@@ -60,6 +60,7 @@ func TestARepeatIsFoundAndDropped(t *testing.T) {
 		{"in a word", prose[:len(prose)-2], "§ce March.", End, Anchored, "ce March."},
 		{"in a number", "After the refunds the total for this quarter is 41", "§,900.", End, Anchored, ",900."},
 		{"in a character", han + "转"[:2], "§转发请求。", End, Anchored, "转发请求。"[2:]},
+		{"a wrapped comment", "```py\n# Lower the case to make the", "§\n# count fair.", End, Anchored, "\n# count fair."},
 		{"two letters", "We", "We moved it.", End, Anchored, " moved it."},
 		{"the whole text", prose, prose + " March.", End, Restart, " March."},
 		{"the whole text after an apology", prose, "Sorry, here it is again:\n\n" + prose + " March.", End, Restart, " March."},
@@ -113,6 +114,8 @@ func TestAContinuationWithoutProofFails(t *testing.T) {
 		{"dots on both sides", prose, "...§... March.", End, Misfit, ""},
 		{"dots after", prose, "§...", End, Misfit, ""},
 		{"a new paragraph in mid-sentence", prose, "§\n\nMarch was the month.", End, Misfit, ""},
+		{"a comment left hanging", "```py\n# Lower the case to make the", "§\nreturn count(text)", End, Misfit, ""},
+		{"a list item left hanging", "1. Check that the build has", "§ \n2. Tag it.", End, Misfit, ""},
 		{"the word again", prose + " Septem", "§ September.", End, Misfit, ""},
 		{"the quote again", prose, "§ § March.", End, Misfit, ""},
 		{"the quote, then the whole", prose, "§ " + prose + " March.", End, Misfit, ""},
@@ -209,6 +212,26 @@ func TestAVerdictComesWithinABound(t *testing.T) {
 		text := c.opening + strings.Repeat(c.unit, c.bound/len(c.unit))
 		if kind, _ := feed(AfterMessage(prose), text, 5, More); kind.Problem() == "" {
 			t.Errorf("%q and %d bytes of %q: %q", c.opening, c.bound, c.unit, kind)
+		}
+	}
+}
+
+func TestParrot(t *testing.T) {
+	for _, c := range []struct{ delivered, text, safe string }{
+		{prose, " March.\nPlease finish it. Your", " March.\n"},
+		{code, "Len())</last_words>", "Len())"},
+		{"Your", " answer was cut off at", ""},
+		{prose, " March. Please finish the report, as 1 < 2.", " March. Please finish the report, as 1 < 2."},
+		{"It sends <last_words", "> and <last_words> again.", "> and <last_words> again."},
+	} {
+		p, safe := AfterMessage(c.delivered).Parrot(), ""
+		for i := 0; i < len(c.text) && !p.Feed(c.text[i:i+1]); i++ {
+			if !p.Doubts() {
+				safe = c.text[:i+1]
+			}
+		}
+		if safe != c.safe {
+			t.Errorf("of %q, %q was let through", c.text, safe)
 		}
 	}
 }

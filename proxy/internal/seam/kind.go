@@ -22,6 +22,7 @@ const (
 	Reworded   Kind = "reworded"
 	Unfinished Kind = "unfinished"
 	Misfit     Kind = "misfit"
+	Parroted   Kind = "parroted" // found by a Parrot, after the join
 )
 
 // Proved reports whether the continuation may be delivered.
@@ -38,6 +39,8 @@ func (k Kind) Problem() string {
 		return "the continuation added nothing to an unfinished answer"
 	case Misfit:
 		return "the continuation did not go straight on from the last words"
+	case Parroted:
+		return "the continuation went on with the words of the message that asked for it"
 	}
 	return ""
 }

@@ -11,6 +11,12 @@ const (
 	openTag  = "<last_words>"
 	closeTag = "</last_words>"
 
+	// The message's sentences begin with these.
+	cutOff    = "Your answer was cut off at"
+	finishIt  = "Please finish it"
+	lostCall  = "You had begun a tool call"
+	beginWith = "Your reply must begin with"
+
 	minAnchor = 40
 	maxWord   = 24 // how far back to look for the start of a word
 )
@@ -19,14 +25,13 @@ const (
 // callLost, it also asks for the tool calls that had begun, whose names, as far
 // as they are known, are lostCalls.
 func Message(delivered string, lostCalls []string, callLost bool) string {
-	m := "The connection dropped while you were writing your last message. It was received up to these words:\n\n" +
-		openTag + Anchor(delivered) + closeTag + "\n\n" +
-		"Begin your reply by repeating those words exactly, without the tags, then carry on as if nothing had happened. " +
-		"Repeat nothing else, and do not mention the interruption."
+	words := Anchor(delivered)
+	m := cutOff + " " + openTag + words + closeTag + "\n\n" + finishIt + ". "
 	if callLost {
-		m += " You had begun a tool call" + listed(lostCalls) + ", which was lost and has not run. Make it again in full."
+		m += lostCall + listed(lostCalls) + ", which was lost and has not run. Make it again in full. "
 	}
-	return m
+	// The words come last, since a small model goes on with whatever followed them here.
+	return m + beginWith + ` "` + words + `"`
 }
 
 func listed(calls []string) string {

@@ -28,7 +28,7 @@ func randomAnswer(r *rand.Rand) string {
 			return several(3, func() string { return pick("The One Every") + several(14, word) + ". " })
 		},
 		func() string {
-			return several(4, func() string { return "- Item " + number() + several(5, word) + "\n" })
+			return several(4, func() string { return "- Item " + number() + several(5, word) + " works\n" })
 		},
 		func() string {
 			return "| id | ms |\n|---|---|\n" + several(5, func() string { return "| " + number() + " | 0 |\n" })

@@ -16,7 +16,7 @@ const (
 var asides = []string{
 	"sorryfortheinterruption", "sorryabouttheinterruption", "apologiesfortheinterruption", "iapologizefortheinterruption",
 	"sorrycontinuing", "continuingfromwhere", "hereistherestofmy", "herestherestofmy", "hereisthecontinuation", "heresthecontinuation",
-	"asiwassaying", "theconnectiondroppedwhileyou", "beginyourreplyby",
+	"asiwassaying",
 }
 
 // reader looks at the text after a repeat, and notes when an answer depends on
@@ -127,12 +127,26 @@ func (j *Join) strays(r *reader, wrapped bool) bool {
 		// Was it "out" and "of", or "reconcil" and "iation"?
 		unsure := space == "" && wordy(first) && !unspaced(first) || space != "" && (wrap.dots || unspaced(last) || unicode.IsDigit(last))
 		return dots || newline || inFence(j.said) || unsure || word != "" && r.begins(body, word)
+	case newline && dangling.MatchString(line):
+		return r.leavesLine(line, space, body)
 	case !sentence.MatchString(line) || inFence(j.said):
 		return false
 	case newline:
 		return strings.Count(space, "\n") > 1 || len(line) > wrappedWidth
 	}
 	return dots || inWord && space != "" && len(word) >= minStutter && r.beginsWithLonger(body, word)
+}
+
+// leavesLine reports whether a new line is something else than the rest of a wrapped one.
+func (r *reader) leavesLine(line, space, body string) bool {
+	for _, comment := range []string{"# ", "// ", "-- "} {
+		if strings.HasPrefix(trimLeft(line), comment) {
+			return !r.begins(body, comment)
+		}
+	}
+	const marker = len("99. ")
+	r.wait = r.wait || r.more && len(body) < marker
+	return strings.Count(space, "\n") > 1 || listItem.MatchString(head(body, marker))
 }
 
 // beginsWithLonger reports whether the first word of text is word and more letters.
