@@ -94,7 +94,7 @@ func (a *attempt) run(number int) outcome {
 
 // send sends the request and waits for the headers.
 func (a *attempt) send(t *target) (resp *http.Response, _ *failure) {
-	out, key, err := a.in.route.address(a.plan.Request, t, a.in.dialect.KeyHeader)
+	out, key, err := a.in.address(a.plan.Request, t)
 	if err != nil {
 		return nil, final(http.StatusInternalServerError, recovery.CauseConfig, "%v", err)
 	}

@@ -168,7 +168,7 @@ func TestFallbacks(t *testing.T) {
 		r := newRig(t, fm.Script(fm.Refuse(529)), spare(proxy.Upstream{}))
 		r.serve("spare", fm.Script(fm.Refuse(401)))
 		got := r.ask(p)
-		equal(t, "decisions", got.decided(), "overloaded:retry, rejected:retry, overloaded:retry, overloaded:none/budget_exhausted")
+		equal(t, "decisions", got.decided(), "overloaded:retry, key_refused:retry, overloaded:retry, overloaded:none/budget_exhausted")
 		equal(t, "status", got.status, 529)
 	})
 	for name, c := range map[string]struct {

@@ -89,6 +89,7 @@ func (in *inbound) locate(req *http.Request, routes routes, dialects dialects) *
 	if !in.passthrough() || strings.Contains(req.Header.Get("Accept"), sse.MediaType) {
 		in.record.Protocol = Protocol(in.dialect.Name)
 	}
+	in.noteKeyUse(req)
 	return nil
 }
 

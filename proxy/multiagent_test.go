@@ -192,12 +192,12 @@ func TestMultiAgentEndings(t *testing.T) {
 	story(t, "a 401 during a resume leaves the client to renew its token and resume", func(t *testing.T) {
 		client := new(fakeagent.Warp)
 		r := newRig(t, fm.Script(fm.Say(start).Call("ls", "a").Then(fm.Reset), fm.Refuse(401), fm.Say(sentence).Call("ls", "a").Resuming()))
-		leftToClient(t, r.turn(client, client.Query("Look.")), "reset:resume, reset:none/not_recoverable/resume_refused")
+		leftToClient(t, r.turn(client, client.Query("Look.")), "reset:resume, key_refused:none/not_recoverable")
 		whole(t, r.turn(client, client.Resume()), strings.TrimPrefix(sentence, start), "ls(a)")
 		equal(t, "calls run", len(client.Executed), 1)
 	})
 	story(t, "a 401 during a retry is not booked as the user's fault", func(t *testing.T) {
-		leftToClient(t, newRig(t, fm.Script(fm.Refuse(503), fm.Refuse(401))).ask(warp), "overloaded:retry, rejected:none/not_recoverable")
+		leftToClient(t, newRig(t, fm.Script(fm.Refuse(503), fm.Refuse(401))).ask(warp), "overloaded:retry, key_refused:none/not_recoverable")
 	})
 	story(t, "a 401 at the first send is relayed", func(t *testing.T) {
 		equal(t, "status", newRig(t, fm.Script(fm.Refuse(401))).ask(warp).status, 401)

@@ -69,6 +69,8 @@ type Route struct {
 	NoContinuation bool
 	// RepeatServerTools allows another send after a server-side tool with side effects may have run.
 	RepeatServerTools bool
+	// KeyForModelsOnly keeps the upstreams' own keys to model calls and the list of models.
+	KeyForModelsOnly bool
 	// TrustDone takes [DONE] for the end of a Chat Completions stream that has neither a finish reason nor usage.
 	TrustDone bool
 }

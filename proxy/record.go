@@ -72,6 +72,10 @@ type Request struct {
 	// WebSocket marks a socket on a model's path. It is passed through, so its calls are not seen.
 	WebSocket bool
 
+	// Key is set if the route holds a key and the request is no model call. Path is then set too.
+	Key  KeyUse
+	Path string
+
 	Traceparent, Tracestate string // W3C trace context from the agent, unchecked
 }
 

@@ -40,7 +40,7 @@ func (r *route) add(u Upstream, server *upstream.Server) {
 		first := r.targets[0]
 		sameHost := first.server.Origin() == server.Origin()
 		t.foreign = !sameHost && !u.ForwardCredentials
-		if sameHost && u.Key == "" && u.KeyFile == "" {
+		if sameHost && !u.hasKey() {
 			t.Key, t.KeyFile, t.KeyHeader = first.Key, first.KeyFile, first.KeyHeader
 		}
 	}
@@ -111,17 +111,20 @@ func (r *route) local(address, host string) string {
 
 // address readies a request, made as if for the first upstream, for one of the
 // targets. It also returns the key that it added, if any.
-func (r *route) address(req upstream.Request, t *target, usualHeader string) (upstream.Request, string, error) {
-	if first := r.targets[0]; t != first {
+func (in *inbound) address(req upstream.Request, t *target) (upstream.Request, string, error) {
+	if first := in.route.targets[0]; t != first {
 		if rest, ok := strings.CutPrefix(req.Path, strings.TrimSuffix(first.server.Path(""), "/")); ok {
 			req.Path = t.server.Path(rest)
 		}
 	}
 	key, err := t.key()
+	if in.record.Key == KeyWithheld {
+		key, err = "", nil
+	}
 	if err != nil || key == "" && !t.foreign {
 		return req, "", err
 	}
-	header := cmp.Or(t.KeyHeader, req.KeyHeader(), usualHeader)
+	header := cmp.Or(t.KeyHeader, req.KeyHeader(), in.dialect.KeyHeader)
 	req.Header = req.Header.Clone()
 	if t.foreign {
 		req.DropCredentials()

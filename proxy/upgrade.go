@@ -38,6 +38,11 @@ func (p *Proxy) upgrade(w http.ResponseWriter, req *http.Request, in *inbound) {
 			return
 		}
 		in.record.Protocol, in.record.WebSocket, in.record.Side = Protocol(d.Name), true, true
+		if !disguised(req) {
+			in.record.Key, in.record.Path = "", ""
+		}
+	}
+	if in.record.WebSocket || in.record.Key != "" {
 		recorder := p.opts.begin(in.record)
 		defer func() {
 			recorder.Ended(Result{End: time.Now(), Outcome: OutcomeComplete, Status: http.StatusSwitchingProtocols})
@@ -47,7 +52,7 @@ func (p *Proxy) upgrade(w http.ResponseWriter, req *http.Request, in *inbound) {
 	t := in.route.targets[0]
 	in.original.Header.Set("Connection", "Upgrade")
 	in.original.Header.Set("Upgrade", "websocket")
-	out, _, err := in.route.address(in.original, t, in.dialect.KeyHeader)
+	out, _, err := in.address(in.original, t)
 	if err != nil {
 		reply(http.StatusInternalServerError, err.Error())
 		return

@@ -30,6 +30,7 @@ const (
 // Causes that another send would meet again.
 const (
 	CauseRejected    Cause = "rejected"    // a 4xx: the request itself is at fault
+	CauseKeyRefused  Cause = "key_refused" // a model call's key is wrong, revoked or not allowed
 	CauseQuota       Cause = "quota"       // credit or a spending limit is used up
 	CauseCertificate Cause = "certificate" // the upstream's TLS identity was not accepted
 	CauseLimit       Cause = "limit"       // one of the sidecar's own size limits

@@ -84,6 +84,10 @@ func ParseError(status int, body string) Fault {
 	case slices.ContainsFunc(codes, spentQuota), status == http.StatusTooManyRequests && dailyQuota(e),
 		status == http.StatusBadRequest && saysAny(f.Said, "credit balance is too low", "api usage limits"): // Anthropic's
 		f.Cause, f.Recoverable = recovery.CauseQuota, false
+	case status == http.StatusUnauthorized,
+		status == http.StatusForbidden && f.Body != "" && !saysAny(f.Said, "flagged", "moderation"),                     // as OpenRouter refuses a prompt
+		status == http.StatusBadRequest && saysAny(f.Said, "api key not valid", "api key expired", "incorrect api key"): // Google's and xAI's
+		f.Cause = recovery.CauseKeyRefused
 	case slices.Contains(codes, "conversation_locked"): // by a request that is still ending, perhaps our own
 		f.Recoverable = true
 	}

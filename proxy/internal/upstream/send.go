@@ -124,6 +124,10 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 		return nil, &SendError{Err: err, Connected: connected.Load(), Unsent: !connected.Load() || req.Upload == nil && refusedStream(err)}
 	}
 	resp.Body = &responseBody{ReadCloser: resp.Body, release: release}
+	if err := s.checkForwarded(out, resp); err != nil {
+		_ = resp.Body.Close()
+		return nil, &SendError{Err: err, Unsent: true}
+	}
 	return resp, nil
 }
 

@@ -112,7 +112,7 @@ func New(u *url.URL, roots *x509.CertPool, dial Dialer) *Server {
 		base.Scheme = "http"
 		t.Protocols.SetUnencryptedHTTP2(true)
 	} else {
-		t.Proxy = http.ProxyFromEnvironment
+		t.Proxy, t.OnProxyConnectResponse = http.ProxyFromEnvironment, checkTunnel
 		t.Protocols.SetHTTP1(true)
 		t.Protocols.SetHTTP2(true)
 	}
