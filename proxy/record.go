@@ -97,12 +97,17 @@ type Seam string
 
 // The commonest seams. The manual lists all.
 const (
-	SeamExact      Seam = "exact"      // a cursor or prefill went straight on
-	SeamAnchored   Seam = "anchored"   // the quoted last words were repeated, and trimmed
-	SeamOverlap    Seam = "overlap"    // another long repeat of the tail was trimmed
-	SeamRestart    Seam = "restart"    // the answer began again word for word, and was trimmed
-	SeamUnanchored Seam = "unanchored" // nothing was repeated; the attempt failed
-	SeamReworded   Seam = "reworded"   // the answer began again in other words; the attempt failed
+	SeamExact        Seam = "exact"         // a cursor or prefill went straight on
+	SeamAnchored     Seam = "anchored"      // the quoted last words were repeated, and trimmed
+	SeamOverlap      Seam = "overlap"       // another long repeat of the tail was trimmed
+	SeamRestart      Seam = "restart"       // the answer began again word for word, and was trimmed
+	SeamUnanchored   Seam = "unanchored"    // nothing was repeated; the attempt failed
+	SeamReworded     Seam = "reworded"      // the answer began again in other words; the attempt failed
+	SeamLoose        Seam = "loose"         // the quoted words were found after a preamble or in another style, and trimmed
+	SeamNothingAdded Seam = "nothing_added" // there was no new text, and none was needed
+	SeamUnfinished   Seam = "unfinished"    // nothing was added to an unfinished answer; the attempt failed
+	SeamMisfit       Seam = "misfit"        // what followed the repeat did not go straight on; the attempt failed
+	SeamParroted     Seam = "parroted"      // it went on with the words of the continuation message; the attempt failed
 )
 
 // Attempt describes one send, as far as it has got.

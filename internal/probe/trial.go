@@ -88,7 +88,7 @@ func newTrial(task Task, at int, x *exchange, api protocol) Trial {
 		t.Outcome = AskedAgain
 	case t.Before == "":
 		t.Outcome = Resent
-	case seam == proxy.SeamExact || seam == proxy.SeamAnchored:
+	case seam == proxy.SeamExact || seam == proxy.SeamAnchored || seam == proxy.SeamNothingAdded:
 		t.Outcome = Exact
 	default:
 		t.Outcome = Joined
