@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net/http"
+	"regexp"
 	"strings"
 
 	"agent-sidecar/proxy"
@@ -58,7 +60,7 @@ func newTrial(task Task, at int, x *exchange, api protocol) Trial {
 	streams, delivered := x.streams, false
 	for _, a := range x.attempts {
 		text, first := "", len(streams) == len(x.streams)
-		if a.Status == 200 && len(streams) > 0 {
+		if a.Status == http.StatusOK && len(streams) > 0 {
 			text, _ = api.read(streams[0])
 			streams = streams[1:]
 		}
@@ -97,13 +99,16 @@ func newTrial(task Task, at int, x *exchange, api protocol) Trial {
 	return t
 }
 
+// atLimit matches each protocol's word for an answer that the output limit stopped.
+var atLimit = regexp.MustCompile(`(?i)length|max_|incomplete`)
+
 func (t Trial) damage(result proxy.Result) string {
 	switch {
 	case len(t.Recoveries) > 0 && !strings.HasSuffix(t.Recoveries[len(t.Recoveries)-1].Text, t.After):
 		return "the text after the cut is not the end of what the model sent"
 	case strings.Contains(t.After, "last_words"):
 		return "the answer has the tags of the continuation message"
-	case len(result.ToolCalls) > 0 && !wholeJSON(t.Arguments):
+	case len(result.ToolCalls) > 0 && !wholeJSON(t.Arguments) && !atLimit.MatchString(result.FinishReason):
 		return "a tool call's arguments are not whole"
 	}
 	return ""

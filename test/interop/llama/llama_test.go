@@ -39,7 +39,7 @@ func TestRandomCuts(t *testing.T) {
 				args := []string{"probe", "--json", "--model", "local", "--upstream", llama.url(), "--upstream-prefill", profile,
 					"--tasks", string(task), "--cuts", strconv.Itoa(n), "--max-tokens", limit}
 				if task == probe.Tool {
-					args = append(args, "--extra", `{"tool_choice": "required"}`) // or so small a model only talks
+					args = append(args, "--extra", `{"parallel_tool_calls": false}`) // or it makes the call over and over
 				}
 				report := runProbe(t, name, args)
 				t.Log("\n" + report.Text(false))
