@@ -39,6 +39,8 @@ type SaveOptions struct {
 	Include, Exclude []string
 	// GitIgnore leaves out what git ignores, though never a tracked file.
 	GitIgnore bool
+	// NoDeclaredCredentials leaves a credential file out even if it is declared. Include can still name it.
+	NoDeclaredCredentials bool
 	// MaxSize caps the sum of the files' sizes, and SpoolSize the compressed data
 	// that waits on the local disk. Zero means the default.
 	MaxSize, SpoolSize int64
@@ -57,6 +59,7 @@ func (o SaveOptions) Check() error {
 
 func (o SaveOptions) rules() (scan.Rules, error) {
 	rules, err := scan.NewRules(o.Include, o.Exclude, o.GitIgnore)
+	rules.NoDeclaredCredentials = o.NoDeclaredCredentials
 	if o.MaxSize < 0 || o.SpoolSize < 0 {
 		err = errors.New("a size limit is negative")
 	}

@@ -89,6 +89,13 @@ func TestTheStoreAndTheStateDirectoryAreNeverSaved(t *testing.T) {
 	wantErrorOf(t, err, ErrInvalid, "both the workspace and")
 }
 
+func TestAnOperatorCanKeepDeclaredCredentialsOut(t *testing.T) {
+	f := newFixture(t, files{".ssh/deploy": "s", ".netrc": "s", ".codex/auth.json": "s", "notes": "n"})
+	f.opts.NoDeclaredCredentials, f.opts.Include = true, []string{".netrc"}
+	f.save(f.path(".ssh/deploy"), f.path(".codex"), f.path(".codex/auth.json"))
+	wantEqual(t, "left out", f.leftOut(), map[string]string{".ssh/deploy": "credential", ".codex/auth.json": "credential"})
+}
+
 func TestDeclaredPaths(t *testing.T) {
 	f := newFixture(t, files{"out/keep": "k", "out/drop": "d"})
 	home, elsewhere := workDir(t), workDir(t)

@@ -15,6 +15,7 @@ routes:
   - name: anthropic
     url: https://api.anthropic.com
     # key_env: ANTHROPIC_API_KEY     # the sidecar adds the key, so the agent never holds it
+    # key_scope: model               # as below, for this route alone
     # fallbacks:                     # recoveries move on to these, on the same budget
     #   - url: https://gateway.example.com/anthropic
     #     key_file: /run/secrets/gateway-key
@@ -36,6 +37,11 @@ routes:
 # upstream_protocol: chat
 # upstream_prefill: vllm
 # upstream_trust_done: true
+
+# Limits on the agent. With key_scope: model, a key that the sidecar holds goes only on model calls.
+key_scope: any
+shutdown_route: true
+declare_credentials: true
 
 # Recovery. Retries and resumes share the attempts.
 max_recovery_attempts: 3

@@ -55,6 +55,7 @@ func (o requests) Begin(req proxy.Request) proxy.Recorder {
 	}
 	o.anchors.remember(anchor)
 	r.countActive(1)
+	r.logKeyUse()
 	return r
 }
 

@@ -42,6 +42,18 @@ func decisionFields(d *proxy.Decision) fields {
 	}.present()
 }
 
+func (r *request) logKeyUse() {
+	if r.req.Key == "" {
+		return
+	}
+	f := fields{slog.String("http_method", r.req.HTTPMethod), slog.String("path", r.req.Path), slog.String("upstream", r.req.Upstream)}
+	if r.req.Key == proxy.KeyWithheld {
+		r.log(slog.LevelWarn, "the route's key was kept from a request that is no model call", f)
+	} else {
+		r.log(slog.LevelInfo, "the route's key was used for a request that is no model call", f)
+	}
+}
+
 func (r *request) logResult(res *proxy.Result) {
 	level := slog.LevelInfo
 	switch {

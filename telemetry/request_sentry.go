@@ -73,6 +73,8 @@ func (r *request) issue(f *recovery.Failure, upstream string, injected bool, at 
 		Span: r.span.SpanContext(),
 		Tags: append(tags,
 			slog.String("cause", string(f.Cause)),
+			// Sentry's scrubber blanks a field that says "auth" or "credentials", as a provider's code and message may.
+			when(f.Status != 0, slog.Int("status", f.Status)),
 			slog.String("upstream", upstream),
 			slog.String("route", r.req.Route),
 			slog.String("model", r.req.Model),
@@ -96,6 +98,7 @@ func titleOf(cause recovery.Cause) string {
 		recovery.CauseOverloaded:      "Upstream overloaded",
 		recovery.CauseServerError:     "Upstream server error",
 		recovery.CauseBadContinuation: "Continuation unusable",
+		recovery.CauseKeyRefused:      "Key refused",
 		recovery.CauseQuota:           "Quota used up",
 		recovery.CauseCertificate:     "Upstream certificate not accepted",
 		recovery.CauseLimit:           "Sidecar size limit exceeded",

@@ -1,6 +1,8 @@
 package telemetry
 
 import (
+	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -64,6 +66,20 @@ func TestWhichEndingsAreEvents(t *testing.T) {
 			}
 			wantEqual(t, title, c.title)
 		})
+	}
+}
+
+func TestARefusedKeyIsAnEventThatSurvivesSentrysScrubber(t *testing.T) {
+	r := newRig(t, Options{})
+	const message = "the upstream answered 401 authentication_error"
+	r.request().fail(recovery.Failure{Cause: recovery.CauseKeyRefused, Status: 401, Code: "authentication_error", Message: message})
+	event := r.finish().Events[0]
+	wantEqual(t, event.Exception[0].Type, "Key refused (models.test:8443)")
+	wantFields(t, event.Tags, map[string]string{"cause": "key_refused", "status": "401"})
+	// The scrubber blanks fields with these words, but for the exception's value.
+	blanked := regexp.MustCompile(`(?i)auth|credentials|secret|password|api_?key|token`)
+	if kept := fmt.Sprint(event.Tags, event.Fingerprint); blanked.MatchString(kept) || !strings.Contains(event.Exception[0].Value, message) {
+		t.Errorf("%s, with the value %q", kept, event.Exception[0].Value)
 	}
 }
 

@@ -22,7 +22,8 @@ func (c *Config) SaveOptions() checkpoint.SaveOptions {
 	return checkpoint.SaveOptions{
 		Workspace: c.Workspace, StateDir: c.StateDir, ExtraRoots: c.ExtraRoots,
 		Include: c.Include, Exclude: c.Exclude, GitIgnore: c.ExcludeGitignored,
-		MaxSize: c.MaxCheckpointBytes, SpoolSize: c.MaxSpoolBytes,
+		NoDeclaredCredentials: c.NoDeclaredCredentials,
+		MaxSize:               c.MaxCheckpointBytes, SpoolSize: c.MaxSpoolBytes,
 	}
 }
 

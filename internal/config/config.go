@@ -34,29 +34,33 @@ type Config struct {
 	Upstream Route
 	// Routes are those of the file. Without any, Proxy.Routes stand.
 	Routes []Route
+	// KeyScope is for the routes that have none of their own.
+	KeyScope        string
+	NoShutdownRoute bool
 	// Proxy holds the limits and timeouts. Use [Config.ProxyOptions] to get the routes too.
 	Proxy proxy.Options
 
 	Workspace, Store, RunID, StateDir string
 
-	CheckpointInterval time.Duration
-	StepCheckpoints    bool
-	TranscriptDelay    time.Duration
-	FilledWorkspace    string
-	DamagedCheckpoint  string
-	From               string // RUN or RUN@STEP
-	Include, Exclude   []string
-	ExcludeGitignored  bool
-	ExtraRoots         []string
-	InstallWrapper     bool
-	DeclarationsFile   string
-	PrepareCommand     []string
-	MaxCheckpointBytes int64
-	MaxSpoolBytes      int64
-	KeepLast           int
-	KeepHourly         int
-	StoreKeyFile       string
-	StoreRecipients    []string
+	CheckpointInterval    time.Duration
+	StepCheckpoints       bool
+	TranscriptDelay       time.Duration
+	FilledWorkspace       string
+	DamagedCheckpoint     string
+	From                  string // RUN or RUN@STEP
+	Include, Exclude      []string
+	ExcludeGitignored     bool
+	ExtraRoots            []string
+	InstallWrapper        bool
+	DeclarationsFile      string
+	NoDeclaredCredentials bool
+	PrepareCommand        []string
+	MaxCheckpointBytes    int64
+	MaxSpoolBytes         int64
+	KeepLast              int
+	KeepHourly            int
+	StoreKeyFile          string
+	StoreRecipients       []string
 
 	Run Run
 	// KeepEveryStep, which is no setting, overrides those two.
@@ -66,6 +70,8 @@ type Config struct {
 	Warnings []string
 	// origins maps a key, such as "routes.0.url", to where it was set.
 	origins map[string]string
+	// routeKeys are the names of the variables with routeKeyPrefix that are set.
+	routeKeys []string
 }
 
 // Default returns the documented defaults.
@@ -74,6 +80,7 @@ func Default() Config {
 		Listen:             "127.0.0.1:7461",
 		AdminListen:        ":7462",
 		ShutdownTimeout:    25 * time.Second,
+		KeyScope:           keyForAny,
 		LogFormat:          "json",
 		Proxy:              proxy.DefaultOptions(),
 		CheckpointInterval: 5 * time.Minute,

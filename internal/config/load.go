@@ -98,6 +98,7 @@ func (l *Loader) Load(environ []string) (Config, error) {
 		}
 	}
 	c.warnOfMisspeltVariables(environ)
+	c.findRouteKeys(environ)
 	return c, errors.Join(errs...)
 }
 

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"agent-sidecar/proxy"
@@ -25,7 +26,10 @@ type Route struct {
 	Prefill           proxy.Prefill
 	NoContinuation    bool
 	RepeatServerTools bool
-	TrustDone         bool
+	KeyScope          string
+	// added marks a route that came from an agent's settings, which must not attract a key by its name.
+	added     bool
+	TrustDone bool
 }
 
 // ProxyOptions returns the proxy's options, with keys taken from environ.
@@ -39,6 +43,10 @@ func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
 	}
 	if len(routes) > 0 {
 		options.Routes = nil
+	}
+	options.Routes = slices.Clone(options.Routes)
+	for i := range options.Routes {
+		c.holdKey(&options.Routes[i], Route{}, environ)
 	}
 	var errs []error
 	resolve := func(key string, u Upstream) proxy.Upstream {
@@ -65,6 +73,7 @@ func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
 		for j, fallback := range r.Fallbacks {
 			route.Fallbacks = append(route.Fallbacks, resolve(fmt.Sprintf("%s.fallbacks.%d", key, j), fallback))
 		}
+		c.holdKey(&route, r, environ)
 		options.Routes = append(options.Routes, route)
 	}
 	return options, errors.Join(errs...)
@@ -72,7 +81,7 @@ func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
 
 // KeyVariables returns the names of the variables that hold routes' keys.
 func (c *Config) KeyVariables() []string {
-	var names []string
+	names := slices.Clone(c.routeKeys)
 	for _, r := range c.Routes {
 		for _, u := range append([]Upstream{r.Upstream}, r.Fallbacks...) {
 			if u.KeyEnv != "" {
@@ -88,5 +97,5 @@ func (c *Config) AddRoute(name, url, origin string) {
 	if origin != "" && c.origins != nil {
 		c.origins[fmt.Sprintf("routes.%d", len(c.Routes))] = origin
 	}
-	c.Routes = append(c.Routes, Route{Name: name, Upstream: Upstream{URL: url}})
+	c.Routes = append(c.Routes, Route{Name: name, Upstream: Upstream{URL: url}, added: true})
 }

@@ -26,6 +26,8 @@ func (c *Config) settings() []setting {
 		{"upstream_protocol", protocol(&up.Protocol), "`protocol` of every POST to --upstream, if its path does not tell"},
 		{"upstream_prefill", prefill(&up.Prefill), "prefill `profile` of --upstream: auto, never, always, vllm, llamacpp, deepseek or mistral"},
 		{"upstream_trust_done", boolean(&up.TrustDone), "take [DONE] from --upstream as an ending, even with no finish reason or usage"},
+		{"key_scope", keyScope(&c.KeyScope), "`requests` that may use a key that the sidecar holds: any, or model for model calls alone"},
+		{"shutdown_route", negated(&c.NoShutdownRoute), "let the agent stop the sidecar with POST /_sidecar/shutdown"},
 
 		{"max_recovery_attempts", count(&p.MaxRecoveryAttempts), "`number` of retries and resumes, together, that a request gets"},
 		{"recovery_timeout", duration(&p.RecoveryTimeout), "longest `time` to wait before one recovery"},
@@ -58,6 +60,7 @@ func (c *Config) settings() []setting {
 		{"extra_roots", &list{to: &c.ExtraRoots, paths: true}, "`directory` outside the workspace under which the agent may declare paths; repeatable"},
 		{"declarations_file", path(&c.DeclarationsFile), "JSONL `file` in which the agent names more to save; by default in the state directory"},
 		{"install_wrapper", boolean(&c.InstallWrapper), "copy this program to agent/sidecar in the state directory, for the agent's container to run 'sidecar wrap'"},
+		{"declare_credentials", negated(&c.NoDeclaredCredentials), "let the agent have a known credential file saved, by declaring it"},
 		{"prepare_command", &command{to: &c.PrepareCommand}, "`command` to run in the workspace, without a shell, before each checkpoint but those of steps"},
 		{"max_checkpoint_bytes", size(&c.MaxCheckpointBytes), "refuse to save a workspace over this `size`"},
 		{"max_spool_bytes", size(&c.MaxSpoolBytes), "`size` limit of what waits in the state directory to be uploaded"},
@@ -102,11 +105,14 @@ func (r *Route) settings() []setting {
 		setting{key: "prefix", value: text(&r.Prefix)},
 		setting{key: "protocol", value: protocol(&r.Protocol)},
 		setting{key: "prefill", value: prefill(&r.Prefill)},
+		setting{key: "key_scope", value: keyScope(&r.KeyScope)},
 		setting{key: "continuation", value: negated(&r.NoContinuation)},
 		setting{key: "repeat_server_tools", value: boolean(&r.RepeatServerTools)},
 		setting{key: "trust_done", value: boolean(&r.TrustDone)},
 	)
 }
+
+func keyScope(to *string) value { return choice(to, keyForAny, keyForModels) }
 
 func protocol(to *proxy.Protocol) value { return autoOr(to, proxy.Protocols()...) }
 

@@ -64,6 +64,7 @@ type control struct {
 	agent     *agent
 	workspace *workspace // nil without checkpoints
 	stop      *stopSignal
+	mayStop   bool
 }
 
 func (c control) handler() http.Handler {
@@ -200,6 +201,9 @@ func parseDeclarations(body io.Reader) ([]string, error) {
 }
 
 func (c control) postShutdown(r *http.Request) (int, reply) {
+	if !c.mayStop {
+		return failure(http.StatusForbidden, errors.New("this route is switched off by shutdown_route; the sidecar stops on SIGTERM"))
+	}
 	c.stop.request()
 	h, ok := c.stop.await(r.Context())
 	if !ok {

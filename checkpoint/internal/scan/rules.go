@@ -26,6 +26,8 @@ type Rules struct {
 	// A repository with holes is corrupt, so "logs" or "*.pack" must not reach into one.
 	excludeInGit ignore.Rules
 	gitIgnore    bool
+	// NoDeclaredCredentials means that only an include pattern can name a credential file.
+	NoDeclaredCredentials bool
 }
 
 // NewRules reads gitignore-style patterns.
@@ -88,6 +90,7 @@ func (w *walker) judge(parent scope, name string, info dirfd.Info) scope {
 	include := w.rules.include.Match(s.path, isDir)
 	included := include != nil && !include.Negated
 	named := w.declared[s.path] || (included && include.Literal())
+	secretWanted := named && (!w.rules.NoDeclaredCredentials || included && include.Literal())
 	exclude := w.rules.exclude
 	if s.inGit {
 		exclude = w.rules.excludeInGit
@@ -101,9 +104,9 @@ func (w *walker) judge(parent scope, name string, info dirfd.Info) scope {
 		s.out = tree.Own
 	case parent.inGit && !isDir && (strings.HasSuffix(name, ".lock") || name == "gc.pid"):
 		s.out = tree.GitLock
-	case info.Kind == tree.File && !named && isCredential(tree.Join(w.prefix, s.path)) && !s.inSubmodule():
+	case info.Kind == tree.File && !secretWanted && isCredential(tree.Join(w.prefix, s.path)) && !s.inSubmodule():
 		s.out = tree.Credential
-	case !named && slices.Contains(parent.secrets, name):
+	case !secretWanted && slices.Contains(parent.secrets, name):
 		s.out, s.wanted = tree.Credential, false
 	case named || included || (parent.wanted && include == nil):
 		s.out, s.wanted = 0, true
