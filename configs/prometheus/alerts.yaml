@@ -10,15 +10,15 @@ groups:
       - alert: SidecarGivingUp
         expr: |
           sum by (job, route, upstream, cause, reason, injected) (
-            max_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
-            unless last_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m] offset 10m)
-            or increase(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
+            max_over_time(sidecar_failures_total{cause!~"rejected|key_refused|unavailable|quota|certificate"}[10m])
+            unless last_over_time(sidecar_failures_total{cause!~"rejected|key_refused|unavailable|quota|certificate"}[10m] offset 10m)
+            or increase(sidecar_failures_total{cause!~"rejected|key_refused|unavailable|quota|certificate"}[10m])
           ) > 0
           and on (job, route)
           (sum by (job, route) (
-            max_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
-            unless last_over_time(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m] offset 10m)
-            or increase(sidecar_failures_total{cause!~"rejected|unavailable|quota|certificate"}[10m])
+            max_over_time(sidecar_failures_total{cause!~"rejected|key_refused|unavailable|quota|certificate"}[10m])
+            unless last_over_time(sidecar_failures_total{cause!~"rejected|key_refused|unavailable|quota|certificate"}[10m] offset 10m)
+            or increase(sidecar_failures_total{cause!~"rejected|key_refused|unavailable|quota|certificate"}[10m])
           ) >= 3)
           / sum by (job, route) (
             max_over_time(sidecar_requests_total[10m])
@@ -41,6 +41,24 @@ groups:
         annotations:
           summary: '{{ $labels.upstream }} cannot be used until someone acts: {{ $labels.cause }}.'
           runbook: docs/runbook.md#sidecarupstreamunusable
+
+      # A share too, since an agent that logs in by OAuth meets a 401 whenever its token expires.
+      - alert: SidecarKeyRefused
+        expr: |
+          sum by (job, upstream) (
+            max_over_time(sidecar_attempts_total{cause="key_refused"}[10m])
+            unless last_over_time(sidecar_attempts_total{cause="key_refused"}[10m] offset 10m)
+            or increase(sidecar_attempts_total{cause="key_refused"}[10m])
+          )
+          / sum by (job, upstream) (
+            max_over_time(sidecar_attempts_total[10m])
+            unless last_over_time(sidecar_attempts_total[10m] offset 10m)
+            or increase(sidecar_attempts_total[10m])
+          ) > 0.05
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.upstream }} refuses the key of {{ $value | humanizePercentage }} of model calls.'
+          runbook: docs/runbook.md#sidecarkeyrefused
 
       - alert: SidecarUpstreamDegraded
         expr: |

@@ -52,6 +52,22 @@ tests:
               runbook: docs/runbook.md#sidecarupstreamunusable
       - {alertname: SidecarUpstreamUnusable, eval_time: 20m}
 
+  - name: a revoked key alerts once for the fleet, and a token that expires now and then does not
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_attempts_total{upstream="a", instance="one", cause="key_refused"}', values: _x5 1 stale}
+      - {series: 'sidecar_attempts_total{upstream="a", instance="two", cause="key_refused"}', values: _x5 1 stale}
+      - {series: 'sidecar_attempts_total{upstream="b", cause="key_refused"}', values: _x5 1x10}
+      - {series: 'sidecar_attempts_total{upstream="b", cause="none"}', values: 0+100x15}
+    alert_rule_test:
+      - alertname: SidecarKeyRefused
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, upstream: a}
+            exp_annotations:
+              summary: a refuses the key of 100% of model calls.
+              runbook: docs/runbook.md#sidecarkeyrefused
+
   - name: a drill of one stream in three alerts as a drill; rare failures and tiny numbers do not
     interval: 1m
     input_series:

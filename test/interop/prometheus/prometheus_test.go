@@ -84,6 +84,7 @@ var incidental = []string{"unchanged", "superseded", "fenced failed", "agent_rea
 var alerts = map[string]samples{
 	"SidecarGivingUp":           {"overloaded false budget_exhausted default": 3},
 	"SidecarUpstreamUnusable":   {"quota": 1},
+	"SidecarKeyRefused":         {"": some},
 	"SidecarUpstreamDegraded":   {"false down": 1},
 	"SidecarCheckpointsFailing": {"": 1},
 	"SidecarWorkAtRisk":         {"": 1},
@@ -95,9 +96,10 @@ var alerts = map[string]samples{
 	"SidecarTelemetryFailing":   {"traces": some},
 }
 
-// A test cannot wait 20 minutes, nor keep a file from root, so three rules are
+// A test cannot wait 20 minutes, nor keep a file from root, so some rules are
 // aimed at the nearest thing. Their own values are tested with promtool.
-var withinReach = strings.NewReplacer("> 1200", "> 0", "ready offset 10m", "ready", `kind="partial"`, `kind="prepare"`)
+var withinReach = strings.NewReplacer("> 1200", "> 0", "ready offset 10m", "ready", `kind="partial"`, `kind="prepare"`,
+	`cause="key_refused"`, `cause="quota"`)
 
 var variables = strings.NewReplacer("$job", "agent-sidecar", "$run", ".*", "$instance", ".*", "$drill", "true|false",
 	"$__range", "1h", "$__interval", "10m", "$__rate_interval", "10m")
