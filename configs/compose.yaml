@@ -31,6 +31,10 @@ services:
       SIDECAR_STATE_DIR: /var/lib/sidecar
       SIDECAR_INSTALL_WRAPPER: "true"
       SIDECAR_HOLD: 8m
+      SIDECAR_ROUTE_KEY_ANTHROPIC: ${ANTHROPIC_API_KEY:-}
+      SIDECAR_KEY_SCOPE: model # these three limit the agent: see docs/security.md
+      SIDECAR_SHUTDOWN_ROUTE: "false"
+      SIDECAR_DECLARE_CREDENTIALS: "false"
       SIDECAR_SHUTDOWN_TIMEOUT: 60s
       SIDECAR_LOG_FORMAT: text
       # These come from the shell, if it has them.
@@ -73,7 +77,7 @@ services:
       TASK: ${TASK:?say what the agent is to do}
       HOME: /tmp/home
       ANTHROPIC_BASE_URL: http://127.0.0.1:7461/anthropic
-      ANTHROPIC_API_KEY:
+      ANTHROPIC_API_KEY: held-by-sidecar
       DISABLE_AUTOUPDATER: "1"
     stop_grace_period: 25s
     tmpfs: ["/tmp:exec"]

@@ -1,5 +1,5 @@
 # One task for Claude Code, which a new pod carries on when the last one dies.
-# It needs Kubernetes 1.29 or later, and the ConfigMap and two Secrets that
+# It needs Kubernetes 1.29 or later, and the ConfigMap and the Secret that
 # docs/deploy.md makes. Change the Job's name, TASK and the two images.
 apiVersion: batch/v1
 kind: Job
@@ -40,7 +40,7 @@ spec:
             - configMapRef:
                 name: agent-sidecar # SIDECAR_STORE, and any other setting
             - secretRef:
-                name: agent-sidecar # the store's credentials, and SENTRY_DSN
+                name: agent-sidecar # the model's key, the store's credentials, and SENTRY_DSN
           env:
             - name: POD_NAMESPACE
               valueFrom:
@@ -62,6 +62,12 @@ spec:
               value: /var/lib/sidecar
             - name: SIDECAR_INSTALL_WRAPPER # as /var/lib/sidecar/agent/sidecar
               value: "true"
+            - name: SIDECAR_KEY_SCOPE # these three limit the agent: see docs/security.md
+              value: model
+            - name: SIDECAR_SHUTDOWN_ROUTE
+              value: "false"
+            - name: SIDECAR_DECLARE_CREDENTIALS
+              value: "false"
             - name: SIDECAR_SHUTDOWN_TIMEOUT
               value: 60s
             - name: OTEL_RESOURCE_ATTRIBUTES
@@ -115,9 +121,8 @@ spec:
               value: /tmp/home
             - name: ANTHROPIC_BASE_URL
               value: http://127.0.0.1:7461/anthropic
-            - name: ANTHROPIC_API_KEY
-              valueFrom:
-                secretKeyRef: {name: model, key: ANTHROPIC_API_KEY}
+            - name: ANTHROPIC_API_KEY # the agent wants one, and the sidecar replaces it
+              value: held-by-sidecar
             - name: DISABLE_AUTOUPDATER
               value: "1"
           resources:

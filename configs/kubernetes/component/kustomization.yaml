@@ -9,15 +9,51 @@ configurations:
 
 patches:
   # Other kinds get no run id here, and must not pass for protected.
-  - target: {kind: CronJob|DaemonSet|ReplicaSet|Pod, labelSelector: agent-sidecar=enabled}
+  - target: {kind: CronJob|DaemonSet|ReplicaSet|ReplicationController|Rollout|DeploymentConfig|Pod, labelSelector: agent-sidecar=enabled}
     patch: |
       - {op: test, path: /kind, value: "Deployment, StatefulSet or Job"}
+  # Nor must a label with another value, such as "true", or one that is only on the pod template.
+  - target: {labelSelector: "agent-sidecar, agent-sidecar notin (enabled, disabled)"}
+    patch: |
+      - {op: test, path: /metadata/labels/agent-sidecar, value: enabled}
+  - target: &otherJobs {kind: Job, labelSelector: "!agent-sidecar"} # a Job's template may have no labels to test
+    patch: |
+      kind: Job
+      metadata: {name: any}
+      spec: {template: {metadata: {labels: {agent-sidecar-check: "on"}}}}
+  - target: {kind: Deployment|StatefulSet|DaemonSet|Job, labelSelector: "!agent-sidecar"}
+    patch: |
+      - {op: test, path: /spec/template/metadata/labels/agent-sidecar, value: null}
+  - target: *otherJobs
+    patch: |
+      - {op: remove, path: /spec/template/metadata/labels/agent-sidecar-check}
 
   # A merge finds a container by name, so the agent borrows a known one meanwhile.
   - target: &workloads {kind: Deployment|StatefulSet|Job, labelSelector: agent-sidecar=enabled}
     patch: |
       - {op: move, from: /spec/template/spec/containers/0/name, path: /spec/agentName}
       - {op: add, path: /spec/template/spec/containers/0/name, value: first-container}
+  # A mount at /workspace must be all of the volume "workspace", which is what the sidecar
+  # saves. Only a selector can ask that, so the mount stands in for the labels meanwhile.
+  - target: *workloads
+    patch: |
+      kind: Deployment
+      apiVersion: apps/v1
+      metadata: {name: any}
+      spec: {template: {spec: {containers: [{name: first-container, volumeMounts: [{mountPath: /workspace}]}]}}}
+  - target: *workloads
+    patch: |
+      - {op: move, from: /metadata/labels, path: /spec/ownLabels}
+      - {op: copy, from: /spec/template/spec/containers/0/volumeMounts/0, path: /metadata/labels}
+  - target: {labelSelector: "mountPath, name, name != workspace"}
+    patch: |
+      - {op: test, path: /name-the-volume-at-workspace-workspace, value: true}
+  - target: {labelSelector: "mountPath, subPath"}
+    patch: |
+      - {op: test, path: /mount-workspace-without-a-subPath, value: true}
+  - target: {labelSelector: mountPath}
+    patch: |
+      - {op: move, from: /spec/ownLabels, path: /metadata/labels}
   - target: *workloads
     path: pod.yaml
   - target: *workloads

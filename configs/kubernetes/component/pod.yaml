@@ -24,7 +24,7 @@ spec:
             - configMapRef:
                 name: agent-sidecar # SIDECAR_STORE, and any other setting
             - secretRef:
-                name: agent-sidecar # the store's credentials, and SENTRY_DSN
+                name: agent-sidecar # the model's key, the store's credentials, and SENTRY_DSN
           env:
             - name: SIDECAR_WORKSPACE
               value: /workspace
@@ -32,6 +32,12 @@ spec:
               value: /var/lib/sidecar
             - name: SIDECAR_INSTALL_WRAPPER # as /var/lib/sidecar/agent/sidecar
               value: "true"
+            - name: SIDECAR_KEY_SCOPE # these three limit the agent: see docs/security.md
+              value: model
+            - name: SIDECAR_SHUTDOWN_ROUTE
+              value: "false"
+            - name: SIDECAR_DECLARE_CREDENTIALS
+              value: "false"
             - name: SIDECAR_SHUTDOWN_TIMEOUT
               value: 60s
             - name: OTEL_RESOURCE_ATTRIBUTES
@@ -71,10 +77,13 @@ spec:
           env:
             - name: ANTHROPIC_BASE_URL
               value: http://127.0.0.1:7461/anthropic
+              valueFrom: null
             - name: OPENAI_BASE_URL
               value: http://127.0.0.1:7461/openai/v1
+              valueFrom: null
             - name: GOOGLE_GEMINI_BASE_URL
               value: http://127.0.0.1:7461/gemini
+              valueFrom: null
           securityContext:
             runAsUser: null # the pod's, like the sidecar
             runAsGroup: null

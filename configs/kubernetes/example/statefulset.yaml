@@ -17,6 +17,6 @@ spec:
       containers:
         - name: reviewer
           image: my-agent:dev
-          envFrom:
-            - secretRef:
-                name: model
+          env:
+            - name: ANTHROPIC_API_KEY # the sidecar holds the real one
+              value: held-by-sidecar

@@ -57,7 +57,8 @@ users: [{name: test, user: {token: %s}}]
 		"--secure-port", ports[0], "--cert-dir", in("certs"), "--endpoint-reconciler-type=none",
 		"--service-account-key-file", in("sa.key"), "--service-account-signing-key-file", in("sa.key"),
 		"--service-account-issuer=https://localhost", "--service-cluster-ip-range=10.0.0.0/24",
-		"--token-auth-file", in("tokens.csv"), "--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount")
+		"--token-auth-file", in("tokens.csv"), "--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount",
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
 	eventually(t, "the API server", func() bool {
 		_, err := output(command(t, c.dir, "kubectl", "get", "--raw", "/readyz"))
 		return err == nil

@@ -53,6 +53,15 @@ func TestComponentKeepsWhatAWorkloadHas(t *testing.T) {
 	}
 }
 
+func TestComponentRefusesALabelThatIsOnlyOnThePods(t *testing.T) {
+	for _, workload := range strings.Split(read(t, "testdata/labelled.yaml"), "---\n")[:4] {
+		_, err := render(t, workload)
+		wantError(t, err, "testing value /spec/template/metadata/labels/agent-sidecar failed")
+	}
+	_, err := render(t, "{apiVersion: batch/v1, kind: Job, metadata: {name: plain}, spec: {template: {spec: {containers: [{name: a}]}}}}")
+	check(t, err)
+}
+
 func TestComponentLeavesUnlabelledWorkloadsAlone(t *testing.T) {
 	rendered, err := render(t, strings.ReplaceAll(read(t, "testdata/workloads.yaml"), "agent-sidecar: enabled", "a: b"))
 	check(t, err)
@@ -61,12 +70,15 @@ func TestComponentLeavesUnlabelledWorkloadsAlone(t *testing.T) {
 	}
 }
 
-func TestComponentRefusesWorkloadsThatWouldShareARun(t *testing.T) {
+func TestComponentRefusesWorkloadsThatItCannotProtect(t *testing.T) {
 	for name, test := range map[string]struct{ old, new, want string }{
 		"three replicas":      {"replicas: 1", "replicas: 3", "/spec/replicas"},
 		"autoscaled replicas": {"replicas: 1", "", "/spec/replicas"},
 		"a DaemonSet":         {"kind: Deployment", "kind: DaemonSet", "/kind"},
 		"a CronJob":           {"kind: Deployment", "kind: CronJob", "/kind"},
+		"another value":       {"agent-sidecar: enabled", `agent-sidecar: "true"`, "/metadata/labels/agent-sidecar"},
+		"another volume":      {"name: workspace, mountPath", "name: cache, mountPath", "/name-the-volume-at-workspace-workspace"},
+		"part of the volume":  {"mountPath: /workspace", "mountPath: /workspace, subPath: a", "/mount-workspace-without-a-subPath"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := render(t, strings.Replace(deployment(t), test.old, test.new, 1))

@@ -3,6 +3,7 @@
 package deploy_test
 
 import (
+	gocmp "cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -25,6 +26,7 @@ const jobFile = configs + "/kubernetes/job.yaml"
 func TestKubernetes(t *testing.T) {
 	store := miniotest.Start(t).NewBucket(t)
 	c := startCluster(t)
+	installPolicy(t, c)
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, namespace)
@@ -34,17 +36,19 @@ func TestKubernetes(t *testing.T) {
 		{"job-fails-if-its-agent-does", jobFailsIfItsAgentDoes},
 		{"replicas-restore-their-own-work", replicasRestoreTheirOwnWork},
 		{"job-and-example-agree", jobAndExampleAgree},
+		{"one-label", oneLabelGivesEachKindItsRun},
+		{"policy-keeps-what-a-pod-has", policyKeepsWhatAPodHas},
+		{"policy-and-job-agree", policyAndJobAgree},
 		{"unrestricted-pod-is-refused", unrestrictedPodIsRefused},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
 			n := c.namespace(t, test.name)
-			secret := []string{"create", "secret", "generic", "agent-sidecar"}
+			secret := []string{"create", "secret", "generic", "agent-sidecar", "--from-literal", "SIDECAR_ROUTE_KEY_ANTHROPIC=" + modelKey}
 			for _, variable := range miniotest.Env() {
 				secret = append(secret, "--from-literal", variable)
 			}
 			n.kubectl(secret...)
-			n.kubectl("create", "secret", "generic", "model", "--from-literal", "ANTHROPIC_API_KEY="+modelKey)
 			n.kubectl("create", "configmap", "agent-sidecar", "--from-literal", "SIDECAR_STORE="+store)
 			test.run(t, n)
 		})
@@ -129,10 +133,10 @@ func jobStartsOverWithoutAConversation(t *testing.T, n namespace) {
 func jobFailsIfItsAgentDoes(t *testing.T, n namespace) {
 	n.kubectl("apply", "-f", jobFile)
 	p := n.newPods(1)[0]
-	node := startSidecar(t, n.process(p, p.sidecar()), startCounter(t).url)
-	agent := n.process(p, p.agent())
-	agent.env["ANTHROPIC_API_KEY"] = "wrong"
-	node.startAgent(agent)
+	sidecar := n.process(p, p.sidecar())
+	sidecar.env["SIDECAR_ROUTE_KEY_ANTHROPIC"] = "wrong"
+	node := startSidecar(t, sidecar, startCounter(t).url)
+	node.startAgent(n.process(p, p.agent()))
 	if code := node.waitAgent(); code != 1 {
 		t.Errorf("the container exited with %d, want the agent's 1", code)
 	}
@@ -181,8 +185,16 @@ func checkContract(t *testing.T, n namespace, p pod, node *node) {
 	if sidecar.RestartPolicy != "Always" || !sidecar.SecurityContext.ReadOnlyRootFilesystem {
 		t.Error("the first init container is not a native sidecar on a read-only root")
 	}
-	if p.Spec.SecurityContext.RunAsUser == nil || sidecar.SecurityContext.RunAsUser != nil || p.agent().SecurityContext.RunAsUser != nil {
-		t.Error("the sidecar and the agent do not both take the pod's UID")
+	uid := func(c container) int {
+		return *gocmp.Or(c.SecurityContext.RunAsUser, p.Spec.SecurityContext.RunAsUser, new(-1))
+	}
+	if uid(sidecar) < 0 || uid(sidecar) != uid(p.agent()) {
+		t.Error("the sidecar and the agent do not have one UID")
+	}
+	shutdown, err := http.Post(node.sidecar.URL+"/_sidecar/shutdown", "", nil)
+	check(t, err)
+	if shutdown.Body.Close(); shutdown.StatusCode != http.StatusForbidden {
+		t.Errorf("the agent can stop the sidecar: %s", shutdown.Status)
 	}
 	for _, volume := range p.Spec.Volumes {
 		if volume.EmptyDir == nil {
@@ -214,19 +226,20 @@ func checkContract(t *testing.T, n namespace, p pod, node *node) {
 	for _, variable := range env {
 		if name, url, _ := strings.Cut(variable, "="); strings.HasSuffix(name, "_BASE_URL") {
 			wantRoute(t, node, url)
-		} else if strings.HasPrefix(name, "AWS_") {
-			t.Errorf("the agent is given the store's %s", name)
+		} else if strings.HasPrefix(name, "AWS_") || strings.Contains(variable, modelKey) {
+			t.Errorf("the agent is given the sidecar's secret in %s", name)
 		}
 	}
 }
 
-// wantRoute checks that a base URL leads through the sidecar to the model, which refuses a request with no key.
+// wantRoute checks that a base URL leads through the sidecar to the model, which refuses
+// this request because the sidecar's key is kept from it.
 func wantRoute(t *testing.T, node *node, base string) {
 	t.Helper()
 	if !strings.HasPrefix(base, node.sidecar.URL+"/") {
 		t.Fatalf("%s is not the sidecar's", base)
 	}
-	resp, err := http.Post(base+"/v1/messages", "application/json", strings.NewReader("{}"))
+	resp, err := http.Post(base+"/v1/files", "application/json", strings.NewReader("{}"))
 	check(t, err)
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusUnauthorized {

@@ -125,7 +125,7 @@ func (n namespace) process(p pod, c container) process {
 		proc.args = append(proc.args, expand(arg, proc.env))
 	}
 	for _, m := range c.VolumeMounts {
-		proc.mounts[m.MountPath] = m.Name + "/" + m.SubPath
+		proc.mounts[m.MountPath] = strings.Replace(m.Name, "sidecar-workspace", "workspace", 1) + "/" + m.SubPath
 	}
 	return proc
 }

@@ -28,7 +28,9 @@ spec:
           securityContext: {runAsUser: 2000}
           env:
             - {name: MODE, value: review}
+            - {name: OPENAI_BASE_URL, valueFrom: {secretKeyRef: {name: gateway, key: url}}}
           volumeMounts:
+            - {name: cache, mountPath: /cache}
             - {name: workspace, mountPath: /workspace}
         - name: agent
           image: log-shipper:dev
@@ -36,6 +38,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
       volumes:
+        - name: cache
         - name: workspace
           emptyDir: {sizeLimit: 2Gi}
 ---
