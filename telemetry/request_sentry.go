@@ -80,7 +80,7 @@ func (r *request) issue(f *recovery.Failure, upstream string, injected bool, at 
 			slog.String("model", r.req.Model),
 			slog.String("conversation", r.req.Conversation),
 			slog.Bool("injected", injected),
-		).tags(),
+		).present().tags(),
 		Breadcrumbs: r.breadcrumbs,
 	}
 }

@@ -42,7 +42,7 @@ func mustLoad(t *testing.T, file string, words ...string) Config {
 }
 
 func diff(want, got Config) string {
-	return cmp.Diff(want, got, cmpopts.IgnoreUnexported(Config{}, proxy.Options{}), cmpopts.EquateEmpty())
+	return cmp.Diff(want, got, cmpopts.IgnoreUnexported(Config{}, Route{}, proxy.Options{}), cmpopts.EquateEmpty())
 }
 
 func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
