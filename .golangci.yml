@@ -19,7 +19,7 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # Imports point down the table in docs/architecture.md. Each rule lists what a layer may import of ours.
+    # Imports point down the table in docs/reference/architecture.md. Each rule lists what a layer may import of ours.
     depguard:
       rules:
         product:

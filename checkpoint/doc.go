@@ -4,5 +4,5 @@
 // A [Store] holds runs, and a [Run] holds numbered generations. A [Saver] makes
 // a generation in two stages: it reads the workspace into a local spool, and
 // then uploads what is new and commits. A generation is whole or absent, never
-// half-written. docs/checkpoint-format.md describes what is stored.
+// half-written. docs/reference/checkpoint-format.md describes what is stored.
 package checkpoint

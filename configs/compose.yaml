@@ -1,4 +1,4 @@
-# Claude Code beside the sidecar, with checkpoints in a volume. See docs/deploy.md.
+# Claude Code beside the sidecar, with checkpoints in a volume. See docs/reference/deploy.md.
 #
 #   RUN_ID=count TASK='Count to 30 in count.txt' docker compose -f configs/compose.yaml up
 name: agent-${RUN_ID:?name the run in lower case}
@@ -32,7 +32,7 @@ services:
       SIDECAR_INSTALL_WRAPPER: "true"
       SIDECAR_HOLD: 8m
       SIDECAR_ROUTE_KEY_ANTHROPIC: ${ANTHROPIC_API_KEY:-}
-      SIDECAR_KEY_SCOPE: model # these three limit the agent: see docs/security.md
+      SIDECAR_KEY_SCOPE: model # these three limit the agent: see docs/reference/security.md
       SIDECAR_SHUTDOWN_ROUTE: "false"
       SIDECAR_DECLARE_CREDENTIALS: "false"
       SIDECAR_SHUTDOWN_TIMEOUT: 60s

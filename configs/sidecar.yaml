@@ -1,5 +1,5 @@
 # Settings for `sidecar serve --config configs/sidecar.yaml`.
-# Check a copy with `sidecar config check FILE`; docs/configuration.md has the details.
+# Check a copy with `sidecar config check FILE`; docs/reference/configuration.md has the details.
 #
 # Every key is optional. Those that are set here have their default values, and
 # those that are commented out show an example. Each top-level key but routes is

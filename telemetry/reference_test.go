@@ -37,7 +37,7 @@ func TestReferenceIsTrue(t *testing.T) {
 		instruments = append(instruments, metric.Name)
 	}
 
-	tables := readTables(t, "../docs/telemetry-reference.md")
+	tables := readTables(t, "../docs/reference/telemetry.md")
 	for heading, emitted := range map[string][]string{
 		"Log messages":        messages,
 		"Log fields":          logFields,
@@ -65,7 +65,7 @@ func TestRunbookExplainsEveryCauseAndReason(t *testing.T) {
 	for _, match := range constant.FindAllStringSubmatch(read(t, "../recovery/failure.go")+read(t, "../recovery/decide.go"), -1) {
 		defined = append(defined, match[1])
 	}
-	tables := readTables(t, "../docs/runbook.md")
+	tables := readTables(t, "../docs/reference/runbook.md")
 	for _, row := range append(tables["Causes"], tables["Reasons"]...) {
 		listed = append(listed, quoted(row[0])...)
 	}
@@ -73,12 +73,12 @@ func TestRunbookExplainsEveryCauseAndReason(t *testing.T) {
 }
 
 func TestEveryAlertHasARunbookEntryAndATest(t *testing.T) {
-	alerts, runbook, tests := read(t, "../configs/prometheus/alerts.yaml"), read(t, "../docs/runbook.md"), read(t, "../configs/prometheus/alerts_test.yaml")
+	alerts, runbook, tests := read(t, "../configs/prometheus/alerts.yaml"), read(t, "../docs/reference/runbook.md"), read(t, "../configs/prometheus/alerts_test.yaml")
 	rules := strings.Split(alerts, "- alert: ")[1:]
 	wantEqual(t, len(rules), strings.Count(runbook, "\n### Sidecar"))
 	for _, rule := range rules {
 		name, _, _ := strings.Cut(rule, "\n")
-		link := "runbook: docs/runbook.md#" + strings.ToLower(name) + "\n"
+		link := "runbook: docs/reference/runbook.md#" + strings.ToLower(name) + "\n"
 		if !strings.Contains(rule, link) || !strings.Contains(runbook, "\n### "+name+"\n") || !strings.Contains(tests, link) {
 			t.Errorf("%s lacks its link, its entry, or a test in which it fires", name)
 		}

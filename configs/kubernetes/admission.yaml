@@ -1,6 +1,6 @@
 # Adds the sidecar to every new pod that has the label "agent-sidecar: enabled".
 # Set the image below, and apply this once to the cluster. It needs Kubernetes 1.36, or
-# 1.34 with MutatingAdmissionPolicy turned on. docs/deploy.md says what a pod gets.
+# 1.34 with MutatingAdmissionPolicy turned on. docs/reference/deploy.md says what a pod gets.
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
 metadata:

@@ -1,6 +1,6 @@
 # One task for Claude Code, which a new pod carries on when the last one dies.
 # It needs Kubernetes 1.29 or later, and the ConfigMap and the Secret that
-# docs/deploy.md makes. Change the Job's name, TASK and the two images.
+# docs/reference/deploy.md makes. Change the Job's name, TASK and the two images.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -62,7 +62,7 @@ spec:
               value: /var/lib/sidecar
             - name: SIDECAR_INSTALL_WRAPPER # as /var/lib/sidecar/agent/sidecar
               value: "true"
-            - name: SIDECAR_KEY_SCOPE # these three limit the agent: see docs/security.md
+            - name: SIDECAR_KEY_SCOPE # these three limit the agent: see docs/reference/security.md
               value: model
             - name: SIDECAR_SHUTDOWN_ROUTE
               value: "false"

@@ -28,7 +28,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ if eq $labels.injected "true" }}Drill: {{ end }}Requests to {{ $labels.upstream }} fail with {{ $labels.cause }}, and reach agents ({{ $labels.reason }}).'
-          runbook: docs/runbook.md#sidecargivingup
+          runbook: docs/reference/runbook.md#sidecargivingup
 
       - alert: SidecarUpstreamUnusable
         expr: |
@@ -40,7 +40,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.upstream }} cannot be used until someone acts: {{ $labels.cause }}.'
-          runbook: docs/runbook.md#sidecarupstreamunusable
+          runbook: docs/reference/runbook.md#sidecarupstreamunusable
 
       # A share too, since an agent that logs in by OAuth meets a 401 whenever its token expires.
       - alert: SidecarKeyRefused
@@ -58,7 +58,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.upstream }} refuses the key of {{ $value | humanizePercentage }} of model calls.'
-          runbook: docs/runbook.md#sidecarkeyrefused
+          runbook: docs/reference/runbook.md#sidecarkeyrefused
 
       - alert: SidecarUpstreamDegraded
         expr: |
@@ -77,7 +77,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ if eq $labels.injected "true" }}Drill: {{ end }}{{ $value | humanizePercentage }} of sends to {{ $labels.upstream }} for {{ $labels.model }} fail.'
-          runbook: docs/runbook.md#sidecarupstreamdegraded
+          runbook: docs/reference/runbook.md#sidecarupstreamdegraded
 
   # One store serves every pod, so what its outage causes alerts once, with the number of pods.
   - name: agent-sidecar-checkpoints
@@ -88,7 +88,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: 'Pods in which three or more checkpoints in a row have failed: {{ $value }}.'
-          runbook: docs/runbook.md#sidecarcheckpointsfailing
+          runbook: docs/reference/runbook.md#sidecarcheckpointsfailing
 
       - alert: SidecarWorkAtRisk
         expr: count by (job) (sidecar_checkpoint_unsaved_age_seconds > 1200)
@@ -96,7 +96,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'Pods that would lose over 20 minutes of work if they died now: {{ $value }}.'
-          runbook: docs/runbook.md#sidecarworkatrisk
+          runbook: docs/reference/runbook.md#sidecarworkatrisk
 
       - alert: SidecarCheckpointPartial
         expr: |
@@ -108,14 +108,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} cannot read some files of its workspace.'
-          runbook: docs/runbook.md#sidecarcheckpointpartial
+          runbook: docs/reference/runbook.md#sidecarcheckpointpartial
 
       - alert: SidecarWorkspaceNotReady
         expr: count by (job) (sidecar_checkpoint_ready == 0 and sidecar_checkpoint_ready offset 10m == 0)
         labels: {severity: critical}
         annotations:
           summary: 'Pods that have held their agent back for 10 minutes, because the workspace is not ready: {{ $value }}.'
-          runbook: docs/runbook.md#sidecarworkspacenotready
+          runbook: docs/reference/runbook.md#sidecarworkspacenotready
 
       - alert: SidecarFenced
         expr: sidecar_checkpoint_fenced == 1
@@ -123,7 +123,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} still runs, but a newer pod has taken its run.'
-          runbook: docs/runbook.md#sidecarfenced
+          runbook: docs/reference/runbook.md#sidecarfenced
 
       - alert: SidecarUncleanHandoff
         expr: |
@@ -132,7 +132,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: 'The pod before {{ $labels.instance }} stopped without saving all its work.'
-          runbook: docs/runbook.md#sidecaruncleanhandoff
+          runbook: docs/reference/runbook.md#sidecaruncleanhandoff
 
   - name: agent-sidecar-health
     rules:
@@ -142,7 +142,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: '{{ $labels.instance }} does not answer scrapes, so its agent may have no model.'
-          runbook: docs/runbook.md#sidecardown
+          runbook: docs/reference/runbook.md#sidecardown
 
       - alert: SidecarTelemetryFailing
         expr: |
@@ -155,4 +155,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'Sidecars cannot export {{ $labels.signal }}.'
-          runbook: docs/runbook.md#sidecartelemetryfailing
+          runbook: docs/reference/runbook.md#sidecartelemetryfailing

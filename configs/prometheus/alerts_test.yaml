@@ -16,7 +16,7 @@ tests:
           - exp_labels: {severity: critical, route: r, upstream: a, cause: reset, reason: budget_exhausted, injected: "false"}
             exp_annotations:
               summary: Requests to a fail with reset, and reach agents (budget_exhausted).
-              runbook: docs/runbook.md#sidecargivingup
+              runbook: docs/reference/runbook.md#sidecargivingup
       - {alertname: SidecarGivingUp, eval_time: 25m}
       - {alertname: SidecarGivingUp, eval_time: 32m, exp_alerts: *givingUp}
 
@@ -49,7 +49,7 @@ tests:
           - exp_labels: {severity: critical, upstream: a, cause: quota}
             exp_annotations:
               summary: "a cannot be used until someone acts: quota."
-              runbook: docs/runbook.md#sidecarupstreamunusable
+              runbook: docs/reference/runbook.md#sidecarupstreamunusable
       - {alertname: SidecarUpstreamUnusable, eval_time: 20m}
 
   - name: a revoked key alerts once for the fleet, and a token that expires now and then does not
@@ -66,7 +66,7 @@ tests:
           - exp_labels: {severity: critical, upstream: a}
             exp_annotations:
               summary: a refuses the key of 100% of model calls.
-              runbook: docs/runbook.md#sidecarkeyrefused
+              runbook: docs/reference/runbook.md#sidecarkeyrefused
 
   - name: a drill of one stream in three alerts as a drill; rare failures and tiny numbers do not
     interval: 1m
@@ -83,7 +83,7 @@ tests:
           - exp_labels: {severity: warning, upstream: a, model: m, injected: "true"}
             exp_annotations:
               summary: "Drill: 25% of sends to a for m fail."
-              runbook: docs/runbook.md#sidecarupstreamdegraded
+              runbook: docs/reference/runbook.md#sidecarupstreamdegraded
 
   - name: a store goes down under two pods, alerts once, and comes back
     interval: 1m
@@ -100,7 +100,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "Pods in which three or more checkpoints in a row have failed: 2."
-              runbook: docs/runbook.md#sidecarcheckpointsfailing
+              runbook: docs/reference/runbook.md#sidecarcheckpointsfailing
       - {alertname: SidecarWorkAtRisk, eval_time: 20m}
       - alertname: SidecarWorkAtRisk
         eval_time: 25m
@@ -108,7 +108,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Pods that would lose over 20 minutes of work if they died now: 2."
-              runbook: docs/runbook.md#sidecarworkatrisk
+              runbook: docs/reference/runbook.md#sidecarworkatrisk
       - {alertname: SidecarCheckpointsFailing, eval_time: 32m}
       - {alertname: SidecarWorkAtRisk, eval_time: 32m}
 
@@ -124,7 +124,7 @@ tests:
           - exp_labels: {severity: warning, instance: pod}
             exp_annotations:
               summary: pod cannot read some files of its workspace.
-              runbook: docs/runbook.md#sidecarcheckpointpartial
+              runbook: docs/reference/runbook.md#sidecarcheckpointpartial
 
   - name: a slow restore is fine, and a stuck one is not
     interval: 1m
@@ -140,7 +140,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "Pods that have held their agent back for 10 minutes, because the workspace is not ready: 1."
-              runbook: docs/runbook.md#sidecarworkspacenotready
+              runbook: docs/reference/runbook.md#sidecarworkspacenotready
 
   - name: a pod is replaced while it still runs
     interval: 1m
@@ -155,14 +155,14 @@ tests:
           - exp_labels: {severity: warning, instance: old}
             exp_annotations:
               summary: old still runs, but a newer pod has taken its run.
-              runbook: docs/runbook.md#sidecarfenced
+              runbook: docs/reference/runbook.md#sidecarfenced
       - alertname: SidecarUncleanHandoff
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: info, instance: new}
             exp_annotations:
               summary: The pod before new stopped without saving all its work.
-              runbook: docs/runbook.md#sidecaruncleanhandoff
+              runbook: docs/reference/runbook.md#sidecaruncleanhandoff
       - {alertname: SidecarUncleanHandoff, eval_time: 25m}
 
   - name: a sidecar stays down, and others cannot reach their collector
@@ -179,11 +179,11 @@ tests:
           - exp_labels: {severity: critical, job: agent-sidecar, instance: pod}
             exp_annotations:
               summary: pod does not answer scrapes, so its agent may have no model.
-              runbook: docs/runbook.md#sidecardown
+              runbook: docs/reference/runbook.md#sidecardown
       - alertname: SidecarTelemetryFailing
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, signal: traces}
             exp_annotations:
               summary: Sidecars cannot export traces.
-              runbook: docs/runbook.md#sidecartelemetryfailing
+              runbook: docs/reference/runbook.md#sidecartelemetryfailing

@@ -212,7 +212,7 @@ func TestManualListsEverySettingWithItsDefault(t *testing.T) {
 		want = append(want, s.key+"="+s.value.String())
 	}
 	var got []string
-	for line := range strings.Lines(repoFile(t, "docs/configuration.md")) {
+	for line := range strings.Lines(repoFile(t, "docs/reference/configuration.md")) {
 		if cells := strings.Split(line, "|"); len(cells) == 5 && strings.HasPrefix(cells[1], " `") {
 			got = append(got, strings.Trim(cells[1], " `")+"="+strings.Trim(cells[2], " `"))
 		}

@@ -191,7 +191,7 @@ func unknownKey(typed string, known []string) error {
 	if typed == "key" || typed == "api_key" {
 		return fmt.Errorf("unknown key %q; an API key stays out of this file, so give a route key_env or key_file", typed)
 	}
-	return fmt.Errorf("unknown key %.60q; docs/configuration.md lists them all", typed)
+	return fmt.Errorf("unknown key %.60q; docs/reference/configuration.md lists them all", typed)
 }
 
 func resolve(n *yaml.Node) *yaml.Node {

@@ -1,5 +1,5 @@
 // Package repo is the only way to a run's stored objects. It knows their names,
-// and passes their content through one codec. docs/checkpoint-format.md has both.
+// and passes their content through one codec. docs/reference/checkpoint-format.md has both.
 package repo
 
 import (

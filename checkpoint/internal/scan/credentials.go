@@ -9,7 +9,7 @@ import (
 
 // credentials are the well-known secrets of agents and cloud tools, as they lie
 // in a home directory, which may be anywhere in the workspace. An entry that
-// ends in a slash covers a whole directory. docs/checkpoints.md repeats them.
+// ends in a slash covers a whole directory. docs/reference/checkpoints.md repeats them.
 var credentials = append(agents.Secrets(),
 	".config/github-copilot/apps.json",
 	".config/github-copilot/hosts.json",

@@ -7,13 +7,13 @@ import (
 )
 
 func TestEveryCredentialIsRecognisedAndDocumented(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/checkpoints.md")
+	manual, err := os.ReadFile("../../../docs/reference/checkpoints.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range credentials {
 		if !strings.Contains(string(manual), "`"+c+"`") {
-			t.Errorf("docs/checkpoints.md does not list %s", c)
+			t.Errorf("docs/reference/checkpoints.md does not list %s", c)
 		}
 		if strings.HasSuffix(c, "/") {
 			c += "user/token"

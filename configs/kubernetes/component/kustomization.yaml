@@ -1,6 +1,6 @@
 # Adds the sidecar to each Deployment, StatefulSet and Job that has the label
 # "agent-sidecar: enabled". The pod's first container is taken for the agent.
-# ../example uses it, and docs/deploy.md lists what it sets.
+# ../example uses it, and docs/reference/deploy.md lists what it sets.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

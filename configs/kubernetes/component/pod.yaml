@@ -32,7 +32,7 @@ spec:
               value: /var/lib/sidecar
             - name: SIDECAR_INSTALL_WRAPPER # as /var/lib/sidecar/agent/sidecar
               value: "true"
-            - name: SIDECAR_KEY_SCOPE # these three limit the agent: see docs/security.md
+            - name: SIDECAR_KEY_SCOPE # these three limit the agent: see docs/reference/security.md
               value: model
             - name: SIDECAR_SHUTDOWN_ROUTE
               value: "false"

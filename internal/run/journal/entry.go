@@ -1,7 +1,7 @@
 // Package journal keeps the story of a run beside its checkpoints: the entries,
 // their writer and reader, and their fold into a [History].
 //
-// No entry holds a prompt, an answer or a tool's result. docs/checkpoint-format.md
+// No entry holds a prompt, an answer or a tool's result. docs/reference/checkpoint-format.md
 // describes the stored form, which later releases must go on reading.
 package journal
 

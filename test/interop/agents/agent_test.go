@@ -16,7 +16,7 @@ import (
 // agent is how one real agent is set up, started and understood.
 type agent struct {
 	name string
-	// setUp points the agent in a pod at a base URL, as docs/clients.md says to.
+	// setUp points the agent in a pod at a base URL, as docs/reference/clients.md says to.
 	setUp func(p *pod, url string, ownRetries bool)
 	// start and resume are commands that work without a terminal, less their prompt.
 	start, resume []string

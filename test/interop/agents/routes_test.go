@@ -16,9 +16,9 @@ import (
 	"agent-sidecar/internal/testkit/sidecartest"
 )
 
-// serveDocumentedRoutes starts a sidecar with the routes in docs/clients.md, each host replaced by one handler.
+// serveDocumentedRoutes starts a sidecar with the routes in docs/reference/clients.md, each host replaced by one handler.
 func serveDocumentedRoutes(t *testing.T, h http.Handler) *sidecartest.Sidecar {
-	page, err := os.ReadFile("../../../docs/clients.md")
+	page, err := os.ReadFile("../../../docs/reference/clients.md")
 	check(t, err)
 	_, routes, _ := strings.Cut(string(page), "```yaml\n")
 	routes, _, _ = strings.Cut(routes, "```")
