@@ -86,21 +86,31 @@ func (p *pod) runTool(ctx context.Context, conversation int, results []string, t
 }
 
 func (p *pod) ask(ctx context.Context, conversation int, results []string) (fakeagent.Answer, error) {
-	messages := fmt.Sprintf(`{"role":"user","content":"`+task+`"}`, conversation)
+	header := traced(conversation, len(results))
+	// Every other conversation can be told from the rest only by its first message.
+	if conversation%2 == 1 {
+		header.Set("X-Sidecar-Conversation", fmt.Sprint("job-", conversation))
+	}
+	return p.send(ctx, header, fmt.Sprintf(task, conversation), results)
+}
+
+func traced(conversation, steps int) http.Header {
+	return http.Header{"Traceparent": {fmt.Sprintf("00-"+traceFormat+"-00f067aa0ba902b7-01", conversation, steps)}}
+}
+
+// send asks for the answer to a prompt, after the calls with these ids.
+func (s sidecar) send(ctx context.Context, header http.Header, prompt string, results []string) (fakeagent.Answer, error) {
+	messages := fmt.Sprintf(`{"role":"user","content":%q}`, prompt)
 	for _, id := range results {
 		messages += fmt.Sprintf(`,{"role":"assistant","content":[{"type":"tool_use","id":%q,"name":"work","input":{}}]}`+
 			`,{"role":"user","content":[{"type":"tool_result","tool_use_id":%[1]q,"content":"ok"}]}`, id)
 	}
 	body := `{"model":"m","max_tokens":99,"stream":true,"messages":[` + messages + `]}`
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, p.URL+"/v1/messages", strings.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.URL+"/v1/messages", strings.NewReader(body))
 	if err != nil {
 		return fakeagent.Answer{}, err
 	}
-	request.Header.Set("Traceparent", fmt.Sprintf("00-"+traceFormat+"-00f067aa0ba902b7-01", conversation, len(results)))
-	// Every other conversation can be told from the rest only by its first message.
-	if conversation%2 == 1 {
-		request.Header.Set("X-Sidecar-Conversation", fmt.Sprint("job-", conversation))
-	}
+	request.Header = header
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return fakeagent.Answer{}, err

@@ -57,46 +57,56 @@ func newJob(t *testing.T, bucket, id string, s scenario, seed uint64) *job {
 	return &job{s, t, bucket, run}
 }
 
-// A pod is a sidecar on new volumes, with a model of its own.
+// A sidecar has just become ready on new volumes. Its fields are what it started with.
+type sidecar struct {
+	*sidecartest.Sidecar
+	workspace  string
+	files      map[string]string
+	status     checkpoint.Status
+	handedOver bool
+	note       string
+}
+
+func serve(t *testing.T, args ...string) sidecar {
+	s, state := sidecar{workspace: t.TempDir()}, t.TempDir()
+	s.Sidecar = binary.Serve(t, miniotest.Env(), append(args, "--workspace", s.workspace, "--state-dir", state)...)
+	s.WaitReady()
+
+	_, status := s.Admin("/status")
+	must(t, json.Unmarshal([]byte(status), &struct{ Checkpoints *checkpoint.Status }{&s.status}))
+	variables, err := os.ReadFile(filepath.Join(state, "agent", "start.env"))
+	must(t, err)
+	s.handedOver = strings.Contains(string(variables), "SIDECAR_HANDED_OVER=true\n")
+	if _, path, _ := strings.Cut(string(variables), "SIDECAR_RESUME_NOTE="); path != "\n" {
+		note, err := os.ReadFile(strings.Trim(path, "'\n"))
+		must(t, err)
+		s.note = string(note)
+	}
+	s.files = readFiles(t, s.workspace)
+	return s
+}
+
+// A pod is a job's sidecar, with a model of its own.
 type pod struct {
 	*job
-	*sidecartest.Sidecar
-	workspace string
+	sidecar
 	// finished and answered are as in [death].
 	finished, answered []atomic.Int64
 
-	// The rest is what it started with.
-	files       map[string]string
-	startedWith []int // the steps in each conversation's transcript
+	// startedWith counts the steps in each conversation's transcript, and held has those of the restored record.
+	startedWith []int
 	held        checkpoint.StepSet
-	status      checkpoint.Status
-	handedOver  bool
-	note        string
 }
 
 func (j *job) start() *pod {
-	t, state := j.t, j.t.TempDir()
-	p := &pod{job: j, workspace: t.TempDir(), finished: make([]atomic.Int64, j.conversations), answered: make([]atomic.Int64, j.conversations)}
-	p.Sidecar = binary.Serve(t, miniotest.Env(), "--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(p.answer)).URL,
-		"--workspace", p.workspace, "--state-dir", state, "--store", j.store, "--run-id", j.run.ID())
-	p.WaitReady()
-
-	_, status := p.Admin("/status")
-	must(t, json.Unmarshal([]byte(status), &struct{ Checkpoints *checkpoint.Status }{&p.status}))
+	t := j.t
+	p := &pod{job: j, finished: make([]atomic.Int64, j.conversations), answered: make([]atomic.Int64, j.conversations)}
+	p.sidecar = serve(t, "--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(p.answer)).URL, "--store", j.store, "--run-id", j.run.ID())
 	if p.status.RestoredFrom > 0 {
 		g, err := j.run.Generation(t.Context(), p.status.RestoredFrom)
 		must(t, err)
 		p.held = g.Steps.Held
 	}
-	variables, err := os.ReadFile(filepath.Join(state, "agent", "start.env"))
-	must(t, err)
-	p.handedOver = strings.Contains(string(variables), "SIDECAR_HANDED_OVER=true\n")
-	if _, path, _ := strings.Cut(string(variables), "SIDECAR_RESUME_NOTE="); path != "\n" {
-		note, err := os.ReadFile(strings.Trim(path, "'\n"))
-		must(t, err)
-		p.note = string(note)
-	}
-	p.files = readFiles(t, p.workspace)
 	for conversation := range j.conversations {
 		steps := strings.Count(p.files[transcriptFile(conversation)], "\n")
 		p.startedWith = append(p.startedWith, steps)

@@ -174,6 +174,8 @@ func (h *History) call(a Answer) *ModelCall {
 func (h *History) released(at time.Time, r *Release) {
 	step := &Step{Release: *r, Pod: len(h.Pods) - 1, Released: at}
 	step.Origin = h.call(Answer{Call: r.Call, Conversation: r.Conversation, Start: at})
+	// The call's own last entry comes after the release, and a pod may die between them.
+	step.Origin.TraceID = r.TraceID
 	// A fenced pod can use a number that its successor uses too. The successor's comes later, and stands.
 	if i, taken := h.find(r.Step); taken {
 		h.Steps[i] = step
