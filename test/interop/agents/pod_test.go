@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,7 +49,9 @@ func (p *pod) read(name string) string {
 
 // command runs in a PID namespace of its own, so that, as in a container, nothing outlives it.
 func (p *pod) command(ctx context.Context, argv ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "unshare", append([]string{"--pid", "--kill-child", "--mount-proc"}, argv...)...)
+	cmd := exec.CommandContext(ctx, "unshare", append([]string{"--mount-proc"}, argv...)...)
+	// As the namespace's first process it can be waited for only once all the others are gone.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL}
 	cmd.Dir, cmd.Env = p.workspace, with(p.env, "HOME="+p.home, "TMPDIR="+p.scratch, "PATH="+p.path, "SHELL=/bin/bash", "LANG=C.UTF-8")
 	return cmd
 }

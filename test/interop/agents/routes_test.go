@@ -4,6 +4,7 @@ package agents_test
 
 import (
 	"io"
+	"io/fs"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -16,14 +17,19 @@ import (
 	"agent-sidecar/internal/testkit/sidecartest"
 )
 
-// serveDocumentedRoutes starts a sidecar with the routes in docs/reference/clients.md, each host replaced by one handler.
+// serveDocumentedRoutes starts a sidecar with the manual's routes for other providers, each host replaced by one handler.
 func serveDocumentedRoutes(t *testing.T, h http.Handler) *sidecartest.Sidecar {
-	page, err := os.ReadFile("../../../docs/reference/clients.md")
-	check(t, err)
-	_, routes, _ := strings.Cut(string(page), "```yaml\n")
-	routes, _, _ = strings.Cut(routes, "```")
-	if !strings.HasPrefix(routes, "routes:") {
-		t.Fatal("the page's first YAML block has no routes")
+	block := regexp.MustCompile("```yaml\n(routes:[^`]*name: ollama[^`]*)```")
+	var routes string
+	check(t, filepath.WalkDir("../../../docs", func(path string, _ fs.DirEntry, err error) error {
+		page, _ := os.ReadFile(path) // or a directory
+		if found := block.FindSubmatch(page); found != nil {
+			routes = string(found[1])
+		}
+		return err
+	}))
+	if routes == "" {
+		t.Fatal("no page has a YAML block of routes with one named ollama")
 	}
 	file := filepath.Join(t.TempDir(), "sidecar.yaml")
 	routes = regexp.MustCompile(`https?://[^/\s]+`).ReplaceAllString(routes, sidecartest.Upstream(t, h).URL)
