@@ -56,11 +56,11 @@ func TestAPersonWatchesUndoesAndResumes(t *testing.T) {
 			p.env = with(k.env, k.variable(model.url))
 			command := slices.Concat([]string{string(binary), "run", "--store", store, "--run-id", "task", "--restore", "--"}, k.setUp(p))
 			term := p.terminal(command...)
-			if screen := term.await(conclusion); strings.Contains(screen, "hook error") || strings.Contains(screen, "sidecar: the agent is at work") {
+			if screen := term.await(conclusion); strings.Contains(screen, "hook error") || strings.Contains(screen, "no model request has come") {
 				t.Errorf("the screen:\n%s", screen)
 			}
 			p.wantSteps(1)
-			if sent := model.take(t); len(sent) != 4 || !mentions(sent[1], "<last_words>") {
+			if sent := model.take(t); len(sent) != 4 || !mentions(sent[1], "last_words") {
 				t.Errorf("%d sends; want 4, with the text shown at once and then continued", len(sent))
 			}
 

@@ -28,7 +28,9 @@ func checkpoints(sidecar *sidecartest.Sidecar) gjson.Result {
 	return gjson.Get(status, "checkpoints")
 }
 
+// This is the way without the wrapper: the agent's home is in the workspace, and its entry point asks it to resume.
 func TestTheAgentResumesInANewPod(t *testing.T) {
+	slow(t)
 	eachAgent(t, func(t *testing.T, a agent) {
 		store, old := t.TempDir(), newPod(t)
 		old.home = filepath.Join(old.workspace, ".home")

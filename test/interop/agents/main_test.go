@@ -40,9 +40,11 @@ func checkIsolation() error {
 	return nil
 }
 
-func slow(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it takes minutes")
+func slow(t *testing.T) { slowUnless(t, false) }
+
+func slowUnless(t *testing.T, quick bool) {
+	if testing.Short() && !quick {
+		t.Skip("only the whole suite has time for it")
 	}
 }
 

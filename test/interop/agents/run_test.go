@@ -125,8 +125,11 @@ func newDeployment(t *testing.T, u user) *deployment {
 
 // inSecondStep waits for the first step's checkpoint too: a death before that is another test's.
 func (d *deployment) inSecondStep() bool {
+	if d.posts.Load() == 0 {
+		return false
+	}
 	listed, _ := exec.Command(string(binary), "checkpoint", "diff", "--store", d.store, "--run-id", "task", "1", "newest").Output()
-	return d.posts.Load() > 0 && strings.Contains(string(listed), journal)
+	return strings.Contains(string(listed), journal)
 }
 
 func (d *deployment) wantResumed(t *testing.T, p *pod) {
@@ -165,6 +168,7 @@ func TestTheSameCommandResumesOnAnEmptyMachine(t *testing.T) {
 // The home is in the workspace here, which is the worst place for its secrets.
 func TestAForkTakesFilesAndConversationElsewhere(t *testing.T) {
 	eachUser(t, func(t *testing.T, u user) {
+		slowUnless(t, u.name == "codex")
 		const private, otherWay = "never-in-a-store", "Now try it another way."
 		model := newScript(t, func(req fm.Request, try int) fm.Turn {
 			switch {
@@ -218,9 +222,7 @@ func wantNotStored(t *testing.T, store, text string) {
 
 func TestTheWrapperResumesInANewPod(t *testing.T) {
 	eachUser(t, func(t *testing.T, u user) {
-		if u.name != "claude" && u.name != "pi" {
-			slow(t)
-		}
+		slowUnless(t, u.name == "claude")
 		d, p := newDeployment(t, u), newPod(t)
 		start := func() (*sidecartest.Sidecar, []string) {
 			state, err := os.MkdirTemp(p.scratch, "state")

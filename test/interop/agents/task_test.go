@@ -125,7 +125,7 @@ func TestATaskEndsWellThroughEveryKindOfCut(t *testing.T) {
 		if !gjson.GetBytes(history, "thinking.type").Exists() && !gjson.GetBytes(history, "reasoning.effort").Exists() {
 			t.Error("the agent did not ask for reasoning")
 		}
-		for text, want := range map[string]int{"Now the lines.": 1, "Each line is rounded by itself, I see.": 1, "<last_words>": 0} {
+		for text, want := range map[string]int{"Now the lines.": 1, "Each line is rounded by itself, I see.": 1, "last_words": 0} {
 			if got := bytes.Count(history, []byte(text)); got != want {
 				t.Errorf("the agent's history holds %q %d times, want %d", text, got, want)
 			}

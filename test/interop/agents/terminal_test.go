@@ -73,6 +73,7 @@ func (p *pod) interactiveClaude(url string, flags ...string) terminal {
 }
 
 func TestInteractiveClaudeCodeCarriesOn(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	const stopped = "Connection lost"
 	t.Run("through the sidecar", func(t *testing.T) {
@@ -94,6 +95,7 @@ func TestInteractiveClaudeCodeCarriesOn(t *testing.T) {
 }
 
 func TestInteractiveCodexCarriesOn(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	a, p := codex(), newPod(t)
 	model := a.cutTask()
