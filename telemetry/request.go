@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"strings"
 
-	"github.com/getsentry/sentry-go"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
@@ -16,84 +15,96 @@ import (
 
 type requests struct{ *Telemetry }
 
-// request hands each record of one request to every surface.
-type request struct {
-	t        *Telemetry
+// A subject is what every surface says of a request. It does not change once Begin has returned.
+type subject struct {
 	req      proxy.Request
 	provider string
-	model    string // as a metric label
-	call     turns.Call
+	ctx      context.Context // holds span
+	span     trace.Span
+	traceID  string
+}
 
-	ctx     context.Context // holds span
-	span    trace.Span
-	traceID string
-	attempt attemptSpan
+// An ending is a request's result, with what only its earlier records told.
+type ending struct {
+	*proxy.Result
+	spent  turns.Spent
+	reason recovery.Reason
+	// upstream and requestID are those of the last attempt.
+	upstream, requestID string
+}
 
-	last        proxy.Attempt   // the latest that is over
-	pending     *proxy.Decision // a recovery whose own send is not over yet
-	reason      recovery.Reason
-	injected    bool // a drill cut one of the attempts
-	breadcrumbs []*sentry.Breadcrumb
-	listed      []*Recovery
+// request hands each record of one request to every surface. Each of those keeps its own state.
+type request struct {
+	subject
+	ending ending
+	turn   turns.Call
+
+	log     requestLog
+	spans   requestSpans
+	metrics requestMetrics
+	issues  requestIssues
+	recent  *recent
+	listed  []*Recovery
 }
 
 func (o requests) Begin(req proxy.Request) proxy.Recorder {
-	r := &request{t: o.Telemetry, req: req, provider: providerOf(&req), model: o.metrics.models.of(req.Model)}
-	r.last.Upstream = req.Upstream
+	r := &request{subject: subject{req: req, provider: providerOf(&req)}, ending: ending{upstream: req.Upstream}, recent: &o.recent}
+	r.log = requestLog{subject: &r.subject, t: o.Telemetry}
+	r.spans = requestSpans{subject: &r.subject, tracer: o.tracer}
+	r.metrics = requestMetrics{subject: &r.subject, all: o.metrics, model: o.metrics.models.of(req.Model)}
+	r.issues = requestIssues{subject: &r.subject, sentry: o.sentry}
 
 	parent := context.Background()
 	if o.readsTraceparent && req.Traceparent != "" {
 		parent = propagation.TraceContext{}.Extract(parent, propagation.MapCarrier{"traceparent": req.Traceparent, "tracestate": req.Tracestate})
 	}
-	r.call = o.turns.Join(parent, &r.req, r.provider)
-	r.startSpan()
+	r.turn = o.turns.Join(parent, &r.req, r.provider)
+	r.ctx, r.span = r.spans.start(r.turn.Parent, o.agent)
 	r.traceID = r.span.SpanContext().TraceID().String()
 
-	anchor := trace.SpanContextFromContext(r.call.Parent)
+	anchor := trace.SpanContextFromContext(r.turn.Parent)
 	if !anchor.IsValid() {
 		anchor = r.span.SpanContext()
 	}
 	o.anchors.remember(anchor)
-	r.countActive(1)
-	r.logKeyUse()
+	r.metrics.countActive(1)
+	r.log.keyUse()
 	return r
 }
 
 func (r *request) TraceID() string { return r.traceID }
 
-func (r *request) Sending(a proxy.Attempt) { r.startAttemptSpan(&a) }
+func (r *request) Sending(a proxy.Attempt) { r.spans.sending(&a) }
 
-func (r *request) Progressed(a proxy.Attempt) { r.drawProgress(&a) }
+func (r *request) Progressed(a proxy.Attempt) { r.spans.progressed(&a) }
 
 func (r *request) Attempted(a proxy.Attempt) {
-	r.last, r.injected = a, r.injected || a.Injected
-	r.describeAttempt(&a)
-	r.countAttempt(&a)
+	r.ending.upstream, r.ending.requestID = a.Upstream, a.RequestID
+	r.spans.attempted(&a)
+	r.metrics.attempted(&a)
 }
 
 func (r *request) Decided(d proxy.Decision) {
-	if r.reason = d.Reason; d.Action != recovery.GiveUp {
-		r.pending = &d
-	}
+	r.ending.reason = d.Reason
 	message, f := decisionMessage(&d), decisionFields(&d)
-	r.log(slog.LevelWarn, message, f)
-	r.drawDecision(&d, f)
-	r.reportDecision(&d, message, f)
-	r.listed = append(r.listed, r.t.recent.add(r, &d))
+	r.log.write(slog.LevelWarn, message, f)
+	r.spans.decided(&d, f)
+	r.metrics.decided(&d)
+	r.issues.decided(&d, message, f)
+	r.listed = append(r.listed, r.recent.add(&r.subject, &d))
 }
 
-func (r *request) Waited(w proxy.Wait) { r.drawWait(&w) }
+func (r *request) Waited(w proxy.Wait) { r.spans.waited(&w) }
 
 func (r *request) Ended(res proxy.Result) {
-	spent := turns.Divide(r.req.Start, &res)
-	r.endSpan(&res, spent)
-	r.countResult(&res, spent)
-	r.logResult(&res)
-	if res.Outcome == proxy.OutcomeRefused && res.Failure != nil {
-		r.reportRefusal(&res)
-	}
-	r.t.recent.settle(r.listed, res.Outcome)
-	r.call.End(&res, spent)
+	end := &r.ending
+	end.Result, end.spent = &res, turns.Divide(r.req.Start, &res)
+	r.spans.ended(end)
+	r.metrics.ended(end)
+	r.log.ended(end)
+	r.issues.ended(end)
+	r.recent.settle(r.listed, res.Outcome)
+	r.turn.End(&res, end.spent)
 }
 
 // costOf returns what all the attempts of a request cost, if that is known.
@@ -102,8 +113,8 @@ func costOf(res *proxy.Result) (usd float64, known bool) {
 }
 
 // isInference is whether the GenAI conventions cover the request.
-func (r *request) isInference() bool {
-	return r.req.Operation != "" && r.req.Operation != "count_tokens"
+func (s *subject) isInference() bool {
+	return s.req.Operation != "" && s.req.Operation != "count_tokens"
 }
 
 // providerOf returns gen_ai.provider.name. The conventions ask for the flavour

@@ -11,6 +11,12 @@ import (
 	"agent-sidecar/recovery"
 )
 
+// requestLog writes a request's log lines.
+type requestLog struct {
+	*subject
+	t *Telemetry
+}
+
 // decisionMessage is a contract: people search and alert on these exact words.
 func decisionMessage(d *proxy.Decision) string {
 	if d.Action == recovery.GiveUp {
@@ -42,19 +48,19 @@ func decisionFields(d *proxy.Decision) fields {
 	}.present()
 }
 
-func (r *request) logKeyUse() {
+func (r *requestLog) keyUse() {
 	if r.req.Key == "" {
 		return
 	}
 	f := fields{slog.String("http_method", r.req.HTTPMethod), slog.String("path", r.req.Path), slog.String("upstream", r.req.Upstream)}
 	if r.req.Key == proxy.KeyWithheld {
-		r.log(slog.LevelWarn, "the route's key was kept from a request that is no model call", f)
+		r.write(slog.LevelWarn, "the route's key was kept from a request that is no model call", f)
 	} else {
-		r.log(slog.LevelInfo, "the route's key was used for a request that is no model call", f)
+		r.write(slog.LevelInfo, "the route's key was used for a request that is no model call", f)
 	}
 }
 
-func (r *request) logResult(res *proxy.Result) {
+func (r *requestLog) ended(res *ending) {
 	level := slog.LevelInfo
 	switch {
 	case res.Stack != "":
@@ -65,17 +71,17 @@ func (r *request) logResult(res *proxy.Result) {
 		level = slog.LevelDebug
 	}
 	if r.t.log.Enabled(r.ctx, level) {
-		r.log(level, "request "+string(res.Outcome), r.resultFields(res))
+		r.write(level, "request "+string(res.Outcome), r.resultFields(res))
 	}
 }
 
-func (r *request) resultFields(res *proxy.Result) fields {
+func (r *subject) resultFields(res *ending) fields {
 	var failure recovery.Failure
 	if res.Failure != nil {
 		failure = *res.Failure
 	}
 	count := func(key string, n int64) slog.Attr { return when(n > 0, slog.Int64(key, n)) }
-	usd, priced := costOf(res)
+	usd, priced := costOf(res.Result)
 	resumed := res.Method != proxy.MethodOriginal
 	return fields{
 		when(res.Status != 0, slog.Int("status", res.Status)),
@@ -91,17 +97,17 @@ func (r *request) resultFields(res *proxy.Result) fields {
 		count("output_tokens", res.Usage.Output),
 		count("extra_tokens", res.Extra.Input+res.Extra.Output),
 		when(priced, slog.Float64("cost_usd", math.Round(usd*1e9)/1e9)),
-		slog.String("reason", string(r.reason)),
+		slog.String("reason", string(res.reason)),
 		slog.String("cause", string(failure.Cause)),
 		slog.String("error", failure.Message),
 		slog.String("stack", res.Stack),
 		when(res.Injected, slog.Bool("injected", true)),
 		when(r.req.Resend, slog.Bool("resend", true)),
-		slog.String("upstream_request_id", r.last.RequestID),
+		slog.String("upstream_request_id", res.requestID),
 	}.present()
 }
 
-func (r *request) log(level slog.Level, message string, f fields) {
+func (r *requestLog) write(level slog.Level, message string, f fields) {
 	r.t.write(r.ctx, level, message, f, fields{
 		slog.String("route", r.req.Route),
 		slog.String("model", r.req.Model),

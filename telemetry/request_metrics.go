@@ -8,21 +8,32 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"agent-sidecar/proxy"
-	"agent-sidecar/telemetry/internal/turns"
+	"agent-sidecar/recovery"
 )
 
-func (r *request) labels(injected bool, more ...attribute.KeyValue) metric.MeasurementOption {
+// requestMetrics counts a request.
+type requestMetrics struct {
+	*subject
+	all   *metrics
+	model string // as a label
+
+	pending  *proxy.Decision // a recovery whose own send is not over yet
+	injected bool            // a drill cut one of the attempts
+}
+
+func (r *requestMetrics) labels(injected bool, more ...attribute.KeyValue) metric.MeasurementOption {
 	attrs := make([]attribute.KeyValue, 0, 3+len(more))
 	attrs = append(attrs, label("route", r.req.Route), label("model", r.model), attribute.Bool("injected", injected))
 	return labels(append(attrs, more...)...)
 }
 
-func (r *request) countActive(change int64) {
-	r.t.metrics.active.Add(r.ctx, change, labels(label("route", r.req.Route)))
+func (r *requestMetrics) countActive(change int64) {
+	r.all.active.Add(r.ctx, change, labels(label("route", r.req.Route)))
 }
 
-func (r *request) countAttempt(a *proxy.Attempt) {
-	m := r.t.metrics
+func (r *requestMetrics) attempted(a *proxy.Attempt) {
+	m := r.all
+	r.injected = r.injected || a.Injected
 	cause := "none"
 	if a.Failure != nil {
 		cause = string(a.Failure.Cause)
@@ -34,18 +45,24 @@ func (r *request) countAttempt(a *proxy.Attempt) {
 	}
 }
 
+func (r *requestMetrics) decided(d *proxy.Decision) {
+	if d.Action != recovery.GiveUp {
+		r.pending = d
+	}
+}
+
 // settleRecovery counts the recovery under way, if any. Each is counted once,
 // by its own send: a retry that is cut and then resumed did not succeed.
-func (r *request) settleRecovery(outcome string) {
+func (r *requestMetrics) settleRecovery(outcome string) {
 	if d := r.pending; d != nil {
-		r.t.metrics.recoveries.Add(r.ctx, 1, r.labels(d.Failed.Injected, label("upstream", d.Failed.Upstream),
+		r.all.recoveries.Add(r.ctx, 1, r.labels(d.Failed.Injected, label("upstream", d.Failed.Upstream),
 			label("kind", d.Action), label("method", d.Next), label("cause", d.Failure.Cause), label("outcome", outcome)))
 		r.pending = nil
 	}
 }
 
-func (r *request) countResult(res *proxy.Result, spent turns.Spent) {
-	m := r.t.metrics
+func (r *requestMetrics) ended(res *ending) {
+	m, spent := r.all, res.spent
 	r.countActive(-1)
 	switch res.Outcome {
 	case proxy.OutcomeComplete, proxy.OutcomeRecovered:
@@ -58,8 +75,8 @@ func (r *request) countResult(res *proxy.Result, spent turns.Spent) {
 	method := label("method", cmp.Or(res.Method, proxy.MethodOriginal))
 	m.requests.Add(r.ctx, 1, r.labels(res.Injected, label("outcome", res.Outcome), method))
 	if res.Failure != nil {
-		m.failures.Add(r.ctx, 1, r.labels(res.Injected, label("upstream", r.last.Upstream),
-			label("reason", cmp.Or(string(r.reason), "refused")), label("cause", res.Failure.Cause)))
+		m.failures.Add(r.ctx, 1, r.labels(res.Injected, label("upstream", res.upstream),
+			label("reason", cmp.Or(string(res.reason), "refused")), label("cause", res.Failure.Cause)))
 	}
 	if res.Recovering > 0 {
 		m.recovering.Record(r.ctx, res.Recovering.Seconds(), r.labels(res.Injected, method))
@@ -81,10 +98,10 @@ func (r *request) countResult(res *proxy.Result, spent turns.Spent) {
 }
 
 // countExtra counts in kinds that do not overlap, since each has its own price.
-func (r *request) countExtra(res *proxy.Result, method attribute.KeyValue) {
+func (r *requestMetrics) countExtra(res *ending, method attribute.KeyValue) {
 	add := func(kind string, n int64) {
 		if n > 0 {
-			r.t.metrics.extraTokens.Add(r.ctx, n, r.labels(res.Injected, method, label("type", kind)))
+			r.all.extraTokens.Add(r.ctx, n, r.labels(res.Injected, method, label("type", kind)))
 		}
 	}
 	add("input", res.Extra.Input-res.Extra.CacheRead-res.Extra.CacheWrite)
@@ -94,8 +111,8 @@ func (r *request) countExtra(res *proxy.Result, method attribute.KeyValue) {
 }
 
 // countCost never counts an unknown cost as zero: such a request is counted apart.
-func (r *request) countCost(res *proxy.Result) {
-	m := r.t.metrics
+func (r *requestMetrics) countCost(res *ending) {
+	m := r.all
 	if !res.Usage.Priced {
 		if res.Usage.Input+res.Usage.Output+res.Extra.Input > 0 {
 			m.unpriced.Add(r.ctx, 1, r.labels(res.Injected))
@@ -111,11 +128,11 @@ func (r *request) countCost(res *proxy.Result) {
 	add("recovery", res.Extra.CostUSD)
 }
 
-func (r *request) countInference(res *proxy.Result) {
-	m := r.t.metrics
+func (r *requestMetrics) countInference(res *ending) {
+	m := r.all
 	attrs := append(make([]attribute.KeyValue, 0, 6),
 		label("gen_ai.operation.name", r.req.Operation), label("gen_ai.provider.name", r.provider), label("gen_ai.request.model", r.model))
-	attrs = append(attrs, server(r.last.Upstream)...)
+	attrs = append(attrs, server(res.upstream)...)
 	call := labels(attrs...)
 
 	ending := call

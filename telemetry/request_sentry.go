@@ -12,8 +12,15 @@ import (
 	"agent-sidecar/telemetry/internal/issues"
 )
 
-func (r *request) reportDecision(d *proxy.Decision, message string, f fields) {
-	if r.t.sentry == nil {
+// requestIssues makes a request's Sentry events.
+type requestIssues struct {
+	*subject
+	sentry      *issues.Reporter // nil unless configured
+	breadcrumbs []*sentry.Breadcrumb
+}
+
+func (r *requestIssues) decided(d *proxy.Decision, message string, f fields) {
+	if r.sentry == nil {
 		return
 	}
 	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !agentsOwn(&d.Failure) {
@@ -35,22 +42,26 @@ func (r *request) reportDecision(d *proxy.Decision, message string, f fields) {
 		issue.Details["recovery_attempt"], issue.Details["max_recovery_attempts"] = d.Attempt, d.MaxAttempts
 		delete(issue.Details, "attempt")
 		delete(issue.Details, "max_attempts")
-		r.t.sentry.Report(issue)
+		r.sentry.Report(issue)
 	}
 	r.breadcrumbs = append(r.breadcrumbs, &sentry.Breadcrumb{
 		Category: "recovery", Level: sentry.LevelWarning, Timestamp: d.Time, Message: message, Data: f.details(),
 	})
 }
 
-func (r *request) reportRefusal(res *proxy.Result) {
+// ended reports a refusal. Any other failure has had its event, with its decision.
+func (r *requestIssues) ended(res *ending) {
 	f := res.Failure
-	// Stopping is no fault. A fenced or unready pod and a halted run have had their own events.
-	if r.t.sentry == nil || agentsOwn(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
+	if res.Outcome != proxy.OutcomeRefused || f == nil {
 		return
 	}
-	issue := r.issue(f, r.last.Upstream, res.Injected, res.End, fields{slog.String("reason", "refused")})
+	// Stopping is no fault. A fenced or unready pod and a halted run have had their own events.
+	if r.sentry == nil || agentsOwn(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
+		return
+	}
+	issue := r.issue(f, res.upstream, res.Injected, res.End, fields{slog.String("reason", "refused")})
 	issue.Details = r.resultFields(res).details()
-	r.t.sentry.Report(issue)
+	r.sentry.Report(issue)
 }
 
 // agentsOwn is whether the agent asked for something wrong, such as too long a
@@ -59,7 +70,7 @@ func agentsOwn(f *recovery.Failure) bool {
 	return f.Cause == recovery.CauseRejected || f.Cause == recovery.CauseConfig && f.Status == http.StatusNotFound
 }
 
-func (r *request) issue(f *recovery.Failure, upstream string, injected bool, at time.Time, tags fields) issues.Issue {
+func (r *requestIssues) issue(f *recovery.Failure, upstream string, injected bool, at time.Time, tags fields) issues.Issue {
 	title, group := titleOf(f.Cause), []string{string(f.Cause), upstream}
 	if upstream != "" {
 		title += " (" + upstream + ")"

@@ -29,18 +29,29 @@ type attemptSpan struct {
 	drawnUntil time.Time
 }
 
-func (r *request) startSpan() {
+// requestSpans draws a request, its attempts and its waits.
+type requestSpans struct {
+	*subject
+	tracer  trace.Tracer
+	attempt attemptSpan
+	// next is the recovery that the next attempt makes, and lastEnd when the last one ended.
+	next    recovery.Action
+	lastEnd time.Time
+}
+
+// start returns the request's own span.
+func (r *requestSpans) start(parent context.Context, agent string) (context.Context, trace.Span) {
 	req := &r.req
 	name := strings.TrimSpace(req.Operation + " " + req.Model)
 	if req.Operation == "" {
 		name = strings.TrimSpace(req.HTTPMethod + " " + req.Route)
 	}
-	r.ctx, r.span = r.t.tracer.Start(r.call.Parent, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(req.Start))
-	if !r.span.IsRecording() {
-		return
+	ctx, span := r.tracer.Start(parent, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(req.Start))
+	if !span.IsRecording() {
+		return ctx, span
 	}
-	r.span.SetAttributes(server(req.Upstream)...)
-	r.span.SetAttributes(fields{
+	span.SetAttributes(server(req.Upstream)...)
+	span.SetAttributes(fields{
 		slog.String("route", req.Route),
 		slog.String("protocol", string(req.Protocol)),
 		slog.Int64("request_bytes", req.Bytes),
@@ -50,25 +61,26 @@ func (r *request) startSpan() {
 	}.present().attributes(own)...)
 	// No HTTP attributes here: they would make Sentry file the span under HTTP, not AI.
 	if r.isInference() {
-		r.span.SetAttributes(fields{
+		span.SetAttributes(fields{
 			slog.String("operation.name", req.Operation),
 			slog.String("provider.name", r.provider),
 			slog.String("request.model", req.Model),
 			slog.Bool("request.stream", req.Stream),
 			slog.Bool("response.streaming", req.Stream),
 			when(req.MaxTokens > 0, slog.Int64("request.max_tokens", req.MaxTokens)),
-			slog.String("agent.name", r.t.agent),
+			slog.String("agent.name", agent),
 			slog.String("conversation.id", req.Conversation),
 		}.present().attributes("gen_ai.")...)
 	}
+	return ctx, span
 }
 
-func (r *request) endSpan(res *proxy.Result, spent turns.Spent) {
+func (r *requestSpans) ended(res *ending) {
 	if !r.span.IsRecording() {
 		return
 	}
 	r.endAttemptSpan(res.End)
-	r.span.SetAttributes(spent.Attributes()...)
+	r.span.SetAttributes(res.spent.Attributes()...)
 	r.span.SetAttributes(fields{
 		slog.String("outcome", string(res.Outcome)),
 		when(res.Status != 0, slog.Int("status", res.Status)),
@@ -76,7 +88,7 @@ func (r *request) endSpan(res *proxy.Result, spent turns.Spent) {
 		slog.Int("resumes", res.Resumes),
 		slog.String("method", string(res.Method)),
 		slog.String("seam", string(res.Seam)),
-		slog.String("reason", string(r.reason)),
+		slog.String("reason", string(res.reason)),
 		when(res.LongestGap > 0, slog.Duration("longest_gap", res.LongestGap)),
 		when(res.Gated > 0, slog.Duration("gated", res.Gated)),
 		when(res.Extra.Input > 0, slog.Int64("extra.input_tokens", res.Extra.Input)),
@@ -84,11 +96,11 @@ func (r *request) endSpan(res *proxy.Result, spent turns.Spent) {
 		when(res.Usage.Estimated || res.Extra.Estimated, slog.Bool("tokens_estimated", true)),
 		slog.String("tool.names", strings.Join(turns.ToolNames(res.ToolCalls), ", ")),
 		when(res.Injected, slog.Bool("injected", true)),
-		slog.String("upstream_request_id", r.last.RequestID),
+		slog.String("upstream_request_id", res.requestID),
 		slog.String("stack", res.Stack),
 	}.present().attributes(own)...)
 	if r.isInference() {
-		r.describeAnswer(res)
+		r.describeAnswer(res.Result)
 	}
 	if res.Failure != nil {
 		fail(r.span, string(res.Failure.Cause), res.Failure.Message)
@@ -96,7 +108,7 @@ func (r *request) endSpan(res *proxy.Result, spent turns.Spent) {
 	r.span.End(trace.WithTimestamp(res.End))
 }
 
-func (r *request) describeAnswer(res *proxy.Result) {
+func (r *requestSpans) describeAnswer(res *proxy.Result) {
 	tokens := func(key string, n int64) slog.Attr { return when(n > 0, slog.Int64("usage."+key, n)) }
 	r.span.SetAttributes(fields{
 		slog.String("response.id", res.ResponseID),
@@ -122,15 +134,12 @@ func (r *request) describeAnswer(res *proxy.Result) {
 	}
 }
 
-func (r *request) startAttemptSpan(a *proxy.Attempt) {
+func (r *requestSpans) sending(a *proxy.Attempt) {
 	if !r.span.IsRecording() {
 		return
 	}
-	r.endAttemptSpan(r.last.End)
-	name := "send"
-	if r.pending != nil {
-		name = string(r.pending.Action)
-	}
+	r.endAttemptSpan(r.lastEnd)
+	name := cmp.Or(string(r.next), "send")
 	if a.Method != proxy.MethodOriginal {
 		name += " (" + string(a.Method) + ")"
 	}
@@ -138,23 +147,24 @@ func (r *request) startAttemptSpan(a *proxy.Attempt) {
 	if a.Number > 0 {
 		attrs = append(attrs, attribute.Int("http.request.resend_count", a.Number))
 	}
-	ctx, span := r.t.tracer.Start(r.ctx, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(a.Start), trace.WithAttributes(attrs...))
+	ctx, span := r.tracer.Start(r.ctx, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(a.Start), trace.WithAttributes(attrs...))
 	r.attempt = attemptSpan{ctx: ctx, span: span, name: name, drawnUntil: a.Start}
 }
 
-// drawProgress leaves a mark that is exported now, while the attempt's own span cannot be.
-func (r *request) drawProgress(a *proxy.Attempt) {
+// progressed leaves a mark that is exported now, while the attempt's own span cannot be.
+func (r *requestSpans) progressed(a *proxy.Attempt) {
 	if r.attempt.span == nil {
 		return
 	}
 	now := time.Now()
-	_, span := r.t.tracer.Start(r.attempt.ctx, "in progress", trace.WithTimestamp(r.attempt.drawnUntil),
+	_, span := r.tracer.Start(r.attempt.ctx, "in progress", trace.WithTimestamp(r.attempt.drawnUntil),
 		trace.WithAttributes(append(attemptFields(a), slog.String("model", r.req.Model)).present().attributes(own)...))
 	span.End(trace.WithTimestamp(now))
 	r.attempt.drawnUntil = now
 }
 
-func (r *request) describeAttempt(a *proxy.Attempt) {
+func (r *requestSpans) attempted(a *proxy.Attempt) {
+	r.next, r.lastEnd = "", a.End
 	span := r.attempt.span
 	if span == nil {
 		return
@@ -188,21 +198,22 @@ func attemptFields(a *proxy.Attempt) fields {
 	}.present()
 }
 
-func (r *request) drawDecision(d *proxy.Decision, f fields) {
+func (r *requestSpans) decided(d *proxy.Decision, f fields) {
+	r.next = d.Action
 	if r.attempt.span != nil {
 		r.attempt.span.SetAttributes(f.attributes(own + "decision.")...)
 		r.endAttemptSpan(cmp.Or(d.Failed.End, d.Time))
 	}
 }
 
-func (r *request) endAttemptSpan(at time.Time) {
+func (r *requestSpans) endAttemptSpan(at time.Time) {
 	if r.attempt.span != nil {
 		r.attempt.span.End(trace.WithTimestamp(at))
 		r.attempt = attemptSpan{}
 	}
 }
 
-func (r *request) drawWait(w *proxy.Wait) {
+func (r *requestSpans) waited(w *proxy.Wait) {
 	if !r.span.IsRecording() {
 		return
 	}
@@ -213,7 +224,7 @@ func (r *request) drawWait(w *proxy.Wait) {
 	case w.Decision.Action == recovery.Resume:
 		name = "wait before resume"
 	}
-	_, span := r.t.tracer.Start(r.ctx, name, trace.WithTimestamp(w.Start),
+	_, span := r.tracer.Start(r.ctx, name, trace.WithTimestamp(w.Start),
 		trace.WithAttributes(decisionFields(&w.Decision).attributes(own+"decision.")...))
 	span.End(trace.WithTimestamp(w.End))
 }
