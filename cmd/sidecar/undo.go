@@ -192,6 +192,9 @@ func (f *undoFlags) redoCommand(call *storeCall, saved uint64) string {
 	if call.cfg.IsSet("store") {
 		command += " --store " + shellWord(call.cfg.Store)
 	}
+	if call.cfg.IsSet("store_key_file") {
+		command += " --store-key-file " + shellWord(call.cfg.StoreKeyFile)
+	}
 	if call.cfg.IsSet("workspace") {
 		command += " --workspace " + shellWord(call.cfg.Workspace)
 	}

@@ -21,6 +21,7 @@ type Agent struct {
 	// subagentTools are the tools that do nothing but start a subagent.
 	subagentTools []string
 	background    []background
+	tools         tools
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
 	read readFunc
 
@@ -29,8 +30,10 @@ type Agent struct {
 	understand func(*Launch) Command
 	// point sends the agent's model calls and hooks to the sidecar, and changes no file of the user's.
 	point func(*Launch, Sidecar) error
-	// resume makes the command carry on a session, and begin makes it start one.
-	// begin returns the session's id, unless the agent will name it in its requests.
+	// resumeFlags ask for an earlier session. They are taken off the command before resume or begin is called.
+	resumeFlags string
+	// resume makes the command carry on a session. begin makes it start one, and returns its id.
+	// An agent that names the session in its requests needs no begin.
 	resume func(l *Launch, s Session)
 	begin  func(*Launch) (id string)
 

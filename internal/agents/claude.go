@@ -11,7 +11,6 @@ import (
 )
 
 func claude() Agent {
-	const resumeFlags = "-c --continue -r --resume --from-pr --fork-session"
 	return Agent{
 		Name:          "claude",
 		pkg:           "@anthropic-ai/claude-code",
@@ -29,6 +28,10 @@ func claude() Agent {
 			ended:       []string{"Successfully stopped ", "<status>completed<", "<status>failed<", "<status>killed<"},
 			notice:      "<tool-use-id>%s</tool-use-id>",
 		}},
+		tools: tools{
+			remarks: []string{"description", "timeout"},
+			polls:   func(tool, _ string) bool { return tool == "TaskOutput" || tool == "BashOutput" },
+		},
 		syntax: syntax{
 			one: `--agent --agents --append-system-prompt --append-system-prompt-file --autocompact --debug-file --effort
 				--environment --fallback-model --input-format --json-schema --max-budget-usd --max-thinking-tokens --max-turns
@@ -48,18 +51,12 @@ func claude() Agent {
 			}
 			return Command{
 				Mode:    headlessIf(l.line.has("-p --print") || !l.place.Terminal),
-				Resumes: l.line.has(resumeFlags), Session: l.line.value("-r --resume"), prompt: words.longest(),
+				Session: l.line.value("-r --resume"), prompt: words.longest(),
 			}
 		},
-		point: pointClaude,
-		begin: func(l *Launch) string {
-			l.line.drop(resumeFlags)
-			return ""
-		},
-		resume: func(l *Launch, s Session) {
-			l.line.drop(resumeFlags + " --session-id")
-			l.line.add("--resume", s.ID)
-		},
+		point:       pointClaude,
+		resumeFlags: "-c --continue -r --resume --from-pr --fork-session",
+		resume:      resumeByID,
 		transcripts: claudeTranscripts,
 	}
 }

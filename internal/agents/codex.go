@@ -35,6 +35,13 @@ func codex() Agent {
 			idArguments: []string{"cell_id"},
 			ended:       []string{scriptOver, "Script failed", "Script terminated"},
 		}},
+		tools: tools{
+			remarks: []string{"justification", "explanation", "timeout_ms", "yield_time_ms", "max_output_tokens"},
+			stamps:  []stamp{newStamp("Chunk ID: ", `\w+`), newStamp("Wall time: ", `[\d.]+ seconds`), newStamp("duration_seconds", `\\*": ?[\d.]+`)},
+			polls: func(tool, arguments string) bool {
+				return tool == "write_stdin" && gjson.Get(arguments, "chars").Str == ""
+			},
+		},
 		syntax: syntax{
 			one: `-c --config --enable --disable --remote --remote-auth-token-env --env -m --model --local-provider -p --profile
 				-s --sandbox -C --cd --add-dir -a --ask-for-approval --thread-source --cyber-access-program --output-schema

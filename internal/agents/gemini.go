@@ -10,7 +10,6 @@ import (
 )
 
 func gemini() Agent {
-	const resumeFlags = "-r --resume --session-file"
 	return Agent{
 		Name:       "gemini",
 		pkg:        "@google/gemini-cli",
@@ -19,6 +18,7 @@ func gemini() Agent {
 		secrets:    []string{"oauth_creds.json", "mcp-oauth-tokens.json", "gemini-credentials.json"},
 		history:    []string{"tmp/", "history/", "projects.json"},
 		background: []background{{flag: "is_background"}},
+		tools:      tools{remarks: []string{"description"}, stamps: []stamp{newStamp("Process Group PGID: ", `\d+`)}},
 		syntax: syntax{
 			one: `-m --model -p --prompt -i --prompt-interactive --approval-mode --session-file --session-id --delete-session
 				-o --output-format --policy --admin-policy --allowed-mcp-server-names --allowed-tools -e --extensions --include-directories`,
@@ -33,18 +33,13 @@ func gemini() Agent {
 				return Command{Mode: Driven}
 			}
 			c := promptByFlag(l, l.line.has("-p --prompt") || !l.place.Terminal)
-			c.Resumes, c.Session = l.line.has(resumeFlags), uuid.FindString(l.line.value("-r --resume"))
+			c.Session = uuid.FindString(l.line.value("-r --resume"))
 			return c
 		},
-		point: pointGemini,
-		begin: func(l *Launch) string {
-			l.line.drop(resumeFlags)
-			return beginWithID(l)
-		},
-		resume: func(l *Launch, s Session) {
-			l.line.drop(resumeFlags + " --session-id")
-			l.line.add("--resume", s.ID)
-		},
+		point:       pointGemini,
+		resumeFlags: "-r --resume --session-file",
+		begin:       beginWithID,
+		resume:      resumeByID,
 		transcripts: func(l *Launch) (string, []string) {
 			return filepath.Join(geminiProject(l), "chats"), []string{"*.jsonl", "*/*.jsonl"}
 		},

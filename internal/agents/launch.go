@@ -88,6 +88,7 @@ func New(name string, argv []string, place Place) (*Launch, error) {
 	l.program, l.line = argv[:n], l.agent.syntax.parse(argv[n:])
 	if !l.line.has("-h --help -v -V --version") {
 		l.Command = l.agent.understand(l)
+		l.Resumes = l.Resumes || l.line.has(l.agent.resumeFlags)
 	}
 	return l, nil
 }
@@ -142,11 +143,17 @@ func (l *Launch) SetPrompt(text string) {
 // unless the agent will name it in its requests.
 func (l *Launch) Begin() (id string) {
 	l.Resumes, l.Session = false, ""
+	if l.line.drop(l.agent.resumeFlags); l.agent.begin == nil {
+		return ""
+	}
 	return l.agent.begin(l)
 }
 
 // Resume makes the command carry on a session.
-func (l *Launch) Resume(s Session) { l.agent.resume(l, s) }
+func (l *Launch) Resume(s Session) {
+	l.line.drop(l.agent.resumeFlags)
+	l.agent.resume(l, s)
+}
 
 // headlessIf returns the mode of a command that works on a task.
 func headlessIf(headless bool) Mode {

@@ -14,7 +14,6 @@ import (
 )
 
 func opencode() Agent {
-	const resumeFlags = "-c --continue -s --session --fork"
 	return Agent{
 		Name:     "opencode",
 		pkg:      "opencode-ai",
@@ -30,7 +29,7 @@ func opencode() Agent {
 			many: "--cors -f --file",
 		},
 		understand: func(l *Launch) Command {
-			c := Command{Resumes: l.line.has(resumeFlags), Session: l.line.value("-s --session")}
+			c := Command{Session: l.line.value("-s --session")}
 			switch words := l.line.plain(); {
 			case l.line.has("--attach"), words.starts(`completion mcp attach debug providers auth agent upgrade uninstall models stats
 				export import github session plugin plug db`):
@@ -44,13 +43,10 @@ func opencode() Agent {
 			}
 			return c
 		},
-		point: pointOpencode,
-		begin: func(l *Launch) string {
-			l.line.drop(resumeFlags)
-			return ""
-		},
+		point:       pointOpencode,
+		resumeFlags: "-c --continue -s --session --fork",
 		resume: func(l *Launch, s Session) {
-			l.line.drop(resumeFlags + " --command")
+			l.line.drop("--command")
 			l.line.add("--session", s.ID)
 			if s.Fork {
 				l.line.add("--fork")

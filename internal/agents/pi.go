@@ -13,7 +13,6 @@ import (
 )
 
 func pi() Agent {
-	const resumeFlags = "-c --continue -r --resume --session --fork"
 	return Agent{
 		Name:     "pi",
 		pkg:      "@mariozechner/pi-coding-agent",
@@ -38,22 +37,19 @@ func pi() Agent {
 			}
 			return Command{
 				Mode:    headlessIf(l.line.has("-p --print") || l.line.value("--mode") == "json" || !l.place.Terminal),
-				Resumes: l.line.has(resumeFlags), Session: l.line.value("--session --fork"), prompt: words[:min(1, len(words))],
+				Session: l.line.value("--session --fork"), prompt: words[:min(1, len(words))],
 			}
 		},
-		point: pointPi,
+		point:       pointPi,
+		resumeFlags: "-c --continue -r --resume --session --fork",
 		begin: func(l *Launch) string {
-			l.line.drop(resumeFlags)
 			id := NewID()
 			if !l.line.has("--no-session") {
 				l.line.add("--session", filepath.Join(piSessions(l), time.Now().UTC().Format("2006-01-02T15-04-05-000Z_")+id+".jsonl"))
 			}
 			return id
 		},
-		resume: func(l *Launch, s Session) {
-			l.line.drop(resumeFlags)
-			l.line.add("--session", s.Path)
-		},
+		resume:      func(l *Launch, s Session) { l.line.add("--session", s.Path) },
 		transcripts: func(l *Launch) (string, []string) { return piSessions(l), []string{"*.jsonl"} },
 	}
 }

@@ -10,7 +10,6 @@ import (
 )
 
 func qwen() Agent {
-	const resumeFlags = "-c --continue -r --resume"
 	return Agent{
 		Name:       "qwen",
 		pkg:        "@qwen-code/qwen-code",
@@ -38,18 +37,13 @@ func qwen() Agent {
 				return Command{Mode: Driven}
 			}
 			c := promptByFlag(l, l.line.has("-p --prompt") || !l.place.Terminal || len(words) > 0 && !l.line.has("-i --prompt-interactive"))
-			c.Resumes, c.Session = l.line.has(resumeFlags), l.line.value("-r --resume")
+			c.Session = l.line.value("-r --resume")
 			return c
 		},
-		point: pointQwen,
-		begin: func(l *Launch) string {
-			l.line.drop(resumeFlags)
-			return beginWithID(l)
-		},
-		resume: func(l *Launch, s Session) {
-			l.line.drop(resumeFlags + " --session-id")
-			l.line.add("--resume", s.ID)
-		},
+		point:       pointQwen,
+		resumeFlags: "-c --continue -r --resume",
+		begin:       beginWithID,
+		resume:      resumeByID,
 		transcripts: func(l *Launch) (string, []string) {
 			dir := l.path(cmp.Or(l.getenv("QWEN_RUNTIME_DIR"), qwenSettings(l).get("advanced.runtimeOutputDir").Str, l.home()))
 			return filepath.Join(dir, "projects", slug(l.place.Dir), "chats"), []string{"*.jsonl"}

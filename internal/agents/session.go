@@ -123,6 +123,12 @@ func slug(dir string) string {
 	return string(name)
 }
 
+// resumeByID is for the agents that take --resume.
+func resumeByID(l *Launch, s Session) {
+	l.line.drop("--session-id")
+	l.line.add("--resume", s.ID)
+}
+
 // beginWithID is for the agents that take --session-id.
 func beginWithID(l *Launch) string {
 	if !l.line.has("--session-id") {

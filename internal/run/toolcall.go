@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/proxy"
 )
@@ -64,9 +66,6 @@ func commandIn(arguments string) string {
 	return ""
 }
 
-// remarks are the arguments of a shell tool that a model words anew each time, and that do not change what runs.
-var remarks = []string{"description", "justification", "explanation", "timeout", "timeout_ms", "yield_time_ms", "max_output_tokens"}
-
 // canonical returns one text for all the ways to write the same arguments.
 func canonical(arguments string, isCommand bool) string {
 	var members map[string]any
@@ -76,9 +75,7 @@ func canonical(arguments string, isCommand bool) string {
 		return arguments
 	}
 	if isCommand {
-		for _, name := range remarks {
-			delete(members, name)
-		}
+		maps.DeleteFunc(members, func(name string, _ any) bool { return agents.IsRemark(name) })
 	}
 	text, _ := json.Marshal(members) // it has just been decoded
 	return string(text)
@@ -87,13 +84,12 @@ func canonical(arguments string, isCommand bool) string {
 var (
 	sleepCommand = regexp.MustCompile(`(?i)\bsleep(?:\s+-s\w*)?[\s(]+["']?(\$?[\w.]+)`)
 	waitCommand  = regexp.MustCompile(`(?s)\b(?:until|while|for)\b.*\bsleep\b|\s--(?:wait|watch|follow)\b|\b(?:kubectl|aws|docker|az)\b[^|;&\n]*\s(?:wait|rollout status)\b|\bgh run watch\b|\btail -[fF]\b|\binotifywait\b`)
-	// A wait tool does nothing else. Codex polls a running command by writing nothing to it.
-	waitTool = regexp.MustCompile(`(?i)(?:^|[_.-])(?:sleep|wait|await)|^(?:TaskOutput|BashOutput)$`)
+	waitTool     = regexp.MustCompile(`(?i)(?:^|[_.-])(?:sleep|wait|await)`)
 )
 
 // sleepIn returns how long a call says that it sleeps, or whether it waits for a time that it does not state.
 func sleepIn(tool, arguments, command string) (sleeps time.Duration, waits bool) {
-	if waitTool.MatchString(tool) || tool == "write_stdin" && gjson.Get(arguments, "chars").Str == "" || gjson.Get(arguments, "action").Str == "wait" {
+	if waitTool.MatchString(tool) || agents.Polls(tool, arguments) || gjson.Get(arguments, "action").Str == "wait" {
 		return 0, true
 	}
 	if command == "" && !gjson.Valid(arguments) {
@@ -111,21 +107,6 @@ func sleepIn(tool, arguments, command string) (sleeps time.Duration, waits bool)
 	return sleeps, waits || waitCommand.MatchString(command)
 }
 
-// stamps are what agents add to a result, and differ however alike two runs of a command are.
-var stamps = regexp.MustCompile(`^(?:Chunk ID: \w+|Wall time: [\d.]+ seconds|Process Group PGID: \d+|duration_seconds\\*": ?[\d.]+)`)
-
-// stampStarts find the stamps faster than an expression could in a long result.
-var stampStarts = []string{"Chunk ID: ", "Wall time: ", "Process Group PGID: ", "duration_seconds"}
-
-func withoutStamps(content string) string {
-	for _, start := range stampStarts {
-		if at := strings.LastIndex(content, start); at >= 0 {
-			content = content[:at] + content[at+len(stamps.FindString(content[at:])):]
-		}
-	}
-	return content
-}
-
 // describeResults returns a result for each call. A call without an id gets the next result of its name.
 func (k hashKey) describeResults(calls []journal.ToolCall, results []proxy.ToolResult) []journal.Result {
 	results = slices.Clone(results)
@@ -139,7 +120,7 @@ func (k hashKey) describeResults(calls []journal.ToolCall, results []proxy.ToolR
 			continue
 		}
 		if r := results[at]; !r.Running {
-			described[i] = journal.Result{Hash: k.sum(withoutStamps(r.Content)), Failed: r.Failed}
+			described[i] = journal.Result{Hash: k.sum(agents.WithoutStamps(r.Content)), Failed: r.Failed}
 		}
 		results = slices.Delete(results, at, at+1)
 	}

@@ -76,7 +76,8 @@ func readHistory(ctx context.Context, opts Options) (_ *history, err error) {
 }
 
 func inTool(step int) error {
-	return fmt.Errorf("the agent is in a tool (step %d), or its work is still being saved; try again once it is waiting, or has exited", step)
+	return fmt.Errorf("the agent is in a tool (step %d), or its work is still being saved; try again once it is waiting, or has exited.\n"+
+		"If you interrupted that tool, the sidecar learns of it only from the agent's next request or its exit", step)
 }
 
 func lastOf(steps checkpoint.StepSet) int {
