@@ -2,10 +2,10 @@ package checkpoint
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"path"
 	"slices"
 	"time"
@@ -112,11 +112,7 @@ func (r *Run) Diff(ctx context.Context, from, to uint64) ([]Change, error) {
 
 // diff calls visit for each change that leads from f to after.
 func (f rootTrees) diff(after rootTrees, visit func(Change)) {
-	paths := map[string]bool{}
-	for _, root := range slices.Concat(f, after) {
-		paths[root.path] = true
-	}
-	for _, path := range slices.Sorted(maps.Keys(paths)) {
+	for _, path := range f.pathsWith(after) {
 		diffDirectory(path, f.tree(path), after.tree(path), visit)
 	}
 }
@@ -126,17 +122,8 @@ func diffDirectory(dir string, before, after *tree.Node, visit func(Change)) {
 	if before != nil && after != nil && slices.Equal(before.Chunks, after.Chunks) {
 		return
 	}
-	var names []string
-	for _, side := range []*tree.Node{before, after} {
-		if side != nil {
-			for _, n := range side.Children {
-				names = append(names, n.Name)
-			}
-		}
-	}
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		diffEntry(tree.Join(dir, name), before.Child(name), after.Child(name), visit)
+	for old, now := range tree.Differing(before, after) {
+		diffEntry(tree.Join(dir, cmp.Or(old, now).Name), old, now, visit)
 	}
 }
 

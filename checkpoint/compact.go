@@ -10,7 +10,6 @@ import (
 
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
-	"agent-sidecar/checkpoint/internal/tree"
 )
 
 const (
@@ -50,7 +49,7 @@ func worthCompacting(usage map[*pack.Pack]int64) (chosen []*pack.Pack) {
 func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.Pack) error {
 	reader := c.run.repo.NewReader(&c.packs.catalog)
 	return c.spooler.write(ctx, new(pack.Catalog), func(ctx context.Context, w *pack.Writer) error {
-		return trees.copyBlobs(ctx, w, &c.packs.catalog, packs, func(ctx context.Context, f *pack.Frame) ([]byte, error) {
+		return copyBlobs(ctx, w, c.packs.neededIn(trees, packs), func(ctx context.Context, f *pack.Frame) ([]byte, error) {
 			data, err := reader.Frame(ctx, f, nil)
 			if errors.Is(err, ErrDamaged) {
 				c.packs.lose(f.Pack.ID)
@@ -61,27 +60,27 @@ func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.
 	})
 }
 
-// copyBlobs adds to w the blobs of f that catalog places in one of packs.
-func (f rootTrees) copyBlobs(ctx context.Context, w *pack.Writer, catalog *pack.Catalog, packs []*pack.Pack, fetch func(context.Context, *pack.Frame) ([]byte, error)) error {
-	chosen := map[*pack.Pack]bool{}
-	for _, p := range packs {
-		chosen[p] = true
-	}
-	moves := map[*pack.Frame]map[pack.Place]pack.Class{}
-	var frames []*pack.Frame
+// blobs returns those of f that catalog has, in the order of the trees.
+func (f rootTrees) blobs(catalog *pack.Catalog) (blobs []pack.UsedBlob) {
 	for n := range f.nodes() {
-		class := pack.Content
-		if n.Kind == tree.Dir {
-			class = pack.Listing
-		}
 		for _, h := range n.Chunks {
-			if place, ok := catalog.Find(h); ok && chosen[place.Frame.Pack] {
-				if moves[place.Frame] == nil {
-					moves[place.Frame], frames = map[pack.Place]pack.Class{}, append(frames, place.Frame)
-				}
-				moves[place.Frame][place] = class
+			if place, ok := catalog.Find(h); ok {
+				blobs = append(blobs, pack.UsedBlob{Place: place, Class: n.Class()})
 			}
 		}
+	}
+	return blobs
+}
+
+// copyBlobs adds blobs to w, and fetches each of their frames once.
+func copyBlobs(ctx context.Context, w *pack.Writer, blobs []pack.UsedBlob, fetch func(context.Context, *pack.Frame) ([]byte, error)) error {
+	moves := map[*pack.Frame]map[pack.Place]pack.Class{}
+	var frames []*pack.Frame
+	for _, b := range blobs {
+		if moves[b.Frame] == nil {
+			moves[b.Frame], frames = map[pack.Place]pack.Class{}, append(frames, b.Frame)
+		}
+		moves[b.Frame][b.Place] = b.Class
 	}
 	// Frames are fetched side by side, but only this goroutine compresses.
 	for batch := range slices.Chunk(frames, parallel.Requests) {

@@ -31,12 +31,13 @@ func deletedMost(before, after rootTrees) bool {
 	if len(removed) <= fewFiles {
 		return false
 	}
+	// No count need go further than it takes to tell that most files are left.
 	var all, gone fileCount
-	for path, n := range old.Paths("") {
-		if n.Kind == tree.File || n.Kind == tree.Symlink {
-			all.add(path)
-		}
+	enough := 2 * len(removed)
+	if all.outsideGit = countFiles(old, enough, false); all.outsideGit == enough {
+		return false
 	}
+	all.files = countFiles(old, enough, true)
 	moved := map[pack.Hash]int{}
 	diffDirectory("", old, now, func(c Change) {
 		if c.Change == "added" && c.Type != "dir" {
@@ -52,6 +53,21 @@ func deletedMost(before, after rootTrees) bool {
 	}
 	most := func(gone, all int) bool { return gone > fewFiles && 2*gone > all }
 	return most(gone.files, all.files) || most(gone.outsideGit, all.outsideGit)
+}
+
+// countFiles counts the files and links below dir, up to limit.
+func countFiles(dir *tree.Node, limit int, inGitToo bool) (count int) {
+	for _, n := range dir.Children {
+		switch {
+		case count == limit:
+			return count
+		case n.Kind == tree.File || n.Kind == tree.Symlink:
+			count++
+		case inGitToo || n.Name != ".git":
+			count += countFiles(n, limit-count, inGitToo)
+		}
+	}
+	return count
 }
 
 type fileCount struct{ files, outsideGit int }

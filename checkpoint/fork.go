@@ -35,7 +35,7 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 	defer packs.close()
 	c := committer{run: r, packs: packs, spooler: spooler{packs: packs, helpers: SaveOptions{}.workers() / 2}}
 	err = c.spooler.write(ctx, &packs.catalog, func(ctx context.Context, w *pack.Writer) error {
-		return source.trees.copyBlobs(ctx, w, source.reader.Catalog, source.packs, func(ctx context.Context, f *pack.Frame) ([]byte, error) {
+		return copyBlobs(ctx, w, source.trees.blobs(source.reader.Catalog), func(ctx context.Context, f *pack.Frame) ([]byte, error) {
 			return source.reader.Frame(ctx, f, nil)
 		})
 	})

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -30,6 +31,7 @@ type packSet struct {
 
 	mu    sync.Mutex
 	packs map[pack.ID]*heldPack
+	usage usage
 	// broken are the packs that turned out to be damaged or missing, and losses counts such finds.
 	broken map[pack.ID]bool
 	losses int
@@ -59,7 +61,9 @@ type heldPack struct {
 }
 
 func newPackSet(r *repo.Repo, pacer *pace.Pacer) *packSet {
-	return &packSet{repo: r, pacer: pacer, packs: map[pack.ID]*heldPack{}, broken: map[pack.ID]bool{}, inUse: map[*snapshot]int{}}
+	s := &packSet{repo: r, pacer: pacer, packs: map[pack.ID]*heldPack{}, broken: map[pack.ID]bool{}, inUse: map[*snapshot]int{}}
+	s.usage.catalog = &s.catalog
+	return s
 }
 
 // add enters a pack that is in the store if spooled is nil.
@@ -73,7 +77,9 @@ func (s *packSet) add(p *pack.Pack, spooled *pack.Spooled) {
 // forget needs s.mu.
 func (s *packSet) forget(held *heldPack) {
 	delete(s.packs, held.ID)
-	s.catalog.Remove(held.Pack)
+	if s.catalog.Remove(held.Pack) {
+		s.usage.broken = true
+	}
 	if held.spooled != nil {
 		held.spooled.Discard()
 	}
@@ -149,16 +155,16 @@ func (s *packSet) collect() {
 			old++
 		}
 	}
-	// While uploads keep up, there is nothing that is worth a walk of the whole tree.
+	// While uploads keep up, there is nothing to gain.
 	if spooled <= 1 && old < keepUnusedFor {
 		return
 	}
 	needed := map[*pack.Pack]int64{}
-	for snap := range s.inUse {
-		s.addUsage(needed, snap.trees)
-	}
-	if s.latest != nil && s.inUse[s.latest] == 0 {
-		s.addUsage(needed, s.latest.trees)
+	for _, snap := range append(slices.Collect(maps.Keys(s.inUse)), s.latest) {
+		if snap != nil {
+			s.usage.count(snap.trees)
+			maps.Copy(needed, s.catalog.Usage())
+		}
 	}
 	for _, held := range s.packs {
 		if needed[held.Pack] == 0 && held.sending == nil && (held.spooled != nil || s.commits-held.usedAt > keepUnusedFor) {
@@ -167,31 +173,23 @@ func (s *packSet) collect() {
 	}
 }
 
-// addUsage adds the bytes that trees need of each pack, and reports whether all their blobs were found.
-func (s *packSet) addUsage(usage map[*pack.Pack]int64, trees rootTrees) (whole bool) {
-	whole = true
-	for n := range trees.nodes() {
-		for _, h := range n.Chunks {
-			if place, ok := s.catalog.Find(h); ok {
-				usage[place.Frame.Pack] += int64(place.Size)
-			} else {
-				whole = false
-			}
-		}
-	}
-	return whole
-}
-
 // needs returns how many bytes trees need of each pack, or errStale.
 func (s *packSet) needs(trees rootTrees) (map[*pack.Pack]int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	usage := map[*pack.Pack]int64{}
-	if !s.addUsage(usage, trees) {
+	if !s.usage.count(trees) {
 		s.losses++
 		return nil, errStale
 	}
-	return usage, nil
+	return s.catalog.Usage(), nil
+}
+
+// neededIn returns the blobs that trees need of these packs.
+func (s *packSet) neededIn(trees rootTrees, packs []*pack.Pack) []pack.UsedBlob {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.usage.count(trees)
+	return s.catalog.Used(packs)
 }
 
 // spool describes the packs that wait for the store, and says whether that is failing.

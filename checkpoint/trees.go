@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/tree"
@@ -27,6 +28,15 @@ func (f rootTrees) tree(path string) *tree.Node {
 		}
 	}
 	return nil
+}
+
+// pathsWith returns the sorted paths of the roots that either has.
+func (f rootTrees) pathsWith(other rootTrees) (paths []string) {
+	for _, root := range slices.Concat(f, other) {
+		paths = append(paths, root.path)
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }
 
 func (f rootTrees) nodes() iter.Seq[*tree.Node] {
@@ -88,7 +98,6 @@ func (f rootTrees) checkChunks(reader *pack.Reader) error {
 type openGeneration struct {
 	*record
 	trees  rootTrees
-	packs  []*pack.Pack
 	reader *pack.Reader
 	// lost is what is wrong with the first pack whose index could not be read.
 	lost error
@@ -109,7 +118,6 @@ func (r *Run) open(ctx context.Context, number uint64) (*openGeneration, error) 
 	for i, p := range packs {
 		if p != nil {
 			o.reader.Add(p)
-			o.packs = append(o.packs, p)
 		} else if o.lost == nil {
 			o.lost = damage[i]
 		}

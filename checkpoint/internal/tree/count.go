@@ -1,6 +1,10 @@
 package tree
 
-import "agent-sidecar/checkpoint/internal/pack"
+import (
+	"cmp"
+
+	"agent-sidecar/checkpoint/internal/pack"
+)
 
 // The limits of one generation. They bound the memory that loading it takes,
 // whatever the store holds.
@@ -26,33 +30,42 @@ func (c *Counts) Entries() int64 { return c.Files + c.Dirs + c.LeftOut }
 func (c *Counts) WithinLimits() bool { return c.Entries() <= MaxEntries && c.weight <= maxWeight }
 
 // Add counts all that is below root.
-func (c *Counts) Add(root *Node) { c.addBelow(root, 0) }
+func (c *Counts) Add(root *Node) { c.Replace(nil, root) }
 
-func (c *Counts) addBelow(dir *Node, pathLen int) {
-	for _, n := range dir.Children {
-		c.add(n, pathLen)
-		c.addBelow(n, pathLen+len(n.Name)+1)
+// Replace makes counts that include what is below one root include another's in
+// its place. It costs only what the two do not share. Either may be nil.
+func (c *Counts) Replace(before, after *Node) { c.replace(before, after, 0) }
+
+func (c *Counts) replace(before, after *Node, pathLen int) {
+	for old, now := range Differing(before, after) {
+		if old != nil {
+			c.add(old, pathLen, -1)
+		}
+		if now != nil {
+			c.add(now, pathLen, 1)
+		}
+		c.replace(old, now, pathLen+len(cmp.Or(old, now).Name)+1)
 	}
 }
 
-// add counts one entry of a directory whose path, with its last slash, has this length.
-func (c *Counts) add(n *Node, pathLen int) {
+// add counts an entry, or for -1 takes it back. Its directory's path, with the last slash, has this length.
+func (c *Counts) add(n *Node, pathLen int, times int64) {
 	// More than the entry takes in a listing.
-	c.weight += int64(48 + len(n.Name) + len(n.Target) + len(n.Chunks)*len(pack.Hash{}))
+	c.weight += times * int64(48+len(n.Name)+len(n.Target)+len(n.Chunks)*len(pack.Hash{}))
 	switch n.Kind {
 	case Dir:
-		c.Dirs++
-		c.weight += int64(pathLen)
+		c.Dirs += times
+		c.weight += times * int64(pathLen)
 	case LeftOut:
-		c.LeftOut++
+		c.LeftOut += times
 	default:
-		c.Files++
-		c.Bytes += n.Size
+		c.Files += times
+		c.Bytes += times * n.Size
 	}
 	if n.Flags&Unstable != 0 {
-		c.Unstable++
+		c.Unstable += times
 	}
 	if n.Flags&Unreadable != 0 {
-		c.Unreadable++
+		c.Unreadable += times
 	}
 }

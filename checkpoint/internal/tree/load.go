@@ -63,7 +63,7 @@ func (l *Loader) decode(dir *Node, pathLen int) error {
 	previous := ""
 	for d := (decoder{rest: l.buf}); len(d.rest) > 0; {
 		n := d.entry()
-		l.counts.add(n, pathLen)
+		l.counts.add(n, pathLen, 1)
 		switch {
 		case d.err != nil:
 			return d.err

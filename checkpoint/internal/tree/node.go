@@ -203,5 +203,13 @@ func (n *Node) Select(paths []string) *Node {
 	return part
 }
 
+// Class returns what the chunks of n are.
+func (n *Node) Class() pack.Class {
+	if n.Kind == Dir {
+		return pack.Listing
+	}
+	return pack.Content
+}
+
 // Unsealed reports whether n is a directory that has no listing yet.
 func (n *Node) Unsealed() bool { return n.Chunks == nil && len(n.Children) > 0 }
