@@ -15,6 +15,9 @@ import (
 	"agent-sidecar/checkpoint/internal/tree"
 )
 
+// maxMissed bounds [HintReport.FirstMissed].
+const maxMissed = 10
+
 // Progress is told how many bytes of a long operation are done. It may be
 // called from several goroutines at once, and must be quick.
 type Progress func(done, total int64)
@@ -56,6 +59,20 @@ type ReadResult struct {
 	FilesRead, BytesRead int64
 	// Problems holds the first few unreadable or unstable paths.
 	Problems []Problem
+	Hints    HintReport
+}
+
+// A HintReport says what became of [SaveOptions.ChangeHints] in one read.
+type HintReport struct {
+	// Used is whether the read looked only at what may have changed. Examined counts the paths that it looked at.
+	Used     bool
+	Examined int64
+	// Missed counts the paths that changed without an event, and FirstMissed names
+	// a few. The read has saved them, but earlier generations may lack their changes.
+	Missed      int
+	FirstMissed []string
+	// Stopped is set once, to the reason why every later read will look at every file.
+	Stopped error
 }
 
 // A Problem is a path that was unreadable or unstable.
@@ -91,6 +108,7 @@ type capturer struct {
 	// previous is the last tree read, or at first a stored one. It is the stat
 	// cache, and has the last good content of unreadable files.
 	previous rootTrees
+	counts   tree.Counts
 	// declared holds the absolute paths that were ever declared.
 	declared map[string]bool
 	reads    uint64
@@ -100,7 +118,7 @@ type capturer struct {
 
 // startFrom makes the first read build on stored trees, and carry on their declarations.
 func (c *capturer) startFrom(trees rootTrees) {
-	c.previous, c.declared = trees, map[string]bool{}
+	c.previous, c.counts, c.declared = trees, trees.count(), map[string]bool{}
 	for _, root := range trees {
 		for path, n := range root.Paths(cmp.Or(root.path, c.dirs[0])) {
 			if n.Flags&tree.Declared != 0 {
@@ -128,7 +146,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 	g := Generation{Time: time.Now().UTC(), Trigger: cmp.Or(opts.Trigger, TriggerManual), Forced: opts.Forced, TraceID: opts.TraceID}
 	scanning, spooler := c.scan, c.spooler
 	scanning.Roots, scanning.Progress, scanning.PreviousKnown = c.scanRoots(), opts.Progress, c.reads > 0 && c.losses == losses
-	scanning.Thorough = g.Trigger.thorough()
+	scanning.Thorough, scanning.Counts = g.Trigger.thorough(), c.countsOf(scanning.Roots)
 	if spooler.overflow = opts.Overflow; opts.direct {
 		spooler.room = 0
 	}
@@ -149,7 +167,10 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 	if err != nil {
 		return nil, err
 	}
-	g.Contents = contentsOf(trees.count())
+	for _, path := range c.previous.pathsWith(trees) {
+		c.counts.Replace(c.previous.tree(path), trees.tree(path))
+	}
+	g.Contents = contentsOf(c.counts)
 	c.previous, c.losses = trees, losses
 	c.reads++
 
@@ -157,7 +178,35 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 	for _, p := range scanned.Problems {
 		result.Problems = append(result.Problems, Problem(p))
 	}
+	result.Hints = HintReport{
+		Used: scanned.Hinted, Examined: scanned.Examined,
+		Missed: len(scanned.Missed), FirstMissed: slices.Clone(scanned.Missed[:min(len(scanned.Missed), maxMissed)]),
+	}
+	if hints := c.scan.Hints; hints != nil {
+		if result.Hints.Stopped = hints.Err(); result.Hints.Stopped != nil {
+			c.closeHints()
+		}
+	}
 	return &snapshot{trees, g, result}, nil
+}
+
+// countsOf sums up the previous trees of roots, which some of the last read's may have left.
+func (c *capturer) countsOf(roots []scan.Root) tree.Counts {
+	counts := c.counts
+	for _, old := range c.previous {
+		if !slices.ContainsFunc(roots, func(root scan.Root) bool { return root.Previous == old.Node }) {
+			counts.Replace(old.Node, nil)
+		}
+	}
+	return counts
+}
+
+// closeHints needs c.mu.
+func (c *capturer) closeHints() {
+	if c.scan.Hints != nil {
+		c.scan.Hints.Close()
+		c.scan.Hints = nil
+	}
 }
 
 func seal(roots []scan.Root, tops []*tree.Node, w *pack.Writer) (trees rootTrees, err error) {

@@ -38,6 +38,7 @@ func (c *Coordinator) read(q *queued) {
 	result := q.snap.result
 	q.Clean, q.Files, q.Bytes, q.ChangedFiles = result.Clean, result.Files, result.Bytes, result.FilesRead
 	q.Unreadable, q.Unstable, q.Problems, q.unsent = result.Unreadable, result.Unstable, result.Problems, result.BytesRead
+	q.Hints = result.Hints
 	var last *snapshot
 	c.update(func() { last = c.queue.newest() })
 	// The store must see both sides of a mass deletion, to keep the first.

@@ -30,6 +30,7 @@ func (c *Coordinator) uploadAll() {
 		if q.reported {
 			// A new attempt, with no read.
 			attempt.Start, attempt.ReadEnd, attempt.Deferred, attempt.ChangedFiles = attempt.UploadStart, attempt.UploadStart, 0, 0
+			attempt.Hints = HintReport{}
 		}
 		result, err := c.upload(q)
 		c.noteFencing(err)

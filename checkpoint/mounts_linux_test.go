@@ -139,3 +139,65 @@ func TestMappedWritesOnOtherFileSystems(t *testing.T) {
 		testMappedWrites(t, dir)
 	})
 }
+
+func TestHintsAndMounts(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	mount := func(t *testing.T, source, target, kind string, flags uintptr) {
+		check(t, syscall.Mount(source, target, kind, flags, ""))
+		t.Cleanup(func() { check(t, syscall.Unmount(target, syscall.MNT_DETACH)) })
+	}
+	// Ramfs does send events, but stands in for those that are not known to.
+	t.Run("an unknown file system", func(t *testing.T) {
+		f := newFixture(t, nil)
+		mount(t, "none", f.opts.Workspace, "ramfs", 0)
+		f.opts.ChangeHints = true
+		s := f.saver()
+		wantErrorOf(t, f.wantStep(s, false).Stopped, nil, "file system")
+		check(t, f.wantStep(s, false).Stopped)
+	})
+	t.Run("one that is mounted inside", func(t *testing.T) {
+		f := newFixture(t, manyFiles())
+		s := f.hintedSaver()
+		mount(t, "none", f.path("d1/e5"), "ramfs", 0)
+		f.write(files{"d1/e5/a": "a", "d1/e5/sub/b": "b"})
+		f.wantStep(s, false)
+		wantEqual(t, "paths examined", f.wantStep(s, true).Examined, 5)
+	})
+	t.Run("a directory under two paths", func(t *testing.T) {
+		f := newFixture(t, manyFiles())
+		mount(t, f.path("d0"), f.path("d1"), "", syscall.MS_BIND)
+		s := f.hintedSaver()
+		for i := range 4 {
+			f.write(files{"d0/e1/f10": fmt.Sprint("edit ", i)})
+			f.wantStep(s, true)
+		}
+	})
+	t.Run("an overlay", func(t *testing.T) {
+		layers, _ := smallDisk(t)
+		writeTree(t, layers, files{"lower/sub/a": "a", "lower/sub/b": "b", "upper/": "", "work/": ""})
+		f := newFixture(t, nil)
+		check(t, syscall.Mount("none", f.opts.Workspace, "overlay", 0, fmt.Sprintf("lowerdir=%[1]s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", layers)))
+		defer func() { check(t, syscall.Unmount(f.opts.Workspace, syscall.MNT_DETACH)) }()
+		s := f.hintedSaver()
+		for _, name := range []string{"sub/a", "sub/b"} {
+			f.write(files{name: "copied up"})
+			f.wantStep(s, true)
+		}
+	})
+	t.Run("too few watches", func(t *testing.T) {
+		// Only this process sees the lower limit.
+		limit := t.TempDir()
+		writeTree(t, limit, files{"max": "60\n"})
+		mount(t, limit+"/max", "/proc/sys/fs/inotify/max_user_watches", "", syscall.MS_BIND)
+		f := newFixture(t, manyFiles())
+		s := f.hintedSaver()
+		for i := range 10 {
+			f.write(files{fmt.Sprintf("d0/new%d/a", i): "a"})
+		}
+		wantErrorOf(t, f.wantStep(s, true).Stopped, nil, "over 30 directories", "max_user_watches")
+		f.write(files{"d3/e19/f199": "edited"})
+		f.wantStep(s, false)
+	})
+}

@@ -92,6 +92,8 @@ type Attempt struct {
 	// partial. Unstable ones kept changing while they were read.
 	Unreadable, Unstable int64
 	Problems             []Problem // the first few of both
+	// Hints is zero where the attempt only sent an earlier read again.
+	Hints HintReport
 
 	// Stage, "read" or "upload", and Cause are set with Err. Cause is one of
 	// "timeout", "too_large", "disk_full", "fenced", "workspace" and "store".

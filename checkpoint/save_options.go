@@ -47,6 +47,9 @@ type SaveOptions struct {
 	// Background leaves one processor, and part of a container's CPU limit, to the
 	// rest of the program.
 	Background bool
+	// ChangeHints lets the read of a step, or of an idle agent, look only at what the
+	// kernel's change events have named. Any other read looks at every file.
+	ChangeHints bool
 	// Reupload trusts nothing that the store holds, which heals a damaged run.
 	Reupload bool
 }

@@ -104,6 +104,9 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 	}}
 	s.capturer.conversation, s.capturer.beforeRead = opts.Conversation, opts.BeforeRead
 	s.capturer.startFrom(parent.trees)
+	if opts.ChangeHints {
+		s.capturer.scan.Hints = scan.NewHints()
+	}
 	return s, nil
 }
 
@@ -203,6 +206,7 @@ func (s *Saver) Close() error {
 	s.queue.items = nil
 	s.queueMu.Unlock()
 	s.packs.close()
+	s.capturer.closeHints()
 	switch {
 	case s.tempDir != "":
 		return os.RemoveAll(s.tempDir)

@@ -2,7 +2,7 @@ package ignore
 
 import (
 	"errors"
-	"io"
+	"hash/maphash"
 	"io/fs"
 	"os"
 	"path"
@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 )
 
 // MaxFileSize bounds a gitignore file.
@@ -29,32 +28,35 @@ type Scope struct {
 	dir    string // where rules apply, from the workspace's top
 	rules  Rules
 	repo   *repo
+	sum    uint64
 }
 
 type repo struct {
 	top      string
 	tracked  []string // sorted; a sparse index's directories end in a slash
 	foldCase bool
+	sources  []source
 }
 
 // OpenRepo returns the Scope of the work tree whose top is at dir in workspace.
 func OpenRepo(workspace *os.Root, dir string) *Scope {
-	gitDir := path.Join(dir, ".git")
-	if link, err := readFile(workspace, gitDir, MaxFileSize); err == nil {
+	r, gitDir := &repo{top: dir}, path.Join(dir, ".git")
+	if link, err := r.readFile(workspace, gitDir, MaxFileSize); err == nil {
 		gitDir = resolve(workspace, dir, strings.TrimPrefix(string(link), "gitdir:"))
 	}
+	r.note(workspace, path.Join(gitDir, "HEAD"))
 	if _, err := workspace.Lstat(path.Join(gitDir, "HEAD")); err != nil {
 		return nil
 	}
 	common := gitDir
-	if link, err := readFile(workspace, path.Join(gitDir, "commondir"), MaxFileSize); err == nil {
+	if link, err := r.readFile(workspace, path.Join(gitDir, "commondir"), MaxFileSize); err == nil {
 		common = resolve(workspace, gitDir, string(link))
 	}
-	config, err := readFile(workspace, path.Join(common, "config"), MaxFileSize)
+	config, err := r.readFile(workspace, path.Join(common, "config"), MaxFileSize)
 	if err != nil {
 		return nil
 	}
-	r := &repo{top: dir, foldCase: ignoreCaseSetting.Match(config)}
+	r.foldCase = ignoreCaseSetting.Match(config)
 	hashSize := 20
 	if sha256Setting.Match(config) {
 		hashSize = 32
@@ -62,8 +64,12 @@ func OpenRepo(workspace *os.Root, dir string) *Scope {
 	if r.readIndex(workspace, gitDir, hashSize) != nil {
 		return nil
 	}
-	exclude, _ := readFile(workspace, path.Join(common, "info/exclude"), MaxFileSize)
-	return (&Scope{repo: r}).With(dir, string(exclude))
+	exclude, _ := r.readFile(workspace, path.Join(common, "info/exclude"), MaxFileSize)
+	top := &Scope{repo: r, sum: maphash.Comparable(seed, r.foldCase)}
+	for _, name := range r.tracked {
+		top.sum = chain(top.sum, name)
+	}
+	return top.With(dir, string(exclude))
 }
 
 // resolve turns a path that git wrote into one from the workspace's top. One
@@ -79,29 +85,11 @@ func resolve(workspace *os.Root, from, target string) string {
 	return target
 }
 
-func readFile(workspace *os.Root, name string, limit int64) ([]byte, error) {
-	f, err := workspace.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > limit {
-		return nil, fs.ErrInvalid
-	}
-	data := make([]byte, info.Size())
-	_, err = io.ReadFull(f, data)
-	return data, err
-}
-
 func (r *repo) readIndex(workspace *os.Root, gitDir string, hashSize int) error {
 	name := "index"
 	// A path that a split index has deleted still counts, which only saves more.
 	for first := true; name != ""; first = false {
-		data, err := readFile(workspace, path.Join(gitDir, name), maxIndexSize)
+		data, err := r.readFile(workspace, path.Join(gitDir, name), maxIndexSize)
 		if first && errors.Is(err, fs.ErrNotExist) {
 			return nil
 		} else if err != nil {
@@ -134,7 +122,21 @@ func (r *repo) fold(s string) string {
 
 // With returns the Scope of dir, whose .gitignore has this text.
 func (s *Scope) With(dir, gitignore string) *Scope {
-	return &Scope{parent: s, dir: dir, rules: ParseFile(s.repo.fold(gitignore)), repo: s.repo}
+	return &Scope{parent: s, dir: dir, rules: ParseFile(s.repo.fold(gitignore)), repo: s.repo, sum: chain(chain(s.sum, dir), gitignore)}
+}
+
+// Sum tells Scopes of one process apart that may ignore different paths.
+func (s *Scope) Sum() uint64 {
+	if s == nil {
+		return 0
+	}
+	return s.sum
+}
+
+var seed = maphash.MakeSeed()
+
+func chain(sum uint64, text string) uint64 {
+	return maphash.Comparable(seed, [2]uint64{sum, maphash.String(seed, text)})
 }
 
 // Matches reports whether the rules ignore an entry of the Scope's directory.

@@ -118,6 +118,10 @@ func (r *reader) readFile(j *job) {
 	case !stable:
 		r.markUnstable(j.dir, j.node, "it kept changing while it was read")
 	}
+	if j.node.Stamp != j.seen {
+		// No stamp vouches for it, and no event would.
+		j.root.watched.LookAgain(tree.Join(j.dir, j.node.Name))
+	}
 	r.filesRead.Add(1)
 }
 

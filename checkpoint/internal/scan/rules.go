@@ -9,6 +9,7 @@ import (
 	"agent-sidecar/checkpoint/internal/dirfd"
 	"agent-sidecar/checkpoint/internal/ignore"
 	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/checkpoint/internal/watch"
 	"agent-sidecar/internal/agents"
 )
 
@@ -74,6 +75,8 @@ type scope struct {
 	git   *ignore.Scope
 	// secrets names the entries to leave out of an agent's home that is not under its usual name.
 	secrets []string
+	// watched is the directory, or nil if no events come from it.
+	watched *watch.Dir
 }
 
 // inSubmodule reports whether s is git's own data for a submodule, which is named
@@ -165,7 +168,7 @@ func (w *walker) enter(s scope, dir dirfd.Dir, names []string) scope {
 		s.out = 0
 	}
 	if has(".git") {
-		s.git = ignore.OpenRepo(w.gitRoot, s.path)
+		s.git = w.openRepo(s)
 	}
 	if s.git != nil && s.out == 0 && has(".gitignore") {
 		switch text, err := dir.ReadStart(".gitignore", ignore.MaxFileSize+1); {

@@ -71,6 +71,10 @@ type Options struct {
 	// Thorough also reads every file that may have changed through a memory
 	// mapping. It is for the reads that no tool call waits for.
 	Thorough bool
+	// Hints may be nil. A scan that is not Thorough goes by them, and one that is checks them.
+	Hints *Hints
+	// Counts sums up the roots' previous trees.
+	Counts tree.Counts
 
 	// Known holds the blobs that need not be written again.
 	Known *pack.Catalog
@@ -90,10 +94,15 @@ type Result struct {
 	// Trees has an unsealed tree for each root, or nil for an extra root with nothing to save.
 	Trees                []*tree.Node
 	FilesRead, BytesRead int64
+	// Examined counts the entries that the walk looked at.
+	Examined int64
 	// Moved is whether some entry changed or vanished during the scan, in a root without a Name.
 	Moved bool
 	// Problems holds the first few, by path.
 	Problems []Problem
+	// Hinted is whether the workspace was read by its hints. Missed are the sorted paths that changed without one.
+	Hinted bool
+	Missed []string
 }
 
 type scanner struct {
@@ -112,8 +121,8 @@ type scanner struct {
 	jobs   []job
 	toRead int64
 
-	entries, size, filesRead, bytesRead atomic.Int64
-	holes                               holeSizes
+	entries, examined, size, filesRead, bytesRead atomic.Int64
+	holes                                         holeSizes
 
 	mu        sync.Mutex
 	databases []database
@@ -122,6 +131,15 @@ type scanner struct {
 
 // Scan reads the roots. The first is the workspace.
 func Scan(ctx context.Context, opts Options) (Result, error) {
+	result, err := scan(ctx, opts)
+	if errors.Is(err, errLinked) {
+		// The hints have been used up, so this one looks at everything.
+		return scan(ctx, opts)
+	}
+	return result, err
+}
+
+func scan(ctx context.Context, opts Options) (Result, error) {
 	s := &scanner{Options: opts, idle: make(chan struct{}, opts.Workers), began: time.Now(), chunker: pack.FileChunker()}
 	s.zeros = sync.OnceValues(func() (pack.Hash, error) { return s.Writer.Add(pack.Content, make([]byte, pack.MaxChunk)) })
 	s.mappings, s.holes.sizes = sync.OnceValue(dirfd.SharedMappings), map[*tree.Node]int64{}
@@ -132,26 +150,25 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 	}
 
 	var result Result
-	var counts tree.Counts
 	var walkers []*walker
+	counts, covered := opts.Counts, s.Hints.begin(opts.Roots, opts.Thorough)
 	for _, root := range opts.Roots {
 		dir, err := root.open()
 		if root.Extra && errors.Is(err, fs.ErrNotExist) {
 			result.Trees = append(result.Trees, nil)
+			counts.Replace(root.Previous, nil)
 			continue
 		} else if err != nil {
 			return Result{}, err
 		}
 		defer dir.Close()
-		w, err := s.walk(root, dir)
+		w, err := s.walk(root, dir, opts.PreviousKnown && slices.Contains(covered, root.Previous))
 		if err != nil {
 			return Result{}, err
 		}
-		if root.Name == "" {
-			walkers = append(walkers, w)
-		}
+		walkers = append(walkers, w)
+		counts.Replace(root.Previous, w.tree)
 		if result.Trees = append(result.Trees, w.tree); w.tree != nil {
-			counts.Add(w.tree)
 			w.collect("", w.tree, root.Previous)
 		}
 	}
@@ -172,13 +189,15 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 		return Result{}, err
 	}
 	result.FilesRead, result.BytesRead = s.filesRead.Load(), s.bytesRead.Load()
-	result.Problems = s.problems
-	result.Moved = slices.ContainsFunc(walkers, func(w *walker) bool { return w.moved.Load() })
+	result.Examined, result.Problems = s.examined.Load(), s.problems
+	result.Moved = slices.ContainsFunc(walkers, func(w *walker) bool { return w.root.Name == "" && w.moved.Load() })
+	result.Hinted, result.Missed = walkers[0].hinted && walkers[0].watched != nil, s.Hints.end(walkers)
 	return result, nil
 }
 
-func (s *scanner) walk(root Root, dir dirfd.Dir) (*walker, error) {
-	w := &walker{scanner: s, dir: dir, previous: root.Previous, declared: map[string]bool{}, leadsToDeclared: map[string]bool{"": true}}
+func (s *scanner) walk(root Root, dir dirfd.Dir, covered bool) (*walker, error) {
+	w := &walker{scanner: s, root: root, dir: dir, previous: root.Previous, declared: map[string]bool{}, leadsToDeclared: map[string]bool{"": true}}
+	w.watched, w.covered, w.hinted = s.Hints.enter(root, dir), covered, covered && !s.Thorough
 	for p := range root.Declared {
 		for _, suffix := range databaseSuffixes {
 			w.declared[p+suffix] = p != "" || suffix == ""
@@ -188,7 +207,7 @@ func (s *scanner) walk(root Root, dir dirfd.Dir) (*walker, error) {
 		}
 	}
 	own := s.Own
-	top := scope{wanted: root.Declared[""]}
+	top := scope{wanted: root.Declared[""], watched: w.watched}
 	if root.Extra {
 		w.prefix, own = root.Dir, append(slices.Clip(own), s.Roots[0].Dir)
 		if !top.wanted {

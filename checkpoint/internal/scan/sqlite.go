@@ -111,6 +111,7 @@ func (d database) state(dir dirfd.Dir) (s databaseState) {
 
 // readDatabase puts a sound copy of d into its parent: of this moment if it can, or else the last one.
 func (r *reader) readDatabase(d database) {
+	lookAgainAtDatabase(d.root.watched, tree.Join(d.dir, d.name))
 	var locks []dirfd.File
 	defer func() {
 		for _, f := range locks {

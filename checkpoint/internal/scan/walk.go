@@ -11,6 +11,7 @@ import (
 
 	"agent-sidecar/checkpoint/internal/dirfd"
 	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/checkpoint/internal/watch"
 )
 
 // A walker builds the tree of one root from stat calls alone. It takes over the
@@ -18,8 +19,9 @@ import (
 // chunks, to be read later.
 type walker struct {
 	*scanner
-	dir      dirfd.Dir
+	root     Root
 	previous *tree.Node
+	dir      dirfd.Dir
 	tree     *tree.Node
 	// prefix is the path of an extra root, and empty for the workspace.
 	prefix  string
@@ -30,6 +32,12 @@ type walker struct {
 	declared, leadsToDeclared map[string]bool
 	// moved is whether some entry changed or vanished during the scan.
 	moved atomic.Bool
+
+	watched *watch.Dir
+	// covered is whether the hints say all that is known to have changed, and hinted whether the walk goes by them.
+	covered, hinted bool
+	// unhinted is guarded by the scanner's lock.
+	unhinted []unhinted
 }
 
 // vanished reports whether an entry was removed or replaced since it was listed.
@@ -53,19 +61,26 @@ func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Nod
 	if err != nil {
 		return nil, err
 	}
-	if s = w.enter(s, dir, names); s.out != 0 && !w.worthSearching(s) {
+	s = w.enter(s, dir, names)
+	covered := w.sameRules(s)
+	if s.out != 0 && !w.worthSearching(s) {
+		s.watched.Leave(true)
 		return leftOut(meta.Name, s.out), nil
 	}
 	s.readAll = w.Thorough && dir.FileSystem() == dirfd.InMemory
 	if w.entries.Add(int64(len(names))) > 2*tree.MaxEntries {
 		w.abort(errTooMany)
 	}
-	children := slices.DeleteFunc(w.children(s, dir, names, old), func(n *tree.Node) bool { return n == nil })
+	hinted := covered && w.hinted
+	children := slices.DeleteFunc(w.children(s, dir, names, old, hinted), func(n *tree.Node) bool { return n == nil })
+	s.watched.Leave(!hinted)
+	node := &tree.Node{Meta: meta, Children: children}
+	if covered && !hinted {
+		w.noteUnhinted(s, old, node)
+	}
 	if s.out != 0 && !slices.ContainsFunc(children, func(n *tree.Node) bool { return n.Kind != tree.LeftOut }) {
 		return leftOut(meta.Name, s.out), nil
 	}
-
-	node := &tree.Node{Meta: meta, Children: children}
 	if old != nil && old.Kind == tree.Dir && slices.Equal(children, old.Children) && w.stored(old) {
 		if meta == old.Meta {
 			return old, nil
@@ -75,10 +90,11 @@ func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Nod
 	return node, nil
 }
 
-// children returns a node, or nil, for each name.
-func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node) []*tree.Node {
+// children returns a node, or nil, for each name. If hinted, it looks only at the names with a hint.
+func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node, hinted bool) []*tree.Node {
 	nodes := make([]*tree.Node, len(names))
 	var helpers *sync.WaitGroup
+	var examined int64
 	for i, name := range names {
 		if s.path == "" && name == lostAndFound {
 			continue
@@ -86,9 +102,17 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node
 		if s.out == undeclared && !w.leadsToDeclared[tree.Join(s.path, name)] && !w.declared[tree.Join(s.path, name)] {
 			continue
 		}
+		before := old.Child(name)
+		if hinted {
+			var ok bool
+			if nodes[i], ok = s.unchanged(name, before); ok {
+				continue
+			}
+		}
 		if w.Thorough {
 			w.Pacer.Rest()
 		}
+		examined++
 		info, err := dir.Stat(name)
 		if err != nil {
 			nodes[i] = w.failed(tree.Join(s.path, name), name, err)
@@ -99,13 +123,14 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node
 				helpers = new(sync.WaitGroup)
 			}
 			helpers.Go(func() {
-				nodes[i] = w.entry(s, dir, name, info, old.Child(name))
+				nodes[i] = w.entry(s, dir, name, info, before)
 				w.idle <- struct{}{}
 			})
 			continue
 		}
-		nodes[i] = w.entry(s, dir, name, info, old.Child(name))
+		nodes[i] = w.entry(s, dir, name, info, before)
 	}
+	w.examined.Add(examined)
 	if helpers != nil {
 		// Lending this worker while it waits keeps a lopsided tree on all cores.
 		w.idle <- struct{}{}
@@ -148,6 +173,7 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 		if maySkipHoles(info) {
 			w.noteHoles(dir, node)
 		}
+		w.distrustEvents(parent, name, info, old, node)
 		return node
 	case tree.Symlink:
 		var err error
@@ -156,7 +182,9 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 		} else if err != nil {
 			return w.failed(s.path, name, err)
 		}
-		return reuse(&tree.Node{Meta: meta}, old)
+		node := reuse(&tree.Node{Meta: meta}, old)
+		w.distrustEvents(parent, name, info, old, node)
+		return node
 	default:
 		node, err := w.subdirectory(s, dir, meta, old)
 		if node != nil && node != old && node.Kind == tree.Dir && s.out == 0 {
@@ -177,7 +205,14 @@ func (w *walker) subdirectory(s scope, parent dirfd.Dir, meta tree.Meta, old *tr
 		return nil, err
 	}
 	defer dir.Close()
-	return w.directory(s, dir, meta, old)
+	s.watched = s.watched.Enter(meta.Name, dir)
+	node, err := w.directory(s, dir, meta, old)
+	if err != nil && s.watched != nil {
+		// The last tree will not say what is in it.
+		s.watched.Rules, s.watched.LeftOut = 0, 0
+		s.watched.Leave(true)
+	}
+	return node, err
 }
 
 // reuse prefers the previous tree's equal of a node without chunks, so that its
@@ -192,6 +227,7 @@ func reuse(node, old *tree.Node) *tree.Node {
 // failed returns what stands for a path that could not be read: its last good
 // content if there is any, and nil if it is simply gone.
 func (w *walker) failed(path, name string, err error) *tree.Node {
+	w.watched.LookAgain(path)
 	if vanished(err) {
 		w.moved.Store(true)
 		return nil

@@ -1,0 +1,170 @@
+package checkpoint
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// hintedSaver has read the workspace once. Every file of a test is recent, so
+// that is no reason for it to look at one.
+func (f *fixture) hintedSaver() *Saver {
+	f.t.Helper()
+	f.opts.ChangeHints = true
+	s := f.saver()
+	s.capturer.scan.Hints.Recent = 0
+	letStampsSettle()
+	read, _ := f.step(s)
+	check(f.t, read.Hints.Stopped)
+	return s
+}
+
+// wantStep takes a step that must save all that has changed, and returns its report.
+func (f *fixture) wantStep(s *Saver, hinted bool) HintReport {
+	f.t.Helper()
+	letStampsSettle()
+	read, _ := f.step(s)
+	f.wantGeneration(0, f.tree())
+	wantEqual(f.t, "hints used", read.Hints.Used, hinted)
+	return read.Hints
+}
+
+func manyFiles() files {
+	tree := files{}
+	for i := range 200 {
+		tree[fmt.Sprintf("d%d/e%d/f%d", i/50, i/10, i)] = strconv.Itoa(i)
+	}
+	return tree
+}
+
+// mapFile returns a file's content, to write to until unmap is called.
+func mapFile(t *testing.T, path string) (mapped []byte, unmap func()) {
+	file := must(os.OpenFile(path, os.O_RDWR, 0))
+	defer file.Close()
+	mapped = must(syscall.Mmap(int(file.Fd()), 0, int(must(file.Stat()).Size()), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED))
+	return mapped, func() { check(t, syscall.Munmap(mapped)) }
+}
+
+func TestAStepLooksOnlyAtWhatChanged(t *testing.T) {
+	f := newFixture(t, manyFiles())
+	s := f.hintedSaver()
+	f.write(files{"d1/e7/f71": "edited"})
+	wantEqual(t, "paths examined", f.wantStep(s, true).Examined, 3)
+	wantEqual(t, "paths examined with no change", f.wantStep(s, true).Examined, 0)
+
+	for _, trigger := range []Trigger{TriggerTimer, TriggerRequest, TriggerFinal, TriggerManual} {
+		read := must(s.Read(t.Context(), ReadOptions{Trigger: trigger}))
+		wantEqual(t, string(trigger), read.Hints, HintReport{Examined: 224})
+	}
+}
+
+func TestAFullScanSavesAndReportsWhatTheHintsMissed(t *testing.T) {
+	f := newFixture(t, manyFiles())
+	s := f.hintedSaver()
+	// No watched directory hears of a link that is made elsewhere, or of a write through it.
+	outside := workDir(t) + "/link"
+	check(t, os.Link(f.path("d0/e0/f3"), outside))
+	check(t, os.WriteFile(outside, []byte("unseen"), 0o644))
+	_, uploaded := f.step(s)
+	wantEqual(t, "the step saw nothing", uploaded.Unchanged, true)
+
+	f.write(files{"d1/e5/f50": "this one has an event"})
+	read, _, err := s.Save(t.Context(), ReadOptions{Trigger: TriggerTimer})
+	check(t, err)
+	f.wantGeneration(0, f.tree())
+	wantEqual(t, "missed", read.Hints.FirstMissed, []string{"d0/e0/f3"})
+	wantErrorOf(t, read.Hints.Stopped, nil, "had no event")
+	wantEqual(t, "the next step", f.wantStep(s, false), HintReport{Examined: 224})
+}
+
+func TestAChangeDuringAFullScanIsNotTakenForAMissedOne(t *testing.T) {
+	f := newFixture(t, manyFiles())
+	s := f.hintedSaver()
+	i := 0
+	stop := keepDoing(func() {
+		i++
+		path := f.path(fmt.Sprintf("d%d/e%d/f%d", i%200/50, i%200/10, i%200))
+		if i%3 == 0 {
+			_ = os.Remove(path)
+		} else {
+			_ = os.WriteFile(path, []byte(strconv.Itoa(i)), 0o644)
+		}
+		time.Sleep(100 * time.Microsecond)
+	})
+	defer stop()
+	for range 30 {
+		read := must(s.Read(t.Context(), ReadOptions{Trigger: TriggerTimer}))
+		wantEqual(t, "missed", read.Hints.FirstMissed, nil)
+	}
+}
+
+func TestFilesThatChangeWithoutAnEventAreAlwaysLookedAt(t *testing.T) {
+	t.Run("several links", func(t *testing.T) {
+		f, outside := newFixture(t, manyFiles()), workDir(t)+"/link"
+		check(t, os.Link(f.path("d0/e0/f3"), outside))
+		s := f.hintedSaver()
+		f.wantStep(s, true)
+		check(t, os.WriteFile(outside, []byte("through the other name"), 0o644))
+		f.wantStep(s, false)
+		f.wantStep(s, true)
+	})
+	t.Run("a new link", func(t *testing.T) {
+		f := newFixture(t, manyFiles())
+		s := f.hintedSaver()
+		check(t, os.Link(f.path("d0/e0/f3"), f.path("d3/link")))
+		f.write(files{"d3/link": "through the new name"})
+		f.wantStep(s, false)
+	})
+	t.Run("changed lately", func(t *testing.T) {
+		f := newFixture(t, manyFiles())
+		s := f.hintedSaver()
+		s.capturer.scan.Hints.Recent = time.Minute
+		f.write(files{"d0/e0/f3": "edited"})
+		f.wantStep(s, true)
+		mapped, unmap := mapFile(t, f.path("d0/e0/f3"))
+		defer unmap()
+		mapped[0]++
+		f.wantStep(s, true)
+	})
+	t.Run("open for writing", func(t *testing.T) {
+		f := newFixture(t, manyFiles())
+		mapped, unmap := mapFile(t, f.path("d0/e0/f3"))
+		defer unmap()
+		s := f.hintedSaver()
+		for range 3 {
+			mapped[0]++
+			f.wantStep(s, true)
+		}
+	})
+}
+
+func TestAfterAFailedReadTheNextLooksAtEverything(t *testing.T) {
+	f := newFixture(t, manyFiles())
+	s := f.hintedSaver()
+	f.write(files{"d0/e0/f3": "edited"})
+	ctx, cancel := context.WithCancel(t.Context())
+	_, err := s.Read(ctx, ReadOptions{Trigger: TriggerStep, Progress: func(int64, int64) { cancel() }})
+	wantErrorOf(t, err, context.Canceled)
+	f.wantStep(s, false)
+}
+
+func TestAnUnreadableFileIsTriedAtEveryStep(t *testing.T) {
+	asOrdinaryUser(t)
+	f := newFixture(t, manyFiles())
+	s := f.hintedSaver()
+	for _, name := range []string{"d0/e0/f3", "d1"} {
+		mode := must(os.Stat(f.path(name))).Mode()
+		check(t, os.Chmod(f.path(name), 0))
+		for range 2 {
+			read, _ := f.step(s)
+			wantEqual(t, "problems", read.Problems, []Problem{{name, "permission denied"}})
+		}
+		check(t, os.Chmod(f.path(name), mode))
+		f.write(files{"d1/e5/f50": name})
+		f.wantStep(s, true)
+	}
+}

@@ -1,0 +1,132 @@
+package watch
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"agent-sidecar/checkpoint/internal/dirfd"
+)
+
+// The close of a writer is the only event that a write through a memory mapping leads to.
+const eventMask = unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE | unix.IN_CREATE | unix.IN_DELETE |
+	unix.IN_MOVED_FROM | unix.IN_MOVED_TO | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
+
+const zfsMagic = 0x2fc12fc1
+
+// A source is an inotify instance. Libraries deliver its events through a
+// channel, and so cannot say when all those of a finished tool call have arrived.
+type source struct {
+	fd int
+	// file is fd, for the runtime's poller.
+	file *os.File
+	// mounts can be polled for a mount or an unmount, of which inotify says nothing.
+	mounts int
+	// limit is the most watches to take. The user's other programs, such as a bundler, need the rest.
+	limit int
+	buf   []byte
+}
+
+func openSource() (*source, error) {
+	s := &source{buf: make([]byte, 32<<10)}
+	text, err := os.ReadFile("/proc/sys/fs/inotify/max_user_watches")
+	if err == nil {
+		s.limit, err = strconv.Atoi(string(bytes.TrimSpace(text)))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the limit on watches is not known: %w", err)
+	}
+	s.limit /= 2
+	if s.mounts, err = unix.Open("/proc/self/mounts", unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
+		return nil, fmt.Errorf("open /proc/self/mounts: %w", err)
+	}
+	if s.fd, err = unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC); err != nil {
+		_ = unix.Close(s.mounts)
+		return nil, fmt.Errorf("inotify cannot be used (see the sysctl fs.inotify.max_user_instances): %w", err)
+	}
+	s.file = os.NewFile(uintptr(s.fd), "inotify")
+	return s, nil
+}
+
+// sendsEvents reports whether dir lies on a file system that only this kernel writes to.
+func sendsEvents(dir dirfd.Dir) bool {
+	var st unix.Statfs_t
+	_ = unix.Fstatfs(int(dir), &st) // After a failure the type is none of these.
+	switch uint32(st.Type) {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, zfsMagic,
+		unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC:
+		return true
+	}
+	return false
+}
+
+// add returns the id of dir's watch, which may exist already, or 0 if dir alone cannot have one.
+func (s *source) add(dir dirfd.Dir, watches int) (int32, error) {
+	if watches > s.limit {
+		return 0, fmt.Errorf("there are over %d directories, which is half of the sysctl fs.inotify.max_user_watches; raise that, or exclude some", s.limit)
+	}
+	// By its descriptor, since the path may lead elsewhere by now.
+	id, err := unix.InotifyAddWatch(s.fd, "/proc/self/fd/"+strconv.Itoa(int(dir)), eventMask)
+	switch {
+	case errors.Is(err, unix.EACCES):
+		return 0, nil
+	case errors.Is(err, unix.ENOSPC):
+		return 0, errors.New("this user has no inotify watches left; raise the sysctl fs.inotify.max_user_watches")
+	case err != nil:
+		return 0, fmt.Errorf("watch a directory: %w", err)
+	}
+	return int32(id), nil
+}
+
+// remove may find that the watch has gone with its directory.
+func (s *source) remove(id int32) { _, _ = unix.InotifyRmWatch(s.fd, uint32(id)) }
+
+// wait returns true once there are events, and false when s is closed.
+func (s *source) wait() bool {
+	conn, err := s.file.SyscallConn()
+	return err == nil && conn.Read(func(fd uintptr) bool { return queued(int(fd)) != 0 }) == nil
+}
+
+// queued returns the size of the events that wait, or -1.
+func queued(fd int) int {
+	n, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+	if err != nil {
+		return -1
+	}
+	return int(n)
+}
+
+// drain visits the events that wait, and reports whether none was lost. The name is "" for one of the directory itself.
+func (s *source) drain(visit func(id int32, name string)) (complete bool) {
+	mounted, err := unix.Poll([]unix.PollFd{{Fd: int32(s.mounts), Events: unix.POLLPRI}}, 0)
+	// No more than that, or a busy writer could keep this from ending.
+	left := queued(s.fd)
+	complete = mounted == 0 && err == nil && left >= 0
+	for left > 0 {
+		n, err := unix.Read(s.fd, s.buf)
+		if err != nil {
+			return false
+		}
+		left -= n
+		for b := s.buf[:n]; len(b) > 0; {
+			id, mask, size := int32(binary.NativeEndian.Uint32(b)), binary.NativeEndian.Uint32(b[4:]), binary.NativeEndian.Uint32(b[12:])
+			b = b[unix.SizeofInotifyEvent:]
+			if mask&(unix.IN_Q_OVERFLOW|unix.IN_UNMOUNT) != 0 {
+				complete = false
+			}
+			visit(id, unix.ByteSliceToString(b[:size]))
+			b = b[size:]
+		}
+	}
+	return complete
+}
+
+func (s *source) close() {
+	_ = s.file.Close()
+	_ = unix.Close(s.mounts)
+}

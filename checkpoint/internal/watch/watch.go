@@ -1,0 +1,144 @@
+// Package watch collects the names in a directory tree that change events have
+// mentioned since the last read. They are hints: some writes send no event.
+package watch
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// maxNames is how many of one directory's names are kept, before all of it counts as changed.
+	maxNames = 1024
+	// drainPause lets events gather, and the kernel merge the repeated ones. Its queue holds 16,384.
+	drainPause = 10 * time.Millisecond
+)
+
+// A Watcher serves one read at a time. It is safe for concurrent use.
+type Watcher struct {
+	draining sync.WaitGroup
+
+	mu sync.Mutex
+	// source is nil once the Watcher has stopped, and err then says why.
+	source *source
+	err    error
+	top    Dir
+	byID   map[int32]*Dir
+	// read numbers the reads. current is for the one under way, and next for the one after it.
+	read          uint32
+	current, next hints
+}
+
+// hints are what one read has to look at.
+type hints struct {
+	// events come from the kernel, and asked from [Dir.LookAgain].
+	events, asked marks
+	// lost is whether some event may be missing.
+	lost bool
+}
+
+func newHints() hints { return hints{events: marks{}, asked: marks{}} }
+
+// marks holds the names in each directory that changed, or lead to a change. nil stands for all.
+type marks map[*Dir]map[string]struct{}
+
+// add marks a name, or for "" all of d.
+func (m marks) add(d *Dir, name string) {
+	for ; d != nil; d, name = d.parent, d.name {
+		names, known := m[d]
+		switch {
+		case name == "" || len(names) >= maxNames:
+			m[d] = nil
+		case !known:
+			m[d] = map[string]struct{}{name: {}}
+		case names != nil:
+			names[name] = struct{}{}
+		}
+		if known {
+			return
+		}
+	}
+}
+
+func (m marks) has(d *Dir, name string) bool {
+	names, known := m[d]
+	_, named := names[name]
+	return named || (known && names == nil)
+}
+
+// New returns a Watcher of nothing yet. If the system refuses, it has stopped already.
+func New() *Watcher {
+	w := &Watcher{byID: map[int32]*Dir{}, next: newHints()}
+	w.top.watcher = w
+	if w.source, w.err = openSource(); w.err != nil {
+		return w
+	}
+	source := w.source
+	w.draining.Go(func() {
+		for source.wait() {
+			time.Sleep(drainPause)
+			w.Drain()
+		}
+	})
+	return w
+}
+
+// Top returns the Dir under which the roots are entered, each by its path.
+func (w *Watcher) Top() *Dir { return &w.top }
+
+// Drain takes in the event of every change that has been made so far.
+func (w *Watcher) Drain() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.drain()
+}
+
+func (w *Watcher) drain() {
+	if w.source == nil {
+		w.next.lost = true
+		return
+	}
+	complete := w.source.drain(func(id int32, name string) {
+		if d := w.byID[id]; d != nil {
+			w.next.events.add(d, name)
+		}
+	})
+	w.next.lost = w.next.lost || !complete
+}
+
+// Begin starts a read, and reports whether its hints cover all the time since the last one began.
+func (w *Watcher) Begin() (complete bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.drain()
+	w.read++
+	w.current, w.next = w.next, newHints()
+	return !w.current.lost
+}
+
+// Stop gives back every watch, for good. From then on no read's hints are complete.
+func (w *Watcher) Stop(why error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stop(why)
+}
+
+func (w *Watcher) stop(why error) {
+	if w.source != nil {
+		w.source.close()
+		w.source, w.err, w.byID, w.top.subdirs, w.next.lost = nil, why, nil, nil, true
+	}
+}
+
+// Err returns why the Watcher has stopped, or nil.
+func (w *Watcher) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+// Close stops the Watcher, and waits for its goroutine.
+func (w *Watcher) Close() {
+	w.Stop(nil)
+	w.draining.Wait()
+}
