@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"time"
@@ -36,6 +37,8 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 			when(!failed, slog.Int64("files", a.Files)),
 			when(!failed, slog.Int64("bytes", a.Bytes)),
 			when(!failed, slog.Int64("changed_files", a.ChangedFiles)),
+			when(a.Hints.Used, slog.Bool("hinted", true)),
+			when(a.Hints.Examined > 0, slog.Int64("examined_paths", a.Hints.Examined)),
 			when(a.StoredBytes > 0, slog.Int64("uploaded_bytes", a.StoredBytes)),
 			when(a.Unreadable > 0, slog.Int64("unreadable_files", a.Unreadable)),
 			when(a.Unstable > 0, slog.Int64("unstable_files", a.Unstable)),
@@ -76,6 +79,7 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 	if a.Overran {
 		c.countProblem(ctx, "slow_read")
 	}
+	c.reportHints(a)
 	if d := a.MassDeletion; d != nil {
 		c.countProblem(c.emit(event{
 			level: slog.LevelWarn, message: "most of the workspace was deleted; the generation before is kept",
@@ -85,6 +89,26 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 				slog.Int64("files", d.FilesAfter), slog.Int64("files_before", d.FilesBefore),
 			},
 		}), "mass_deletion")
+	}
+}
+
+func (c checkpoints) reportHints(a checkpoint.Attempt) {
+	switch h := a.Hints; {
+	case h.Missed > 0:
+		var missed []checkpoint.Problem
+		for _, path := range h.FirstMissed {
+			missed = append(missed, checkpoint.Problem{Path: path, Reason: "it changed without an event"})
+		}
+		c.countProblem(c.emit(event{
+			level: slog.LevelWarn, message: "a full scan found changes that steps had missed; from now on steps look at every file",
+			title: "Step checkpoints missed a change", cause: "missed_change", end: a.End, traceID: a.TraceID,
+			fields: fields{
+				when(a.Generation > 0, slog.Uint64("generation", a.Generation)),
+				slog.Int("missed_paths", h.Missed), slog.String("problems", nameProblems(missed)),
+			},
+		}), "missed_change")
+	case h.Stopped != nil && !errors.Is(h.Stopped, errors.ErrUnsupported):
+		c.emit(event{level: slog.LevelInfo, message: "change events cannot be used; steps look at every file", end: a.End, err: h.Stopped})
 	}
 }
 

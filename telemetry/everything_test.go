@@ -90,7 +90,7 @@ func playEverything(r *rig) {
 	c := r.Checkpoints()
 	c.Watch(func() checkpoint.Status { return full(func(s *checkpoint.Status) { s.Origin = "" }) })
 	c.Attempted(full[checkpoint.Attempt]())
-	c.Attempted(full(func(a *checkpoint.Attempt) { a.Unreadable, a.Deferred = 0, time.Minute }))
+	c.Attempted(full(func(a *checkpoint.Attempt) { a.Unreadable, a.Deferred, a.Hints.Missed = 0, time.Minute, 0 }))
 	for _, outcome := range []checkpoint.Outcome{checkpoint.OutcomeCommitted, checkpoint.OutcomeUnchanged, checkpoint.OutcomeSuperseded, checkpoint.OutcomeFailed} {
 		c.Attempted(checkpoint.Attempt{Outcome: outcome})
 	}
