@@ -98,6 +98,7 @@ func Start(opts Options) (_ *Server, err error) {
 			return nil, err
 		}
 		undo = append(undo, s.workspace.close)
+		proxyOptions.Joins = &s.workspace.joins.Joins
 	}
 	s.gate = &gate{agent: s.agent, recorder: s.recorder, workspace: s.workspace}
 	proxyOptions.Observer, proxyOptions.Gate = s.recorder.Requests(s.telemetry.Requests()), s.gate

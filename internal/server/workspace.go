@@ -40,6 +40,7 @@ type workspace struct {
 	log             *slog.Logger
 	agent           *agent
 	journal         *runJournal
+	joins           *storedJoins
 	stepCheckpoints bool
 
 	starting   context.Context
@@ -76,6 +77,7 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run
 		w.options.From = &handoff.Origin{Run: origin, Step: step}
 	}
 	w.starting, w.abortStart = context.WithCancel(context.Background())
+	w.joins = newStoredJoins(history, w.log)
 	cfg.DeclarationsFile = cmp.Or(cfg.DeclarationsFile, state.DeclarationsFile())
 	save := cfg.SaveOptions()
 	save.Background = true
@@ -152,6 +154,7 @@ func (w *workspace) begin(result checkpoint.Startup) {
 	ctx, cancel := context.WithTimeout(w.starting, limit)
 	defer cancel()
 	w.resumeSteps(ctx, result)
+	w.joins.load(ctx)
 	w.agent.ledger.Skip(lastStep)
 	w.coordinator.Start(ctx, result)
 	if w.coordinator.Err() == nil {
@@ -239,5 +242,6 @@ func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Durat
 
 func (w *workspace) close() {
 	w.agent.rememberIn(nil)
+	w.joins.close()
 	_ = errors.Join(w.store.Close(), w.options.State.Close()) // neither holds unwritten data
 }
