@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"strings"
 
@@ -149,6 +151,7 @@ func execute(ctx context.Context, root *cobra.Command) error {
 }
 
 func main() {
+	log.SetOutput(io.Discard) // net/http writes stray bytes of an answer there
 	err := execute(context.Background(), rootCommand())
 	if err != nil && !errors.As(err, new(loggedError)) {
 		for line := range strings.Lines(err.Error()) {

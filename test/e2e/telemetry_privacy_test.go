@@ -93,6 +93,27 @@ func TestTelemetryHoldsNoPromptAnswerOrKey(t *testing.T) {
 	}
 }
 
+func TestBytesPastAnAnswerAreNotLogged(t *testing.T) {
+	t.Parallel()
+	closed := make(chan struct{})
+	s := binary.Serve(t, nil, "--upstream", sidecartest.Upstream(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		defer close(closed)
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}zebraanswer")
+		_, _ = io.Copy(io.Discard, conn) // net/http hangs up once it has seen them
+	})).URL)
+	sendMarked(t, s.URL+"/v1/messages", "", "{}")
+	<-closed
+	if s.Stop(); strings.Contains(s.Log(), "zebra") {
+		t.Error("the log holds them")
+	}
+}
+
 func sendMarked(t *testing.T, url, fault, body string) {
 	req, err := http.NewRequest(http.MethodPost, url, strings.NewReader(body))
 	if err != nil {
