@@ -60,6 +60,10 @@ func TestWebSockets(t *testing.T) {
 			equal(t, "reported as unseen model calls", r.last() != nil && r.last().request.WebSocket, reported)
 		})
 	}
+	story(t, "a handshake that the upstream refuses is reported as failed", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Refuse(http.StatusUnauthorized))).do(http.MethodGet, "/v1/responses", "", upgrade...)
+		equal(t, "reply and record", []any{got.status, got.result.Status, got.result.Outcome}, []any{401, 401, proxy.OutcomeFailed})
+	})
 	story(t, "can be refused on a model's path", func(t *testing.T) {
 		got := newRig(t, echo, func(o *proxy.Options) { o.RefuseWebSockets = true }).do(http.MethodGet, "/v1/responses", "", upgrade...)
 		equal(t, "status", got.status, http.StatusUpgradeRequired)

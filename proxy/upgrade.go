@@ -12,6 +12,7 @@ import (
 
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/proxy/internal/upstream"
+	"agent-sidecar/recovery"
 )
 
 func isWebSocket(req *http.Request) bool {
@@ -42,10 +43,16 @@ func (p *Proxy) upgrade(w http.ResponseWriter, req *http.Request, in *inbound) {
 			in.record.Key, in.record.Path = "", ""
 		}
 	}
+	result := Result{Outcome: OutcomeComplete}
+	fail := func(status int, f recovery.Failure) {
+		result = Result{Outcome: OutcomeFailed, Status: status, Failure: &f}
+		reply(status, f.Message)
+	}
 	if in.record.WebSocket || in.record.Key != "" {
 		recorder := p.opts.begin(in.record)
 		defer func() {
-			recorder.Ended(Result{End: time.Now(), Outcome: OutcomeComplete, Status: http.StatusSwitchingProtocols})
+			result.End = time.Now()
+			recorder.Ended(result)
 		}()
 	}
 
@@ -54,7 +61,7 @@ func (p *Proxy) upgrade(w http.ResponseWriter, req *http.Request, in *inbound) {
 	in.original.Header.Set("Upgrade", "websocket")
 	out, _, err := in.address(in.original, t)
 	if err != nil {
-		reply(http.StatusInternalServerError, err.Error())
+		fail(http.StatusInternalServerError, recovery.Failure{Cause: recovery.CauseConfig, Message: err.Error()})
 		return
 	}
 	ctx, cancel := context.WithCancel(req.Context())
@@ -66,8 +73,16 @@ func (p *Proxy) upgrade(w http.ResponseWriter, req *http.Request, in *inbound) {
 		Rewrite: func(pr *httputil.ProxyRequest) {
 			pr.Out.URL, pr.Out.Host, pr.Out.Header = t.server.URL(out), "", out.Header
 		},
+		ModifyResponse: func(resp *http.Response) error {
+			if result.Status = resp.StatusCode; resp.StatusCode != http.StatusSwitchingProtocols {
+				f := recovery.FromStatus(resp.StatusCode)
+				f.Message = answered(resp.StatusCode) + " to a WebSocket's handshake"
+				result.Outcome, result.Failure = OutcomeFailed, &f
+			}
+			return nil
+		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			reply(http.StatusBadGateway, upstream.Classify(err).Message)
+			fail(http.StatusBadGateway, upstream.Classify(err))
 		},
 	}).ServeHTTP(w, req.WithContext(ctx))
 }

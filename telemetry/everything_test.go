@@ -75,7 +75,7 @@ func playEverything(r *rig) {
 		rec.Decided(full(func(d *proxy.Decision) { d.Action = recovery.GiveUp }))
 		rec.Ended(full(func(res *proxy.Result) { res.Outcome = proxy.OutcomeRefused }))
 	}
-	r.request(func(q *proxy.Request) { q.Key = proxy.KeyWithheld }).answer()
+	r.request(func(q *proxy.Request) { q.Key, q.WebSocket = proxy.KeyWithheld, true }).answer()
 	drilled := r.request()
 	drilled.next.Injected = true
 	drilled.cutInText().answer()

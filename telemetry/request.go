@@ -68,7 +68,7 @@ func (o requests) Begin(req proxy.Request) proxy.Recorder {
 	}
 	o.anchors.remember(anchor)
 	r.metrics.countActive(1)
-	r.log.keyUse()
+	r.log.began()
 	return r
 }
 

@@ -48,7 +48,10 @@ func decisionFields(d *proxy.Decision) fields {
 	}.present()
 }
 
-func (r *requestLog) keyUse() {
+func (r *requestLog) began() {
+	if r.req.WebSocket {
+		r.write(slog.LevelWarn, "model calls over WebSocket are passed through, with no recovery, steps or usage", nil)
+	}
 	if r.req.Key == "" {
 		return
 	}
