@@ -152,6 +152,14 @@ func (d *delivery) due(failed func(*failure)) (next alarm) {
 	return next
 }
 
+// holdsFor returns how long --hold will keep all that comes from the agent.
+func (d *delivery) holdsFor() time.Duration {
+	if !d.textHeld {
+		return 0
+	}
+	return cmp.Or(d.holdUntil, d.clock.now()+d.opts.Hold) - d.clock.now()
+}
+
 // stopHolding releases what has been held for too long, or has grown too large. Text goes first, since
 // that still leaves a way to recover; the rest follows if there was no text, or if over keep bytes are left.
 func (d *delivery) stopHolding(keep int64) *failure {

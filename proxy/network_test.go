@@ -1,7 +1,9 @@
 package proxy_test
 
 import (
+	"bufio"
 	"context"
+	"io"
 	"net"
 	"net/http"
 	"strconv"
@@ -16,6 +18,8 @@ type network struct {
 	mu    sync.Mutex
 	hosts map[string]*listener
 	dials int
+	// buffers makes a writer independent of its reader.
+	buffers bool
 }
 
 // serve puts a handler at host:80 until the test ends or stop is called.
@@ -41,6 +45,9 @@ func (n *network) dial(ctx context.Context, _, address string) (net.Conn, error)
 		client, server := net.Pipe()
 		select {
 		case l.conns <- peerConn{server, peer}:
+			if n.buffers {
+				return buffered(client), nil
+			}
 			return client, nil
 		case <-l.closed:
 		case <-ctx.Done():
@@ -82,3 +89,31 @@ type peerConn struct {
 }
 
 func (c peerConn) RemoteAddr() net.Addr { return c.peer }
+
+// bufferedConn takes bytes in before they are read, as a socket does and a pipe does not.
+type bufferedConn struct {
+	net.Conn
+	arrived chan byte
+}
+
+func buffered(conn net.Conn) net.Conn {
+	c := bufferedConn{conn, make(chan byte, 64<<10)}
+	go func() {
+		defer close(c.arrived)
+		in := bufio.NewReader(conn)
+		for b, err := in.ReadByte(); err == nil; b, err = in.ReadByte() {
+			c.arrived <- b
+		}
+	}()
+	return c
+}
+
+func (c bufferedConn) Read(p []byte) (n int, _ error) {
+	for ; n < len(p) && (n == 0 || len(c.arrived) > 0); n++ {
+		var open bool
+		if p[n], open = <-c.arrived; !open {
+			return 0, io.EOF
+		}
+	}
+	return n, nil
+}

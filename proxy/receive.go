@@ -229,10 +229,26 @@ type wire struct {
 func (w wire) Read(p []byte) (n int, err error) {
 	a := w.attempt
 	a.delivery.wait()
+	if pause := a.batchPause(); pause > 0 {
+		a.progress.readSince = a.clock.now() + pause
+		a.clock.idle(func() { time.Sleep(pause) })
+	}
 	a.progress.readSince = a.clock.now()
 	a.clock.idle(func() { n, err = w.src.Read(p) })
 	a.progress.arrived, a.progress.sawEOF = a.clock.now(), errors.Is(err, io.EOF)
 	return n, err
+}
+
+// batchPause is how long to let events gather before the next read, which saves
+// waking for each. It is the most by which the end of an answer comes later.
+func (a *attempt) batchPause() time.Duration {
+	const longest, share, drained = 50 * time.Millisecond, 20, time.Millisecond
+	p := &a.progress
+	// A read that did not have to wait may have left more behind.
+	if a.phase != streaming || p.finished || !p.hasContent || p.arrived-p.readSince < drained {
+		return 0
+	}
+	return min(longest, (p.arrived-p.began-p.firstChunk)/share, a.delivery.holdsFor())
 }
 
 // metered reads decoded bytes, and stops when memory runs out.

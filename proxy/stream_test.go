@@ -107,6 +107,21 @@ func TestHolding(t *testing.T) {
 			time.Sleep(2501 * time.Millisecond)
 		}
 	})
+	story(t, "reading held events in batches ends an answer a twentieth later at most, and never over 50 ms", func(t *testing.T) {
+		for _, words := range []int{3, 30, 1000} {
+			text := strings.TrimSpace(strings.Repeat("word ", words))
+			took := func(hold time.Duration) time.Duration {
+				r := newRig(t, fm.Script(fm.Say(text).Paced(7*time.Millisecond)), func(o *proxy.Options) { o.Hold = hold })
+				r.buffers = true
+				began := time.Now()
+				whole(t, r.ask(p), text)
+				return time.Since(began)
+			}
+			if live, held := took(0), took(time.Hour); held-live > min(live/20, 50*time.Millisecond) {
+				t.Errorf("%d words took %v live and %v held", words, live, held)
+			}
+		}
+	})
 	story(t, "past eight minutes reasoning is released, and can no longer be recovered", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Think("a b c d e f g h i").Paced(time.Minute).Then(fm.Reset))).ask(p)
 		contains(t, "reasoning", got.Reasoning, "a b c d e f g")
