@@ -17,7 +17,8 @@ type streamFigures struct {
 	median, p99, max time.Duration
 }
 
-// streams keeps the scenario's streams going, and measures them while window runs.
+// streams keeps the scenario's streams going, and measures them while window runs. Held
+// answers reach the agent only at their end, so they are measured from start to finish.
 func (b *bench) streams(ctx context.Context, proc *process, sc scenario, window func() error) (streamFigures, error) {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
@@ -26,6 +27,8 @@ func (b *bench) streams(ctx context.Context, proc *process, sc scenario, window 
 	request := b.request(proc.address, 1<<10)
 
 	var measuring atomic.Bool
+	measuring.Store(sc.hold)
+	before, start := proc.usage().cpu, time.Now()
 	var flowing, agents sync.WaitGroup
 	delays := make([][]time.Duration, sc.streams)
 	// Starts are spread over a second and an interval, which puts the streams evenly out of step.
@@ -40,6 +43,9 @@ func (b *bench) streams(ctx context.Context, proc *process, sc scenario, window 
 			a, err := b.connect(ctx, proc.address)
 			if err == nil {
 				defer a.close()
+				if sc.hold {
+					begun()
+				}
 				err = a.ask(request, func(sent time.Duration) {
 					if begun(); measuring.Load() {
 						delays[i] = append(delays[i], b.upstream.now()-sent)
@@ -54,13 +60,21 @@ func (b *bench) streams(ctx context.Context, proc *process, sc scenario, window 
 	flowing.Wait()
 	_ = sleep(ctx, 300*time.Millisecond) // its error is ctx's, which is read below
 
-	before, start := proc.usage().cpu, time.Now()
+	if !sc.hold {
+		before, start = proc.usage().cpu, time.Now()
+	}
 	measuring.Store(true)
 	err := window()
+	end := sync.OnceFunc(func() {
+		b.upstream.interval.Store(0)
+		agents.Wait()
+	})
+	if sc.hold {
+		end()
+	}
 	measuring.Store(false)
 	took, cpu := time.Since(start), proc.usage().cpu-before
-	b.upstream.interval.Store(0)
-	agents.Wait()
+	end()
 
 	all := slices.Concat(delays...)
 	if err = errors.Join(err, context.Cause(ctx)); err != nil {

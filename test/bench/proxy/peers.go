@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"agent-sidecar/internal/testkit/sidecartest"
@@ -69,16 +70,27 @@ listen model
 	}}}}
 }
 `
+	// Retries and a fallback, as the reliability page of LiteLLM's manual sets them. Cooldowns are
+	// off, since one fault would else count against the next.
+	litellmConfig = `model_list:
+  - {model_name: ` + modelName + `, litellm_params: {model: MODEL, api_base: "http://UPSTREAMBASE", api_key: none}}
+  - {model_name: spare, litellm_params: {model: MODEL, api_base: "http://UPSTREAMBASE", api_key: none}}
+litellm_settings:
+  num_retries: 3
+  fallbacks: [{` + modelName + `: [spare]}]
+router_settings:
+  disable_cooldowns: true
+`
 )
 
 // peer is something to put between the agent and the model.
 type peer struct {
 	name, version string
 	program       string // empty for a direct connection
-	// LISTEN and UPSTREAM stand for addresses in args and in config, which is saved as the file "config".
-	args            []string
-	config          string
-	sidecar, traces bool
+	// Words in capitals stand for a site's values in args and in config, which is saved under the name in file.
+	args, env                []string
+	config, file             string
+	sidecar, traces, journal bool
 }
 
 // findPeers locates each peer's program, and builds the sidecar into dir if it is among them.
@@ -86,9 +98,9 @@ func findPeers(names []string, dir string) ([]peer, error) {
 	var peers []peer
 	var built sidecartest.Binary
 	for _, name := range names {
-		p := peer{name: name, program: name}
+		p := peer{name: name, program: name, file: "config"}
 		versionArg := "version"
-		switch build, traces := strings.CutSuffix(name, "+traces"); {
+		switch build, with, _ := strings.Cut(name, "+"); {
 		case name == "direct":
 			peers = append(peers, peer{name: name})
 			continue
@@ -98,7 +110,12 @@ func findPeers(names []string, dir string) ([]peer, error) {
 			p.args, p.config, versionArg = []string{"-db", "-f", "config"}, haproxyConfig, "-v"
 		case name == "caddy":
 			p.args, p.config = []string{"run", "--config", "config"}, caddyConfig
-		case build == "sidecar" || strings.Contains(build, "/"):
+		case name == "litellm":
+			p.args, p.config, versionArg = []string{"--config", "config.yaml", "--host", "127.0.0.1", "--port", "PORT"}, litellmConfig, "--version"
+			p.file = "config.yaml"
+			// Without the first it fetches a price list.
+			p.env = []string{"LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_LOG=ERROR", "LITELLM_MODE=PRODUCTION"}
+		case (build == "sidecar" || strings.Contains(build, "/")) && slices.Contains([]string{"", "traces", "journal"}, with):
 			var err error
 			if build != "sidecar" {
 				p.program, err = filepath.Abs(build)
@@ -109,12 +126,14 @@ func findPeers(names []string, dir string) ([]peer, error) {
 			if err != nil {
 				return nil, err
 			}
-			p.sidecar, p.traces = true, traces
+			p.sidecar, p.traces, p.journal = true, with == "traces", with == "journal"
 			p.args = []string{"serve", "--listen", "LISTEN", "--admin-listen", "127.0.0.1:0", "--upstream", "http://UPSTREAM"}
 		default:
-			return nil, fmt.Errorf("no peer is named %q; there are direct, nginx, haproxy, caddy, sidecar and sidecar+traces", name)
+			return nil, fmt.Errorf("no peer is named %q; there are direct, nginx, haproxy, caddy, litellm, sidecar, sidecar+traces and sidecar+journal", name)
 		}
-		out, err := exec.Command(p.program, versionArg).CombinedOutput()
+		version := exec.Command(p.program, versionArg)
+		version.Env = append([]string{"HOME=" + dir}, p.env...)
+		out, err := version.CombinedOutput()
 		if err != nil {
 			return nil, fmt.Errorf("%w; install %s, or leave it out of -peers", err, name)
 		}

@@ -18,6 +18,8 @@ import (
 // site is what a peer is started in front of.
 type site struct {
 	upstream  string
+	protocol  protocol
+	hold      bool
 	workspace string // to checkpoint, if any
 }
 
@@ -45,8 +47,9 @@ func start(ctx context.Context, p peer, at site, parent string) (*process, error
 	if proc.dir, err = os.MkdirTemp(parent, "peer"); err != nil {
 		return nil, err
 	}
-	fill := strings.NewReplacer("LISTEN", proc.address, "UPSTREAM", at.upstream).Replace
-	if err := os.WriteFile(filepath.Join(proc.dir, "config"), []byte(fill(p.config)), 0o600); err != nil {
+	_, port, _ := net.SplitHostPort(proc.address)
+	fill := strings.NewReplacer("LISTEN", proc.address, "PORT", port, "UPSTREAM", at.upstream, "MODEL", at.protocol.litellmModel, "BASE", at.protocol.litellmBase).Replace
+	if err := os.WriteFile(filepath.Join(proc.dir, p.file), []byte(fill(p.config)), 0o600); err != nil {
 		return nil, err
 	}
 	log, err := os.Create(filepath.Join(proc.dir, "log"))
@@ -56,15 +59,24 @@ func start(ctx context.Context, p peer, at site, parent string) (*process, error
 	defer log.Close()
 
 	cmd := exec.Command(p.program)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = proc.dir, []string{"HOME=" + proc.dir}, log, log
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = proc.dir, append([]string{"HOME=" + proc.dir}, p.env...), log, log
 	for _, arg := range p.args {
 		cmd.Args = append(cmd.Args, fill(arg))
 	}
 	if p.traces {
 		cmd.Env = append(cmd.Env, "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=http://"+at.upstream+"/v1/traces")
 	}
+	if p.sidecar && at.hold {
+		cmd.Args = append(cmd.Args, "--hold", "1h")
+	}
+	stored := []string{"--store", "store", "--state-dir", "state", "--run-id", "bench", "--workspace"}
 	if at.workspace != "" { // nothing is saved until it is asked for
-		cmd.Args = append(cmd.Args, "--workspace", at.workspace, "--store", "store", "--state-dir", "state", "--run-id", "bench", "--step-checkpoints=false")
+		cmd.Args = append(append(cmd.Args, stored...), at.workspace, "--step-checkpoints=false")
+	} else if p.journal {
+		cmd.Args = append(append(cmd.Args, stored...), "workspace")
+		if err := os.Mkdir(filepath.Join(proc.dir, "workspace"), 0o700); err != nil {
+			return nil, err
+		}
 	}
 	if err := cmd.Start(); err != nil {
 		return nil, err
@@ -75,7 +87,7 @@ func start(ctx context.Context, p peer, at site, parent string) (*process, error
 		close(proc.exited)
 	}()
 
-	ctx, cancel := context.WithTimeoutCause(ctx, 30*time.Second, errors.New("it does not listen"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 3*time.Minute, errors.New("it does not listen"))
 	defer cancel()
 	for {
 		if conn, err := net.Dial("tcp", proc.address); err == nil {

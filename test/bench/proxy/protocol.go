@@ -6,10 +6,16 @@ import (
 	"strings"
 )
 
+const modelName = "claude-opus-5"
+
 // protocol is a model's stream as fixed text, so that neither end parses JSON.
 type protocol struct {
-	path    string
-	opening string
+	path string
+	// The provider and model as LiteLLM names them, and the path of its api_base.
+	litellmModel, litellmBase string
+	// streaming ends a request.
+	streaming string
+	opening   string
 	// A token stands between these.
 	beforeToken, afterToken string
 	// ending is a format for the number of tokens, which follows countKey.
@@ -26,7 +32,7 @@ func protocolNamed(name string) (protocol, error) {
 	switch name {
 	case "anthropic":
 		return protocol{
-			path: "/v1/messages",
+			path: "/v1/messages", litellmModel: "anthropic/claude-opus-5", streaming: `"stream":true`,
 			opening: event("message_start", `,"message":{"id":"msg_01XFDUDYJgAACzvnptvVoYEL","type":"message","role":"assistant",`+
 				`"model":"claude-opus-5","content":[],"stop_reason":null,"usage":{"input_tokens":25,"output_tokens":1}}`) +
 				event("content_block_start", `,"index":0,"content_block":{"type":"text","text":""}`),
@@ -39,7 +45,8 @@ func protocolNamed(name string) (protocol, error) {
 		}, nil
 	case "chat":
 		return protocol{
-			path:        "/v1/chat/completions",
+			path: "/v1/chat/completions", litellmModel: "openai/gpt-4.1", litellmBase: "/v1",
+			streaming:   `"stream":true,"stream_options":{"include_usage":true}`,
 			opening:     chunk + `{"index":0,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}]}` + "\n\n",
 			beforeToken: chunk + `{"index":0,"delta":{"content":"`,
 			afterToken:  `"},"logprobs":null,"finish_reason":null}]}` + "\n\n",
@@ -54,7 +61,7 @@ func protocolNamed(name string) (protocol, error) {
 
 // conversation returns a request of at least size bytes, as a coding agent
 // sends it: many messages, full of escapes, with the model and stream fields last.
-func conversation(size int) string {
+func (p protocol) conversation(size int) string {
 	const source = "func (l *Ledger) Total(name string) (int64, error) {\n\tif name == \"\" {\n\t\treturn 0, errors.New(\"ledger: no name\")\n\t}\n" +
 		"\t// Rounded once, at the end — see C:\\docs\\naïve.md.\n\treturn round(l.sums[name]), nil\n}\n\n"
 	var b strings.Builder
@@ -70,6 +77,6 @@ func conversation(size int) string {
 		quoted, _ := json.Marshal(text) // a string cannot fail
 		fmt.Fprintf(&b, `{"role":"%s","content":[{"type":"text","text":%s}]}`, role, quoted)
 	}
-	b.WriteString(`],"model":"claude-opus-5","stream":true}`)
+	b.WriteString(`],"model":"` + modelName + `",` + p.streaming + "}")
 	return b.String()
 }

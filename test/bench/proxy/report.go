@@ -36,9 +36,13 @@ func columns(sc scenario) []column {
 			peak,
 		}
 	}
+	eventCPU := column{"CPU an event, µs", "%.1f", func(t trial) float64 { return micros(t.streams.eventCPU) }, true}
+	if sc.hold {
+		return []column{eventCPU, peak}
+	}
 	return []column{
 		{"Events a second", "%.0f", func(t trial) float64 { return t.streams.rate }, false},
-		{"CPU an event, µs", "%.1f", func(t trial) float64 { return micros(t.streams.eventCPU) }, true},
+		eventCPU,
 		{"Median delay, ms", "%.2f", func(t trial) float64 { return millis(t.streams.median) }, false},
 		{"p99 delay, ms", "%.2f", func(t trial) float64 { return millis(t.streams.p99) }, true},
 		{"First token, ms", "%.2f", func(t trial) float64 { return millis(t.firstToken) }, true},
@@ -63,6 +67,8 @@ func printTable(sc scenario, peers []peer, trials [][]trial) {
 	work := fmt.Sprintf("then %s requests, one at a time", humanize.IBytes(uint64(sc.requestBytes)))
 	if sc.checkpoint {
 		work = "without and during the first checkpoint of the Go distribution's tree"
+	} else if sc.hold {
+		work = "which the sidecar holds until they are whole"
 	}
 	fmt.Printf("\n%d streams at %d events a second each, %s:\n\n| Peer | Version |", sc.streams, sc.rate, work)
 	figures := columns(sc)

@@ -18,20 +18,27 @@ import (
 type scenario struct {
 	streams, rate int // rate is in events a second, for each stream
 	requestBytes  int
-	checkpoint    bool
+	// hold has the sidecar keep all text until the answer is whole.
+	hold, checkpoint, faults bool
 }
 
 func scenarioNamed(name string) (scenario, error) {
 	switch name {
 	case "base":
 		return scenario{streams: 200, rate: 100, requestBytes: 400 << 10}, nil
+	case "hold":
+		return scenario{streams: 200, rate: 100, hold: true}, nil
+	case "light": // a load that LiteLLM keeps up with
+		return scenario{streams: 10, rate: 30, requestBytes: 400 << 10}, nil
+	case "faults":
+		return scenario{faults: true}, nil
 	case "tenfold":
 		// At 100 events a second the load alone would need more than a core.
 		return scenario{streams: 2000, rate: 10, requestBytes: 4 << 20}, nil
 	case "checkpoint":
 		return scenario{streams: 200, rate: 100, checkpoint: true}, nil
 	}
-	return scenario{}, fmt.Errorf("no scenario is named %q; there are base, tenfold and checkpoint", name)
+	return scenario{}, fmt.Errorf("no scenario is named %q; there are base, hold, light, tenfold, checkpoint and faults", name)
 }
 
 // trial is what one round measured of one peer.
@@ -88,7 +95,7 @@ func (b *bench) copyGoTree() error {
 
 // try starts a peer afresh, and measures it.
 func (b *bench) try(ctx context.Context, sc scenario, p peer) (t trial, err error) {
-	at := site{upstream: b.upstream.address}
+	at := site{upstream: b.upstream.address, protocol: b.wire, hold: sc.hold}
 	if sc.checkpoint {
 		at.workspace = b.workspace()
 	}
@@ -117,7 +124,7 @@ func (b *bench) try(ctx context.Context, sc scenario, p peer) (t trial, err erro
 	}
 	if sc.checkpoint {
 		t.saving, err = b.streams(ctx, proc, sc, func() error { return checkpoint(ctx, proc.address) })
-	} else {
+	} else if !sc.hold {
 		t.firstToken, t.requestCPU, err = b.firstTokens(ctx, proc, sc.requestBytes, b.requests)
 	}
 	t.peak = proc.usage().peak

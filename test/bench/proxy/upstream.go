@@ -51,7 +51,9 @@ func (u *upstream) close() { _ = u.server.Close() }
 func (u *upstream) now() time.Duration { return time.Since(u.epoch) }
 
 func (u *upstream) answer(w http.ResponseWriter, r *http.Request) {
-	if n, _ := io.Copy(io.Discard, r.Body); strconv.FormatInt(n, 10) != r.Header.Get(lengthHeader) {
+	// LiteLLM writes the body anew, and drops the header.
+	n, _ := io.Copy(io.Discard, r.Body)
+	if sent := r.Header.Get(lengthHeader); sent != "" && sent != strconv.FormatInt(n, 10) {
 		http.Error(w, "the request did not arrive whole", http.StatusBadRequest)
 		return
 	}
