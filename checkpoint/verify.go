@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/repo"
 )
 
 // VerifyResult says what Verify found.
@@ -21,23 +23,31 @@ type VerifyResult struct {
 	Packs   int      `json:"packs"`
 	// Bytes counts what was fetched and checked, as it is stored.
 	Bytes int64 `json:"bytes"`
-	// Problems has a sentence for each fault.
-	Problems []string `json:"problems"`
+	// Problems has a sentence for each fault. JournalProblems counts those in the journal and the attachments, which no restore needs.
+	Problems        []string `json:"problems"`
+	JournalProblems int      `json:"journal_problems,omitempty"`
 }
 
-// Verify fetches all the data of a generation, or of every one for 0, and checks
-// it against its hashes. If there are problems it returns them, with ErrDamaged.
+// Verify fetches all the data of a generation, or for 0 of every one and of the
+// journal, and checks it against its hashes. If there are problems it returns them, with ErrDamaged.
 func (r *Run) Verify(ctx context.Context, generation uint64, progress Progress) (VerifyResult, error) {
 	v := newVerifier(r)
 	records, err := v.records(ctx, generation)
 	if err == nil {
 		err = v.check(ctx, records, progress)
 	}
+	inGenerations := len(v.Problems)
+	if err == nil && generation == 0 {
+		err = cmp.Or(v.checkObjects(ctx, repo.Journal), v.checkObjects(ctx, repo.Attachments))
+	}
 	if err != nil {
 		return VerifyResult{}, err
 	}
-	if len(v.Problems) > 0 {
+	switch v.JournalProblems = len(v.Problems) - inGenerations; {
+	case inGenerations > 0:
 		return v.VerifyResult, fmt.Errorf("%w: run %q has generations that are not whole, or packs with faults", ErrDamaged, r.id)
+	case v.JournalProblems > 0:
+		return v.VerifyResult, fmt.Errorf("%w: the journal of run %q has faults; its generations are whole", ErrDamaged, r.id)
 	}
 	return v.VerifyResult, nil
 }
@@ -94,6 +104,23 @@ func (v *verifier) records(ctx context.Context, generation uint64) ([]*record, e
 		return nil, v.run.notFound()
 	}
 	return records, v.note(err)
+}
+
+// checkObjects reads all of a folder whose objects each have a checksum or a seal.
+func (v *verifier) checkObjects(ctx context.Context, folder repo.Folder) error {
+	names, err := v.run.repo.Names(ctx, folder)
+	if err != nil {
+		return err
+	}
+	damage := make([]error, len(names))
+	err = parallel.Each(ctx, parallel.Requests, names, func(ctx context.Context, i int, name string) error {
+		_, err := v.run.repo.Get(ctx, folder, name)
+		if errors.Is(err, ErrDamaged) {
+			damage[i], err = err, nil
+		}
+		return err
+	})
+	return cmp.Or(err, v.note(errors.Join(damage...)))
 }
 
 // checkPacks reads each pack once, however many generations share it.

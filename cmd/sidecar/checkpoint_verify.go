@@ -31,10 +31,11 @@ func checkpointVerifyCommand() *cobra.Command {
 		progress, erase := progressBar(call.stderr, "Verifying")
 		result, err := call.run.Verify(ctx, uint64(generation), progress)
 		erase()
-		if errors.Is(err, checkpoint.ErrDamaged) {
-			err = fmt.Errorf("%w\nif the workspace still exists, 'sidecar checkpoint create --reupload' makes a whole generation", err)
-		} else if err != nil {
+		if err != nil && !errors.Is(err, checkpoint.ErrDamaged) {
 			return err
+		}
+		if len(result.Problems) > result.JournalProblems {
+			err = fmt.Errorf("%w\nif the workspace still exists, 'sidecar checkpoint create --reupload' makes a whole generation", err)
 		}
 		return cmp.Or(printResult(call, result, func(w io.Writer) {
 			for _, problem := range result.Problems {

@@ -33,7 +33,7 @@ type Keyring struct {
 // further recipients. No error quotes the file.
 func NewKeyring(identityFile string, recipients []string) (*Keyring, error) {
 	k, number := new(Keyring), 0
-	for line := range strings.Lines(strings.TrimPrefix(identityFile, "\uFEFF")) {
+	for line := range strings.Lines(strings.NewReplacer("\uFEFF", "", "\r\n", "\n", "\r", "\n").Replace(identityFile)) {
 		if number, line = number+1, strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}
