@@ -37,6 +37,8 @@ routes:
 # upstream_protocol: chat
 # upstream_prefill: vllm
 # upstream_trust_done: true
+# upstream_aws_sign: true
+# upstream_aws_region: us-east-1
 
 # Limits on the agent. With key_scope: model, a key that the sidecar holds goes only on model calls.
 key_scope: any

@@ -75,6 +75,7 @@ func (a *attempt) run(number int) outcome {
 	resp, f := a.send(t)
 	if f == nil {
 		f = a.receive(resp)
+		a.explainSignature(t, f)
 	}
 	if f == nil {
 		f = a.delivery.held.seal(a.call.Summary().CutShort)
@@ -99,6 +100,9 @@ func (a *attempt) send(t *target) (resp *http.Response, _ *failure) {
 		return nil, final(http.StatusInternalServerError, recovery.CauseConfig, "%v", err)
 	}
 	a.key = key
+	if f := a.sign(&out, t); f != nil {
+		return nil, f
+	}
 	a.clock.idle(func() { resp, err = t.server.Send(a.exchange, out, a.record.Number > 0) }) //nolint:bodyclose // run closes it
 	if err != nil {
 		f := a.broke(err)

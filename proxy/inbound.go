@@ -35,6 +35,8 @@ type inbound struct {
 	request  dialect.Request  // as the dialect reads it
 	info     dialect.Info
 	record   Request
+	// signable marks what a client of Bedrock's models needs, on a route that may sign it.
+	signable bool
 	// mendAnswer, if set, changes the JSON answer to what is only passed through.
 	mendAnswer func(string) string
 }
@@ -89,6 +91,7 @@ func (in *inbound) locate(req *http.Request, routes routes, dialects dialects) *
 	if !in.passthrough() || strings.Contains(req.Header.Get("Accept"), sse.MediaType) {
 		in.record.Protocol = Protocol(in.dialect.Name)
 	}
+	in.signable = route.maySign(req, in.original)
 	in.noteKeyUse(req)
 	return nil
 }
@@ -97,9 +100,12 @@ func (in *inbound) locate(req *http.Request, routes routes, dialects dialects) *
 func (in *inbound) read(req *http.Request, opts *Options, memory *account, seed maphash.Seed) (dialect.Call, *failure) {
 	limit := opts.MaxRequestBytes
 	var f *failure
-	if in.passthrough() {
+	switch {
+	case in.passthrough() && in.signable: // a signature covers the whole body
+		in.original.Body, f = readBody(req.Body, req.ContentLength, limit, memory)
+	case in.passthrough():
 		f = in.readUpload(req, min(limit, maxKeptUpload), memory)
-	} else {
+	default:
 		// Compressors hold tokens back, and the saving is small.
 		in.original.Header.Set("Accept-Encoding", "identity")
 		in.original.Body, f = readBody(req.Body, req.ContentLength, limit, memory)

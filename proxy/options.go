@@ -52,6 +52,16 @@ type Upstream struct {
 	ForwardCredentials bool
 	// CAFile holds PEM certificates to trust beside the system's.
 	CAFile string
+	// AWSSign has model calls signed for Amazon Bedrock with this process's AWS credentials, in place
+	// of the agent's own. AWSRegion is needed unless the URL's host tells it. AWSProfile is optional.
+	AWSSign               bool
+	AWSRegion, AWSProfile string
+}
+
+// AWSCredentials are keys or a profile. The zero value stands for AWS's default chain.
+type AWSCredentials struct {
+	Profile                                    string
+	AccessKeyID, SecretAccessKey, SessionToken string
 }
 
 // Route sends the requests under one path prefix to an upstream.
@@ -73,6 +83,12 @@ type Route struct {
 	KeyForModelsOnly bool
 	// TrustDone takes [DONE] for the end of a Chat Completions stream that has neither a finish reason nor usage.
 	TrustDone bool
+	// AWSResign, if set, signs again the model calls that came signed for Bedrock, since a signature
+	// does not survive a proxy. It is not checked, so these must be credentials that the agent has anyway.
+	AWSResign *AWSCredentials
+	// AWSFollow is for an Upstream that is one of Bedrock's public hosts. A request goes to
+	// the one that its client would have chosen, in the region that it came signed for.
+	AWSFollow bool
 }
 
 // Options configures a [Proxy]. In a literal, what is left at zero gets its default;

@@ -79,10 +79,8 @@ func (p *Proxy) Close() {
 	for len(p.relays) > 0 {
 		p.idle.Wait()
 	}
-	for _, route := range p.routes {
-		for _, t := range route.targets {
-			t.server.Close()
-		}
+	for _, t := range p.routes.targets() {
+		t.server.Close()
 	}
 }
 

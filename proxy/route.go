@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"agent-sidecar/proxy/internal/sigv4"
 	"agent-sidecar/proxy/internal/upstream"
 	"agent-sidecar/recovery"
 )
@@ -17,6 +18,7 @@ import (
 type route struct {
 	Route
 	targets []*target // the upstream, then its fallbacks
+	regions *regions  // nil without AWSFollow
 }
 
 // target is one upstream of a route.
@@ -25,6 +27,7 @@ type target struct {
 	server *upstream.Server
 	// foreign means that the agent's credentials were not meant for this server.
 	foreign bool
+	signer  *sigv4.Signer // nil if nothing is signed for it
 
 	mu       sync.Mutex
 	answered bool
@@ -40,10 +43,12 @@ func (r *route) add(u Upstream, server *upstream.Server) {
 		first := r.targets[0]
 		sameHost := first.server.Origin() == server.Origin()
 		t.foreign = !sameHost && !u.ForwardCredentials
-		if sameHost && !u.hasKey() {
+		if sameHost && !u.hasKey() && !u.AWSSign {
 			t.Key, t.KeyFile, t.KeyHeader = first.Key, first.KeyFile, first.KeyHeader
+			t.AWSSign, t.AWSRegion, t.AWSProfile = first.AWSSign, first.AWSRegion, first.AWSProfile
 		}
 	}
+	t.signer = t.newSigner(r.AWSResign)
 	r.targets = append(r.targets, t)
 }
 
@@ -60,7 +65,7 @@ func (all routes) find(req *http.Request) (*route, string) {
 			if r.lacksVersion(rest, req.Header) {
 				rest = "/v1" + rest
 			}
-			return r, r.targets[0].server.Path(rest)
+			return r.regions.follow(r, req.Header, rest), r.targets[0].server.Path(rest)
 		}
 	}
 	return nil, ""
@@ -74,6 +79,14 @@ func (r *route) lacksVersion(path string, header http.Header) bool {
 	}
 	base := strings.TrimSuffix(r.targets[0].server.Path(""), "/")
 	return (base == "" || strings.HasSuffix(base, "/anthropic")) && (header.Get("Anthropic-Version") != "" || r.Name == string(ProtocolAnthropic))
+}
+
+// targets returns the upstreams of every route, in every region that has been used.
+func (all routes) targets() (targets []*target) {
+	for _, r := range all {
+		targets = slices.Concat(targets, r.targets, r.regions.targets())
+	}
+	return targets
 }
 
 func (all routes) prefixes() string {

@@ -61,12 +61,10 @@ func (a *activity) enter(state string) {
 // Status returns the picture at this moment.
 func (p *Proxy) Status() Status {
 	s := Status{Upstreams: []UpstreamStatus{}, Requests: []RequestStatus{}, BufferedBytes: p.ledger.used.Load()}
-	for _, r := range p.routes {
-		for _, t := range r.targets {
-			t.mu.Lock()
-			s.Upstreams = append(s.Upstreams, t.status)
-			t.mu.Unlock()
-		}
+	for _, t := range p.routes.targets() {
+		t.mu.Lock()
+		s.Upstreams = append(s.Upstreams, t.status)
+		t.mu.Unlock()
 	}
 	slices.SortStableFunc(s.Upstreams, func(a, b UpstreamStatus) int { return strings.Compare(a.Route, b.Route) })
 

@@ -116,6 +116,12 @@ func (config Route) build(key string, dial upstream.Dialer) (*route, error) {
 		}
 		r.add(u, server)
 	}
+	if config.AWSFollow {
+		if len(r.targets) > 1 || r.targets[0].hostScope().Region == "" {
+			return nil, invalid(key+"aws_follow", "want one of Bedrock's hosts as the upstream, and no fallbacks")
+		}
+		r.regions = &regions{dial: dial}
+	}
 	return r, nil
 }
 
@@ -140,6 +146,9 @@ func (u Upstream) build(key string, dial upstream.Dialer) (*upstream.Server, err
 		return nil, &OptionError{Key: key + "key_file", Err: err}
 	} else if err != nil {
 		return nil, &OptionError{Key: key + "key", Err: err}
+	}
+	if err := u.checkSigning(key, address.Host); err != nil {
+		return nil, err
 	}
 	return upstream.New(address, roots, dial), nil
 }

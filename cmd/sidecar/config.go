@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -61,9 +62,9 @@ func describeConfig(cfg *config.Config, options proxy.Options) string {
 	}
 	b.WriteString("Routes:\n")
 	for _, route := range options.Routes {
-		fmt.Fprintf(&b, "  http://%s%s -> %s", cfg.Listen, route.Prefix, plain.WithoutURLSecrets(route.Upstream.URL))
+		fmt.Fprintf(&b, "  http://%s%s -> %s", cfg.Listen, route.Prefix, describeUpstream(route.Upstream))
 		for _, fallback := range route.Fallbacks {
-			fmt.Fprintf(&b, ", then %s", plain.WithoutURLSecrets(fallback.URL))
+			fmt.Fprintf(&b, ", then %s", describeUpstream(fallback))
 		}
 		b.WriteString("\n")
 	}
@@ -76,4 +77,11 @@ func describeConfig(cfg *config.Config, options proxy.Options) string {
 		fmt.Fprintf(&b, "Checkpoints of %q go to %q as run %s.\n", cfg.Workspace, plain.WithoutURLSecrets(cfg.Store), cfg.RunID)
 	}
 	return b.String()
+}
+
+func describeUpstream(u proxy.Upstream) string {
+	if u.AWSSign {
+		return plain.WithoutURLSecrets(u.URL) + " (signed for " + cmp.Or(u.AWSRegion, proxy.AWSRegionOf(u.URL)) + ")"
+	}
+	return plain.WithoutURLSecrets(u.URL)
 }

@@ -19,11 +19,11 @@ func runCommand() *cobra.Command {
 		Short: "Run an agent behind the sidecar, on a laptop or in CI",
 		Long: `Run an agent behind the sidecar, on a laptop or in CI.
 
-The agent gets the terminal, and ANTHROPIC_BASE_URL, OPENAI_BASE_URL and
-GOOGLE_GEMINI_BASE_URL pointed at the sidecar; values that they had become the
-upstreams. The current directory is checkpointed at every step, under a new run
-id. The store and the log are in ~/.local/state/agent-sidecar unless flags say
-otherwise.
+The agent gets the terminal, and ANTHROPIC_BASE_URL, OPENAI_BASE_URL,
+GOOGLE_GEMINI_BASE_URL and Amazon Bedrock's variables pointed at the sidecar;
+values that they had become the upstreams. The current directory is checkpointed
+at every step, under a new run id. The store and the log are in
+~/.local/state/agent-sidecar unless flags say otherwise.
 
 These agents need no set-up: ` + strings.Join(agents.Names(), ", ") + `.
 Their conversation is saved too, and with --restore the same command resumes it.

@@ -128,20 +128,17 @@ func (r *agentRun) prepare(ctx context.Context, gateways *launch.Gateways, resto
 	origin := r.announce(started, restore)
 
 	base := config.LocalURL(r.server.Addr().String())
-	sidecar := agents.Sidecar{Via: gateways.Via(base), Env: launch.Environment(r.environ, base, gateways.Paths(), r.cfg.KeyVariables())}
+	sidecar := agents.Sidecar{Via: gateways.Via(base), Bedrock: gateways.Bedrock(base), Env: launch.Environment(r.environ, base, gateways.Paths(), r.cfg.KeyVariables())}
 	sidecar.Env = append(sidecar.Env, "SIDECAR_ADMIN_LISTEN="+r.server.AdminAddr().String(), "SIDECAR_RUN_ID="+r.cfg.RunID)
 	if r.cfg.Checkpoints() {
 		sidecar.Hooks = base + launch.HooksPath
 		sidecar.Env = append(append(sidecar.Env, handoff.Variables(started)...), "SIDECAR_DECLARATIONS_FILE="+r.server.DeclarationsFile())
 	}
-	routes := len(r.cfg.Routes)
 	if err := r.command.Point(sidecar); err != nil {
 		return usageError{err}
 	}
-	if len(r.cfg.Routes) > routes {
-		if err := r.server.Reroute(r.cfg, r.environ); err != nil {
-			return err
-		}
+	if err := r.server.Reroute(r.cfg, r.environ); err != nil {
+		return err
 	}
 	if !r.cfg.Checkpoints() {
 		return nil

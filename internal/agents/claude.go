@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -89,12 +90,34 @@ func pointClaude(l *Launch, s Sidecar) error {
 	}
 	const key = "env.ANTHROPIC_BASE_URL"
 	given = given.set(key, s.Via(Anthropic, all.get(key).Str))
+	given = pointClaudeAtBedrock(l, s, given, all)
 	given = withHTTPHooks(given, s.Hooks, `UserPromptSubmit PreToolUse PermissionRequest PostToolUse PostToolUseFailure
 		Notification SubagentStop Stop StopFailure SessionEnd`)
 	file, err := l.writeScratch("claude-settings.json", string(given))
 	l.line.drop("--settings")
 	l.line.add("--settings", file)
 	return err
+}
+
+func pointClaudeAtBedrock(l *Launch, s Sidecar, given settings, all layers) settings {
+	own := Launch{place: Place{Env: slices.Clone(l.place.Env)}}
+	for _, layer := range slices.Backward(all) {
+		for name, value := range layer.get("env").Map() {
+			own.setenv(name, value.String())
+		}
+	}
+	if s.Bedrock == nil || own.getenv("CLAUDE_CODE_USE_BEDROCK")+own.getenv("CLAUDE_CODE_USE_MANTLE") == "" {
+		return given
+	}
+	var urls map[string]string
+	// What that command prints is Claude Code's alone, so the sidecar would sign as somebody else.
+	if !all.get("awsCredentialExport").Exists() {
+		urls = s.Bedrock(own.place.Env)
+	}
+	for _, name := range []string{"ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"} {
+		given = given.set("env."+name, cmp.Or(urls[name], own.getenv(name)))
+	}
+	return given
 }
 
 func claudeTranscripts(l *Launch) (string, []string) {

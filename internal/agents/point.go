@@ -30,6 +30,9 @@ type Sidecar struct {
 	// Via returns the base URL on the sidecar that leads to a server. With no server it is the
 	// one that the API's SDKs are given, which leads where the environment did.
 	Via func(api API, server string) string
+	// Bedrock, which may be nil, is for an agent whose settings add to its environment. Given all of that, it
+	// takes on the AWS credentials there, and returns the variables that lead Bedrock's clients through the sidecar.
+	Bedrock func(environ []string) map[string]string
 	// Hooks is the URL that takes hooks' payloads, or "" if there is no use for them.
 	Hooks string
 	// Env has the variables that point the SDKs at it, as NAME=VALUE.

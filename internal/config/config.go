@@ -34,6 +34,8 @@ type Config struct {
 	Upstream Route
 	// Routes are those of the file. Without any, Proxy.Routes stand.
 	Routes []Route
+	// AgentAWS, which is no setting, is set where the agent's AWS credentials are the sidecar's too.
+	AgentAWS *proxy.AWSCredentials
 	// KeyScope is for the routes that have none of their own.
 	KeyScope        string
 	NoShutdownRoute bool

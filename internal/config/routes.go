@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,11 +16,16 @@ type Upstream struct {
 	KeyEnv, KeyFile, KeyHeader string
 	CAFile                     string
 	ForwardCredentials         bool
+	AWSSign                    bool
+	AWSRegion, AWSProfile      string
 }
 
 // Route is a [proxy.Route] as the file describes it.
 type Route struct {
 	Upstream
+	// AWSFollow is no setting: it marks a route that stands in for a client's own choice of host.
+	AWSFollow bool
+
 	Name, Prefix      string
 	Fallbacks         []Upstream
 	Protocol          proxy.Protocol
@@ -59,13 +65,20 @@ func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
 		case secret == "":
 			errs = append(errs, c.Invalid(key+".key_env", errors.New("the variable that it names is empty or not set")))
 		}
-		return proxy.Upstream{URL: u.URL, Key: secret, KeyFile: u.KeyFile, KeyHeader: u.KeyHeader, CAFile: u.CAFile, ForwardCredentials: u.ForwardCredentials}
+		if u.AWSSign && u.AWSRegion == "" && proxy.AWSRegionOf(u.URL) == "" {
+			u.AWSRegion = cmp.Or(Getenv(environ, "AWS_REGION"), Getenv(environ, "AWS_DEFAULT_REGION"))
+		}
+		return proxy.Upstream{
+			URL: u.URL, Key: secret, KeyFile: u.KeyFile, KeyHeader: u.KeyHeader, CAFile: u.CAFile, ForwardCredentials: u.ForwardCredentials,
+			AWSSign: u.AWSSign, AWSRegion: u.AWSRegion, AWSProfile: u.AWSProfile,
+		}
 	}
 	for i, r := range routes {
 		key := fmt.Sprintf("routes.%d", i)
 		route := proxy.Route{
 			Name: r.Name, Prefix: r.Prefix, Upstream: resolve(key, r.Upstream),
 			Protocol: r.Protocol, Prefill: r.Prefill, NoContinuation: r.NoContinuation, RepeatServerTools: r.RepeatServerTools, TrustDone: r.TrustDone,
+			AWSResign: c.AgentAWS, AWSFollow: r.AWSFollow,
 		}
 		if route.Prefix == "" {
 			route.Prefix = "/" + r.Name

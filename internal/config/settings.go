@@ -26,6 +26,8 @@ func (c *Config) settings() []setting {
 		{"upstream_protocol", protocol(&up.Protocol), "`protocol` of every POST to --upstream, if its path does not tell"},
 		{"upstream_prefill", prefill(&up.Prefill), "prefill `profile` of --upstream: auto, never, always, vllm, llamacpp, deepseek or mistral"},
 		{"upstream_trust_done", boolean(&up.TrustDone), "take [DONE] from --upstream as an ending, even with no finish reason or usage"},
+		{"upstream_aws_sign", boolean(&up.AWSSign), "sign model calls to --upstream for Amazon Bedrock, with the sidecar's own AWS credentials"},
+		{"upstream_aws_region", text(&up.AWSRegion), "`region` to sign for, if the host of --upstream does not tell; by default AWS_REGION"},
 		{"key_scope", keyScope(&c.KeyScope), "`requests` that may use a key that the sidecar holds: any, or model for model calls alone"},
 		{"shutdown_route", negated(&c.NoShutdownRoute), "let the agent stop the sidecar with POST /_sidecar/shutdown"},
 
@@ -92,6 +94,9 @@ func (u *Upstream) settings() []setting {
 		{key: "key_file", value: path(&u.KeyFile)},
 		{key: "key_header", value: text(&u.KeyHeader)},
 		{key: "ca_file", value: path(&u.CAFile)},
+		{key: "aws_sign", value: boolean(&u.AWSSign)},
+		{key: "aws_region", value: text(&u.AWSRegion)},
+		{key: "aws_profile", value: text(&u.AWSProfile)},
 	}
 }
 

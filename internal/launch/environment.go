@@ -58,10 +58,7 @@ func (p provider) path(cfg *config.Config, environ []string) string {
 		return p.versionFor(cfg.Upstream.URL)
 	}
 	// The file's route stands even against a variable, since its key is for its own host alone.
-	route, ok := named(cfg.Routes, p.route)
-	if i := slices.IndexFunc(cfg.Routes, func(r config.Route) bool { return r.Prefix == "/" }); !ok && i >= 0 {
-		route, ok = cfg.Routes[i], true
-	}
+	route, ok := standing(cfg.Routes, p.route)
 	prefix := "/" + p.route
 	if ok {
 		if route.Prefix != "" {
@@ -92,6 +89,15 @@ func (p provider) versionFor(upstream string) string {
 		return ""
 	}
 	return p.version
+}
+
+// standing returns the route of that name, or else the one that takes every path.
+func standing(routes []config.Route, name string) (config.Route, bool) {
+	route, ok := named(routes, name)
+	if i := slices.IndexFunc(routes, func(r config.Route) bool { return r.Prefix == "/" }); !ok && i >= 0 {
+		return routes[i], true
+	}
+	return route, ok
 }
 
 func named(routes []config.Route, name string) (config.Route, bool) {

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
 	"slices"
@@ -9,24 +10,28 @@ import (
 
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/proxy"
 )
 
 // Gateways gives each server that an agent's own settings name a route.
 type Gateways struct {
 	cfg   *config.Config
 	paths Paths
+	files []config.Route // the routes that the user gave
 	// fixed holds the APIs whose server the sidecar's own settings have chosen.
 	fixed map[agents.API]bool
 }
 
-// NewGateways gives cfg its first routes, as [Route] does.
+// NewGateways gives cfg its first routes, as [Route] does, and those for Bedrock.
 func NewGateways(cfg *config.Config, environ []string) *Gateways {
-	g := &Gateways{cfg: cfg, fixed: map[agents.API]bool{agents.Other: cfg.Upstream.URL != ""}}
+	g := &Gateways{cfg: cfg, files: slices.Clone(cfg.Routes), fixed: map[agents.API]bool{agents.Other: cfg.Upstream.URL != ""}}
 	for _, p := range providers() {
 		g.fixed[agents.API(p.route)] = cfg.Upstream.URL != "" ||
 			slices.ContainsFunc(cfg.Routes, func(r config.Route) bool { return r.Name == p.route || r.Prefix == "/" })
 	}
 	g.paths = Route(cfg, environ)
+	maps.Copy(g.paths, g.routeBedrock(environ))
+	cfg.AgentAWS = new(proxy.AWSCredentials) // the agent inherits the sidecar's chain
 	return g
 }
 
@@ -50,18 +55,29 @@ func (g *Gateways) Via(base string) func(agents.API, string) string {
 			return usual
 		case g.fixed[api]:
 			return usual + version
-		case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery != "" || u.User != nil || "http://"+u.Host == base:
+		case err != nil || !routable(u) || "http://"+u.Host == base:
 			return server
 		}
-		for n := 1; ; n++ {
-			name := strings.TrimSuffix(fmt.Sprintf("gateway-%d", n), "-1")
-			route, taken := named(g.cfg.Routes, name)
-			if !taken {
-				g.cfg.AddRoute(name, upstream, "the agent's settings")
-			}
-			if !taken || route.Upstream == (config.Upstream{URL: upstream}) && route.Prefix == "" {
-				return base + "/" + name + version
-			}
+		return base + g.route("gateway", upstream, false) + version
+	}
+}
+
+func routable(u *url.URL) bool {
+	return (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" && u.RawQuery == "" && u.Fragment == "" && u.User == nil
+}
+
+// route returns the prefix of a plain route to the upstream. If there is none it adds one, with a number after a name that is taken.
+func (g *Gateways) route(kind, upstream string, follow bool) string {
+	for n := 1; ; n++ {
+		name := strings.TrimSuffix(fmt.Sprintf("%s-%d", kind, n), "-1")
+		route, taken := named(g.cfg.Routes, name)
+		switch {
+		case taken && route.Upstream == (config.Upstream{URL: upstream}) && route.Prefix == "" && route.AWSFollow == follow:
+			return "/" + name
+		case !taken && !slices.ContainsFunc(g.files, func(r config.Route) bool { return strings.TrimSuffix(r.Prefix, "/") == "/"+name }):
+			g.cfg.AddRoute(name, upstream, "the agent's settings")
+			g.cfg.Routes[len(g.cfg.Routes)-1].AWSFollow = follow
+			return "/" + name
 		}
 	}
 }

@@ -18,7 +18,7 @@ func Check(cfg *config.Config, environ []string) (proxy.Options, error) {
 		err = blame(cfg, options.Validate())
 	}
 	errs := []error{err, cfg.CheckCheckpoints()}
-	for _, key := range []string{"upstream_key_file", "upstream_ca_file", "upstream_protocol", "upstream_prefill", "upstream_trust_done"} {
+	for _, key := range []string{"upstream_key_file", "upstream_ca_file", "upstream_protocol", "upstream_prefill", "upstream_trust_done", "upstream_aws_sign", "upstream_aws_region"} {
 		if cfg.IsSet(key) && cfg.Upstream.URL == "" {
 			errs = append(errs, cfg.Invalid(key, errors.New("this applies to --upstream, which is not set")))
 		}

@@ -74,11 +74,16 @@ func (r *Request) DropCredentials() {
 	r.dropParams(IsCredential)
 }
 
-// SetKey puts key in the named header, in place of the agent's own.
-func (r *Request) SetKey(header, key string) {
-	for _, name := range keyHeaders() {
+// DropKey removes the headers with the agent's own key, or its AWS signature.
+func (r *Request) DropKey() {
+	for _, name := range append(keyHeaders(), "X-Amz-Date", "X-Amz-Security-Token", "X-Amz-Content-Sha256") {
 		delete(r.Header, name)
 	}
+}
+
+// SetKey puts key in the named header, in place of the agent's own.
+func (r *Request) SetKey(header, key string) {
+	r.DropKey()
 	r.dropParams(func(name string) bool { return name == "key" })
 	if strings.EqualFold(header, "Authorization") && !strings.Contains(key, " ") {
 		key = "Bearer " + key

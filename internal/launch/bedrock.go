@@ -1,0 +1,116 @@
+package launch
+
+import (
+	"cmp"
+	"context"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+
+	"agent-sidecar/internal/config"
+	"agent-sidecar/proxy"
+)
+
+const (
+	awsRuntimeVariable = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
+	runtimeVariable    = "ANTHROPIC_BEDROCK_BASE_URL"
+	mantleVariable     = "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"
+)
+
+// Bedrock returns the function for [agents.Sidecar], on a sidecar at base. It adds to the routes.
+func (g *Gateways) Bedrock(base string) func(environ []string) map[string]string {
+	return func(environ []string) map[string]string {
+		get := func(name string) string { return config.Getenv(environ, name) }
+		// As in AWS's SDK for JavaScript, a profile comes before keys.
+		from := proxy.AWSCredentials{Profile: get("AWS_PROFILE")}
+		if from.Profile == "" {
+			from.AccessKeyID, from.SecretAccessKey, from.SessionToken = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY"), get("AWS_SESSION_TOKEN")
+		}
+		g.cfg.AgentAWS = &from
+		urls := map[string]string{}
+		for variable, path := range g.routeBedrock(environ) {
+			urls[variable] = base + path
+		}
+		return urls
+	}
+}
+
+// routeBedrock leads each of Bedrock's variables to where its clients would have gone.
+// One that cannot be made to is left out.
+func (g *Gateways) routeBedrock(environ []string) Paths {
+	settings, paths := readAWS(environ), Paths{}
+	// It is the default of Anthropic's clients. A signed request brings its own region.
+	region := cmp.Or(settings.region, "us-east-1")
+	add := func(variable, name, given, public, tail string) {
+		if path, ok := g.bedrockPath(name, given, public, tail); ok {
+			paths[variable] = path
+		}
+	}
+	// With an API key, nothing in a request tells the region that the program chose.
+	lost := config.Getenv(environ, "AWS_BEARER_TOKEN_BEDROCK") != "" && cmp.Or(settings.region, settings.endpoint, g.cfg.Upstream.URL) == ""
+	if !settings.fixedHosts && !lost {
+		add(awsRuntimeVariable, "bedrock", settings.endpoint, runtimeURL(region), "")
+	}
+	add(runtimeVariable, "bedrock", config.Getenv(environ, runtimeVariable), runtimeURL(region), "")
+	add(mantleVariable, "bedrock-mantle", config.Getenv(environ, mantleVariable), "https://bedrock-mantle."+region+".api.aws", "/anthropic")
+	return paths
+}
+
+func runtimeURL(region string) string { return "https://bedrock-runtime." + region + ".amazonaws.com" }
+
+// bedrockPath returns the path on the sidecar for a client that was given a server, or else uses
+// the public one with tail after it.
+func (g *Gateways) bedrockPath(name, given, public, tail string) (path string, ok bool) {
+	own := func(prefix, upstream string) string {
+		if strings.HasSuffix(strings.TrimRight(upstream, "/"), tail) {
+			return prefix
+		}
+		return prefix + tail
+	}
+	if g.cfg.Upstream.URL != "" {
+		return own("", g.cfg.Upstream.URL), true
+	}
+	if r, ok := standing(g.files, name); ok {
+		return own(strings.TrimSuffix(cmp.Or(r.Prefix, "/"+name), "/"), r.URL), true
+	}
+	if given = strings.TrimRight(strings.TrimSpace(given), "/"); given == "" {
+		return g.route(name, public, true) + tail, true
+	}
+	if u, err := url.Parse(given); err != nil || !routable(u) {
+		return "", false
+	}
+	return g.route(name, given, false), true
+}
+
+// awsSettings are what AWS's SDKs take from the environment and the profile.
+type awsSettings struct {
+	region, endpoint string
+	// fixedHosts means that the SDKs would refuse or ignore another endpoint.
+	fixedHosts bool
+}
+
+func readAWS(environ []string) awsSettings {
+	get := func(name string) string { return config.Getenv(environ, name) }
+	on := func(name string) bool { return strings.EqualFold(get(name), "true") }
+	ctx := context.Background()
+	// The agent's SDK will say what is wrong with a profile.
+	profile, _ := awsconfig.LoadSharedConfigProfile(ctx, cmp.Or(get("AWS_PROFILE"), get("AWS_DEFAULT_PROFILE"), "default"), func(o *awsconfig.LoadSharedConfigOptions) {
+		o.ConfigFiles = []string{cmp.Or(get("AWS_CONFIG_FILE"), filepath.Join(get("HOME"), ".aws", "config"))}
+		o.CredentialsFiles = []string{cmp.Or(get("AWS_SHARED_CREDENTIALS_FILE"), filepath.Join(get("HOME"), ".aws", "credentials"))}
+	})
+	service, _, _ := profile.GetServiceBaseEndpoint(ctx, "Bedrock Runtime")
+	s := awsSettings{
+		region:   cmp.Or(get("AWS_REGION"), get("AWS_DEFAULT_REGION"), profile.Region),
+		endpoint: cmp.Or(get(awsRuntimeVariable), get("AWS_ENDPOINT_URL"), service, profile.BaseEndpoint),
+		fixedHosts: on("AWS_USE_FIPS_ENDPOINT") || profile.UseFIPSEndpoint == aws.FIPSEndpointStateEnabled ||
+			on("AWS_USE_DUALSTACK_ENDPOINT") || profile.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled ||
+			on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") || aws.ToBool(profile.IgnoreConfiguredEndpoints),
+	}
+	if proxy.AWSRegionOf(runtimeURL(s.region)) != s.region {
+		s.region = "" // such as "auto", for a store that is not AWS's
+	}
+	return s
+}
