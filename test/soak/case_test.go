@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/proxy"
 )
 
 const (
@@ -19,10 +20,9 @@ const (
 	private = "geheim"
 )
 
-func protocols() []fakeagent.Protocol {
-	return []fakeagent.Protocol{
-		fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakeagent.MultiAgent(), unstreamed(), plainEvents(),
-	}
+var protocols = []fakeagent.Protocol{
+	fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), stored(), fakeagent.Gemini(), fakeagent.MultiAgent(),
+	fakeagent.Invoke(), fakeagent.Converse(), unstreamed(), plainEvents(),
 }
 
 // fault is how one send goes wrong.
@@ -33,6 +33,7 @@ const (
 	earlyEOF fault = "early EOF"
 	stall    fault = "stall"
 	overload fault = "error in the stream"
+	garbled  fault = "garbage in the stream"
 	refuse   fault = "503"
 	drop     fault = "no response"
 	reject   fault = "400" // which is final
@@ -59,15 +60,17 @@ type testCase struct {
 	paced           bool
 	faults          []fault   // of the first sends
 	places          []float64 // how far into its answer each fault comes, from 0 to 1
-	patience        float64   // of an agent that hangs up, from 0 to 1
+	sequels         [maxSends]sequel
+	ending          ending
+	patience        float64 // of an agent that hangs up, from 0 to 1
 }
 
 // newCase depends on nothing but its arguments, so the agent and the model each make their own.
 func newCase(seed uint64, number int) testCase {
 	r := rand.New(rand.NewPCG(seed, uint64(number)))
 	c := testCase{
-		number: number, protocol: pick(r, protocols()...), route: pick(r, routes()...), h2c: r.IntN(2) == 0,
-		agent: reads, paced: r.IntN(4) == 0, patience: r.Float64(),
+		number: number, protocol: pick(r, protocols...), route: pick(r, routes()...), h2c: r.IntN(2) == 0,
+		agent: reads, ending: proper, paced: r.IntN(4) == 0, patience: r.Float64(),
 	}
 	wordLength := 1
 	switch n := r.IntN(100); {
@@ -77,7 +80,11 @@ func newCase(seed uint64, number int) testCase {
 		c.agent = hangsUp
 	}
 
-	c.text = words(r, 1+r.IntN(30), wordLength)
+	if c.protocol.Name == storedName { // long enough for a full run to fill what the sidecar keeps of them
+		wordLength = max(wordLength, 50)
+	}
+
+	c.text = words(r, 1+r.IntN(30), wordLength) + " in all."
 	if c.protocol.Name != plainEventsName {
 		if r.IntN(3) == 0 && c.protocol.Name != unstreamedName {
 			c.reasoning = words(r, 1+r.IntN(5), 1)
@@ -92,12 +99,20 @@ func newCase(seed uint64, number int) testCase {
 
 	if r.IntN(4) == 0 {
 		for range pick(r, 1, 1, 1, 1, 1, 1, 2, 2, 3, 5) {
-			c.faults = append(c.faults, pick(r, reset, reset, reset, reset, earlyEOF, earlyEOF, overload, refuse, drop, stall))
+			c.faults = append(c.faults, pick(r, reset, reset, reset, reset, earlyEOF, earlyEOF, overload, garbled, refuse, drop, stall))
 			c.places = append(c.places, r.Float64())
 		}
 		if r.IntN(20) == 0 {
 			c.faults = []fault{reject}
 		}
+	}
+	for i := range c.sequels {
+		c.sequels[i] = pick(r, obeys, pick(r, apologises, shouts, restarts, omitsQuote, skipsAhead, rewords, givesUp))
+	}
+	// A restart just after a finish reason that was not the last looks like the end to any reader.
+	odd := pick(r, brokenOff, closedEarly, noFinishReason, finishOnAll)
+	if r.IntN(3) == 0 && odd.fits(c.protocol.Name) && (odd != finishOnAll || !c.route.restarts) {
+		c.ending = odd
 	}
 	return c
 }
@@ -118,7 +133,8 @@ func words(r *rand.Rand, count, length int) string {
 }
 
 func (c testCase) String() string {
-	return fmt.Sprintf("request %d (%s on route %s, faults %q, agent %s, h2c %t)", c.number, c.protocol.Name, c.route.name, c.faults, c.agent, c.h2c)
+	return fmt.Sprintf("request %d (%s on route %s, faults %q, sequels %q, ending %q, agent %s, h2c %t)",
+		c.number, c.protocol.Name, c.route.name, c.faults, c.sequels, c.ending, c.agent, c.h2c)
 }
 
 type outcome string
@@ -132,7 +148,8 @@ const (
 )
 
 // judge returns an error unless the agent got the whole answer, or an explicit error that was due.
-func (c testCase) judge(got reply, sends int) (outcome, error) {
+func (c testCase) judge(got reply, played play) (outcome, error) {
+	sends := played.sends
 	if got.hungUp {
 		return hungUp, nil
 	}
@@ -142,26 +159,26 @@ func (c testCase) judge(got reply, sends int) (outcome, error) {
 			return failed, errors.New("neither an answer nor an error")
 		}
 		if got.status == http.StatusBadRequest {
-			return rejected, c.mayFail(got, sends)
+			return rejected, c.mayFail(got, played)
 		}
-		return failed, c.mayFail(got, sends)
+		return failed, c.mayFail(got, played)
 	}
 
-	answer, err := c.protocol.Read(got.body)
+	answer, err := c.protocol.Read(c.ending.tidy(got.body))
 	_, inStream := errors.AsType[*fakeagent.Failure](err)
 	// After a keep-alive a 400 has to go in the stream. Warp's client is left to
 	// send again and meet it, by a stream that closes with no event.
 	closed := c.native() && errors.Is(err, fakeagent.ErrShort) && answer.ID == ""
 	if slices.Contains(c.faults, reject) && got.err == nil && answer.KeepAlives > 0 && answer.Text == "" && len(answer.Calls) == 0 && (inStream || closed) {
 		got.status = http.StatusBadRequest
-		return rejected, c.mayFail(got, sends)
+		return rejected, c.mayFail(got, played)
 	}
 	// Plain events have no error of their own, so the connection is aborted.
 	if inStream && got.err == nil || got.err != nil && c.protocol.Name == plainEventsName {
 		if !strings.HasPrefix(c.text, answer.Text) || len(answer.Calls) > 0 {
 			return failed, fmt.Errorf("before its error the agent got %.300q and the calls %v", answer.Text, answer.Calls)
 		}
-		return failed, c.mayFail(got, sends)
+		return failed, c.mayFail(got, played)
 	}
 
 	if c.native() && sends > 1 && c.reasoning != "" && strings.ReplaceAll(answer.Reasoning, c.reasoning, "") == "" {
@@ -185,10 +202,11 @@ func (c testCase) judge(got reply, sends int) (outcome, error) {
 }
 
 // native reports whether the protocol resumes by a request of its own.
-func (c testCase) native() bool { return c.protocol.Name == fakeagent.MultiAgent().Name }
+func (c testCase) native() bool { return c.protocol.Name == string(proxy.ProtocolMultiAgent) }
 
 // mayFail keeps a sidecar that gives up too soon from passing.
-func (c testCase) mayFail(got reply, sends int) error {
+func (c testCase) mayFail(got reply, played play) error {
+	sends := played.sends
 	switch final := slices.Contains(c.faults, reject); {
 	case final && got.status == http.StatusBadRequest && (sends == 1 || c.route.restarts):
 		return nil
@@ -196,7 +214,7 @@ func (c testCase) mayFail(got reply, sends int) error {
 	case c.route.restarts && got.status != http.StatusBadRequest:
 		return nil
 	// One attempt is to spare, for a machine so busy that a healthy stream stalls.
-	case final || sends != maxSends || len(c.faults) < maxSends-1:
+	case final || sends != maxSends || played.spoilt < maxSends-1:
 		return fmt.Errorf("the sidecar gave up after %d sends", sends)
 	}
 	return nil

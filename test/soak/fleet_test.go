@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/internal/testkit/fakeaws"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
@@ -21,22 +22,24 @@ type route struct {
 	name     string
 	schemes  []string
 	restarts bool
+	// signs marks a route whose upstream checks the signature of every call to Bedrock.
+	signs bool
 }
 
 func routes() []route {
 	return []route{
-		{"steady-http", []string{"http"}, false},
-		{"steady-h2c", []string{"h2c"}, false},
-		{"http", []string{"http"}, true},
-		{"h2c", []string{"h2c"}, true},
-		{"pair", []string{"h2c", "http"}, true},
+		{name: "steady-http", schemes: []string{"http"}},
+		{name: "steady-h2c", schemes: []string{"h2c"}, signs: true},
+		{name: "http", schemes: []string{"http"}, restarts: true, signs: true},
+		{name: "h2c", schemes: []string{"h2c"}, restarts: true},
+		{name: "pair", schemes: []string{"h2c", "http"}, restarts: true},
 	}
 }
 
 // fleet is the upstreams of all routes.
 type fleet struct {
 	t        *testing.T
-	model    http.Handler
+	handlers []http.Handler  // of the servers
 	routes   strings.Builder // as YAML
 	servers  []*fakemodel.Server
 	restless []int // the servers that restart, in turn
@@ -47,11 +50,18 @@ type fleet struct {
 }
 
 func startFleet(t *testing.T, model http.Handler) *fleet {
-	f := &fleet{t: t, model: model}
+	f := &fleet{t: t}
 	for _, r := range routes() {
-		fmt.Fprintf(&f.routes, "  - name: %s\n", r.name)
+		fmt.Fprintf(&f.routes, "  - name: %s\n    aws_sign: %t\n", r.name, r.signs)
+		handler := model
+		if r.signs {
+			guarded := http.NewServeMux()
+			guarded.Handle("/", model)
+			guarded.Handle("/model/", fakeaws.Dummy().Guard(model))
+			handler = guarded
+		}
 		for i, scheme := range r.schemes {
-			server := sidecartest.Upstream(t, model)
+			server := sidecartest.Upstream(t, handler)
 			fmt.Fprintf(&f.routes, []string{"    url: %s://%s\n", "    fallbacks: [{url: '%s://%s'}]\n"}[i], scheme, server.Address())
 			if r.restarts {
 				f.restless = append(f.restless, len(f.servers))
@@ -59,7 +69,7 @@ func startFleet(t *testing.T, model http.Handler) *fleet {
 			if i == 0 && scheme == "http" {
 				f.pools++
 			}
-			f.servers = append(f.servers, server)
+			f.servers, f.handlers = append(f.servers, server), append(f.handlers, handler)
 		}
 	}
 	return f
@@ -95,7 +105,7 @@ func (f *fleet) restart(i int, down time.Duration) {
 	time.Sleep(down)
 	// Some connection may have been given the port meanwhile.
 	for deadline := time.Now().Add(sidecartest.Patience); ; time.Sleep(50 * time.Millisecond) {
-		server, err := fakemodel.ServeAt(f.servers[i].Address(), f.model)
+		server, err := fakemodel.ServeAt(f.servers[i].Address(), f.handlers[i])
 		if err == nil {
 			f.servers[i] = server
 			f.t.Cleanup(server.Close)

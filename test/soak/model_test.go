@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,13 +19,49 @@ const caseHeader = "X-Soak-Case"
 // model plays each case's faults, and then its answer. All upstreams share it.
 type model struct {
 	seed    uint64
-	sends   []atomic.Int32 // by case
+	mu      sync.Mutex
+	plays   []play // by case
 	playing atomic.Int64
 	fake    *fm.Model
 }
 
+// play is what the model has done with one case.
+type play struct {
+	sends int
+	// spoilt sends had a fault, or a continuation that cannot be joined.
+	spoilt int
+	// last is how it took the last continuation message, if it got one, and imperfect how many it did not obey.
+	last      sequel
+	imperfect int
+}
+
+func (m *model) played(number int) play {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.plays[number]
+}
+
+// note records a send, and returns its number from 0 and how the model takes it.
+func (m *model) note(c testCase, continuation bool) (send int, manner sequel) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := &m.plays[c.number]
+	send, manner = p.sends, obeys
+	if p.sends++; continuation {
+		manner = c.sequels[send%maxSends]
+		p.last = manner
+	}
+	if manner != obeys {
+		p.imperfect++
+	}
+	if send < len(c.faults) || !manner.fits() {
+		p.spoilt++
+	}
+	return send, manner
+}
+
 func newModel(seed uint64, cases int) *model {
-	m := &model{seed: seed, sends: make([]atomic.Int32, cases)}
+	m := &model{seed: seed, plays: make([]play, cases)}
 	m.fake = fm.Forgetful(m.turn)
 	return m
 }
@@ -40,10 +77,18 @@ func (m *model) turn(req fm.Request) fm.Turn {
 	if err != nil {
 		return fm.Refuse(http.StatusTeapot)
 	}
-	c, send := newCase(m.seed, number), int(m.sends[number].Add(1))-1
+	c := newCase(m.seed, number)
+	said, repeat := req.Said()
+	send, manner := m.note(c, repeat != "")
+	if repeat != "" {
+		c.text = manner.text(c.text, said, repeat)
+	}
 	turn, size := c.answer(req)
+	if repeat == "" {
+		turn = turn.Resuming()
+	}
 	if send >= len(c.faults) {
-		return turn
+		return c.ending.of(turn, c.protocol.Name)
 	}
 
 	f, at := c.faults[send], int(c.places[send]*float64(size))
@@ -61,6 +106,8 @@ func (m *model) turn(req fm.Request) fm.Turn {
 		return turn.CutAt(at, fm.EOF)
 	case f == stall:
 		return turn.CutAt(at, fm.Stall)
+	case f == garbled && garbage(c.protocol.Name) != "":
+		return turn.Emit(garbage(c.protocol.Name)).Then(fm.EOF)
 	case c.native(): // an error that its server sends is the server's last word
 		return turn.Then(fm.Reset)
 	case at < size/3:
@@ -92,5 +139,5 @@ func (c testCase) answer(req fm.Request) (turn fm.Turn, size int) {
 		events = 2
 	}
 	const envelope = 150
-	return turn.Resuming(), len(c.text) + events*envelope
+	return turn, len(c.text) + events*envelope
 }

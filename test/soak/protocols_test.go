@@ -16,7 +16,16 @@ import (
 const (
 	plainEventsName = "sse"
 	unstreamedName  = "chat without streaming"
+	storedName      = "stored responses"
 )
+
+// stored is Responses at its defaults, where the sidecar has to remember each answer that it joined.
+func stored() fakeagent.Protocol {
+	p := fakeagent.Responses()
+	unstored := p.Request
+	p.Name, p.Request = storedName, func(prompt string) string { return strings.Replace(unstored(prompt), `"store":false,`, "", 1) }
+	return p
+}
 
 // plainEvents is a GET of numbered events, which is resumed by Last-Event-ID.
 func plainEvents() fakeagent.Protocol {

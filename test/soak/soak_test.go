@@ -1,15 +1,12 @@
 //go:build linux
 
 // Package soak_test keeps the real binary under load while everything around it
-// goes wrong. The default size takes seconds; the full one is
-//
-//	go test ./test/soak -v -timeout 1h -requests 100000 -agents 400 -seed 3
+// goes wrong. The default size takes seconds; the script named run makes a million requests.
 package soak_test
 
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -18,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/internal/testkit/fakeaws"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
 
@@ -25,6 +23,7 @@ var (
 	requests = flag.Int("requests", 1000, "how many requests the soak makes")
 	seed     = flag.Uint64("seed", 1, "decides each request's answer and faults")
 	agents   = flag.Int("agents", 200, "how many requests are in flight at once")
+	stallAt  = flag.Duration("stall", 2*time.Second, "the sidecar's stall timeout, which a busy machine must not reach by itself")
 
 	binary sidecartest.Binary
 )
@@ -43,41 +42,45 @@ type soak struct {
 	fleet   *fleet
 	sidecar *sidecartest.Sidecar
 	idle    use
-	counts  tally
+	counts  *tally
 }
 
 func TestSoak(t *testing.T) {
-	s := &soak{t: t, model: newModel(*seed, *requests), counts: tally{byOutcome: map[outcome]int{}, recoveredIn: map[string]int{}}}
+	s := &soak{t: t, model: newModel(*seed, *requests), counts: newTally()}
 	s.fleet = startFleet(t, s.model)
-	s.sidecar = binary.Serve(quiet{t}, nil, "--config", s.fleet.config(), "--stall-timeout", "2s", "--keep-alive", "1s")
+	s.sidecar = binary.Serve(quiet{t}, fakeaws.Dummy().Environ(), "--config", s.fleet.config(), "--stall-timeout", stallAt.String(), "--keep-alive", "1s")
 	s.idle = settledUse(t, s.sidecar)
 	start, base := time.Now(), s.idle
 	t.Logf("at the start: %v", base)
 
-	done, slack := 0, coldSlack()
-	if *requests >= 2*warmAfter {
-		s.wave(0, warmAfter)
-		done, base, slack = warmAfter, returnsTo(t, s.sidecar, base, slack), warmSlack()
-		t.Logf("after %d: %v", done, base)
+	// Once all that is kept on purpose has reached its bound, the baseline stays where it is.
+	for done := 0; done < *requests; {
+		next, joined := min(done+waveSize, *requests), s.counts.joinedBytes
+		s.wave(done, next)
+		filling := min(s.counts.joinedBytes, maxJoinedBytes) - min(joined, maxJoinedBytes)
+		now := returnsTo(t, s.sidecar, base, slack(done == 0, filling))
+		if done == 0 || filling > 0 {
+			base = now
+		}
+		done = next
+		checkOwnAccount(t, s.sidecar, done, s.counts)
+		t.Logf("after %d and %v: %v; %d MiB of stored answers joined", done, time.Since(start).Round(time.Second), now, s.counts.joinedBytes/mib)
 	}
-	s.wave(done, *requests)
-	t.Logf("after %d: %v", *requests, returnsTo(t, s.sidecar, base, slack))
 
 	var bySends [maxSends + 1]int
-	for n := range s.model.sends {
-		if sends := int(s.model.sends[n].Load()); sends > maxSends {
+	for n := range *requests {
+		if sends := s.model.played(n).sends; sends > maxSends {
 			t.Errorf("%v: %d sends", newCase(*seed, n), sends)
 		} else {
 			bySends[sends]++
 		}
 	}
 	s.counts.check(t)
-	checkOwnAccount(t, s.sidecar, &s.counts)
 	if code := s.sidecar.Stop(); code != 0 {
 		t.Errorf("the sidecar exited with %d", code)
 	}
 	t.Logf("seed %d took %v, with %d upstream restarts", *seed, time.Since(start).Round(time.Second), s.fleet.restarts)
-	t.Logf("outcomes: %v; requests by their number of sends, from 0: %v", s.counts.byOutcome, bySends)
+	t.Logf("%v\nrequests by their number of sends, from 0: %v", s.counts, bySends)
 }
 
 // wave makes and judges a range of the requests, and then closes every connection to and from the sidecar.
@@ -98,11 +101,12 @@ func (s *soak) wave(from, to int) {
 				}
 				c := newCase(*seed, n)
 				got := clients.ask(s.sidecar.URL, c)
-				result, err := c.judge(got, int(s.model.sends[n].Load()))
+				played := s.model.played(n)
+				result, err := c.judge(got, played)
 				if err != nil && wrong.Add(1) <= enough {
 					s.t.Errorf("%v: %v\n%s\n%s", c, err, got, linesWith(s.sidecar.Log(), got.traceID))
 				}
-				s.counts.add(c, result)
+				s.counts.add(c, played, result)
 			}
 		})
 	}
@@ -127,36 +131,8 @@ func (s *soak) wave(from, to int) {
 	s.fleet.dropConnections()
 }
 
-// tally counts outcomes, to show that the soak reached what it is meant to.
-type tally struct {
-	mu          sync.Mutex
-	byOutcome   map[outcome]int
-	recoveredIn map[string]int // by protocol
-}
-
-func (y *tally) add(c testCase, result outcome) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	y.byOutcome[result]++
-	if result == recovered {
-		y.recoveredIn[c.protocol.Name]++
-	}
-}
-
-func (y *tally) check(t *testing.T) {
-	t.Helper()
-	for _, result := range []outcome{whole, recovered, failed, hungUp} {
-		if y.byOutcome[result] == 0 {
-			t.Errorf("no request ended as %q: the soak is too small", result)
-		}
-	}
-	if len(y.recoveredIn) != len(protocols()) {
-		t.Errorf("answers were recovered only in %v", slices.Sorted(maps.Keys(y.recoveredIn)))
-	}
-}
-
-// checkOwnAccount compares what the sidecar says of the run with what the agents saw.
-func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, counts *tally) {
+// checkOwnAccount compares what the sidecar says of the run with what the agents saw. It uses up the log.
+func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, made int, counts *tally) {
 	t.Helper()
 	eventually(t, func() error {
 		m := scrape(t, sidecar)
@@ -168,8 +144,8 @@ func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, counts *tally) 
 		if said, saw := m.sum("sidecar_requests_total", `outcome="failed"`), counts.byOutcome[failed]; said > saw+unsure+counts.byOutcome[rejected] || said < saw {
 			return fmt.Errorf("the sidecar counts %d failed requests, and the agents saw %d", said, saw)
 		}
-		if said := m.sum("sidecar_requests_total"); said > *requests || said < *requests-unsure {
-			return fmt.Errorf("the sidecar counts %d requests of %d", said, *requests)
+		if said := m.sum("sidecar_requests_total"); said > made || said < made-unsure {
+			return fmt.Errorf("the sidecar counts %d requests of %d", said, made)
 		}
 		return nil
 	})
@@ -179,13 +155,14 @@ func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, counts *tally) 
 	// Nothing in the soak is beyond recovery, so only a spent budget or a 400 may end a request.
 	// A 400 to a plain GET is passed through, and a restart can cut its body.
 	due := []string{"reason=budget_exhausted attempt=3/3", `"status":400`, `"obstacle":"unknown_protocol"`}
-	for line := range strings.Lines(linesWith(sidecar.Log(), "not recovering")) {
+	log := sidecar.TakeLog()
+	for line := range strings.Lines(linesWith(log, "not recovering")) {
 		if !slices.ContainsFunc(due, func(sign string) bool { return strings.Contains(line, sign) }) {
 			t.Errorf("the sidecar gave up early: %s", line)
 		}
 	}
-	for _, never := range []string{"panic", private} {
-		if lines := linesWith(sidecar.Log(), never); lines != "" {
+	for _, never := range []string{"panic", private, fakeaws.Dummy().SessionToken} {
+		if lines := linesWith(log, never); lines != "" {
 			t.Errorf("the log has %q:\n%.2000s", never, lines)
 		}
 	}

@@ -19,14 +19,23 @@ import (
 
 const mib = 1 << 20
 
-// warmAfter requests, what is kept on purpose has reached its bound: the metrics'
-// series, the turns that are still open, and the runtime's own tables.
-const warmAfter = 25_000
+const (
+	// After one wave of requests, most of what is kept on purpose has reached its bound:
+	// the metrics' series, the turns that are still open, and the runtime's own tables.
+	waveSize = 50_000
+	// maxJoinedBytes is the bound of the rest: the stored responses that were joined.
+	maxJoinedBytes = 32 * mib
+)
 
-// coldSlack is the memory that those may take, and warmSlack what may come on top from then on.
-// What is kept lies scattered over the heap of the busiest moment, so more agents leave more resident.
-func coldSlack() use { return use{heap: 16 * mib, resident: 36*mib + *agents*mib/16} }
-func warmSlack() use { return use{heap: 1 * mib, resident: 8 * mib} }
+// slack returns the memory that a wave may add, in which so many bytes of joined text were kept.
+func slack(first bool, joined int) use {
+	u := use{heap: 2 * mib, resident: 16 * mib}
+	if first { // what is kept lies scattered over the heap of the busiest moment, so more agents leave more resident
+		u = use{heap: 16 * mib, resident: 36*mib + *agents*mib/16}
+	}
+	// The text is kept with its escapes and its ids, and the collector lets the heap grow to twice what is live.
+	return use{heap: u.heap + 2*joined, resident: u.resident + 4*joined}
+}
 
 // metrics is a page of /metrics.
 type metrics string

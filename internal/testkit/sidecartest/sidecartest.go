@@ -128,6 +128,13 @@ func (b Binary) ServeRoute(t testing.TB, name string, model http.Handler) *Sidec
 // Log returns all that the sidecar has written.
 func (s *Sidecar) Log() string { return s.log.String() }
 
+// TakeLog returns the whole lines that the sidecar has written, and forgets them.
+func (s *Sidecar) TakeLog() string {
+	s.log.mu.Lock()
+	defer s.log.mu.Unlock()
+	return string(s.log.buf.Next(bytes.LastIndexByte(s.log.buf.Bytes(), '\n') + 1))
+}
+
 // WaitLog returns the first line of the log that holds the text, once there is one.
 func (s *Sidecar) WaitLog(text string) string {
 	s.t.Helper()
