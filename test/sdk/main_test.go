@@ -7,8 +7,18 @@ import (
 	"testing"
 
 	"agent-sidecar/internal/testkit/sidecartest"
+	"agent-sidecar/test/sdk/clients"
 )
 
 var binary sidecartest.Binary
 
-func TestMain(m *testing.M) { os.Exit(sidecartest.Main(m, &binary)) }
+// asProgram is the argument that makes this binary a program that uses the Go SDKs.
+const asProgram = "ask"
+
+func TestMain(m *testing.M) {
+	if os.Args[len(os.Args)-1] == asProgram {
+		clients.Serve(os.Stdin, os.Stdout)
+		return
+	}
+	os.Exit(sidecartest.Main(m, &binary))
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime"
 	"github.com/aws/aws-sdk-go-v2/service/bedrockruntime/types"
 
@@ -18,8 +19,15 @@ import (
 // modelID is an ARN, since its colons and slash are where signatures go wrong.
 const modelID = "arn:aws:bedrock:eu-west-1:123456789012:inference-profile/eu.anthropic.claude-opus-5-v1:0"
 
-// bedrock returns a client that signs as fakeaws.Dummy.
+// bedrock returns a client that signs as fakeaws.Dummy. With no URL, it takes all from the environment.
 func bedrock(client *http.Client, c Call) *bedrockruntime.Client {
+	if c.URL == "" {
+		settings, err := config.LoadDefaultConfig(context.Background(), config.WithRetryMaxAttempts(1+c.Retries))
+		if err != nil {
+			panic(err)
+		}
+		return bedrockruntime.NewFromConfig(settings)
+	}
 	account := fakeaws.Dummy()
 	return bedrockruntime.New(bedrockruntime.Options{
 		BaseEndpoint: &c.URL, Region: account.Region, HTTPClient: client, RetryMaxAttempts: 1 + c.Retries,

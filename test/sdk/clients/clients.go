@@ -2,7 +2,11 @@
 package clients
 
 import (
+	"context"
 	"encoding/json"
+	"io"
+	"net/http"
+	"os"
 	"os/exec"
 	"sync"
 	"testing"
@@ -38,7 +42,26 @@ type Result struct {
 	Message   string
 }
 
-// Start runs a command that ends in ask.mjs or ask.py until the test ends.
+// line is what a program prints for a call.
+type line struct {
+	Prompt string
+	Result
+}
+
+// Serve does with the Go SDKs what ask.mjs and ask.py do.
+func Serve(calls io.Reader, results *os.File) {
+	for lines := json.NewDecoder(calls); ; {
+		var c Call
+		if lines.Decode(&c) != nil {
+			return
+		}
+		go func() {
+			_ = json.NewEncoder(results).Encode(line{c.Prompt, Go[c.API](context.Background(), http.DefaultClient, c)}) // one write
+		}()
+	}
+}
+
+// Start runs a command that ends in ask.mjs, ask.py or [Serve] until the test ends.
 // It returns a function that has it make a call.
 func Start(t *testing.T, cmd *exec.Cmd) func(Call) Result {
 	stdin, err := cmd.StdinPipe()
@@ -62,10 +85,7 @@ func Start(t *testing.T, cmd *exec.Cmd) func(Call) Result {
 	go func() {
 		defer close(exited)
 		for lines := json.NewDecoder(stdout); ; {
-			var line struct {
-				Prompt string
-				Result
-			}
+			var line line
 			if lines.Decode(&line) != nil {
 				_ = cmd.Process.Kill()
 				_ = cmd.Wait()

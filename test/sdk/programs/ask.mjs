@@ -1,7 +1,7 @@
 // Reads calls as lines of JSON, makes them all at once with the official SDKs, and prints a line for each result.
 import { createInterface } from "node:readline";
 
-import { AnthropicBedrock } from "@anthropic-ai/bedrock-sdk";
+import { AnthropicBedrock, AnthropicBedrockMantle } from "@anthropic-ai/bedrock-sdk";
 import Anthropic from "@anthropic-ai/sdk";
 import { BedrockRuntime } from "@aws-sdk/client-bedrock-runtime";
 import { GoogleGenAI } from "@google/genai";
@@ -27,6 +27,8 @@ const apis = {
   anthropic: (call) => askClaude(new Anthropic(options(call)), model, call),
 
   invoke: (call) => askClaude(new AnthropicBedrock({ baseURL: call.url || undefined, maxRetries: call.retries, timeout: milliseconds(call) }), modelId, call),
+
+  mantle: (call) => askClaude(new AnthropicBedrockMantle({ maxRetries: call.retries }), "anthropic.claude-opus-5", call),
 
   async converse(call) {
     const bedrock = new BedrockRuntime({ endpoint: call.url || undefined, maxAttempts: 1 + call.retries });

@@ -1,0 +1,96 @@
+//go:build interop
+
+package agents_test
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"agent-sidecar/internal/testkit/fakeaws"
+	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
+)
+
+// bedrock serves a model to one account, and fails the test if a request is not signed by it.
+func bedrock(t *testing.T, account fakeaws.Account, model http.Handler) string {
+	var came, passed atomic.Int64
+	t.Cleanup(func() {
+		if came.Load() != passed.Load() {
+			t.Errorf("of %d requests, %d were let in", came.Load(), passed.Load())
+		}
+	})
+	guarded := account.Guard(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		switch passed.Add(1); {
+		case req.Method == http.MethodGet:
+			fmt.Fprint(w, `{"inferenceProfileSummaries":[]}`)
+		case strings.HasSuffix(req.URL.Path, "/invoke"): // it tries whether it may use a model
+			fm.Script(fm.Say("Yes.")).ServeHTTP(w, req)
+		default:
+			model.ServeHTTP(w, req)
+		}
+	}))
+	return sidecartest.Upstream(t, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		came.Add(1)
+		guarded.ServeHTTP(w, req)
+	})).URL
+}
+
+func claudeInAWS(t *testing.T, env ...string) *pod {
+	p := newPod(t)
+	p.env = append(env, "AWS_EC2_METADATA_DISABLED=true", "CLAUDE_CODE_MAX_RETRIES=0", "DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1")
+	return p
+}
+
+func TestClaudeCodeNeedsNoCredentialsBesideARouteThatSigns(t *testing.T) {
+	t.Parallel()
+	a, account := claudeCode(), fakeaws.Dummy()
+	model := a.cutTask()
+	sidecar := binary.Serve(t, account.Environ(), "--upstream", bedrock(t, account, model), "--upstream-aws-sign")
+	p := claudeInAWS(t, "CLAUDE_CODE_USE_BEDROCK=1", "CLAUDE_CODE_SKIP_BEDROCK_AUTH=1", "ANTHROPIC_BEDROCK_BASE_URL="+sidecar.URL)
+	p.finish(a, with(a.start, prompt)...)
+	p.wantCutTaskDone(sidecar.Log(), model)
+}
+
+func TestRunSignsAgainForClaudeCode(t *testing.T) {
+	t.Parallel()
+	account := fakeaws.Dummy()
+	account.APIKey = "a-bedrock-key"
+	mantle := account
+	mantle.Service = "bedrock-mantle"
+	for name, setUp := range map[string]func(t *testing.T, model http.Handler) (p *pod, flags []string){
+		"a profile in its settings": func(t *testing.T, model http.Handler) (*pod, []string) {
+			p := claudeInAWS(t)
+			p.write(".aws/credentials", fmt.Sprintf("[work]\naws_access_key_id=%s\naws_secret_access_key=%s\naws_session_token=%s\n", account.KeyID, account.Secret, account.SessionToken))
+			p.write(".claude/settings.json", fmt.Sprintf(`{"env":{"CLAUDE_CODE_USE_BEDROCK":"1","AWS_PROFILE":"work","AWS_REGION":%q,"ANTHROPIC_BEDROCK_BASE_URL":%q}}`,
+				account.Region, bedrock(t, account, model)))
+			return p, nil
+		},
+		"Mantle, with --upstream": func(t *testing.T, model http.Handler) (*pod, []string) {
+			return claudeInAWS(t, append(mantle.Environ(), "CLAUDE_CODE_USE_MANTLE=1")...), []string{"--upstream", bedrock(t, mantle, model)}
+		},
+		"an API key": func(t *testing.T, model http.Handler) (*pod, []string) {
+			return claudeInAWS(t, "CLAUDE_CODE_USE_BEDROCK=1", "AWS_REGION="+account.Region, "AWS_BEARER_TOKEN_BEDROCK="+account.APIKey,
+				"ANTHROPIC_BEDROCK_BASE_URL="+bedrock(t, account, model)), nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if name != "a profile in its settings" {
+				slow(t)
+			}
+			a, log := claudeCode(), filepath.Join(t.TempDir(), "log")
+			model := a.cutTask()
+			p, flags := setUp(t, model)
+			p.finish(a, slices.Concat([]string{string(binary), "run", "--hold", "0s", "--log-file", log}, flags, []string{"--"}, a.start, []string{prompt})...)
+			logged, err := os.ReadFile(log)
+			check(t, err)
+			p.wantCutTaskDone(string(logged), model)
+		})
+	}
+}
