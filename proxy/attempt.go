@@ -51,7 +51,7 @@ type outcome struct {
 	plan    plan
 	failure *failure // nil if the answer is whole
 	summary dialect.Summary
-	// trailer means that a whole answer lacks its terminal event, and tool that a call had begun.
+	// trailer means that a whole answer lacks its terminal event, and tool that a call had begun after the delivered text.
 	trailer, tool bool
 	// began and lastUseful are on the request's clock. The second is when the agent last got something of it.
 	began, lastUseful time.Duration
@@ -167,7 +167,7 @@ func (a *attempt) settle(t *target, f *failure) outcome {
 	}
 	a.recorder.Attempted(*r)
 
-	o := outcome{Attempt: *r, plan: a.plan, failure: f, summary: summary, tool: d.held.tool, began: p.began, lastUseful: p.began}
+	o := outcome{Attempt: *r, plan: a.plan, failure: f, summary: summary, tool: d.held.callFollows(), began: p.began, lastUseful: p.began}
 	o.trailer = a.phase == streaming && p.finished && !p.terminated
 	if d.gave {
 		o.lastUseful = d.seen.lastAt

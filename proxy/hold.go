@@ -112,6 +112,13 @@ func (h *hold) watch(text string) *failure {
 // unproved reports whether a continuation has yet to show that it fits.
 func (h *hold) unproved() bool { return h.join != nil }
 
+// callFollows reports whether a tool call has begun straight after what the agent has. Only
+// then does the call show that the delivered text is whole.
+func (h *hold) callFollows() bool {
+	first := slices.IndexFunc(h.events, func(ev dialect.Event) bool { return ev.Kind == dialect.Tool || strings.TrimSpace(ev.Text) != "" })
+	return h.tool && !h.unproved() && (first < 0 || h.events[first].Kind == dialect.Tool)
+}
+
 // safe returns how many events can go before the answer has ended.
 func (h *hold) safe() int {
 	switch {

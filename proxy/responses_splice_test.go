@@ -89,8 +89,8 @@ func TestResponsesSplice(t *testing.T) {
 	story(t, "a search and a call are numbered after the text", func(t *testing.T) {
 		later := laterResponse(responseItem(0, `{"id":"rs","type":"reasoning"}`), responseItem(1, `{"id":"ws","type":"web_search_call"}`),
 			responseItem(2, `{"id":"sh","type":"local_shell_call","call_id":"c"}`))
-		got := newRig(t, fm.Script(cut, later)).ask(p)
-		whole(t, got, start, "()")
+		got := newRig(t, fm.Script(fm.Say(sentence).Then(fm.Reset), later)).ask(p)
+		whole(t, got, sentence, "()")
 		equal(t, "output", finalOutput(got, "id"), `["item_1_0","ws","sh"]`)
 	})
 	story(t, "a call comes once from a server that reuses an index, and renames the item in its snapshot", func(t *testing.T) {

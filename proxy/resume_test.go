@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -135,6 +136,20 @@ func TestServerTools(t *testing.T) {
 		story(t, c.name, func(t *testing.T) {
 			r := newRig(t, fm.Script(c.first, fm.Say(sentence)), func(o *proxy.Options) { o.Routes[0].RepeatServerTools = c.optIn })
 			equal(t, "decisions", r.post(p, c.body).decided(), c.want)
+		})
+	}
+}
+
+func TestACallOfADiscardedContinuationDoesNotEndTheText(t *testing.T) {
+	cut, call := fm.Say(start).Pause(2*time.Second).Then(fm.Reset), "write("+arguments+")"
+	short, right := fm.Say(start).Call("write", arguments), fm.Say(sentence).Call("write", arguments).Resuming()
+	for name, discarded := range map[string]fm.Turn{
+		"it did not fit":          fm.Say("Something else.").Call("write", arguments),
+		"its text was still held": right.Then(fm.Reset),
+	} {
+		story(t, name, func(t *testing.T) {
+			r := newRig(t, fm.Script(cut, discarded, short, right), func(o *proxy.Options) { o.Hold = time.Second })
+			whole(t, r.ask(fakeagent.Chat()), sentence, call)
 		})
 	}
 }
