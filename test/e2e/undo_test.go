@@ -259,3 +259,30 @@ func TestRunsOfADirectoryShareTheirData(t *testing.T) {
 	l.finish(l.sidecar("checkpoint", "delete", "--store", store, "--run-id", first), 0, "")
 	l.finish(l.sidecar("checkpoint", "verify", "--run-id", second), 0, "")
 }
+
+func TestALargeStoreIsPointedOutAndLeftAlone(t *testing.T) {
+	l := newLaptop(t)
+	const hint = "sidecar checkpoint delete --store"
+	if out := l.finish(l.command("true", "--run-id", "old"), 0, ""); strings.Contains(out, hint) {
+		t.Errorf("a small store gets the hint:\n%s", out)
+	}
+	pack := filepath.Join(launch.OwnStore(l.env), "runs", "other", "packs", "large")
+	podWrite(t, pack, "")
+	if err := os.Truncate(pack, launch.LargeStore); err != nil {
+		t.Fatal(err)
+	}
+	l.finish(l.command("true"), 0, hint)
+	l.finish(l.sidecar("checkpoint", "verify", "--run-id", "old"), 0, "")
+}
+
+func TestUndoOfAnEncryptedRunStaysEncrypted(t *testing.T) {
+	l, key := newLaptop(t), newKeyFile(t)
+	s := l.startSession("--run-id", "r", "--store-key-file", key)
+	present := s.step(`echo 1 > work`)
+	s.end()
+	l.undo(exitKey, "", "--run-id", "r")
+	redo := l.undo(0, "remove  work", "--store-key-file", key)
+	l.finish(l.sidecar("checkpoint", "list", "--run-id", "r.undo"), exitKey, "")
+	l.undo(0, "Done", redo...)
+	l.wantFiles(present)
+}

@@ -21,15 +21,12 @@ type atTheKeyboard struct {
 }
 
 func keyboards() []atTheKeyboard {
-	named := func(name string) user {
-		return users()[slices.IndexFunc(users(), func(u user) bool { return u.name == name })]
-	}
 	return []atTheKeyboard{
-		{named("claude"), func(p *pod) []string {
+		{userNamed("claude"), func(p *pod) []string {
 			p.onboardClaude()
 			return []string{"claude", prompt, "--permission-mode", "default", "--allowedTools", "Bash"}
 		}, "/exit"},
-		{named("codex"), func(p *pod) []string {
+		{userNamed("codex"), func(p *pod) []string {
 			p.write(".codex/auth.json", `{"auth_mode":"apikey","OPENAI_API_KEY":"dummy"}`)
 			p.write(".codex/config.toml", codexSettings+"projects = {"+quote(p.workspace)+` = {trust_level = "trusted"}}`+"\n")
 			return []string{"codex", "--no-alt-screen", prompt}
@@ -82,7 +79,7 @@ func TestAPersonWatchesUndoesAndResumes(t *testing.T) {
 
 func TestABypassIsToldOfWhileTheAgentRuns(t *testing.T) {
 	t.Parallel()
-	u, p := users()[0], newPod(t)
+	u, p := userNamed("claude"), newPod(t)
 	model := newScript(t, func(fm.Request, int) fm.Turn { return u.shell(fm.Say("Working."), "sleep 1; date >> "+journal) })
 	p.env = u.env
 	// A script sets the variable again, behind the sidecar's back.

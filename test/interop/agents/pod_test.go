@@ -89,7 +89,7 @@ func (p *pod) finish(a agent, argv ...string) (output string) {
 // await returns once a condition holds.
 func await(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * sidecartest.Patience); !done(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * sidecartest.Patience); !done(); time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

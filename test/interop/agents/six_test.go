@@ -4,6 +4,7 @@ package agents_test
 
 import (
 	"bytes"
+	"slices"
 	"testing"
 
 	fm "agent-sidecar/internal/testkit/fakemodel"
@@ -96,6 +97,10 @@ func users() []user {
 		secret: ".pi/agent/auth.json", elsewhere: ".pi/agent/sessions/--other--/" + other,
 		shell: shellTool("bash"),
 	}}
+}
+
+func userNamed(name string) user {
+	return users()[slices.IndexFunc(users(), func(u user) bool { return u.name == name })]
 }
 
 func eachUser(t *testing.T, test func(*testing.T, user)) {
