@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -49,12 +50,52 @@ func (b *bench) commands() {
 		restore[1].add(measure(b.command("restic", "restore", "--quiet", "latest", "--target", fmt.Sprint("restic-", round))))
 	}
 	peak := func(i int) size { return slices.Max(slices.Concat(first[i].peaks, again[i].peaks, restore[i].peaks)) }
-	row("First save", median(first[0].times), "restic", median(first[1].times), "2×")
+	row("First save", median(first[0].times), "restic", median(first[1].times), "0.5×")
 	row("First save, stored", median(first[0].sizes), "restic", median(first[1].sizes), "")
-	row("Restore", median(restore[0].times), "restic", median(restore[1].times), "2×")
-	row("Save after ten edits", median(again[0].times), "restic", median(again[1].times), "5×")
+	row("Restore", median(restore[0].times), "restic", median(restore[1].times), "0.5×")
+	row("Save after ten edits", median(again[0].times), "restic", median(again[1].times), "0.2×")
 	row("Save after ten edits, stored", median(again[0].sizes), "restic", median(again[1].sizes), "1×")
 	row("Peak memory of these", peak(0), "restic", peak(1), "under 128 MiB")
+}
+
+// encrypted compares a first save and a restore under a key with tar and zstd, and with no key.
+func (b *bench) encrypted() {
+	b.copyTree()
+	measure(b.command(b.sidecar, "keygen", "-o", "key"))
+	const sealed, plain, tar = 0, 1, 2
+	var save, restore [3]samples
+	var stored [3]size
+	for round := range b.rounds {
+		for turn := range 3 {
+			i := (round + turn) % 3
+			// Nothing is deleted until the end: ext4 is slow to reuse the inodes that it has just freed.
+			store, target := fmt.Sprint("store-", round, i), fmt.Sprint("restored-", round, i)
+			check(errors.Join(os.Mkdir(b.path(store), 0o755), os.Mkdir(b.path(target), 0o755)))
+			flags := []string{"--store", store}
+			if i == sealed {
+				flags = append(flags, "--store-key-file", "key")
+			}
+			if i == tar {
+				// The sidecar syncs what it stores, too.
+				save[i].run(b.command("sh", "-c", `tar --zstd -cf "$0" -C work . && sync "$0"`, store+"/work.tar.zst"))
+				restore[i].run(b.command("tar", "--zstd", "-xf", store+"/work.tar.zst", "-C", target))
+			} else {
+				save[i].run(b.command(b.sidecar, append([]string{"checkpoint", "create", "--workspace", "work"}, flags...)...))
+				restore[i].run(b.command(b.sidecar, append([]string{"checkpoint", "restore", "--workspace", target}, flags...)...))
+			}
+			if stored[i] = b.stored(store); round == 0 {
+				measure(b.command("diff", "-rq", "--no-dereference", "work", target))
+			}
+		}
+	}
+	for i, costs := range [][3]samples{save, restore} {
+		work := []string{"Encrypted first save", "Encrypted restore"}[i]
+		row(work, median(costs[sealed].times), "tar with zstd", median(costs[tar].times), "1×")
+		row(work, median(costs[sealed].times), "no key", median(costs[plain].times), "1.1×")
+		row(work+", CPU", median(costs[sealed].cpu), "tar with zstd", median(costs[tar].cpu), "")
+		row(work+", CPU", median(costs[sealed].cpu), "no key", median(costs[plain].cpu), "1.1×")
+	}
+	row("Encrypted first save, stored", stored[sealed], "tar with zstd", stored[tar], "")
 }
 
 // huge saves and restores one file of 5 GiB that cannot be compressed.
@@ -74,35 +115,4 @@ func (b *bench) huge() {
 	defer s.stop()
 	s.checkpoint()
 	loneRow("A 5 GiB file: peak memory of a running sidecar", s.memory("VmHWM"), "under 128 MiB")
-}
-
-// wide compares 150,000 small files with a tenth as many.
-func (b *bench) wide() {
-	var save, restore, step [2]time.Duration
-	var peak [2]size
-	top := b.dir
-	defer func() { b.dir = top }()
-	for i, count := range []int{150_000, 15_000} {
-		b.dir = fmt.Sprint(top, "/", count)
-		random := rand.New(rand.NewPCG(1, 1))
-		for n := range count {
-			dir := b.path(fmt.Sprintf("work/%d/%d", n/1500, n/15))
-			check(os.MkdirAll(dir, 0o755))
-			var content []byte
-			for range 1 + random.IntN(80) {
-				content = fmt.Appendf(content, "var name%d = call(%d)\n", random.IntN(1000), random.Uint32())
-			}
-			check(os.WriteFile(fmt.Sprintf("%s/file%d.go", dir, n), content, 0o644))
-		}
-		var restorePeak size
-		save[i], peak[i] = measure(b.create())
-		restore[i], restorePeak = b.restoreExactly()
-		peak[i] = max(peak[i], restorePeak)
-		step[i] = median(b.steps(b.editor(), 11))
-	}
-	const peer, target = "15,000 files", "0.1×"
-	row("150,000 files: first save", save[0], peer, save[1], target)
-	row("150,000 files: restore", restore[0], peer, restore[1], target)
-	row("150,000 files: a step", step[0], peer, step[1], target)
-	row("150,000 files: peak memory", peak[0], peer, peak[1], target)
 }

@@ -27,7 +27,7 @@ func (s size) String() string { return humanize.IBytes(uint64(s)) }
 
 // samples are the costs of the same work, done several times.
 type samples struct {
-	times        []time.Duration
+	times, cpu   []time.Duration
 	peaks, sizes []size
 }
 
@@ -40,6 +40,12 @@ func quantile[T cmp.Ordered](values []T, q float64) T {
 }
 
 func median[T cmp.Ordered](values []T) T { return quantile(values, 0.5) }
+
+// run adds a command's time, and that for which it and its children used a processor.
+func (s *samples) run(cmd *exec.Cmd) {
+	s.add(measure(cmd))
+	s.cpu = append(s.cpu, cmd.ProcessState.UserTime()+cmd.ProcessState.SystemTime())
+}
 
 // measure runs a command, and returns its time and its peak resident memory.
 func measure(cmd *exec.Cmd) (time.Duration, size) {
@@ -114,9 +120,9 @@ func text[T time.Duration | size](value T) string {
 	return fmt.Sprint(value)
 }
 
-// row prints the sidecar's figure beside another. The ratio is the other's to the sidecar's.
+// row prints the sidecar's figure beside another.
 func row[T time.Duration | size](work string, ours T, peer string, theirs T, target string) {
-	fmt.Printf("| %s | %s | %s %s | %.2f× | %s |\n", work, text(ours), peer, text(theirs), float64(theirs)/float64(ours), target)
+	fmt.Printf("| %s | %s | %s %s | %.2f× | %s |\n", work, text(ours), peer, text(theirs), float64(ours)/float64(theirs), target)
 }
 
 func loneRow[T time.Duration | size](work string, ours T, target string) {

@@ -18,14 +18,16 @@ import (
 	"time"
 )
 
-// running is a `sidecar serve` that saves only when it is asked to.
+// running is a `sidecar serve`. By default it saves only when it is asked to.
 type running struct {
 	cmd *exec.Cmd
 	url string
+	// committed gets the number of files that each step's generation had to read.
+	committed chan int
 }
 
 func (b *bench) serve(args ...string) *running {
-	s := &running{cmd: b.command(b.sidecar, append([]string{
+	s := &running{committed: make(chan int, 1), cmd: b.command(b.sidecar, append([]string{
 		"serve", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--upstream", "http://127.0.0.1:1", "--log-format", "json",
 		"--workspace", "work", "--step-checkpoints=false", "--checkpoint-interval", "0s", "--keep-last", "2000",
 	}, args...)...)}
@@ -41,11 +43,31 @@ func (b *bench) serve(args ...string) *running {
 			s.url = "http://" + line.Listen
 		}
 		if line.Msg == "sidecar ready" {
-			go func() { _, _ = io.Copy(io.Discard, output) }()
+			go s.follow(lines)
 			return s
 		}
 	}
 	panic("the sidecar ended before it was ready")
+}
+
+// follow reads the log to its end.
+func (s *running) follow(lines *bufio.Scanner) {
+	defer close(s.committed)
+	for lines.Scan() {
+		var line struct {
+			Level, Trigger, Outcome string
+			ChangedFiles            int `json:"changed_files"`
+		}
+		if json.Unmarshal(lines.Bytes(), &line) != nil || line.Level != "INFO" || strings.Contains(lines.Text(), "steps look at every file") {
+			log.Printf("the sidecar said: %s", lines.Text())
+		}
+		if line.Trigger == "step" && line.Outcome == "committed" {
+			select {
+			case s.committed <- line.ChangedFiles:
+			default:
+			}
+		}
+	}
 }
 
 func (s *running) stop() {
@@ -69,57 +91,6 @@ func (s *running) checkpoint() time.Duration {
 func (s *running) memory(field string) size {
 	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", s.cmd.Process.Pid)))
 	return size(must(strconv.Atoi(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1])))) << 10
-}
-
-// steps times some steps of ten edits each, on a new run.
-func (b *bench) steps(editTen func(), count int) (times []time.Duration) {
-	b.remove("store", "state")
-	s := b.serve()
-	defer s.stop()
-	s.checkpoint()
-	syscall.Sync()
-	for range count {
-		editTen()
-		times = append(times, s.checkpoint())
-	}
-	return times
-}
-
-// step compares a running sidecar with what agents do for themselves: a commit
-// to a git repository outside the workspace.
-func (b *bench) step() {
-	editTen := b.copyTree()
-	measure(b.command("git", "init", "--quiet"))
-	commit := func() time.Duration {
-		add, _ := measure(b.command("git", "add", "--all", "--force"))
-		commit, _ := measure(b.command("git", "-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0", "commit", "--quiet", "-m", "step"))
-		return add + commit
-	}
-	// Git reads again the files that are from the same second as its index.
-	time.Sleep(time.Second)
-	commit()
-	s := b.serve()
-	defer s.stop()
-	loneRow("A running sidecar: memory before any checkpoint", s.memory("VmRSS"), "")
-	loneRow("A running sidecar: first save, paced", s.checkpoint(), "")
-	var ours, git []time.Duration
-	for range 7 * b.rounds {
-		editTen()
-		syscall.Sync()
-		ours, git = append(ours, s.checkpoint()), append(git, commit())
-	}
-	row("A running sidecar: a step of ten edits", median(ours), "git", median(git), "1×")
-	time.Sleep(5 * time.Second)
-	loneRow("A running sidecar: memory between steps", s.memory("VmRSS"), "")
-	loneRow("A running sidecar: peak memory", s.memory("VmHWM"), "under 128 MiB")
-}
-
-// history keeps every generation, which is harder than the default retention.
-func (b *bench) history() {
-	times := b.steps(b.copyTree(), 1010)
-	row("The thousandth step", median(times[990:]), "the tenth", median(times[:20]), "1×")
-	took, _ := b.restoreExactly()
-	loneRow("Restore after a thousand steps", took, "")
 }
 
 // stutter measures how late tokens arrive while the whole tree is being saved, and while steps are read.
