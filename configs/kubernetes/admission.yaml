@@ -47,7 +47,8 @@ spec:
         : 'statefulset.kubernetes.io/pod-name' in object.metadata.labels ? '$(POD_NAMESPACE).statefulset.$(POD_NAME)'
         : '$(POD_NAMESPACE).pod.$(POD_NAME)'
   mutations:
-    # A JSON patch cannot add to a list that is not there.
+    # A JSON patch cannot add to a list that is not there. Inside an Object, the API server
+    # takes a plain map only if it is flat and in no list, hence the long type names.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-
@@ -59,10 +60,13 @@ spec:
               name: 'agent-sidecar',
               image: variables.image,
               restartPolicy: 'Always',
-              envFrom: [{'configMapRef': {'name': 'agent-sidecar'}}, {'secretRef': {'name': 'agent-sidecar'}}],
+              envFrom: [
+                Object.spec.initContainers.envFrom{configMapRef: {'name': 'agent-sidecar'}},
+                Object.spec.initContainers.envFrom{secretRef: {'name': 'agent-sidecar'}}
+              ],
               env: [
-                Object.spec.initContainers.env{name: 'POD_NAMESPACE', valueFrom: {'fieldRef': {'fieldPath': 'metadata.namespace'}}},
-                Object.spec.initContainers.env{name: 'POD_NAME', valueFrom: {'fieldRef': {'fieldPath': 'metadata.name'}}},
+                Object.spec.initContainers.env{name: 'POD_NAMESPACE', valueFrom: Object.spec.initContainers.env.valueFrom{fieldRef: {'fieldPath': 'metadata.namespace'}}},
+                Object.spec.initContainers.env{name: 'POD_NAME', valueFrom: Object.spec.initContainers.env.valueFrom{fieldRef: {'fieldPath': 'metadata.name'}}},
                 Object.spec.initContainers.env{name: 'SIDECAR_RUN_ID', value: variables.runID},
                 Object.spec.initContainers.env{name: 'SIDECAR_HOLD', value: variables.annotations[?'agent-sidecar/hold'].orValue('8m')},
                 Object.spec.initContainers.env{name: 'SIDECAR_WORKSPACE', value: '/workspace'},
@@ -84,14 +88,15 @@ spec:
               livenessProbe: Object.spec.initContainers.livenessProbe{
                 httpGet: Object.spec.initContainers.livenessProbe.httpGet{path: '/healthz', port: 7462},
                 periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6},
-              resources: {'requests': {'cpu': '100m', 'memory': '128Mi', 'ephemeral-storage': '1Gi'}, 'limits': {'memory': '512Mi'}},
+              resources: Object.spec.initContainers.resources{
+                requests: {'cpu': '100m', 'memory': '128Mi', 'ephemeral-storage': '1Gi'}, limits: {'memory': '512Mi'}},
               terminationMessagePolicy: 'FallbackToLogsOnError',
               securityContext: Object.spec.initContainers.securityContext{
                 runAsUser: variables.uid, runAsNonRoot: variables.uid != 0, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true,
-                capabilities: {'drop': ['ALL']}, seccompProfile: {'type': 'RuntimeDefault'}},
+                capabilities: Object.spec.initContainers.securityContext.capabilities{drop: ['ALL']}, seccompProfile: {'type': 'RuntimeDefault'}},
               volumeMounts: [
-                size(variables.workspace) > 0 ? variables.workspace[0] : dyn({'name': 'sidecar-workspace', 'mountPath': '/workspace'}),
-                dyn({'name': 'sidecar-state', 'mountPath': '/var/lib/sidecar'})
+                size(variables.workspace) > 0 ? variables.workspace[0] : dyn(Object.spec.initContainers.volumeMounts{name: 'sidecar-workspace', mountPath: '/workspace'}),
+                dyn(Object.spec.initContainers.volumeMounts{name: 'sidecar-state', mountPath: '/var/lib/sidecar'})
               ]
             }}
           ] +

@@ -52,7 +52,7 @@ type Issue struct {
 func New(opts Options) (*Reporter, error) {
 	dsn, err := sentry.NewDsn(opts.DSN)
 	if err != nil { // its text can quote the DSN
-		return nil, errors.New("SENTRY_DSN must look like https://KEY@HOST/PROJECT")
+		return nil, errors.New("SENTRY_DSN must look like the DSN under Client Keys in the Sentry project: a URL with a key, a host and a project id")
 	}
 	q := newQueue(opts.Client.Transport, opts.Dropped)
 	client, err := sentry.NewClient(sentry.ClientOptions{
