@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"agent-sidecar/internal/testkit/manual"
 )
 
 // The reference must name all that is emitted, and nothing else.
@@ -46,7 +48,6 @@ func TestReferenceIsTrue(t *testing.T) {
 		"Spans":               spans,
 		"Span attributes":     attributes,
 		"Resource attributes": slices.Collect(maps.Keys(got.Spans[0].Resource)),
-		"Metrics":             instruments,
 	} {
 		var listed []string
 		for _, row := range tables[heading] {
@@ -54,9 +55,12 @@ func TestReferenceIsTrue(t *testing.T) {
 		}
 		compare(t, heading, listed, emitted)
 	}
-	for _, row := range tables["Metrics"] {
-		checkMetric(t, page, quoted(row[0])[0], row[1], row[2])
+	slices.Sort(instruments)
+	table := "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n"
+	for _, name := range slices.Compact(instruments) {
+		table += describeMetric(t, page, name)
 	}
+	manual.Read(t, "docs/reference/telemetry.md").WantGenerated(t, table)
 }
 
 func TestRunbookExplainsEveryCauseAndReason(t *testing.T) {
@@ -85,23 +89,35 @@ func TestEveryAlertHasARunbookEntryAndATest(t *testing.T) {
 	}
 }
 
-func checkMetric(t *testing.T, page, name, kind, labelCell string) {
+// describeMetric returns a metric's row, from what /metrics says of it.
+func describeMetric(t *testing.T, page, name string) string {
 	t.Helper()
-	kind, unit, _ := strings.Cut(kind, ", ")
-	family := strings.TrimSuffix(strings.ReplaceAll(name, ".", "_")+"_"+unit, "_")
-	if !strings.Contains(page, "# TYPE "+family+" "+kind+"\n") {
-		t.Errorf("/metrics has no %s named %s", kind, family)
+	about := regexp.MustCompile(`# HELP (` + strings.ReplaceAll(name, ".", "_") + `(?:_(seconds|bytes))?) (.*)\n# TYPE \w+ (\w+)`).FindStringSubmatch(page)
+	if about == nil {
+		t.Fatalf("/metrics lacks %s", name)
 	}
-	var emitted []string
+	family, unit, help, kind := about[1], about[2], about[3], about[4]
+	labels := map[string]bool{}
 	for _, line := range series(page, family+map[string]string{"counter": "_total", "histogram": "_count"}[kind]) {
 		line, _, _ = strings.Cut(line, " # ")
 		for _, match := range regexp.MustCompile(`(\w+)="`).FindAllStringSubmatch(line, -1) {
-			emitted = append(emitted, match[1])
+			labels[match[1]] = true
 		}
 	}
-	compare(t, "Labels of "+name, quoted(strings.NewReplacer(".", "_",
-		"Call", "`gen_ai_operation_name` `gen_ai_provider_name` `gen_ai_request_model` `server_address` `server_port`",
-		"Request", "`route` `model` `injected`").Replace(labelCell)), emitted)
+	var cell []string
+	for group, members := range map[string][]string{
+		"Call":    {"gen_ai_operation_name", "gen_ai_provider_name", "gen_ai_request_model", "server_address", "server_port"},
+		"Request": {"route", "model", "injected"},
+	} {
+		if !slices.ContainsFunc(members, func(label string) bool { return !labels[label] }) {
+			maps.DeleteFunc(labels, func(label string, _ bool) bool { return slices.Contains(members, label) })
+			cell = append(cell, group)
+		}
+	}
+	for _, label := range slices.Sorted(maps.Keys(labels)) {
+		cell = append(cell, manual.Code(label))
+	}
+	return manual.Row(manual.Code(name), strings.TrimSuffix(kind+", "+unit, ", "), strings.Join(cell, ", "), help)
 }
 
 func compare(t *testing.T, what string, listed, emitted []string) {

@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/spf13/pflag"
 
+	"agent-sidecar/internal/testkit/manual"
 	"agent-sidecar/proxy"
 )
 
@@ -205,14 +206,23 @@ func TestSampleHasEveryKeyAndTheDefaults(t *testing.T) {
 	}
 }
 
-func TestManualListsEverySettingWithItsDefault(t *testing.T) {
+func TestManualListsEverySetting(t *testing.T) {
 	c := Default()
+	table := "| Key | Default | Meaning |\n|---|---|---|\n"
+	for _, s := range c.settings() {
+		table += manual.Row(manual.Code(s.key), manual.Code(s.value.String()), manual.Meaning(s.help))
+	}
+	manual.Read(t, "docs/reference/configuration.md").WantGenerated(t, table)
+}
+
+func TestManualListsEveryKeyOfARoute(t *testing.T) {
 	want := []string{"fallbacks="}
-	for _, s := range slices.Concat(c.settings(), new(Route).settings(), new(Upstream).fallbackSettings()) {
+	for _, s := range slices.Concat(new(Route).settings(), new(Upstream).fallbackSettings()) {
 		want = append(want, s.key+"="+s.value.String())
 	}
 	var got []string
-	for line := range strings.Lines(repoFile(t, "docs/reference/configuration.md")) {
+	_, routes, _ := strings.Cut(repoFile(t, "docs/reference/configuration.md"), "\n## Routes\n")
+	for line := range strings.Lines(routes) {
 		if cells := strings.Split(line, "|"); len(cells) == 5 && strings.HasPrefix(cells[1], " `") {
 			got = append(got, strings.Trim(cells[1], " `")+"="+strings.Trim(cells[2], " `"))
 		}

@@ -27,6 +27,7 @@ func TestKubernetes(t *testing.T) {
 	store := miniotest.Start(t).NewBucket(t)
 	c := startCluster(t)
 	installPolicy(t, c)
+	t.Run("guide", func(t *testing.T) { followTheGuide(t, c) })
 	for _, test := range []struct {
 		name string
 		run  func(*testing.T, namespace)

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/internal/testkit/fakeclaude"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
 
@@ -26,13 +27,7 @@ const (
 var binary sidecartest.Binary
 
 func TestMain(m *testing.M) {
-	if filepath.Base(os.Args[0]) == "claude" {
-		if err := standInAgent(os.Args[1:]); err != nil {
-			fmt.Fprintln(os.Stderr, err)
-			os.Exit(1)
-		}
-		return
-	}
+	fakeclaude.Main()
 	os.Exit(sidecartest.Main(m, &binary))
 }
 

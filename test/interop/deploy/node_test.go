@@ -97,7 +97,7 @@ func (n *node) place(p process, paths ...string) (args, env []string) {
 	return args, env
 }
 
-// startAgent runs the agent's container, in which "claude" is [standInAgent].
+// startAgent runs the agent's container, in which "claude" is played by fakeclaude.
 func (n *node) startAgent(p process) {
 	n.t.Helper()
 	bin := n.t.TempDir()
