@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"agent-sidecar/proxy/internal/upstream"
@@ -14,6 +15,8 @@ import (
 type ledger struct {
 	limit int64
 	used  atomic.Int64
+	// joining lets one body at a time exist twice. That brief copy is not counted.
+	joining sync.Mutex
 }
 
 // use is something that a request keeps memory for. Each has one owner, who sets its size.
@@ -91,14 +94,12 @@ func (a *account) gather(src io.Reader, size, limit int64) (blocks upstream.Body
 	return blocks, nil
 }
 
-// join makes one string of gathered blocks, if there is room for the copy.
+// join makes one string of gathered blocks, which the caller must then drop.
 func (a *account) join(blocks upstream.Body) (string, *failure) {
-	size := int64(blocks.Len())
-	if len(blocks) > 1 {
-		if f := a.set(forReading, 2*size); f != nil {
-			return "", f
-		}
+	if f := a.set(forReading, int64(blocks.Len())); f != nil {
+		return "", f
 	}
-	whole := blocks.String()
-	return whole, a.set(forReading, size)
+	a.ledger.joining.Lock()
+	defer a.ledger.joining.Unlock()
+	return blocks.String(), nil
 }

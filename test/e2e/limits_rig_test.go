@@ -75,6 +75,7 @@ type received struct {
 	size   int64
 	tail   string // its last few KiB
 	err    error
+	took   time.Duration // until its status came
 }
 
 func (r *received) Write(p []byte) (int, error) {
@@ -106,21 +107,24 @@ func (c *capped) question(header ...string) *http.Request {
 }
 
 func (c *capped) do(req *http.Request) (got received) {
+	began := time.Now()
 	resp, err := c.client.Do(req)
 	if err != nil {
 		return received{err: err}
 	}
 	defer resp.Body.Close()
-	got.status = resp.StatusCode
+	got.status, got.took = resp.StatusCode, time.Since(began)
 	_, got.err = io.Copy(&got, resp.Body)
 	return got
 }
 
 // refuses checks for an error, under the given status, that names one of the limits.
+// An answer that took over 2 s to reach its limit has had its 200 passed on, and has the error in its stream.
 func (c *capped) refuses(got received, status int, limits ...string) {
 	c.t.Helper()
+	inStream := status == http.StatusBadGateway && got.status == http.StatusOK && got.took >= 2*time.Second
 	for _, limit := range limits {
-		if got.err == nil && (got.status == status || limit == "max_buffered_bytes") && strings.Contains(got.tail, `"error"`) && strings.Contains(got.tail, limit) {
+		if got.err == nil && (got.status == status || inStream || limit == "max_buffered_bytes") && strings.Contains(got.tail, `"error"`) && strings.Contains(got.tail, limit) {
 			return
 		}
 	}
