@@ -4,7 +4,8 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
+
+	"agent-sidecar/proxy/internal/scrub"
 )
 
 // KeyUse says what became of a route's own key on a request that is no model call.
@@ -24,11 +25,9 @@ var (
 
 // noteKeyUse records what a request that is not plainly a model call gets of the route's key.
 func (in *inbound) noteKeyUse(req *http.Request) {
-	const maxPath = 200
 	if !slices.ContainsFunc(in.route.targets, (*target).hasKey) {
 		return
 	}
-	path := req.URL.EscapedPath()
 	switch listing := req.Method == http.MethodGet && modelList.MatchString(req.URL.Path); {
 	case !in.passthrough() && !disguised(req):
 		return
@@ -37,7 +36,7 @@ func (in *inbound) noteKeyUse(req *http.Request) {
 	default:
 		in.record.Key = KeyAdded
 	}
-	in.record.Path = strings.Clone(path[:min(len(path), maxPath)])
+	in.record.Path = scrub.Path(req.URL.EscapedPath())
 }
 
 // disguised reports whether a server could read another path or method in the request.

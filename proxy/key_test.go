@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"agent-sidecar/internal/testkit/fakeagent"
@@ -36,7 +37,7 @@ func TestAHeldKey(t *testing.T) {
 			equal(t, "the use", got.request.Key, c.want)
 			equal(t, "the key", sent, map[bool]string{false: "held", true: "own"}[c.want == proxy.KeyWithheld])
 			if c.want != "" {
-				equal(t, "the path", got.request.Path, c.path)
+				equal(t, "the path", got.request.Path, strings.Replace(c.path, "files;", "*", 1))
 			}
 		})
 	}

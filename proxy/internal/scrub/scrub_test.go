@@ -64,3 +64,17 @@ func TestName(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestPath(t *testing.T) {
+	for path, want := range map[string]string{
+		"/v1/files/file_011CNha8iCJ/content": "/v1/files/file_011CNha8iCJ/content",
+		"/v1beta/models":                     "/v1beta/models",
+		"/v1/files/merger-plan.pdf":          "/v1/files/*",
+		"/botsk-ant-123/search/who%20is":     "/*/*/*",
+		strings.Repeat("/v1", 1000):          strings.Repeat("/v1", 10) + "/*",
+	} {
+		if got := scrub.Path(path); got != want {
+			t.Errorf("%q\n got %q\nwant %q", path, got, want)
+		}
+	}
+}
