@@ -76,6 +76,7 @@ drill_share: 0
 # store_recipients: [age1...]        # an operator who can open the runs too
 
 step_checkpoints: true
+change_hints: true
 transcript_delay: 250ms
 checkpoint_interval: 5m
 # What to do if the run has a history and the workspace came with files: refuse or move-aside.

@@ -46,6 +46,7 @@ type Config struct {
 
 	CheckpointInterval    time.Duration
 	StepCheckpoints       bool
+	ChangeHints           bool
 	TranscriptDelay       time.Duration
 	FilledWorkspace       string
 	DamagedCheckpoint     string
@@ -87,6 +88,7 @@ func Default() Config {
 		Proxy:              proxy.DefaultOptions(),
 		CheckpointInterval: 5 * time.Minute,
 		StepCheckpoints:    true,
+		ChangeHints:        true,
 		TranscriptDelay:    250 * time.Millisecond, // Claude Code writes up to 100 ms after its request
 		FilledWorkspace:    FilledRefuse,
 		DamagedCheckpoint:  DamagedRefuse,

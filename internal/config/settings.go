@@ -52,6 +52,7 @@ func (c *Config) settings() []setting {
 		{"store_recipients", &list{to: &c.StoreRecipients}, "also let the owner of this age public `key` open new runs; repeatable"},
 		{"checkpoint_interval", duration(&c.CheckpointInterval), "`time` between timed checkpoints; 0s turns them off"},
 		{"step_checkpoints", boolean(&c.StepCheckpoints), "save at each model request, and when a turn ends"},
+		{"change_hints", boolean(&c.ChangeHints), "let a step look only at the files that the kernel's change events have named"},
 		{"transcript_delay", duration(&c.TranscriptDelay), "`time` that an agent gets after a request to write its transcript, before the workspace is read"},
 		{"filled_workspace", choice(&c.FilledWorkspace, FilledRefuse, FilledMoveAside), "`action` when a run with a history starts on a workspace that holds files: refuse or move-aside"},
 		{"damaged_checkpoint", choice(&c.DamagedCheckpoint, DamagedRefuse, DamagedUseOlder), "`action` when the checkpoint to start from is damaged: refuse, or use-older and lose what came after"},

@@ -80,7 +80,7 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run
 	w.joins = newStoredJoins(history, w.log)
 	cfg.DeclarationsFile = cmp.Or(cfg.DeclarationsFile, state.DeclarationsFile())
 	save := cfg.SaveOptions()
-	save.Background = true
+	save.Background, save.ChangeHints = true, cfg.ChangeHints
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
 	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
 	w.coordinator = history.NewCoordinator(checkpoint.CoordinatorOptions{
