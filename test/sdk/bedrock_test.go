@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -56,15 +57,19 @@ func testBedrock(t *testing.T, program []string, service string, variables map[s
 		return binary.Command(t, env, slices.Concat([]string{"run", "--no-checkpoints"}, flags, []string{"--"}, program)...)
 	}
 
-	for name, command := range map[string]func(t *testing.T, bedrock string) *exec.Cmd{
+	ways := map[string]func(t *testing.T, bedrock string) *exec.Cmd{
 		"run, with the program's own endpoint": func(t *testing.T, bedrock string) *exec.Cmd {
 			return run(t, append(account.Environ(), pointedAt(bedrock)...))
 		},
 		"run --upstream": func(t *testing.T, bedrock string) *exec.Cmd {
 			return run(t, account.Environ(), "--upstream", bedrock)
 		},
-		"run, with an API key": func(t *testing.T, bedrock string) *exec.Cmd {
-			return run(t, []string{"AWS_BEARER_TOKEN_BEDROCK=" + account.APIKey, "AWS_REGION=eu-west-1", "AWS_DEFAULT_REGION=eu-west-1"}, "--upstream", bedrock)
+		"run, which holds an API key": func(t *testing.T, bedrock string) *exec.Cmd {
+			key := filepath.Join(t.TempDir(), "key")
+			if err := os.WriteFile(key, []byte(account.APIKey), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			return run(t, stranger.Environ(), "--upstream", bedrock, "--upstream-key-file", key)
 		},
 		"serve, which lends its role": func(t *testing.T, bedrock string) *exec.Cmd {
 			sidecar := binary.Serve(t, account.Environ(), "--upstream", bedrock, "--upstream-aws-sign")
@@ -72,7 +77,14 @@ func testBedrock(t *testing.T, program []string, service string, variables map[s
 			cmd.Env = slices.Concat(stranger.Environ(), pointedAt(sidecar.URL), []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH")})
 			return cmd
 		},
-	} {
+	}
+	// AWS's SDK for Go sends an API key over HTTPS only.
+	if !slices.Contains(program, asProgram) {
+		ways["run, with the program's API key"] = func(t *testing.T, bedrock string) *exec.Cmd {
+			return run(t, []string{"AWS_BEARER_TOKEN_BEDROCK=" + account.APIKey, "AWS_REGION=eu-west-1", "AWS_DEFAULT_REGION=eu-west-1"}, "--upstream", bedrock)
+		}
+	}
+	for name, command := range ways {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cmd := command(t, sidecartest.Upstream(t, account.Guard(throttledAndCut())).URL)

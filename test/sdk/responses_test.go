@@ -1,7 +1,6 @@
 package sdk_test
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
@@ -19,10 +18,9 @@ func TestResponsesSDK(t *testing.T) {
 	unstored := responses.ResponseNewParams{Store: openai.Bool(false)}
 
 	for name, c := range map[string]struct {
-		params  responses.ResponseNewParams
-		first   fm.Turn
-		wantID  string
-		wantErr string
+		params responses.ResponseNewParams
+		first  fm.Turn
+		wantID string
 	}{
 		"a reset in reasoning":         {params: unstored, first: turn.CutAfter(" first", fm.Reset), wantID: "resp_2"},
 		"an overload before text":      {params: unstored, first: fm.Fail(fm.Overload), wantID: "resp_2"},
@@ -30,7 +28,7 @@ func TestResponsesSDK(t *testing.T) {
 		"a clean end in text":          {params: unstored, first: turn.CutAfter(" round", fm.EOF), wantID: "resp_1"},
 		"a reset in a call":            {params: unstored, first: turn.CutAfter("a.go", fm.Reset), wantID: "resp_1"},
 		"a reset in the background":    {params: responses.ResponseNewParams{Background: openai.Bool(true)}, first: turn.CutAfter(" round", fm.Reset), wantID: "resp_1"},
-		"a reset in a stored response": {first: turn.CutAfter(" round", fm.Reset), wantErr: "agent-sidecar: the stream was reset (RST_STREAM"},
+		"a reset in a stored response": {first: turn.CutAfter(" round", fm.Reset), wantID: "resp_1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -54,11 +52,8 @@ func TestResponsesSDK(t *testing.T) {
 				}
 			}
 
-			if err := stream.Err(); err != nil || c.wantErr != "" {
-				if err == nil || c.wantErr == "" || !strings.Contains(err.Error(), c.wantErr) {
-					t.Fatalf("the error is %v, want %q", err, c.wantErr)
-				}
-				return
+			if err := stream.Err(); err != nil {
+				t.Fatal(err)
 			}
 			if deltas != text || final.OutputText() != text || final.ID != c.wantID || len(final.Output) != 3 {
 				t.Fatalf("the deltas are %q, and the response is %s", deltas, final.RawJSON())
