@@ -39,7 +39,7 @@ func testRandomChanges(t *testing.T, seed uint64) {
 	other.opts, other.opts.StateDir = f.opts, t.TempDir()
 	full, hinted := other.saver(), f.hintedSaver()
 
-	var examined, all int64
+	shortened := 0
 	for step := range steps {
 		opts := ReadOptions{Trigger: TriggerStep}
 		for range 1 + m.IntN(5) {
@@ -65,13 +65,16 @@ func testRandomChanges(t *testing.T, seed uint64) {
 		}
 		wantEqual(t, "the contents", got.Contents, contentsOf(wantTrees.count()))
 		wantEqual(t, "missed", got.Hints.FirstMissed, nil)
-		examined, all = examined+got.Hints.Examined, all+want.Hints.Examined
+		if got.Hints.Examined < want.Hints.Examined/4 {
+			shortened++
+		}
 		for m.IntN(2) == 0 && hinted.Pending() {
 			must(hinted.Upload(t.Context()))
 		}
 	}
-	if examined > all/2 {
-		t.Errorf("hinted reads looked at %d paths, and full ones at %d", examined, all)
+	// Timers, links and changed rules rightly make many reads full ones, which prove nothing here.
+	if shortened < steps/3 {
+		t.Errorf("only %d of %d reads passed over most of the tree", shortened, steps)
 	}
 	f.wantWholeStore()
 }
