@@ -139,3 +139,25 @@ func TestSlugCountsAsJavaScriptDoes(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+// Any command line can be resumed, and the note then reaches the agent once.
+func FuzzCommandLine(f *testing.F) {
+	for _, words := range []string{"-p fix --allowedTools Bash Edit", "exec resume --last -- -x", "run -c -m a/b fix it", "-cp --prompt=fix -"} {
+		for agent := range len(known) {
+			f.Add(uint8(agent), words)
+		}
+	}
+	home := f.TempDir()
+	f.Fuzz(func(t *testing.T, agent uint8, words string) {
+		const note = "the resume note"
+		argv := append([]string{known[int(agent)%len(known)].Name}, strings.Split(words, " ")...)
+		l, err := New("", argv, Place{Dir: home, Env: []string{"HOME=" + home}})
+		if err != nil || l.Mode != Headless && l.Mode != Interactive {
+			return
+		}
+		l.Resume(Session{ID: "ID", Path: "PATH"})
+		if l.SetPrompt(note); strings.Count(strings.Join(l.Argv(), "\n"), note) != 1 {
+			t.Errorf("%q resumes as %q", argv, l.Argv())
+		}
+	})
+}

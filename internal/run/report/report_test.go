@@ -216,3 +216,36 @@ func TestARunWithoutAJournalReportsItsGenerations(t *testing.T) {
 		t.Errorf("got %+v, and %d generations", r.Summary, len(r.Generations))
 	}
 }
+
+// Whatever a journal holds, its report can be shown, and stays text.
+func FuzzJournal(f *testing.F) {
+	sample := storedrun.Sample(f)
+	ids, err := sample.ListJournal(f.Context())
+	if err != nil {
+		f.Fatal(err)
+	}
+	for _, id := range ids[:min(len(ids), 6)] {
+		object, err := sample.ReadJournal(f.Context(), id)
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(object)
+	}
+	control := regexp.MustCompile(`[^\PC\n\t]`)
+	f.Fuzz(func(t *testing.T, object []byte) {
+		run := storedrun.New(t, "job", nil)
+		if err := run.Claim(t.Context(), t.TempDir()); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := run.AppendJournal(t.Context(), object); err != nil {
+			t.Fatal(err)
+		}
+		r, err := report.Load(t.Context(), run.Run, report.Options{Prices: new(price.List)})
+		if err != nil {
+			return
+		}
+		if text, page := everyForm(t, r); control.MatchString(text) || strings.Count(page, "</script>") != 2 {
+			t.Errorf("the report is:\n%q", text)
+		}
+	})
+}
