@@ -49,9 +49,10 @@ func (g *Gateways) routeBedrock(environ []string) Paths {
 			paths[variable] = path
 		}
 	}
-	// With an API key, nothing in a request tells the region that the program chose.
-	lost := config.Getenv(environ, "AWS_BEARER_TOKEN_BEDROCK") != "" && cmp.Or(settings.region, settings.endpoint, g.cfg.Upstream.URL) == ""
-	if !settings.fixedHosts && !lost {
+	// AWS's SDKs for Python and Go send an API key over HTTPS only, and would stop working.
+	_, routed := standing(g.files, "bedrock")
+	needsTLS := config.Getenv(environ, "AWS_BEARER_TOKEN_BEDROCK") != "" && !strings.HasPrefix(settings.endpoint, "http://")
+	if !settings.fixedHosts && (!needsTLS || routed || g.cfg.Upstream.URL != "") {
 		add(awsRuntimeVariable, "bedrock", settings.endpoint, runtimeURL(region), "")
 	}
 	add(runtimeVariable, "bedrock", config.Getenv(environ, runtimeVariable), runtimeURL(region), "")

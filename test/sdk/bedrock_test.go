@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -78,8 +79,8 @@ func testBedrock(t *testing.T, program []string, service string, variables map[s
 			return cmd
 		},
 	}
-	// AWS's SDK for Go sends an API key over HTTPS only.
-	if !slices.Contains(program, asProgram) {
+	// AWS's SDKs for Go and Python send an API key over HTTPS only.
+	if strings.HasSuffix(program[len(program)-1], ".mjs") {
 		ways["run, with the program's API key"] = func(t *testing.T, bedrock string) *exec.Cmd {
 			return run(t, []string{"AWS_BEARER_TOKEN_BEDROCK=" + account.APIKey, "AWS_REGION=eu-west-1", "AWS_DEFAULT_REGION=eu-west-1"}, "--upstream", bedrock)
 		}
