@@ -166,7 +166,8 @@ func TestAResumeDoesNotCopyTheRequest(t *testing.T) {
 	for _, p := range []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini()} {
 		s := subject{Protocol: p}
 		body, stream := p.Request(strings.Repeat("x", size)), s.raw(fm.Say(sentence))
-		relay := relayer(t, p, body, stream[:strings.Index(stream, " twice")], stream)
+		cut, _, _ := strings.Cut(stream, " twice")
+		relay := relayer(t, p, body, cut, stream)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		relay()

@@ -29,7 +29,7 @@ func Example() {
 		Routes: []proxy.Route{{Name: "local", Prefix: "/", Upstream: proxy.Upstream{URL: model.URL}}},
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer p.Close()
 

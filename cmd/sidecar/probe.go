@@ -135,7 +135,7 @@ func (f *probeFlags) check() error {
 		return errors.New("--cuts: must be at least 1")
 	case f.MaxTokens < 1:
 		return errors.New("--max-tokens: must be at least 1")
-	case f.Extra != "" && !(json.Valid([]byte(f.Extra)) && strings.TrimSpace(f.Extra)[0] == '{'):
+	case f.Extra != "" && (!json.Valid([]byte(f.Extra)) || strings.TrimSpace(f.Extra)[0] != '{'):
 		return errors.New(`--extra: want a JSON object, such as '{"temperature": 0.2}'`)
 	}
 	return nil

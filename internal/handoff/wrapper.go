@@ -48,7 +48,7 @@ func (d *StateDir) AskWrapper(ctx context.Context, seen Sessions) error {
 	path := filepath.Join(d.path, agentDir, socketName)
 	// A link could lead to a socket that only the sidecar can reach.
 	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return nil //nolint:nilerr // there is no wrapper
+		return nil // there is no wrapper
 	}
 	ctx, cancel := context.WithTimeout(ctx, wrapperTimeout)
 	defer cancel()

@@ -59,7 +59,7 @@ func ReadPodStart(dir handoff.AgentDir) (PodStart, error) {
 		}
 		s.Variables = append(s.Variables, name+"="+value)
 	}
-	s.identity = append(content, s.Note...)
+	s.identity = []byte(string(content) + s.Note)
 	if used, _ := os.ReadFile(s.usedFile); bytes.Equal(used, s.identity) {
 		s.Origin = Restarted
 		s.Note = "Your process was restarted. The files are as you left them. If a tool call was running, it may have taken effect in part or in full: check before you repeat it."

@@ -75,7 +75,7 @@ func New(ctx context.Context, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.opts.Save.Exclude = append(excluded, opts.Save.Exclude...)
+	p.opts.Save.Exclude = slices.Concat(excluded, opts.Save.Exclude)
 	if p.present, err = opts.Run.ReadTree(ctx, p.opts.Save); err != nil {
 		return nil, fmt.Errorf("read the workspace: %w", err)
 	}

@@ -63,7 +63,7 @@ func label(folder Folder, name string) []byte { return []byte(string(folder) + "
 func (c codec) encode(folder Folder, name string, content []byte) []byte {
 	if c.aead != nil {
 		line, _ := json.Marshal(envelope{Version, c.aead.Seal(nil, nil, content, label(folder, name))}) // These types always encode.
-		content = append(line, '\n')
+		content = slices.Concat(line, []byte("\n"))
 	}
 	return slices.Concat(content, checksumLine(content))
 }

@@ -50,9 +50,10 @@ func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, er
 		p.Omitted = "it lies outside the workspace, and may be a transcript; see --show-secrets"
 		return p, nil
 	}
-	if c.Change == "added" {
+	switch c.Change {
+	case "added":
 		from = 0
-	} else if c.Change == "removed" {
+	case "removed":
 		to = 0
 	}
 	var entries [2]checkpoint.Entry

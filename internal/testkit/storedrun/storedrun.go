@@ -58,7 +58,7 @@ func (r *Run) must(err error) {
 	}
 }
 
-// Removed, as a file's content, removes it.
+// Removed is the content that removes a file.
 const Removed = "\x00removed"
 
 func (r *Run) write(files map[string]string) {

@@ -131,7 +131,9 @@ func (b *bench) stutter() {
 func (s *running) stepRead() time.Duration {
 	began := time.Now()
 	for _, state := range []string{"idle", "busy"} {
-		check(must(http.Post(s.url+"/_sidecar/agent-state", "", strings.NewReader(`{"state":"`+state+`"}`))).Body.Close())
+		resp, err := http.Post(s.url+"/_sidecar/agent-state", "", strings.NewReader(`{"state":"`+state+`"}`))
+		check(err)
+		check(resp.Body.Close())
 	}
 	return time.Since(began)
 }

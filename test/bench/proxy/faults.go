@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -64,7 +65,7 @@ func (b *bench) playFaults(ctx context.Context, _ scenario, peers []peer) error 
 		}
 		heading += fmt.Sprintf(" %s %s |", p.name, p.version)
 		for i, f := range all {
-			turns := append(f.turns, fm.Say(answerText).Call("write", arguments).Resuming())
+			turns := append(slices.Clone(f.turns), fm.Say(answerText).Call("write", arguments).Resuming())
 			for i := range turns {
 				turns[i] = turns[i].Paced(5 * time.Millisecond)
 			}

@@ -43,7 +43,7 @@ func bedrock(t *testing.T, account fakeaws.Account, model http.Handler) string {
 
 func claudeInAWS(t *testing.T, env ...string) *pod {
 	p := newPod(t)
-	p.env = append(env, "AWS_EC2_METADATA_DISABLED=true", "CLAUDE_CODE_MAX_RETRIES=0", "DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1")
+	p.env = with(env, "AWS_EC2_METADATA_DISABLED=true", "CLAUDE_CODE_MAX_RETRIES=0", "DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1")
 	return p
 }
 
@@ -63,20 +63,20 @@ func TestRunSignsAgainForClaudeCode(t *testing.T) {
 	account.APIKey = "a-bedrock-key"
 	mantle := account
 	mantle.Service = "bedrock-mantle"
-	for name, setUp := range map[string]func(t *testing.T, model http.Handler) (p *pod, flags []string){
-		"a profile in its settings": func(t *testing.T, model http.Handler) (*pod, []string) {
+	for name, setUp := range map[string]func(t *testing.T, model http.Handler) *pod{
+		"a profile in its settings": func(t *testing.T, model http.Handler) *pod {
 			p := claudeInAWS(t)
 			p.write(".aws/credentials", fmt.Sprintf("[work]\naws_access_key_id=%s\naws_secret_access_key=%s\naws_session_token=%s\n", account.KeyID, account.Secret, account.SessionToken))
 			p.write(".claude/settings.json", fmt.Sprintf(`{"env":{"CLAUDE_CODE_USE_BEDROCK":"1","AWS_PROFILE":"work","AWS_REGION":%q,"ANTHROPIC_BEDROCK_BASE_URL":%q}}`,
 				account.Region, bedrock(t, account, model)))
-			return p, nil
+			return p
 		},
-		"Mantle, with --upstream": func(t *testing.T, model http.Handler) (*pod, []string) {
-			return claudeInAWS(t, append(mantle.Environ(), "CLAUDE_CODE_USE_MANTLE=1")...), []string{"--upstream", bedrock(t, mantle, model)}
+		"Mantle, with SIDECAR_UPSTREAM": func(t *testing.T, model http.Handler) *pod {
+			return claudeInAWS(t, append(mantle.Environ(), "CLAUDE_CODE_USE_MANTLE=1", "SIDECAR_UPSTREAM="+bedrock(t, mantle, model))...)
 		},
-		"an API key": func(t *testing.T, model http.Handler) (*pod, []string) {
+		"an API key": func(t *testing.T, model http.Handler) *pod {
 			return claudeInAWS(t, "CLAUDE_CODE_USE_BEDROCK=1", "AWS_REGION="+account.Region, "AWS_BEARER_TOKEN_BEDROCK="+account.APIKey,
-				"ANTHROPIC_BEDROCK_BASE_URL="+bedrock(t, account, model)), nil
+				"ANTHROPIC_BEDROCK_BASE_URL="+bedrock(t, account, model))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -86,8 +86,8 @@ func TestRunSignsAgainForClaudeCode(t *testing.T) {
 			}
 			a, log := claudeCode(), filepath.Join(t.TempDir(), "log")
 			model := a.cutTask()
-			p, flags := setUp(t, model)
-			p.finish(a, slices.Concat([]string{string(binary), "run", "--hold", "0s", "--log-file", log}, flags, []string{"--"}, a.start, []string{prompt})...)
+			p := setUp(t, model)
+			p.finish(a, slices.Concat([]string{string(binary), "run", "--hold", "0s", "--log-file", log, "--"}, a.start, []string{prompt})...)
 			logged, err := os.ReadFile(log)
 			check(t, err)
 			p.wantCutTaskDone(string(logged), model)

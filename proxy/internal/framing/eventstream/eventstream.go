@@ -60,7 +60,7 @@ func (r *reader) Next() (framing.Event, error) {
 		return framing.Event{}, r.frame.err
 	case err != nil:
 		r.frame.err = io.ErrUnexpectedEOF
-		return framing.Event{Raw: r.frame.take(), Name: Corrupt, HasData: true}, nil
+		return framing.Event{Raw: r.frame.take(), Name: Corrupt, HasData: true}, nil //nolint:nilerr // the dialect explains it
 	}
 	header := func(name string) string {
 		value, _ := frame.Headers.Get(name).(eventstream.StringValue)
