@@ -5,7 +5,9 @@ pip install --upgrade genai-prices && python3 internal/run/price/update.py
 
 import json
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from decimal import Decimal
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -24,11 +26,11 @@ UNITS = {
 }
 
 
-def quote(text):
+def quote(text: str) -> str:
     return re.escape(text.lower()).replace("\\-", "-").replace("\\ ", " ")
 
 
-def alternatives(clause):
+def alternatives(clause: types.MatchLogic) -> list[list[str]]:
     """Returns lists of patterns. A name matches if it fits all of one list; ! negates."""
     match clause:
         case types.ClauseEquals():
@@ -53,7 +55,9 @@ def alternatives(clause):
     raise TypeError(clause)
 
 
-def tariffs(prices, constraint):
+def tariffs(
+    prices: types.ModelPrice, constraint: types.StartDateConstraint | types.TimeOfDateConstraint | None
+) -> Iterator[dict[str, float | str | list[str]]]:
     """Yields one tariff for each context tier, the lowest first."""
     given = {UNITS[k]: v for k, v in vars(prices).items() if k in UNITS and v is not None}
     when = {}
@@ -68,13 +72,13 @@ def tariffs(prices, constraint):
         yield when | ({"above": above} if above else {}) | rates
 
 
-def rate(price, above):
+def rate(price: Decimal | types.TieredPrices, above: int) -> Decimal:
     if not isinstance(price, types.TieredPrices):
         return price
     return ([price.base] + [tier.price for tier in price.tiers if tier.start <= above])[-1]
 
 
-def rows():
+def rows() -> Iterator[tuple[str, object]]:
     yield "source", f"genai-prices {version('genai-prices')}, copied on {datetime.now(UTC):%Y-%m-%d}"
     for p in providers:
         # These are told apart by a path, and the sidecar knows only the host.
