@@ -61,7 +61,12 @@ func (c call) Read(raw framing.Event) dialect.Event {
 	if ev, failed := bedrock.Failed(raw); failed {
 		return ev
 	}
-	return c.Call.Read(raw)
+	ev := c.Call.Read(raw)
+	// Bedrock's message_stop has the call's metrics, from which clients take their usage. It cannot be made up.
+	if raw.Name == "message_delta" {
+		ev.Ends = 0
+	}
+	return ev
 }
 
 func (call) Refusal(status int, header http.Header, body string) dialect.Fault {
