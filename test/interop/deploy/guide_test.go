@@ -27,7 +27,7 @@ func followTheGuide(t *testing.T, c cluster) {
 		runs = append(runs, n.variables(p, p.sidecar())["SIDECAR_RUN_ID"])
 	}
 	slices.Sort(runs)
-	if want := []string{"agents.deployment.reviewer", "agents.job.count.0", "agents.statefulset.reviewer-0"}; !slices.Equal(runs, want) {
+	if want := []string{"agents.job.count.0", "agents.pod.reviewer", "agents.statefulset.reviewer-0"}; !slices.Equal(runs, want) {
 		t.Errorf("the guide's pods have the runs %q, want %q", runs, want)
 	}
 }
