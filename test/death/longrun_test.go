@@ -11,7 +11,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -147,9 +149,14 @@ func (w *worker) checkStart(t *testing.T, s sidecar, run []string, afterKill boo
 	if len(committed) == 0 || !afterKill && len(lost) > 1 || s.handedOver && len(lost) > 0 {
 		t.Errorf("of %d generations, the new pod lacks %v; handed over: %t", len(committed), lost, s.handedOver)
 	}
-	for _, id := range lost {
+	// The note names the newest calls, and counts the rest.
+	counted := 0
+	if match := regexp.MustCompile(`(\d+) earlier calls?`).FindStringSubmatch(s.note); match != nil {
+		counted, _ = strconv.Atoi(match[1])
+	}
+	for _, id := range lost[min(counted, len(lost)):] {
 		if !strings.Contains(s.note, "(call "+id+")") && (!w.late[id] || !strings.Contains(s.note, "may be incomplete")) {
-			t.Errorf("the call %s ran and was lost, and the note says:\n%s", id, s.note)
+			t.Fatalf("the call %s ran and was lost, and the note says:\n%s", id, s.note)
 		}
 	}
 	return len(lost)
