@@ -89,7 +89,9 @@ func (p *prober) cut(ctx context.Context, task Task, prompt string) error {
 		if length := p.lengths[prompt]; length > 0 {
 			at = p.random.IntN(length)
 		}
-		x, err := p.rig.send(ctx, p.api.endpoint(p.upstream, p.Model), p.api.header(p.Key), p.api.request(p.Options, task, prompt), at)
+		// The same body again would pass for a retry of the last trial, and get what was left of its budget.
+		body := p.api.request(p.Options, task, prompt) + strings.Repeat(" ", len(p.report.Trials))
+		x, err := p.rig.send(ctx, p.api.endpoint(p.upstream, p.Model), p.api.header(p.Key), body, at)
 		if err != nil {
 			return err
 		}

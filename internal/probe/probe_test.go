@@ -67,6 +67,26 @@ func TestAnObedientModelRecoversInEveryProtocol(t *testing.T) {
 	}
 }
 
+func TestEachCutHasABudgetOfItsOwn(t *testing.T) {
+	t.Parallel()
+	o := options(t, proxy.ProtocolChat, fakemodel.Func(func(r fakemodel.Request) fakemodel.Turn {
+		if _, quoted := r.Said(); quoted != "" {
+			return fakemodel.Say("Let us talk of something else.")
+		}
+		return fakemodel.Say(answer)
+	}))
+	o.Tasks, o.Cuts, o.Proxy.MaxRecoveryAttempts = []Task{Prose}, 3*len(prompts[Prose]), 1
+	report, err := Run(t.Context(), o)
+	if err != nil || report.Summary[0].Outcomes[Failed] <= len(prompts[Prose]) {
+		t.Fatalf("%+v, %v", report.Summary, err)
+	}
+	for _, trial := range report.Trials {
+		if len(trial.Recoveries) != 1 {
+			t.Errorf("%+v", trial)
+		}
+	}
+}
+
 func TestARefusalStopsTheProbeWithTheServersWords(t *testing.T) {
 	t.Parallel()
 	model := fakemodel.Script(fakemodel.Refuse(401).Body(`{"error":{"message":"no such key\u001b[2J"}}`))
