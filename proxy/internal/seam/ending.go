@@ -13,7 +13,7 @@ var (
 	closingTag   = regexp.MustCompile(`</[\w:-]+>$`)
 	notASentence = regexp.MustCompile(`(?i)(^[\s#*]*\d+|\b(e\.g|i\.e|e|i|vs|mr|mrs|dr)|(^|\s)\.*|/\.?)\.$`)
 	// dangling is a line whose last word needs another.
-	dangling = regexp.MustCompile(`\pL \pL+ (an|the|has|have|of|with|to)$`)
+	dangling = regexp.MustCompile(`\pL \pL+ (an|the|has|have|of|with|to|and|or|\pL+['’]s)$`)
 	// sentence is a line of running text that stops in the middle of a sentence.
 	sentence = regexp.MustCompile(`^\p{Lu}\S*( \S+){6,} [\p{L}'’]+,?$`)
 )

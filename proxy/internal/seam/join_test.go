@@ -99,6 +99,8 @@ func TestAContinuationWithoutProofFails(t *testing.T) {
 		{"the same words in the next row", "Do these in order, please.\nTank A" + row, "Tank B" + row + "\nTank C" + row, End, Unanchored, ""},
 		{"an apology, then the next row", "Do these in order, please.\nTank A" + row, "Sorry. Tank B" + row + "\nTank C" + row, End, Unanchored, ""},
 		{"the next turn of a pattern", "Chant: we shall not be moved from this place, we sh", "all not be moved from this place, we shall not.", End, Unanchored, ""},
+		{"a list item left at a conjunction", "1. **Tests**: They find faults before the release, and so save downtime and", "§\n\n2. **Docs**", End, Misfit, ""},
+		{"a list item left at a possessive", "2. **Reviews**: See that the code meets the standards set by the project's", "§ \n\n(I will list four)", End, Misfit, ""},
 		{"quotes around it all", prose, `"§ March."`, End, Misfit, ""},
 		{"tags around it all", prose, "<last_words>§ March.</last_words>", End, Misfit, ""},
 		{"other tags", prose, "<answer>\n§ March.</answer>", End, Unanchored, ""},
