@@ -13,7 +13,11 @@ var (
 	closingTag   = regexp.MustCompile(`</[\w:-]+>$`)
 	notASentence = regexp.MustCompile(`(?i)(^[\s#*]*\d+|\b(e\.g|i\.e|e|i|vs|mr|mrs|dr)|(^|\s)\.*|/\.?)\.$`)
 	// dangling is a line whose last word needs another.
-	dangling = regexp.MustCompile(`\pL \pL+ (an|the|has|have|of|with|to|and|or|\pL+['’]s)$`)
+	dangling = regexp.MustCompile(`\pL \pL+ (an|the|has|have|of|with|to|is|are|and|or|\pL+['’]s)$`)
+	// neverLast is a line whose last word cannot end a sentence.
+	neverLast = regexp.MustCompile(`\pL \pL+ (an|the|and|or)$`)
+	// clause is a line of words that stops at a comma, and is too long for a greeting.
+	clause = regexp.MustCompile(`( \pL+){4},$`)
 	// sentence is a line of running text that stops in the middle of a sentence.
 	sentence = regexp.MustCompile(`^\p{Lu}\S*( \S+){6,} [\p{L}'’]+,?$`)
 )
@@ -71,6 +75,15 @@ func canEnd(said, trail string, next Next) bool {
 	default:
 		return strings.Contains(trail, "\n") && listItem.MatchString(line) && last != ','
 	}
+}
+
+// inListSentence reports whether text stops in mid-sentence, in a list whose last item ended with a full stop.
+func inListSentence(text string) bool {
+	const fewWords = 8
+	line := lastLine(text)
+	above := lastLine(strings.TrimSpace(text[:len(text)-len(line)]))
+	return listItem.MatchString(line) && listItem.MatchString(above) && lastRune(above) == '.' &&
+		unicode.IsLetter(lastRune(line)) && len(strings.Fields(line)) > fewWords
 }
 
 func unclosed(text, opener, closer string) bool {

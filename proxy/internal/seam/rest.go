@@ -16,7 +16,7 @@ const (
 var asides = []string{
 	"sorryfortheinterruption", "sorryabouttheinterruption", "apologiesfortheinterruption", "iapologizefortheinterruption",
 	"sorrycontinuing", "continuingfromwhere", "hereistherestofmy", "herestherestofmy", "hereisthecontinuation", "heresthecontinuation",
-	"asiwassaying",
+	"asiwassaying", "herestherevisedanswer", "herestherevisedresponse",
 }
 
 // reader looks at the text after a repeat, and notes when an answer depends on
@@ -129,7 +129,13 @@ func (j *Join) strays(r *reader, wrapped bool) bool {
 		return dots || newline || inFence(j.said) || unsure || word != "" && r.begins(body, word)
 	case newline && dangling.MatchString(line):
 		return r.leavesLine(line, space, body)
-	case !sentence.MatchString(line) || inFence(j.said):
+	case inFence(j.said):
+		return false
+	case neverLast.MatchString(line) && space == "" && (r.begins(body, ". ") || r.begins(body, ".\n") || body == "."):
+		return true
+	case newline && (clause.MatchString(line) || inListSentence(j.said)):
+		return strings.Count(space, "\n") > 1
+	case !sentence.MatchString(line):
 		return false
 	case newline:
 		return strings.Count(space, "\n") > 1 || len(line) > wrappedWidth
@@ -171,7 +177,7 @@ func (j *Join) saysItAgain(r *reader, wrapped bool) bool {
 			continue
 		}
 		after := body[len(unit):]
-		return wrapped || !r.begins(after, space+head(unit, minProof)) && (space != "\n" || !r.begins(after, space))
+		return wrapped || strings.Count(space, "\n") > 1 || !r.begins(after, space+head(unit, minProof)) && (space != "\n" || !r.begins(after, space))
 	}
 	return false
 }
