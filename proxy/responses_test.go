@@ -42,7 +42,7 @@ func responseEvents(events ...string) string {
 }
 
 func responseCreated(id string) string {
-	return `created "response":{"id":"` + id + `","created_at":1,"status":"in_progress","output":[]}`
+	return `created "response":{"id":"` + id + `","created_at":1,"model":"gpt-5","status":"in_progress","output":[]}`
 }
 
 func responseCompleted(id string, items ...string) string {

@@ -70,7 +70,7 @@ func (r *responses) event(name, fields string) string {
 }
 
 func (r *responses) response(status, output, rest string) string {
-	return `{"id":"resp_` + r.number + `","object":"response","created_at":` + r.number + `,"model":` + quote(r.req.Model) + `,"status":"` + status + `","output":[` + output + `]` + rest + `}`
+	return `{"id":"resp_` + r.number + `","object":"response","created_at":` + r.number + `,"model":` + quote(cmp.Or(r.req.Model, "gpt-5")) + `,"status":"` + status + `","output":[` + output + `]` + rest + `}`
 }
 
 func (r *responses) open(int) string {
