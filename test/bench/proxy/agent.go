@@ -37,7 +37,7 @@ func (b *bench) connect(ctx context.Context, address string) (*agent, error) {
 func (b *bench) request(address string, size int) []byte {
 	body := b.wire.conversation(size)
 	return fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Type: application/json\r\nAccept: application/json\r\n"+
-		"X-Api-Key: none\r\nContent-Length: %[3]d\r\n%[4]s: %[3]d\r\n\r\n%[5]s", b.wire.path, address, len(body), lengthHeader, body)
+		"Authorization: Bearer "+clientKey+"\r\nContent-Length: %[3]d\r\n%[4]s: %[3]d\r\n\r\n%[5]s", b.wire.path, address, len(body), lengthHeader, body)
 }
 
 // ask sends a request, and calls token for each token, with the time

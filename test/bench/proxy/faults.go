@@ -90,6 +90,7 @@ func (b *bench) outcome(ctx context.Context, address string) string {
 	defer cancel()
 	req, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+address+b.wire.path, strings.NewReader(b.wire.conversation(1)))
 	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Authorization", "Bearer "+clientKey)
 	resp, err := http.DefaultClient.Do(req)
 	if err != nil {
 		return failed

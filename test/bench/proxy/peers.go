@@ -83,6 +83,9 @@ router_settings:
 `
 )
 
+// clientKey is a dummy. LiteLLM does not start without one.
+const clientKey = "sk-bench-0f3a9c1e7b5d2468ace013579bdf8642"
+
 // peer is something to put between the agent and the model.
 type peer struct {
 	name, version string
@@ -114,7 +117,7 @@ func findPeers(names []string, dir string) ([]peer, error) {
 			p.args, p.config, versionArg = []string{"--config", "config.yaml", "--host", "127.0.0.1", "--port", "PORT"}, litellmConfig, "--version"
 			p.file = "config.yaml"
 			// Without the first it fetches a price list.
-			p.env = []string{"LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_LOG=ERROR", "LITELLM_MODE=PRODUCTION"}
+			p.env = []string{"LITELLM_LOCAL_MODEL_COST_MAP=True", "LITELLM_LOG=ERROR", "LITELLM_MODE=PRODUCTION", "LITELLM_MASTER_KEY=" + clientKey}
 		case (build == "sidecar" || strings.Contains(build, "/")) && slices.Contains([]string{"", "traces", "journal"}, with):
 			var err error
 			if build != "sidecar" {
