@@ -304,7 +304,8 @@ func (s subject) keepsTime(t *testing.T) {
 		}
 	})
 	story(t, "minutes of held reasoning send keep-alives, and can still be retried", func(t *testing.T) {
-		model := fm.Script(fm.Think("One two three four five").Paced(time.Minute).Then(fm.Reset), fm.Think("Quick.").Say(sentence))
+		// Gemini's 200 comes with the first word, so five minutes of an open stream take six.
+		model := fm.Script(fm.Think("One two three four five six").Paced(time.Minute).Then(fm.Reset), fm.Think("Quick.").Say(sentence))
 		got := newRig(t, model).ask(s.Protocol)
 		whole(t, got, sentence)
 		equal(t, "decisions", got.decided(), "reset:retry")
