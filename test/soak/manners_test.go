@@ -68,8 +68,8 @@ var oddChunks = map[ending][]string{
 	finishOnAll:    {`"finish_reason":null`, `"finish_reason": "stop"`, `"role":"model"},"index"`, `"role":"model"},"finishReason": "STOP","index"`},
 }
 
-// finishMarks are in the event with the finish reason, where a protocol has events after it.
-var finishMarks = map[string]string{"chat": `"finish_reason":"`, "anthropic": `"stop_reason":"`, "invoke": `"stop_reason":"`, "converse": `"stopReason"`}
+// finishMarks are in the event with the finish reason, where a protocol can do without the events after it.
+var finishMarks = map[string]string{"chat": `"finish_reason":"`, "anthropic": `"stop_reason":"`, "converse": `"stopReason"`}
 
 // fits reports whether a protocol has room for the ending.
 func (e ending) fits(protocol string) bool {
