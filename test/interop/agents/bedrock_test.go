@@ -3,7 +3,9 @@
 package agents_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -26,10 +28,13 @@ func bedrock(t *testing.T, account fakeaws.Account, model http.Handler) string {
 		}
 	})
 	guarded := account.Guard(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		body, _ := io.ReadAll(req.Body)
+		req.Body = io.NopCloser(bytes.NewReader(body))
+		streams := strings.HasSuffix(req.URL.Path, "-stream") || bytes.Contains(body, []byte(`"stream":true`))
 		switch passed.Add(1); {
 		case req.Method == http.MethodGet:
 			fmt.Fprint(w, `{"inferenceProfileSummaries":[]}`)
-		case strings.HasSuffix(req.URL.Path, "/invoke"): // it tries whether it may use a model
+		case !streams: // it tries whether it may use a model
 			fm.Script(fm.Say("Yes.")).ServeHTTP(w, req)
 		default:
 			model.ServeHTTP(w, req)

@@ -230,6 +230,9 @@ func TestTheWrapperResumesInANewPod(t *testing.T) {
 			sidecar := binary.Serve(t, nil, "--upstream", d.url, "--workspace", p.workspace, "--store", d.store, "--run-id", "task", "--state-dir", state)
 			sidecar.WaitReady()
 			p.env = with(u.env, "SIDECAR_URL="+sidecar.URL)
+			if u.name == "qwen" { // its default is DashScope, whose key must not go down a default route
+				p.env = with(p.env, u.variable(sidecar.URL))
+			}
 			return sidecar, slices.Concat([]string{string(binary), "wrap", "--agent-dir", state + "/agent", "--"}, u.command, []string{prompt})
 		}
 		sidecar, command := start()
