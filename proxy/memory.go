@@ -99,7 +99,9 @@ func (a *account) join(blocks upstream.Body) (string, *failure) {
 	if f := a.set(forReading, int64(blocks.Len())); f != nil {
 		return "", f
 	}
-	a.ledger.joining.Lock()
-	defer a.ledger.joining.Unlock()
+	if len(blocks) > 1 { // one block is not copied, and need not wait for another's copy
+		a.ledger.joining.Lock()
+		defer a.ledger.joining.Unlock()
+	}
 	return blocks.String(), nil
 }
