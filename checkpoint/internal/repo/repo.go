@@ -177,13 +177,15 @@ func (r *Repo) DeleteAll(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.Tidy(ctx)
+	return r.tidy(ctx, true)
 }
 
-// Tidy removes the temporary files of writers that were killed, and empty folders.
-func (r *Repo) Tidy(ctx context.Context) error {
+// Tidy removes the temporary files of writers that were killed. It leaves empty folders, which a live writer may just have made.
+func (r *Repo) Tidy(ctx context.Context) error { return r.tidy(ctx, false) }
+
+func (r *Repo) tidy(ctx context.Context, andFolders bool) error {
 	for _, folder := range append(folders[:], "") {
-		if err := r.backend.Tidy(ctx, r.Path(folder)); err != nil {
+		if err := r.backend.Tidy(ctx, r.Path(folder), andFolders); err != nil {
 			return err
 		}
 	}

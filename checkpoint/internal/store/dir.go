@@ -27,7 +27,7 @@ func (d directory) Create(ctx context.Context, key string, body Body) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		// A Tidy may take the new folder, or the temporary file before it is locked.
+		// The deletion of a run may take the new folder.
 		if err := d.create(d.path(key), fromStart(body)); !errors.Is(err, fs.ErrNotExist) || try == 5 {
 			return d.explain(err)
 		}
@@ -39,7 +39,7 @@ func (d directory) create(path string, body io.Reader) error {
 	if err := d.makeFolder(folder); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(folder, tempPrefix)
+	f, err := createLocked(folder)
 	if err != nil {
 		return err
 	}
@@ -47,8 +47,6 @@ func (d directory) create(path string, body io.Reader) error {
 		_ = os.Remove(f.Name())
 		_ = f.Close()
 	}()
-	// The lock tells Tidy that the writer lives. Where locks do not work, Tidy gets none either.
-	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_EX)
 	if err := d.followOwner(f); err != nil {
 		return err
 	}
@@ -64,6 +62,22 @@ func (d directory) create(path string, body io.Reader) error {
 		return err
 	}
 	return syncFolder(folder)
+}
+
+// createLocked returns a temporary file, whose lock tells Tidy that its writer
+// lives. Where locks do not work, Tidy gets none either.
+func createLocked(folder string) (*os.File, error) {
+	for {
+		f, err := os.CreateTemp(folder, tempPrefix)
+		if err != nil {
+			return nil, err
+		}
+		_ = syscall.Flock(int(f.Fd()), syscall.LOCK_EX)
+		if _, err := os.Lstat(f.Name()); !errors.Is(err, fs.ErrNotExist) {
+			return f, nil
+		}
+		_ = f.Close() // Tidy got the lock first
+	}
 }
 
 func (d directory) Link(_ context.Context, from, to string) error {
@@ -183,14 +197,16 @@ func (d directory) Delete(ctx context.Context, key string) error {
 	return err
 }
 
-func (d directory) Tidy(ctx context.Context, folder string) error {
+func (d directory) Tidy(ctx context.Context, folder string, andFolder bool) error {
 	entries, err := d.entries(ctx, folder)
 	for _, e := range entries {
 		if isTemp(e) {
 			removeAbandoned(filepath.Join(d.path(folder), e.Name()))
 		}
 	}
-	_ = syscall.Rmdir(d.path(folder))
+	if andFolder {
+		_ = syscall.Rmdir(d.path(folder))
+	}
 	return err
 }
 

@@ -59,6 +59,6 @@ func (r *reopening) Delete(ctx context.Context, key string) error {
 
 func (*reopening) Link(context.Context, string, string) error { return nil }
 
-func (*reopening) Tidy(context.Context, string) error { return nil }
+func (*reopening) Tidy(context.Context, string, bool) error { return nil }
 
 func (r *reopening) Close() error { return r.current.Load().blobs.Close() }

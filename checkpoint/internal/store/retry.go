@@ -197,6 +197,6 @@ func (r *retrying) Delete(ctx context.Context, key string) error {
 	return r.do(ctx, 0, func(ctx context.Context) error { return r.Backend.Delete(ctx, key) })
 }
 
-func (r *retrying) Tidy(ctx context.Context, folder string) error {
-	return r.do(ctx, 0, func(ctx context.Context) error { return r.Backend.Tidy(ctx, folder) })
+func (r *retrying) Tidy(ctx context.Context, folder string, andFolder bool) error {
+	return r.do(ctx, 0, func(ctx context.Context) error { return r.Backend.Tidy(ctx, folder, andFolder) })
 }

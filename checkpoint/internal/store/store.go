@@ -33,9 +33,9 @@ type Backend interface {
 	Link(ctx context.Context, from, to string) error
 	// Delete removes an object, if it exists.
 	Delete(ctx context.Context, key string) error
-	// Tidy removes from a folder what killed writers left behind, and then the
-	// folder itself if it is empty.
-	Tidy(ctx context.Context, folder string) error
+	// Tidy removes from a folder what killed writers left behind and, with
+	// andFolder, the folder itself if it is then empty.
+	Tidy(ctx context.Context, folder string, andFolder bool) error
 	Close() error
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -215,7 +216,27 @@ type tidying struct {
 
 func (b tidying) ReadAt(p []byte, _ int64) (int, error) {
 	*b.reads++
-	return copy(p, "content"), b.Tidy(context.Background(), "folder")
+	return copy(p, "content"), b.Tidy(context.Background(), "folder", true)
+}
+
+func TestTidyingWithoutPauseFailsNoWriter(t *testing.T) {
+	d := directory(t.TempDir())
+	ctx, stop := context.WithCancel(t.Context())
+	var tidiers sync.WaitGroup
+	defer tidiers.Wait()
+	defer stop()
+	for range 4 {
+		tidiers.Go(func() {
+			for ctx.Err() == nil {
+				_ = d.Tidy(ctx, "folder", false)
+			}
+		})
+	}
+	for i := range 200 {
+		if err := errors.Join(d.Create(ctx, "folder/key", Bytes([]byte("content"))), d.Delete(ctx, "folder/key")); err != nil {
+			t.Fatalf("write %d: %v", i, err)
+		}
+	}
 }
 
 func TestTidySparesALiveWriter(t *testing.T) {
