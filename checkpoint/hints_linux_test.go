@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -100,6 +101,22 @@ func TestAChangeDuringAFullScanIsNotTakenForAMissedOne(t *testing.T) {
 		read := must(s.Read(t.Context(), ReadOptions{Trigger: TriggerTimer}))
 		wantEqual(t, "missed", read.Hints.FirstMissed, nil)
 	}
+}
+
+// The kernel sends an event after the change shows, and a writer can be held up in between.
+func TestAChangeWhoseEventComesLateIsNotTakenForAMissedOne(t *testing.T) {
+	f := newFixture(t, manyFiles())
+	s := f.hintedSaver()
+	outside := workDir(t) + "/link"
+	check(t, os.Link(f.path("d0/e0/f3"), outside))
+	check(t, os.WriteFile(outside, []byte("no event yet"), 0o644))
+	letStampsSettle()
+	late := sync.OnceFunc(func() {
+		time.AfterFunc(50*time.Millisecond, func() { _ = os.Chmod(f.path("d0/e0/f3"), 0o644) })
+	})
+	read := must(s.Read(t.Context(), ReadOptions{Trigger: TriggerTimer, Progress: func(int64, int64) { late() }}))
+	wantEqual(t, "missed", read.Hints.FirstMissed, nil)
+	check(t, read.Hints.Stopped)
 }
 
 func TestFilesThatChangeWithoutAnEventAreAlwaysLookedAt(t *testing.T) {

@@ -98,18 +98,31 @@ func (h *Hints) end(walkers []*walker) (missed []string) {
 	if h == nil {
 		return nil
 	}
-	h.Drain()
 	h.last = map[string]lastScan{}
 	for _, w := range walkers {
 		h.last[w.root.Dir] = lastScan{w.tree, w.watched, w.root.Declared}
+	}
+	// The kernel sends an event after the change shows, and a writer can be held up in between.
+	const patience, pause = time.Second, 10 * time.Millisecond
+	for began := time.Now(); ; time.Sleep(pause) {
+		if missed = h.withoutEvent(walkers); len(missed) == 0 {
+			return nil
+		} else if time.Since(began) > patience {
+			h.Stop(errMissed)
+			return missed
+		}
+	}
+}
+
+// withoutEvent returns the sorted paths of the changes that have had no event so far.
+func (h *Hints) withoutEvent(walkers []*walker) (missed []string) {
+	h.Drain()
+	for _, w := range walkers {
 		for _, u := range w.unhinted {
 			if u.changed() && !u.dir.ChangedSince(u.name) {
 				missed = append(missed, tree.Join(w.prefix, u.path))
 			}
 		}
-	}
-	if len(missed) > 0 {
-		h.Stop(errMissed)
 	}
 	slices.Sort(missed)
 	return missed

@@ -101,12 +101,22 @@ func queued(fd int) int {
 	return int(n)
 }
 
+// sameMounts reports whether nothing was mounted or unmounted since the last call.
+func (s *source) sameMounts() bool {
+	for {
+		// Any signal interrupts a poll, and the runtime sends its own.
+		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(s.mounts), Events: unix.POLLPRI}}, 0); !errors.Is(err, unix.EINTR) {
+			return n == 0 && err == nil
+		}
+	}
+}
+
 // drain visits the events that wait, and reports whether none was lost. The name is "" for one of the directory itself.
 func (s *source) drain(visit func(id int32, name string)) (complete bool) {
-	mounted, err := unix.Poll([]unix.PollFd{{Fd: int32(s.mounts), Events: unix.POLLPRI}}, 0)
+	sameMounts := s.sameMounts()
 	// No more than that, or a busy writer could keep this from ending.
 	left := queued(s.fd)
-	complete = mounted == 0 && err == nil && left >= 0
+	complete = sameMounts && left >= 0
 	for left > 0 {
 		n, err := unix.Read(s.fd, s.buf)
 		if err != nil {
