@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,8 @@ type clock struct {
 	timer   *time.Timer
 	sources []func() alarm
 	stopped bool
+	// owed is set by a tick that found the lock taken.
+	owed atomic.Bool
 }
 
 // alarm is something to do at a time on the clock. The zero value is none.
@@ -61,9 +64,17 @@ func (c *clock) exclude(since time.Time) time.Duration {
 
 // idle runs something slow while alarms are free to ring.
 func (c *clock) idle(slow func()) {
-	c.mu.Unlock()
+	c.release()
 	defer c.mu.Lock()
 	slow()
+}
+
+// release gives up the lock, and repeats a tick that could not get it.
+func (c *clock) release() {
+	c.mu.Unlock()
+	if c.owed.Load() {
+		go c.tick()
+	}
 }
 
 func (c *clock) sleep(ctx context.Context, d time.Duration) {
@@ -98,12 +109,12 @@ func (c *clock) arm() {
 }
 
 func (c *clock) tick() {
-	const busyWait = 20 * time.Millisecond
+	c.owed.Store(true)
 	if !c.mu.TryLock() { // the handler is at work, or waiting for the agent
-		c.timer.Reset(busyWait)
 		return
 	}
-	defer c.mu.Unlock()
+	c.owed.Store(false)
+	defer c.release()
 	defer func() {
 		if value := recover(); value != nil {
 			c.onPanic(panicked(value))
