@@ -83,7 +83,7 @@ func startServer(opts server.Options) (*server.Server, error) {
 	// Left alone, a closed log pipe would kill the process. Ignoring the signal would pass to a child.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50) // little garbage is made, and memory is paid for in every pod
+		paceGC()
 	}
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		opts.Config.FitMemory(limit)
