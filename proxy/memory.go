@@ -4,9 +4,9 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"agent-sidecar/proxy/internal/upstream"
 )
@@ -78,11 +78,9 @@ func (a *account) gather(src io.Reader, size, limit int64) (blocks upstream.Body
 		if f := a.set(forReading, have+room); f != nil {
 			return blocks, f
 		}
-		var block strings.Builder
-		block.Grow(int(room))
-		n, err := io.CopyN(&block, src, room)
-		if have += n; n > 0 {
-			blocks = append(blocks, block.String())
+		block, err := readBlock(src, int(room))
+		if have += int64(len(block)); block != "" {
+			blocks = append(blocks, block)
 		}
 		if errors.Is(err, io.EOF) {
 			break
@@ -92,6 +90,15 @@ func (a *account) gather(src io.Reader, size, limit int64) (blocks upstream.Body
 		}
 	}
 	return blocks, nil
+}
+
+// readBlock reads size bytes, or fewer and the error that ended src.
+func readBlock(src io.Reader, size int) (_ string, err error) {
+	block, n := make([]byte, size), 0
+	for more := 0; n < size && err == nil; n += more {
+		more, err = src.Read(block[n:])
+	}
+	return unsafe.String(&block[0], n), err // nothing else has block
 }
 
 // join makes one string of gathered blocks, which the caller must then drop.
