@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"bufio"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -132,14 +133,20 @@ func eachFile(trees rootTrees, visit func(key [statKeySize]byte, n *tree.Node)) 
 }
 
 func (s runState) saveStamps(trees rootTrees) error {
-	var data []byte
-	eachFile(trees, func(key [statKeySize]byte, n *tree.Node) {
-		if n.Stamp != (tree.Stamp{}) {
-			data = binary.LittleEndian.AppendUint64(append(data, key[:]...), n.Stamp.Inode)
-			data = binary.LittleEndian.AppendUint64(data, uint64(n.Stamp.CTime))
+	return s.write(statCacheFile, func(path string) error {
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
+			return err
 		}
+		out := bufio.NewWriter(f)
+		eachFile(trees, func(key [statKeySize]byte, n *tree.Node) {
+			if n.Stamp != (tree.Stamp{}) {
+				entry := binary.LittleEndian.AppendUint64(append(out.AvailableBuffer(), key[:]...), n.Stamp.Inode)
+				_, _ = out.Write(binary.LittleEndian.AppendUint64(entry, uint64(n.Stamp.CTime))) // Flush has the error
+			}
+		})
+		return errors.Join(out.Flush(), f.Close())
 	})
-	return s.write(statCacheFile, func(path string) error { return os.WriteFile(path, data, 0o600) })
 }
 
 // loadStamps gives the files of freshly loaded trees their stamps.

@@ -2,6 +2,7 @@ package pack
 
 import (
 	"crypto/cipher"
+	"slices"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -113,9 +114,13 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 	}
 	if f == nil {
 		if f = w.buffers.take(); f == nil {
-			f = &rawFrame{data: make([]byte, 0, frameSize)}
+			f = &rawFrame{}
 		}
 		w.filling[class] = f
+	}
+	if need := len(f.data) + len(data); need > cap(f.data) {
+		// Most steps write little, and should leave little garbage.
+		f.data = append(make([]byte, 0, min(8*need, frameSize)), f.data...)
 	}
 	f.blobs = append(f.blobs, Blob{hash, uint32(len(data))})
 	f.data = append(f.data, data...)
@@ -142,8 +147,8 @@ func (w *Writer) compress(raw *rawFrame) error {
 	if w.aead != nil {
 		e.out = w.aead.Seal(e.out[:0], nil, e.out, []byte(frameLabel))
 	}
-	frame := &Frame{Blobs: raw.blobs, Stored: int64(len(e.out)), Size: int64(len(raw.data))}
-	raw.blobs, raw.data = nil, raw.data[:0]
+	frame := &Frame{Blobs: slices.Clone(raw.blobs), Stored: int64(len(e.out)), Size: int64(len(raw.data))}
+	raw.blobs, raw.data = raw.blobs[:0], raw.data[:0]
 	w.buffers.put(raw)
 	return w.spool(frame, e.out)
 }

@@ -41,7 +41,7 @@ func (w *walker) collect(path string, dir, old *tree.Node) {
 		if n.Unsealed() {
 			w.collect(tree.Join(path, n.Name), n, old.Child(n.Name))
 		} else if n.Kind == tree.File && n.Size > 0 && n.Chunks == nil && !inDatabase(n.Name, databases) {
-			w.jobs = append(w.jobs, job{root: w, dir: path, parent: dir, node: n})
+			w.jobs = append(w.jobs, &job{root: w, dir: path, parent: dir, node: n})
 			w.toRead += n.Size - w.holes.sizes[n]
 		}
 	}
@@ -72,7 +72,7 @@ func (s *scanner) eachJob(do func(*reader, *job)) {
 			r := reader{scanner: s}
 			defer r.cursor.Close()
 			for i := next.Add(1) - 1; i < int64(len(s.jobs)) && s.ctx.Err() == nil; i = next.Add(1) - 1 {
-				do(&r, &s.jobs[i])
+				do(&r, s.jobs[i])
 			}
 		})
 	}

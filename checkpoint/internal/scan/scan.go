@@ -118,7 +118,7 @@ type scanner struct {
 	zeros    func() (pack.Hash, error)
 	mappings func() map[uint64]bool
 
-	jobs   []job
+	jobs   []*job
 	toRead int64
 
 	entries, examined, size, filesRead, bytesRead atomic.Int64
