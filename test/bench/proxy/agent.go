@@ -82,6 +82,14 @@ func (a *agent) ask(request []byte, token func(sent time.Duration)) error {
 	}
 }
 
+// firstToken returns the time from a request's first byte to its one token.
+func (a *agent) firstToken(request []byte) (took time.Duration, err error) {
+	time.Sleep(2 * time.Millisecond) // an agent's requests find the peer at rest
+	start := time.Now()
+	err = a.ask(request, func(time.Duration) { took = time.Since(start) })
+	return took, err
+}
+
 // digits reads the number that b begins with.
 func digits(b []byte) (n int64, rest []byte) {
 	for ; len(b) > 0 && '0' <= b[0] && b[0] <= '9'; b = b[1:] {

@@ -102,11 +102,9 @@ func (b *bench) firstTokens(ctx context.Context, proc *process, size, count int)
 	times := make([]time.Duration, count)
 	before := proc.usage().cpu
 	for i := range times {
-		start := time.Now()
-		if err := a.ask(request, func(time.Duration) { times[i] = time.Since(start) }); err != nil {
+		if times[i], err = a.firstToken(request); err != nil {
 			return 0, 0, err
 		}
-		time.Sleep(2 * time.Millisecond) // an agent's requests find the peer at rest
 	}
 	slices.Sort(times)
 	return times[count/2], (proc.usage().cpu - before) / time.Duration(count), nil

@@ -2,7 +2,7 @@
 // and Caddy, and prints Markdown. It needs Linux, and the peers on PATH.
 //
 //	go run ./test/bench/proxy
-//	go run ./test/bench/proxy -scenarios base,hold,tenfold,checkpoint
+//	go run ./test/bench/proxy -scenarios base,hold,first,tenfold,checkpoint
 //	go run ./test/bench/proxy -scenarios light,faults -peers direct,litellm,sidecar
 //	go run ./test/bench/proxy -peers nginx,sidecar,/tmp/older-sidecar -rounds 3
 package main
@@ -30,7 +30,7 @@ type settings struct {
 func main() {
 	var s settings
 	flag.StringVar(&s.peers, "peers", "direct,nginx,haproxy,caddy,sidecar,sidecar+traces,sidecar+journal", "what to measure; a path is another build of the sidecar")
-	flag.StringVar(&s.scenarios, "scenarios", "base", "any of base, hold, light, tenfold, checkpoint and faults")
+	flag.StringVar(&s.scenarios, "scenarios", "base", "any of base, hold, first, light, tenfold, checkpoint and faults")
 	flag.StringVar(&s.protocol, "protocol", "anthropic", "anthropic or chat")
 	flag.IntVar(&s.rounds, "rounds", 5, "how often each peer is started and measured")
 	flag.IntVar(&s.requests, "requests", 200, "large requests in a round")
@@ -88,6 +88,8 @@ func run(ctx context.Context, s settings) error {
 		play := b.play
 		if sc.faults {
 			play = b.playFaults
+		} else if sc.first {
+			play = b.playFirst
 		}
 		if err := play(ctx, sc, peers); err != nil {
 			return err

@@ -19,7 +19,7 @@ type scenario struct {
 	streams, rate int // rate is in events a second, for each stream
 	requestBytes  int
 	// hold has the sidecar keep all text until the answer is whole.
-	hold, checkpoint, faults bool
+	hold, checkpoint, faults, first bool
 }
 
 func scenarioNamed(name string) (scenario, error) {
@@ -28,6 +28,8 @@ func scenarioNamed(name string) (scenario, error) {
 		return scenario{streams: 200, rate: 100, requestBytes: 400 << 10}, nil
 	case "hold":
 		return scenario{streams: 200, rate: 100, hold: true}, nil
+	case "first":
+		return scenario{requestBytes: 400 << 10, first: true}, nil
 	case "light": // a load that LiteLLM keeps up with
 		return scenario{streams: 10, rate: 30, requestBytes: 400 << 10}, nil
 	case "faults":
@@ -38,7 +40,7 @@ func scenarioNamed(name string) (scenario, error) {
 	case "checkpoint":
 		return scenario{streams: 200, rate: 100, checkpoint: true}, nil
 	}
-	return scenario{}, fmt.Errorf("no scenario is named %q; there are base, hold, light, tenfold, checkpoint and faults", name)
+	return scenario{}, fmt.Errorf("no scenario is named %q; there are base, hold, first, light, tenfold, checkpoint and faults", name)
 }
 
 // trial is what one round measured of one peer.
