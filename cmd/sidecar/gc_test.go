@@ -20,9 +20,15 @@ func TestTheCollectorsPaceFollowsTheHeap(t *testing.T) {
 		}
 		t.Fatalf("the pace stays at %d%%; want %s", percent[0].Value.Uint64(), want)
 	}
-	paceGC()
+	paceGC(time.Time{})
 	tree := make([]byte, 64<<20)
-	collectUntil("25% for a large heap", func(percent uint64) bool { return percent == 25 })
+	collectUntil("50% for a large heap", func(percent uint64) bool { return percent == 50 })
 	runtime.KeepAlive(tree)
-	collectUntil("more for a small one", func(percent uint64) bool { return percent > 25 })
+	collectUntil("more for a small one", func(percent uint64) bool { return percent > 50 })
+}
+
+func TestALargeHeapKeepsLessGarbageOnlyWhileCollectionsAreRare(t *testing.T) {
+	if rare, frequent := gcPercent(80<<20, time.Minute), gcPercent(80<<20, 50*time.Millisecond); rare != 25 || frequent != 50 {
+		t.Errorf("the pace is %d%% when they are rare, and %d%% when they are frequent", rare, frequent)
+	}
 }
