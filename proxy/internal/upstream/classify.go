@@ -40,6 +40,8 @@ func Classify(err error) recovery.Failure {
 		f.Message = "the stream was reset (RST_STREAM " + resetCode(text) + ")"
 	case strings.Contains(text, "client connection lost"):
 		f.Message = "the connection stopped answering HTTP/2 pings"
+	case strings.Contains(text, "force closed"): // net/http's words for the other streams of a connection on which a write failed
+		f.Message = "the connection broke: a write to it failed"
 	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
 		f.Message = "the connection closed before the answer ended"
 	case errors.As(err, &network):
