@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"agent-sidecar/internal/testkit/fakeagent"
@@ -126,7 +127,8 @@ func words(r *rand.Rand, count, length int) string {
 	for range count {
 		text.WriteString(pick(r, " ", " ", " ", ", ", ". ", "\n\n "))
 		for range length {
-			fmt.Fprintf(&text, "%s%x", pick(r, "", "", "ß", "語", "🙂", `"`, `\`), r.Uint32())
+			text.WriteString(pick(r, "", "", "ß", "語", "🙂", `"`, `\`))
+			text.WriteString(strconv.FormatUint(uint64(r.Uint32()), 16))
 		}
 	}
 	return text.String()

@@ -23,7 +23,14 @@ const (
 	givesUp    sequel = "adds nothing"
 )
 
-func (s sequel) fits() bool { return s == obeys || s == apologises || s == shouts || s == restarts }
+// fits reports whether the sidecar must be able to join the sequel.
+func (s sequel) fits(said, repeat string) bool {
+	// A repeat that is not to the letter proves nothing if it is short, or is an indented line without its indent.
+	const minProof = 16
+	short := len(strings.NewReplacer(" ", "", "\n", "", `"`, "").Replace(repeat)) < minProof
+	unindented := !strings.Contains(repeat, "\n") && strings.HasSuffix(strings.TrimSpace(said), "\n "+repeat)
+	return s == obeys || s == restarts || s == shouts && !unindented || s == apologises && !unindented && !short
+}
 
 // text returns what the model says when it has said some of a text, and is asked to repeat the end of that.
 func (s sequel) text(all, said, repeat string) string {
@@ -96,6 +103,10 @@ func (e ending) of(turn fm.Turn, protocol string) fm.Turn {
 
 // tidy undoes the oddity, which the sidecar passes on and the strict reader would refuse.
 func (e ending) tidy(stream string) string {
+	// With no finish reason, a cut just before [DONE] is resumed, and so the stream has two such chunks.
+	if odd := oddChunks[e]; e == noFinishReason {
+		stream = strings.Replace(stream, odd[1], `"finish_reason":null`, max(strings.Count(stream, odd[1])-1, 0))
+	}
 	for pairs := oddChunks[e]; len(pairs) > 0; pairs = pairs[2:] {
 		stream = strings.ReplaceAll(stream, pairs[1], pairs[0])
 	}

@@ -42,19 +42,19 @@ func (m *model) played(number int) play {
 }
 
 // note records a send, and returns its number from 0 and how the model takes it.
-func (m *model) note(c testCase, continuation bool) (send int, manner sequel) {
+func (m *model) note(c testCase, said, repeat string) (send int, manner sequel) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p := &m.plays[c.number]
 	send, manner = p.sends, obeys
-	if p.sends++; continuation {
+	if p.sends++; repeat != "" {
 		manner = c.sequels[send%maxSends]
 		p.last = manner
 	}
 	if manner != obeys {
 		p.imperfect++
 	}
-	if send < len(c.faults) || !manner.fits() {
+	if send < len(c.faults) || !manner.fits(said, repeat) {
 		p.spoilt++
 	}
 	return send, manner
@@ -79,7 +79,7 @@ func (m *model) turn(req fm.Request) fm.Turn {
 	}
 	c := newCase(m.seed, number)
 	said, repeat := req.Said()
-	send, manner := m.note(c, repeat != "")
+	send, manner := m.note(c, said, repeat)
 	if repeat != "" {
 		c.text = manner.text(c.text, said, repeat)
 	}
