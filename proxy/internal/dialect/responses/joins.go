@@ -63,6 +63,7 @@ func (j *Joins) Add(record []byte) error {
 			delete(j.items, id.Str)
 		}
 		delete(j.responses, j.order[0])
+		j.order[0] = "" // it is a part of the record, and would keep all of it
 		j.order, j.bytes = j.order[1:], j.bytes-len(oldest.output)
 	}
 	return nil

@@ -3,6 +3,9 @@ package responses
 import (
 	"encoding/json"
 	"net/http"
+	"runtime"
+	"strconv"
+	"strings"
 	"testing"
 
 	"agent-sidecar/proxy/internal/dialect"
@@ -28,4 +31,26 @@ func FuzzJoins(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAForgottenJoinIsFreed(t *testing.T) {
+	const size = 1 << 20
+	heap := func() int {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int(m.HeapAlloc)
+	}
+	output := `[{"type":"message","text":"` + strings.Repeat("x", size) + `"}]`
+	var joins Joins
+	before := heap()
+	for i := range 2*maxJoinBytes/size - 8 {
+		if err := joins.Add(joinRecord(strconv.Itoa(i), "stored", output)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if kept := heap() - before; kept > maxJoinBytes+4*size {
+		t.Errorf("%d MiB are kept", kept/size)
+	}
+	runtime.KeepAlive(&joins)
 }
