@@ -5,6 +5,7 @@
 package soak_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -54,12 +55,13 @@ func TestSoak(t *testing.T) {
 	t.Logf("at the start: %v", base)
 
 	// Once all that is kept on purpose has reached its bound, the baseline stays where it is.
+	var grown error
 	for done := 0; done < *requests; {
 		next, joined := min(done+waveSize, *requests), s.counts.joinedBytes
 		s.wave(done, next)
 		filling := min(s.counts.joinedBytes, maxJoinedBytes) - min(joined, maxJoinedBytes)
-		now := returnsTo(t, s.sidecar, base, slack(done == 0, filling))
-		if done == 0 || filling > 0 {
+		now, err := returnsTo(t, s.sidecar, base, slack(done == 0, filling))
+		if grown = errors.Join(grown, err); done == 0 || filling > 0 {
 			base = now
 		}
 		done = next
@@ -67,6 +69,9 @@ func TestSoak(t *testing.T) {
 		t.Logf("after %d and %v: %v; %d MiB of stored answers joined", done, time.Since(start).Round(time.Second), now, s.counts.joinedBytes/mib)
 	}
 
+	if grown != nil {
+		t.Error(grown)
+	}
 	var bySends [maxSends + 1]int
 	for n := range *requests {
 		if sends := s.model.played(n).sends; sends > maxSends {

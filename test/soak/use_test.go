@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -119,25 +120,27 @@ func makeGarbage(t *testing.T, sidecar *sidecartest.Sidecar, size int) {
 	}
 }
 
-// returnsTo waits for the sidecar to be back at its baseline.
-func returnsTo(t *testing.T, sidecar *sidecartest.Sidecar, base, slack use) (now use) {
+// returnsTo waits for the sidecar to be back at its baseline. Too much memory is only
+// returned as an error, since the waves that follow show whether it goes on growing.
+func returnsTo(t *testing.T, sidecar *sidecartest.Sidecar, base, slack use) (now use, grown error) {
 	t.Helper()
-	defer func() {
-		if t.Failed() { // show what is left
+	for deadline := time.Now().Add(sidecartest.Patience); ; time.Sleep(50 * time.Millisecond) {
+		now = settledUse(t, sidecar)
+		const scraping = 2 // a scrape counts its own workers, of which there are one to three
+		leaked := now.goroutines > base.goroutines+scraping || now.descriptors > base.descriptors
+		if !leaked && now.heap <= base.heap+slack.heap && now.resident <= base.resident+slack.resident {
+			return now, nil
+		}
+		if time.Now().Before(deadline) {
+			continue
+		}
+		grown = fmt.Errorf("the sidecar began with %v, and still has %v", base, now)
+		if leaked {
 			_ = sidecar.Process.Signal(syscall.SIGQUIT)
 			sidecar.Wait()
 			_, stacks, _ := strings.Cut(sidecar.Log(), "SIGQUIT")
-			t.Logf("%.100000s", stacks)
+			t.Fatalf("%v\n%.100000s", grown, stacks)
 		}
-	}()
-	eventually(t, func() error {
-		now = settledUse(t, sidecar)
-		const scraping = 2 // a scrape counts its own workers, of which there are one to three
-		if now.goroutines > base.goroutines+scraping || now.descriptors > base.descriptors ||
-			now.heap > base.heap+slack.heap || now.resident > base.resident+slack.resident {
-			return fmt.Errorf("the sidecar began with %v, and still has %v", base, now)
-		}
-		return nil
-	})
-	return now
+		return now, grown
+	}
 }
