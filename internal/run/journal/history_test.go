@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"testing"
 	"time"
@@ -8,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run/price"
 )
 
 func fold(h *History, entries ...Entry) *History {
@@ -89,4 +92,34 @@ func TestChangesLeaveOutTranscriptsAndAreBounded(t *testing.T) {
 	if g.SetChanges(changes[8:], 7, nil); len(g.Changes) != maxChanges || g.More != 107 {
 		t.Errorf("%d changes and %d more", len(g.Changes), g.More)
 	}
+}
+
+// Whatever two objects hold, the steps stay in order, each once and in a pod that exists.
+func FuzzHistory(f *testing.F) {
+	object := func(first int, entries ...Entry) []byte {
+		var lines bytes.Buffer
+		out := json.NewEncoder(&lines)
+		_ = out.Encode(header{Version: formatVersion, Writer: "w", First: first})
+		for _, e := range entries {
+			e.Time = time.Unix(1e9, 0)
+			_ = out.Encode(e)
+		}
+		return lines.Bytes()
+	}
+	saved := Entry{Generation: &Generation{Number: 2, Steps: []int{1}, Changes: []Change{{Path: "a", Change: "added"}}}}
+	restored := Entry{Start: &Start{Restore: Restore{Generation: 2, Held: []int{1}, Interrupted: []Interruption{{Step: 2}}}}}
+	f.Add(object(0, Entry{Start: &Start{}}, Entry{Attempt: &Attempt{}}, release(1), Entry{Answer: &Answer{}}, finish(1), saved, release(2)),
+		object(7, restored, release(3), Entry{Finish: &Finish{Step: 3, Retracted: true}}, Entry{Alarm: &Alarm{}}, Entry{Stop: &Stop{}}))
+	prices := new(price.List)
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		var s memoryStore
+		_, _ = s.AppendJournal(t.Context(), first)
+		_, _ = s.AppendJournal(t.Context(), second)
+		h, _ := Load(t.Context(), &s, prices)
+		for i, step := range h.Steps {
+			if i > 0 && step.Step <= h.Steps[i-1].Step || step.Pod >= len(h.Pods) || step.Origin == nil {
+				t.Errorf("step %d of %d, with %d pods, is %+v", i, len(h.Steps), len(h.Pods), step)
+			}
+		}
+	})
 }
