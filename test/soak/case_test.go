@@ -175,6 +175,10 @@ func (c testCase) judge(got reply, played play) (outcome, error) {
 		got.status = http.StatusBadRequest
 		return rejected, c.mayFail(got, played)
 	}
+	// Under a 200 that is already out, an error in place of a JSON answer is followed by an abort.
+	if c.protocol.Name == unstreamedName && got.err != nil && strings.HasPrefix(strings.TrimSpace(got.body), `{"error":`) {
+		return failed, c.mayFail(got, played)
+	}
 	// Plain events have no error of their own, so the connection is aborted.
 	if inStream && got.err == nil || got.err != nil && c.protocol.Name == plainEventsName {
 		if !strings.HasPrefix(c.text, answer.Text) || len(answer.Calls) > 0 {

@@ -44,6 +44,7 @@ type soak struct {
 	sidecar *sidecartest.Sidecar
 	idle    use
 	counts  *tally
+	wrong   atomic.Int64
 }
 
 func TestSoak(t *testing.T) {
@@ -91,14 +92,14 @@ func TestSoak(t *testing.T) {
 // wave makes and judges a range of the requests, and then closes every connection to and from the sidecar.
 func (s *soak) wave(from, to int) {
 	clients := newClients()
-	var taken, wrong atomic.Int64
+	const enough = 10
+	var taken atomic.Int64
 	var working sync.WaitGroup
 	for range *agents {
 		working.Go(func() {
-			const enough = 10
 			for {
 				n := from + int(taken.Add(1)) - 1
-				if n >= to || wrong.Load() >= enough {
+				if n >= to || s.wrong.Load() >= enough {
 					return
 				}
 				if (n+1)%min(*requests/10+1, 500) == 0 {
@@ -108,7 +109,7 @@ func (s *soak) wave(from, to int) {
 				got := clients.ask(s.sidecar.URL, c)
 				played := s.model.played(n)
 				result, err := c.judge(got, played)
-				if err != nil && wrong.Add(1) <= enough {
+				if err != nil && s.wrong.Add(1) <= enough {
 					s.t.Errorf("%v: %v\n%s\n%s", c, err, got, linesWith(s.sidecar.Log(), got.traceID))
 				}
 				s.counts.add(c, played, result)
@@ -117,7 +118,7 @@ func (s *soak) wave(from, to int) {
 	}
 	working.Wait()
 	clients.close()
-	if s.t.Failed() {
+	if s.wrong.Load() >= enough {
 		s.t.FailNow()
 	}
 
