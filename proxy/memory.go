@@ -95,8 +95,10 @@ func (a *account) gather(src io.Reader, size, limit int64) (blocks upstream.Body
 // readBlock reads size bytes, or fewer and the error that ended src.
 func readBlock(src io.Reader, size int) (_ string, err error) {
 	block, n := make([]byte, size), 0
-	for more := 0; n < size && err == nil; n += more {
+	for n < size && err == nil {
+		var more int
 		more, err = src.Read(block[n:])
+		n += more
 	}
 	return unsafe.String(&block[0], n), err // nothing else has block
 }
