@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -25,6 +26,7 @@ type agentConn struct {
 	status    int    // 0 until the headers are out, after which errors must go in the body
 	out       []byte // written at the next flush
 	unsent    bool   // the headers wait for a flush
+	broken    bool   // a write has failed
 	lastWrite time.Duration
 	blocked   time.Duration
 
@@ -75,7 +77,11 @@ func (c *agentConn) send(more string) bool {
 	if err == nil && more != "" {
 		_, err = io.WriteString(c.w, more)
 	}
-	if err != nil || c.rc.Flush() != nil {
+	if err == nil {
+		err = c.rc.Flush()
+	}
+	if err != nil && !errors.Is(err, http.ErrNotSupported) {
+		c.broken = true
 		c.hungUp()
 	}
 	c.blocked += c.clock.exclude(start)

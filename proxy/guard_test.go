@@ -111,16 +111,20 @@ func TestLimits(t *testing.T) {
 	story(t, "a hold that fills them is released, not failed", func(t *testing.T) {
 		whole(t, newRig(t, fm.Script(fm.Think(strings.Repeat("thought ", 5000)).Say(start)), limits).ask(p), start)
 	})
-	story(t, "an agent that never reads is let go", func(t *testing.T) {
-		r := newRig(t, fm.Script(fm.Say(strings.Repeat("word ", 5000))))
-		resp, err := r.open(t.Context(), http.MethodPost, p.Path, p.Request("hi"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer resp.Body.Close()
-		time.Sleep(11 * time.Minute)
-		equal(t, "outcome", r.last().result.Outcome, proxy.OutcomeCancelled)
-	})
+	// Under a hold, the write that is stuck comes after the upstream has finished.
+	for _, hold := range []time.Duration{0, time.Minute} {
+		story(t, "an agent that never reads is let go, with a hold of "+hold.String(), func(t *testing.T) {
+			r := newRig(t, fm.Script(fm.Say(strings.Repeat("word ", 5000))), func(o *proxy.Options) { o.Hold = hold })
+			resp, err := r.open(t.Context(), http.MethodPost, p.Path, p.Request("hi"))
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer resp.Body.Close()
+			time.Sleep(11 * time.Minute)
+			equal(t, "outcome", r.last().result.Outcome, proxy.OutcomeCancelled)
+			equal(t, "turn over", r.last().result.TurnOver, false)
+		})
+	}
 }
 
 type panicky struct{ gate }

@@ -44,7 +44,7 @@ func (l *loop) run() {
 		o := l.attempt(next)
 		if o.failure == nil {
 			if l.delivery.finish(o.trailer) == nil {
-				l.tally.succeeded(o)
+				l.tally.answered(o, !l.delivery.conn.broken)
 			}
 			return
 		}

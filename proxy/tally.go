@@ -55,12 +55,15 @@ func (t *tally) recovery(action recovery.Action) {
 	}
 }
 
-func (t *tally) succeeded(o outcome) {
+// answered notes a whole answer. It is billed either way, but is a success only if all of it was written to the agent.
+func (t *tally) answered(o outcome, written bool) {
 	r, s := &t.result, o.summary
-	if r.Outcome = OutcomeComplete; o.Number > 0 {
-		r.Outcome = OutcomeRecovered
+	if written {
+		if r.Outcome, r.TurnOver = OutcomeComplete, s.TurnOver; o.Number > 0 {
+			r.Outcome = OutcomeRecovered
+		}
 	}
-	r.FinishReason, r.TurnOver, r.ToolCalls = scrub.Name(s.FinishReason), s.TurnOver, toolCalls(s.Calls, false)
+	r.FinishReason, r.ToolCalls = scrub.Name(s.FinishReason), toolCalls(s.Calls, false)
 	r.Usage = Usage(t.start.Joined(s.Usage)).plus(Usage(s.Uncounted))
 	t.first.ID, t.first.Model = cmp.Or(t.first.ID, s.ID), cmp.Or(t.first.Model, s.Model)
 }
