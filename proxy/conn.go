@@ -80,6 +80,7 @@ func (c *agentConn) send(more string) bool {
 	if err == nil {
 		err = c.rc.Flush()
 	}
+	// A middleware's writer may hide Flush. The bytes then come later, but they come.
 	if err != nil && !errors.Is(err, http.ErrNotSupported) {
 		c.broken = true
 		c.hungUp()

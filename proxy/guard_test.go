@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"time"
@@ -125,6 +126,20 @@ func TestLimits(t *testing.T) {
 			equal(t, "turn over", r.last().result.TurnOver, false)
 		})
 	}
+}
+
+func TestAWriterThatCannotFlushIsNoHangUp(t *testing.T) {
+	story(t, "the answer is whole", func(t *testing.T) {
+		p, w := fakeagent.Chat(), httptest.NewRecorder()
+		r := newRig(t, fm.Script(fm.Say(sentence).Paced(time.Second)))
+		r.proxy.ServeHTTP(struct{ http.ResponseWriter }{w}, httptest.NewRequest(http.MethodPost, p.Path, strings.NewReader(p.Request("hi"))))
+		answer, err := p.Read(w.Body.String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		equal(t, "text", answer.Text, sentence)
+		equal(t, "outcome", r.last().result.Outcome, proxy.OutcomeComplete)
+	})
 }
 
 type panicky struct{ gate }

@@ -59,7 +59,8 @@ func (t *tally) recovery(action recovery.Action) {
 func (t *tally) answered(o outcome, written bool) {
 	r, s := &t.result, o.summary
 	if written {
-		if r.Outcome, r.TurnOver = OutcomeComplete, s.TurnOver; o.Number > 0 {
+		r.Outcome, r.TurnOver = OutcomeComplete, s.TurnOver
+		if o.Number > 0 {
 			r.Outcome = OutcomeRecovered
 		}
 	}
