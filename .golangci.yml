@@ -53,7 +53,7 @@ linters:
         checkpoint:
           files: ["**/checkpoint/**", "!**/test/**", "!$test"]
           list-mode: lax
-          allow: [agent-sidecar/internal/agents, agent-sidecar/internal/plain]
+          allow: [agent-sidecar/internal/agents, agent-sidecar/internal/plain, agent-sidecar/internal/secret]
           deny:
             - {pkg: agent-sidecar/proxy, desc: proxy and checkpoint know nothing of each other}
             - {pkg: agent-sidecar/telemetry, desc: report records to an observer}

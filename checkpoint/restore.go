@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/gitfiles"
 	"agent-sidecar/checkpoint/internal/scan"
 	"agent-sidecar/checkpoint/internal/tree"
 	"agent-sidecar/checkpoint/internal/unpack"
@@ -86,6 +87,9 @@ type RestoreOptions struct {
 	Conversation string
 	// Paths, if set, selects files and directories: from the workspace's top, or absolute.
 	Paths []string
+	// Checkouts are other copies of the workspace. Git's credentials, which no checkpoint
+	// holds, are those in the workspace, or else in the first of these that has the repository.
+	Checkouts []string
 	// Overwrite allows a target that holds files. Those at saved paths are replaced.
 	Overwrite bool
 	// Sync makes the files durable before the restore counts as finished.
@@ -211,16 +215,22 @@ func (o *openGeneration) unpack(ctx context.Context, trees rootTrees, opts Resto
 	wrote := opts.Progress.adder(total)
 	for _, root := range trees {
 		dir := root.path
+		var checkouts []string
 		switch dir {
 		case "":
-			dir = opts.Workspace
+			dir, checkouts = opts.Workspace, opts.Checkouts
 		case ConversationRoot:
 			dir = opts.Conversation
 		}
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err
 		}
-		if err := unpack.Directory(ctx, root.Node, unpack.Options{Dir: dir, Reader: o.reader, Sync: opts.Sync, Wrote: wrote}); err != nil {
+		// A selection of paths may lack what shows them to be git's.
+		local, err := gitfiles.Restore{Tree: o.trees.tree(root.path), Blobs: o.reader, Dir: dir, Checkouts: checkouts}.Local(ctx)
+		if err != nil {
+			return err
+		}
+		if err := unpack.Directory(ctx, root.Node, unpack.Options{Dir: dir, Reader: o.reader, Credentials: local, Sync: opts.Sync, Wrote: wrote}); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"syscall"
 
+	"agent-sidecar/checkpoint/internal/gitfiles"
 	"agent-sidecar/checkpoint/internal/tree"
 	"agent-sidecar/checkpoint/internal/unpack"
 )
@@ -69,7 +70,11 @@ func (t Tree) ChangesTo(to Tree, spare func(path string) bool) []Change {
 		}
 		return false
 	}
+	git := gitfiles.Find(t.top, nil)
 	diffDirectory("", t.top, to.top, func(c Change) {
+		if c.Change == "modified" && git[c.Path] != 0 && t.top.Find(c.Path).MTime == to.top.Find(c.Path).MTime {
+			return // One was saved with its credentials, by an earlier release.
+		}
 		if c.Change == "time" || isSpared(c.Path) || c.Change == "added" && spared[c.Path] {
 			return
 		}
@@ -94,8 +99,11 @@ func (t Tree) Apply(ctx context.Context, workspace string, changes []Change) err
 	}
 	// The value is whether the path itself changes, or only leads to one that does.
 	wanted := map[string]bool{}
+	var removed []string
 	for _, c := range changes {
-		if c.Change != "removed" {
+		if c.Change == "removed" {
+			removed = append(removed, c.Path)
+		} else {
 			wanted[c.Path] = true
 			for dir := path.Dir(c.Path); dir != "."; dir = path.Dir(dir) {
 				if _, ok := wanted[dir]; !ok {
@@ -108,20 +116,21 @@ func (t Tree) Apply(ctx context.Context, workspace string, changes []Change) err
 	if err := (rootTrees{{"", part}}).checkChunks(t.from.reader); err != nil {
 		return t.from.explain(err)
 	}
+	local, err := gitfiles.Restore{Tree: t.top, Blobs: t.from.reader, Dir: workspace, Removed: removed}.Local(ctx)
+	if err != nil {
+		return t.from.explain(err)
+	}
 	root, err := os.OpenRoot(workspace)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	for _, c := range slices.Backward(changes) {
-		if c.Change != "removed" {
-			continue
-		}
-		if err := remove(root, c.Path); err != nil {
-			return fmt.Errorf("remove %q: %w", c.Path, err)
+	for _, name := range slices.Backward(removed) {
+		if err := remove(root, name); err != nil {
+			return fmt.Errorf("remove %q: %w", name, err)
 		}
 	}
-	return t.from.explain(unpack.Directory(ctx, part, unpack.Options{Dir: workspace, Reader: t.from.reader, Sync: true, Wrote: func(int64) {}}))
+	return t.from.explain(unpack.Directory(ctx, part, unpack.Options{Dir: workspace, Reader: t.from.reader, Credentials: local, Sync: true, Wrote: func(int64) {}}))
 }
 
 func partOf(n *tree.Node, dir string, wanted map[string]bool) *tree.Node {

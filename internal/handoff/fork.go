@@ -12,6 +12,8 @@ type Origin struct {
 	Run *checkpoint.Run
 	// Step, if set, names the state after that step. Else it is the one that a new pod of that run would get.
 	Step *int
+	// Workspace, if set, is where that run's files are on this machine.
+	Workspace string
 }
 
 func (o *Origin) String() string {

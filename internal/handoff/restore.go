@@ -67,6 +67,7 @@ func (s *start) restoreExactly(ctx context.Context, from uint64, found checkpoin
 		return checkpoint.RestoreResult{}, err
 	}
 	if found == checkpoint.WorkspaceInterrupted {
+		opts.Checkouts = s.checkouts()
 		result, err := s.Run.Restore(ctx, opts)
 		overtaken := errors.Is(err, checkpoint.ErrNotEmpty) || err == nil && result.Generation.Number != from
 		if !overtaken && (s.damaged == nil || !errors.Is(err, checkpoint.ErrDamaged)) {
@@ -79,8 +80,26 @@ func (s *start) restoreExactly(ctx context.Context, from uint64, found checkpoin
 			return checkpoint.RestoreResult{}, fmt.Errorf("move the workspace's files aside: %w", err)
 		}
 	}
-	opts.Generation = from
+	opts.Generation, opts.Checkouts = from, s.checkouts()
 	return s.Run.Restore(ctx, opts)
+}
+
+// checkouts returns where git's credentials may be: in what was moved aside, the newest first, or in the origin's workspace.
+func (s *start) checkouts() (dirs []string) {
+	if s.MovedAside != "" {
+		dirs = append(dirs, s.MovedAside)
+	}
+	parent := filepath.Join(s.State.path, AsideDir)
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range slices.Backward(entries) {
+		if entry.IsDir() {
+			dirs = append(dirs, filepath.Join(parent, entry.Name()))
+		}
+	}
+	if s.From != nil && s.From.Workspace != "" {
+		dirs = append(dirs, s.From.Workspace)
+	}
+	return dirs
 }
 
 // restoreAgain first clears what the restore of a damaged generation has written.

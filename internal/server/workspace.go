@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/run"
+	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/recovery"
 	"agent-sidecar/telemetry"
 )
@@ -75,6 +77,9 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run
 	if id, step, _ := cfg.Origin(); id != "" {
 		origin, _ := store.Run(id) // the configuration has been checked
 		w.options.From = &handoff.Origin{Run: origin, Step: step}
+		if filepath.IsAbs(store.String()) { // The paths in a bucket's journal are another machine's.
+			w.options.From.Workspace = journal.WorkspaceOf(context.Background(), origin)
+		}
 	}
 	w.starting, w.abortStart = context.WithCancel(context.Background())
 	w.joins = newStoredJoins(history, w.log)

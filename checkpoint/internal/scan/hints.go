@@ -31,6 +31,8 @@ type Hints struct {
 	seed maphash.Seed
 	// last has each root as the last scan left it, by its directory.
 	last map[string]lastScan
+	// gitConfigs has the paths of git's configurations in those trees.
+	gitConfigs map[string][]string
 
 	mu sync.Mutex
 	// repos saves reading every repository's index at every scan.
@@ -98,8 +100,9 @@ func (h *Hints) end(walkers []*walker) (missed []string) {
 	if h == nil {
 		return nil
 	}
-	h.last = map[string]lastScan{}
+	h.last, h.gitConfigs = map[string]lastScan{}, map[string][]string{}
 	for _, w := range walkers {
+		h.gitConfigs[w.root.Dir] = w.gitConfigs
 		h.last[w.root.Dir] = lastScan{w.tree, w.watched, w.root.Declared}
 	}
 	// The kernel sends an event after the change shows, and a writer can be held up in between.

@@ -29,6 +29,8 @@ type job struct {
 	node   *tree.Node
 	// seen is the file's stamp when it was read, and zero if it was not.
 	seen tree.Stamp
+	// size is that on disk, which the node's is not if credentials were left out.
+	size int64
 }
 
 // collect adds the jobs and the databases below dir. old is that directory in the previous tree.
@@ -144,7 +146,10 @@ func (r *reader) readOnce(j *job) (stable bool, err error) {
 	if looksLikeDatabase(f, info) {
 		return false, errDatabase
 	}
-	j.seen = info.Stamp
+	j.seen, j.size = info.Stamp, info.Size
+	if kind := j.root.gitFiles[tree.Join(j.dir, j.node.Name)]; kind != 0 {
+		return r.readStripped(f, info, j.node, r.stampFor(dir, f, info), kind)
+	}
 	return r.readOpen(f, info, j.node, r.stampFor(dir, f, info))
 }
 
@@ -168,9 +173,14 @@ func (r *reader) readOpen(f dirfd.File, before dirfd.Info, n *tree.Node, stamp t
 	if err != nil {
 		return false, err
 	}
+	return r.heldStill(f, before, n.Size, began, n, stamp)
+}
+
+// heldStill reports whether f is as it was before size bytes of it were read. If so, n gets stamp.
+func (r *reader) heldStill(f dirfd.File, before dirfd.Info, size int64, began time.Time, n *tree.Node, stamp tree.Stamp) (stable bool, err error) {
 	after, err := f.Stat()
 	after.Allocated = before.Allocated
-	if stable = after == before && n.Size == before.Size; !stable {
+	if stable = after == before && size == before.Size; !stable {
 		r.root.moved.Store(true)
 	} else if settled(before.Stamp, began) {
 		n.Stamp = stamp
@@ -180,7 +190,7 @@ func (r *reader) readOpen(f dirfd.File, before dirfd.Info, n *tree.Node, stamp t
 
 // lookAgain finds out if a file has changed since it was read, and so may not fit those that were read later.
 func (r *reader) lookAgain(j *job) {
-	if j.seen == (tree.Stamp{}) || j.root.moved.Load() {
+	if j.seen == (tree.Stamp{}) || j.node.Kind != tree.File || j.root.moved.Load() {
 		return
 	}
 	r.Pacer.Rest()
@@ -189,7 +199,7 @@ func (r *reader) lookAgain(j *job) {
 	if err == nil {
 		info, err = dir.Stat(j.node.Name)
 	}
-	if err != nil || info.Stamp != j.seen || info.Size != j.node.Size || info.MTime != j.node.MTime {
+	if err != nil || info.Stamp != j.seen || info.Size != j.size || info.MTime != j.node.MTime {
 		r.root.moved.Store(true)
 	}
 }

@@ -234,6 +234,9 @@ func (s *scanner) walk(root Root, dir dirfd.Dir, covered bool) (*walker, error) 
 	} else if err != nil {
 		return nil, fmt.Errorf("read %s: %w", root.Dir, err)
 	}
+	if w.tree != nil {
+		w.findGitFiles()
+	}
 	return w, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/gitfiles"
 	"agent-sidecar/checkpoint/internal/tree"
 	"agent-sidecar/checkpoint/internal/watch"
 )
@@ -30,6 +31,9 @@ type walker struct {
 	gitRoot *os.Root
 
 	declared, leadsToDeclared map[string]bool
+	// gitFiles are read without their credentials. gitConfigs are all of the tree's configurations.
+	gitFiles   gitfiles.Files
+	gitConfigs []string
 	// moved is whether some entry changed or vanished during the scan.
 	moved atomic.Bool
 
@@ -165,8 +169,12 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 
 	switch info.Kind {
 	case tree.File:
+		if s.inGit && old != nil && old.Stamp == info.Stamp {
+			meta.Size = old.Size // It is less than the file's if credentials were left out.
+		}
 		node := old
 		if old == nil || old.Meta != meta || (meta.Size > 0 && (s.readAll || !w.vouches(old.Stamp, info.Stamp) || !w.stored(old))) {
+			meta.Size = info.Size
 			node = &tree.Node{Meta: meta}
 			w.noteTime(info.Stamp)
 		}

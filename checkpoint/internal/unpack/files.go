@@ -26,6 +26,12 @@ type write struct {
 
 func (u *unpacker) planFile(dir dirfd.Dir, f *file, there dirfd.Info) error {
 	n := f.node
+	if content, ok := u.Credentials.Merged[tree.Join(f.dir, n.Name)]; ok {
+		err := createWhole(dir, f, []byte(content))
+		n.Stamp = tree.Stamp{} // The file is not the node's.
+		u.Wrote(n.Size)
+		return err
+	}
 	places, err := n.Places(u.Reader)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/gitfiles"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/tree"
 )
@@ -19,6 +20,8 @@ import (
 type Options struct {
 	Dir    string
 	Reader *pack.Reader
+	// Credentials are git's on this machine, which must stay.
+	Credentials gitfiles.Local
 	// Sync makes all that was written durable.
 	Sync bool
 	// Wrote is called from several goroutines with each further amount of content that is in place.
@@ -70,6 +73,9 @@ func Directory(ctx context.Context, root *tree.Node, opts Options) (err error) {
 	defer u.root.Close()
 	if err = u.plan(ctx, u.root, "", root, true); err == nil {
 		err = u.fetch(ctx)
+	}
+	if err == nil {
+		err = opts.Credentials.WriteNamed(opts.Dir)
 	}
 	if err != nil {
 		u.removeUnfinished()

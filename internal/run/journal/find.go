@@ -46,6 +46,14 @@ func NewestRun(ctx context.Context, store *checkpoint.Store, dir string) (*check
 	return best, nil
 }
 
+// WorkspaceOf returns where a run was last started, or "" if that cannot be read.
+func WorkspaceOf(ctx context.Context, run Source) string {
+	if e, _ := lastStart(ctx, run); e.Start != nil {
+		return e.Start.Workspace
+	}
+	return ""
+}
+
 type noRunError struct{ dir, store string }
 
 func (e noRunError) Error() string { return fmt.Sprintf("%s holds no run of %s", e.store, e.dir) }

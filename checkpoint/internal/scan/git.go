@@ -1,0 +1,100 @@
+package scan
+
+import (
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"agent-sidecar/checkpoint/internal/dirfd"
+	"agent-sidecar/checkpoint/internal/gitfiles"
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/internal/secret"
+)
+
+// findGitFiles notes the files that are to be read without git's credentials.
+func (w *walker) findGitFiles() {
+	var unchanged *tree.Node
+	var configs []string
+	if w.hinted {
+		unchanged, configs = w.previous, w.Hints.gitConfigs[w.root.Dir]
+	}
+	w.gitFiles = gitfiles.Find(w.tree, unchanged)
+	for _, config := range configs {
+		if w.tree.Find(config) != nil {
+			w.gitFiles[config] = secret.GitConfig
+		}
+	}
+	// An unreadable file is reported when its turn comes.
+	disk := gitfiles.OnDisk(w.dir)
+	read := func(file string) (string, error) {
+		if content, err := disk(file); err == nil {
+			return content, nil
+		}
+		return "", fs.ErrNotExist
+	}
+	for file, kind := range maps.Clone(w.gitFiles) {
+		if !w.PreviousKnown {
+			// The previous tree may be that of a release which stored credentials.
+			content, _ := read(file)
+			w.readAgain(file, gitfiles.Text{Kind: kind, Content: content})
+		}
+		if kind != secret.GitConfig {
+			continue
+		}
+		w.gitConfigs = append(w.gitConfigs, file)
+		texts, _ := gitfiles.Follow(w.root.Dir, file, read)
+		for named, text := range texts {
+			if w.gitFiles[named] == 0 {
+				// It may have been stored as a plain file, before it was named.
+				w.gitFiles[named] = text.Kind
+				w.readAgain(named, text)
+			}
+		}
+	}
+}
+
+// readAgain has a file read if its node still holds the credentials of this text.
+func (w *walker) readAgain(file string, text gitfiles.Text) {
+	if n := w.tree.Find(file); n != nil && n.Chunks != nil && n.Kind == tree.File && n.Size == int64(len(text.Content)) && text.HasCredentials() {
+		w.tree = unsealed(w.tree, file)
+	}
+}
+
+// unsealed returns a copy of n in which all on the way to a path lacks its chunks.
+func unsealed(n *tree.Node, path string) *tree.Node {
+	fresh := &tree.Node{Meta: n.Meta, Children: slices.Clone(n.Children)}
+	if name, rest, _ := strings.Cut(path, "/"); name != "" {
+		fresh.SetChild(name, unsealed(n.Child(name), rest))
+	}
+	return fresh
+}
+
+// readStripped is readOpen for a file that may hold git's credentials.
+func (r *reader) readStripped(f dirfd.File, before dirfd.Info, n *tree.Node, stamp tree.Stamp, kind secret.GitFile) (stable bool, err error) {
+	if before.Size > gitfiles.MaxSize {
+		n.Meta = leftOut(n.Name, tree.Credential).Meta
+		return true, nil
+	}
+	began, data := time.Now(), make([]byte, before.Size)
+	r.root.noteTime(before.Stamp)
+	got, err := f.ReadAt(data, 0)
+	if err != nil {
+		return false, err
+	}
+	data = []byte(kind.Strip(string(data[:got])))
+	n.Mode, n.MTime, n.Size, n.Chunks, n.Stamp = before.Mode, before.MTime, int64(len(data)), nil, tree.Stamp{}
+	r.bytesRead.Add(int64(got))
+	for len(data) > 0 {
+		size := r.chunker.Cut(data)
+		hash, err := r.Writer.Add(pack.Content, data[:size])
+		if err != nil {
+			r.abort(err)
+			return false, err
+		}
+		n.Chunks, data = append(n.Chunks, hash), data[size:]
+	}
+	return r.heldStill(f, before, int64(got), began, n, stamp)
+}
