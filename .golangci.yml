@@ -37,7 +37,7 @@ linters:
         telemetry:
           files: ["**/telemetry/**", "!$test"]
           list-mode: lax
-          allow: [agent-sidecar/internal/plain]
+          allow: [agent-sidecar/internal/plain, agent-sidecar/internal/secret]
           deny:
             - {pkg: agent-sidecar/internal, desc: public packages do not depend on the program}
         proxy:
@@ -60,8 +60,14 @@ linters:
             - {pkg: agent-sidecar/internal, desc: public packages do not depend on the program}
             - {pkg: github.com/getsentry, desc: report records to an observer}
             - {pkg: go.opentelemetry.io, desc: report records to an observer}
+        agents:
+          files: ["**/internal/agents/**", "!$test"]
+          list-mode: lax
+          allow: [agent-sidecar/internal/secret]
+          deny:
+            - {pkg: agent-sidecar, desc: every layer may import this one}
         ground-floor:
-          files: ["**/internal/agents/**", "**/internal/plain/**", "**/internal/sock/**", "!$test"]
+          files: ["**/internal/secret/**", "**/internal/plain/**", "**/internal/sock/**", "!$test"]
           deny:
             - {pkg: agent-sidecar, desc: every layer may import this one}
         recovery:

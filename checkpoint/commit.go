@@ -54,6 +54,8 @@ type Changes struct {
 	// First holds up to 1,000 changes, and More counts the rest. A change of time alone is in neither.
 	First []Change
 	More  int
+	// Transcripts are the paths that the agent has declared as its record of the conversation, spelt as in First.
+	Transcripts []string
 }
 
 // A committer turns snapshots into generations, one at a time.

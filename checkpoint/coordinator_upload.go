@@ -77,6 +77,9 @@ func (c *Coordinator) upload(q *queued) (UploadResult, error) {
 func (c *Coordinator) uploaded(q *queued, a Attempt, result UploadResult) {
 	a.Outcome, a.Generation, a.StoredBytes = OutcomeCommitted, result.Generation.Number, result.BytesUploaded
 	a.Changes, a.MassDeletion = result.Changes, result.MassDeletion
+	if a.Changes != nil {
+		a.Changes.Transcripts = c.declarations.declaredTranscripts()
+	}
 	if result.Unchanged {
 		a.Outcome = OutcomeUnchanged
 	}

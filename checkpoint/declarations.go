@@ -17,6 +17,7 @@ const (
 	maxDeclarations  = 10_000
 	maxDeclaredBytes = 4096
 	maxRefusedBytes  = 256
+	transcriptKind   = "transcript"
 )
 
 // declaration is one line of a declarations file.
@@ -33,6 +34,8 @@ type declarations struct {
 
 	mu    sync.Mutex
 	paths map[string]bool
+	// transcripts are the paths of that kind, spelt as a [Change] is.
+	transcripts []string
 	// queued came through the route, and is not in own yet.
 	queued []byte
 	// agent is the agent's file. own keeps what came through the route, for a restart.
@@ -52,12 +55,20 @@ func newDeclarations(opts CoordinatorOptions) *declarations {
 // Declare adds a file or directory, by its absolute path, to all later
 // checkpoints. It must lie in the workspace or under one of the extra roots.
 func (c *Coordinator) Declare(path string) error {
-	d := c.declarations
+	return c.declarations.add(declaration{Version: 1, Kind: "file", Path: path})
+}
+
+// DeclareTranscript is Declare for the agent's record of its conversation, which is no part of its work.
+func (c *Coordinator) DeclareTranscript(path string) error {
+	return c.declarations.add(declaration{Version: 1, Kind: transcriptKind, Path: path})
+}
+
+func (d *declarations) add(declared declaration) error {
 	d.mu.Lock()
-	known := len(d.paths)
-	refusal := d.accept(path)
-	if len(d.paths) > known {
-		line, _ := json.Marshal(declaration{Version: 1, Kind: "file", Path: path})
+	known := len(d.paths) + len(d.transcripts)
+	refusal := d.accept(declared)
+	if len(d.paths)+len(d.transcripts) > known {
+		line, _ := json.Marshal(declared)
 		d.queued = append(append(d.queued, line...), '\n')
 	}
 	d.mu.Unlock()
@@ -98,7 +109,14 @@ func (d *declarations) collect() []string {
 	return paths
 }
 
-func (d *declarations) accept(declared string) *Refusal {
+func (d *declarations) declaredTranscripts() []string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Clip(d.transcripts)
+}
+
+func (d *declarations) accept(line declaration) *Refusal {
+	declared := line.Path
 	refuse := func(reason string, err error) *Refusal {
 		return &Refusal{Path: strings.ToValidUTF8(declared[:min(len(declared), maxRefusedBytes)], ""), Reason: reason, Err: err}
 	}
@@ -118,6 +136,12 @@ func (d *declarations) accept(declared string) *Refusal {
 		return refuse("too_many", fmt.Errorf("the limit of %d declared paths is reached; declare their directory", maxDeclarations))
 	default:
 		d.paths[path] = true
+		if within, err := filepath.Rel(d.roots[0], path); err == nil && filepath.IsLocal(within) {
+			path = within
+		}
+		if line.Kind == transcriptKind && !slices.Contains(d.transcripts, path) {
+			d.transcripts = append(d.transcripts, path)
+		}
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/secret"
 	"agent-sidecar/telemetry/internal/issues"
 )
 
@@ -33,7 +34,7 @@ func (c checkpoints) emit(e event) context.Context {
 	const maxErrorBytes = 1000 // room for the list of the largest paths
 	var text string
 	if e.err != nil {
-		text = plain.Clip(plain.WithoutURLSecrets(e.err.Error()), maxErrorBytes)
+		text = plain.Clip(secret.StripURLs(e.err.Error()), maxErrorBytes)
 	}
 	f := append(e.fields, slog.String("cause", e.cause), slog.String("error", text)).present()
 

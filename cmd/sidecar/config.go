@@ -10,6 +10,7 @@ import (
 
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/secret"
 	"agent-sidecar/internal/server"
 	"agent-sidecar/proxy"
 )
@@ -74,14 +75,14 @@ func describeConfig(cfg *config.Config, options proxy.Options) string {
 	case err != nil:
 		b.WriteString("Checkpoints need more before serve will start.\n")
 	default:
-		fmt.Fprintf(&b, "Checkpoints of %q go to %q as run %s.\n", cfg.Workspace, plain.WithoutURLSecrets(cfg.Store), cfg.RunID)
+		fmt.Fprintf(&b, "Checkpoints of %q go to %q as run %s.\n", cfg.Workspace, secret.StripURLs(cfg.Store), cfg.RunID)
 	}
 	return b.String()
 }
 
 func describeUpstream(u proxy.Upstream) string {
 	if u.AWSSign {
-		return plain.WithoutURLSecrets(u.URL) + " (signed for " + cmp.Or(u.AWSRegion, proxy.AWSRegionOf(u.URL)) + ")"
+		return secret.StripURLs(u.URL) + " (signed for " + cmp.Or(u.AWSRegion, proxy.AWSRegionOf(u.URL)) + ")"
 	}
-	return plain.WithoutURLSecrets(u.URL)
+	return secret.StripURLs(u.URL)
 }

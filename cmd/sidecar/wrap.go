@@ -14,6 +14,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/secret"
 	"agent-sidecar/internal/server"
 )
 
@@ -71,6 +72,9 @@ func (w wrapper) run() error {
 	sidecar := launch.InPod(w.url, append(os.Environ(), start.Variables...), w.say)
 	if start.Saves {
 		sidecar.Hooks = w.url + launch.HooksPath
+		if err := secret.WriteMarks(w.dir.MarksFile(), os.Environ(), os.Args); err != nil {
+			w.say("the sidecar cannot mask the agent's secret variables: %v", err)
+		}
 	} else {
 		w.say("%s is missing, so nothing is saved or resumed; if the sidecar has a --workspace, mount its agent directory, and wait for /readyz", w.dir.StartFile())
 	}

@@ -12,9 +12,9 @@ type Agent struct {
 	// home is the agent's directory, relative to the user's. findHome knows what moves it.
 	home     string
 	findHome func(*Launch) string
-	// secrets are its logins and copies of its environment, and history what it keeps of every
-	// project's conversations. Both are patterns from home; a final slash means a directory.
-	secrets, history []string
+	// history is what it keeps of every project's conversations, as patterns from home; a final slash
+	// means a directory. Package secret lists its logins.
+	history []string
 	// marks are pairs of names, any of which shows a directory to be its home.
 	marks [][2]string
 

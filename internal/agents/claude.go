@@ -17,7 +17,6 @@ func claude() Agent {
 		pkg:           "@anthropic-ai/claude-code",
 		home:          ".claude",
 		findHome:      func(l *Launch) string { return l.getenv("CLAUDE_CONFIG_DIR") },
-		secrets:       []string{".credentials.json", "sessions/", "session-env/", "shell-snapshots/"},
 		history:       []string{"projects/", "history.jsonl", "file-history/", "paste-cache/", "debug/", "backups/"},
 		marks:         [][2]string{{".claude.json", "projects"}, {".claude.json", ".credentials.json"}, {"projects", "shell-snapshots"}},
 		subagentTools: []string{"Task", "Agent"},

@@ -21,11 +21,9 @@ func codex() Agent {
 		pkg:      "@openai/codex",
 		home:     ".codex",
 		findHome: func(l *Launch) string { return l.getenv("CODEX_HOME") },
-		// A shell snapshot is the whole environment, keys included.
-		secrets: []string{"auth.json", ".credentials.json", "shell_snapshots/"},
-		history: []string{"sessions/", "archived_sessions/", "history.jsonl", "session_index.jsonl", "*.sqlite*", "log/"},
-		marks:   [][2]string{{"installation_id", "shell_snapshots"}, {"installation_id", "auth.json"}, {"sessions", "shell_snapshots"}, {"config.toml", "auth.json"}},
-		read:    readCodex,
+		history:  []string{"sessions/", "archived_sessions/", "history.jsonl", "session_index.jsonl", "*.sqlite*", "log/"},
+		marks:    [][2]string{{"installation_id", "shell_snapshots"}, {"installation_id", "auth.json"}, {"sessions", "shell_snapshots"}, {"config.toml", "auth.json"}},
+		read:     readCodex,
 		background: []background{{
 			runsOn:      []string{"Process running with session ID ", `\"session_id\":`},
 			idArguments: []string{"session_id"},

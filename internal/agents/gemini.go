@@ -15,7 +15,6 @@ func gemini() Agent {
 		pkg:        "@google/gemini-cli",
 		home:       ".gemini",
 		findHome:   func(l *Launch) string { return l.under("GEMINI_CLI_HOME", ".gemini") },
-		secrets:    []string{"oauth_creds.json", "mcp-oauth-tokens.json", "gemini-credentials.json"},
 		history:    []string{"tmp/", "history/", "projects.json"},
 		background: []background{{flag: "is_background"}},
 		tools:      tools{remarks: []string{"description"}, stamps: []stamp{newStamp("Process Group PGID: ", `\d+`)}},

@@ -2,21 +2,13 @@ package agents
 
 import (
 	"path"
+	"regexp"
 	"slices"
 	"strings"
-)
+	"sync"
 
-// Secrets returns every agent's secrets, relative to a user's home directory.
-// One that ends in a slash is a directory.
-func Secrets() []string {
-	var paths []string
-	for _, a := range known {
-		for _, secret := range a.secrets {
-			paths = append(paths, a.home+"/"+secret)
-		}
-	}
-	return paths
-}
+	"agent-sidecar/internal/secret"
+)
 
 // SecretsAmong returns the names of the secrets in a directory that, by its entries, is an
 // agent's home under another name. A variable can put one anywhere.
@@ -24,17 +16,32 @@ func SecretsAmong(has func(name string) bool) []string {
 	var names []string
 	for _, a := range known {
 		if slices.ContainsFunc(a.marks, func(mark [2]string) bool { return has(mark[0]) && has(mark[1]) }) {
-			for _, secret := range a.secrets {
-				names = append(names, strings.TrimSuffix(secret, "/"))
+			for _, name := range secret.CredentialsIn(a.home) {
+				names = append(names, strings.TrimSuffix(name, "/"))
 			}
 		}
 	}
 	return names
 }
 
-// IsHistory reports whether a slash-separated path is, or is in, what an agent keeps
-// of its conversations in a home of the usual name.
+// movedHistory matches the transcripts in a home of any name, by the layout that their agent gives it.
+var movedHistory = sync.OnceValue(func() *regexp.Regexp {
+	id := uuid.String()
+	return regexp.MustCompile(`(?:^|/)(?:` + strings.Join([]string{
+		`projects/-[^/]*/(?:chats/)?` + id + `(?:\.jsonl|/.+)`,       // Claude Code and Qwen Code
+		`sessions/\d{4}/\d\d/\d\d/rollout-[\dT-]+-` + id + `\.jsonl`, // Codex
+		`sessions/--[^/]*--/[\dTZ-]+_` + id + `\.jsonl`,              // pi
+	}, "|") + `)$`)
+})
+
+// aiderHistory is what aider keeps in the workspace itself.
+var aiderHistory = []string{".aider.chat.history.md", ".aider.input.history", ".aider.llm.history"}
+
+// IsHistory reports whether a slash-separated path is, or is in, what an agent keeps of its conversations.
 func IsHistory(file string) bool {
+	if slices.Contains(aiderHistory, path.Base(file)) || (strings.Contains(file, "projects/") || strings.Contains(file, "sessions/")) && movedHistory().MatchString(file) {
+		return true
+	}
 	for _, a := range known {
 		_, rest, ok := strings.Cut("/"+file, "/"+a.home+"/")
 		name, _, _ := strings.Cut(rest, "/")
@@ -49,5 +56,5 @@ func IsHistory(file string) bool {
 
 // Private returns the agent's directory, and patterns for what no checkpoint may take from it.
 func (l *Launch) Private() (home string, patterns []string) {
-	return l.home(), slices.Concat(l.agent.secrets, l.agent.history)
+	return l.home(), slices.Concat(secret.CredentialsIn(l.agent.home), l.agent.history)
 }

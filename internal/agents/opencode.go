@@ -19,7 +19,6 @@ func opencode() Agent {
 		pkg:      "opencode-ai",
 		home:     ".local/share/opencode",
 		findHome: func(l *Launch) string { return l.under("XDG_DATA_HOME", "opencode") },
-		secrets:  []string{"auth.json", "mcp-auth.json"},
 		history:  []string{"opencode*.db*", "storage/", "snapshot/", "tool-output/", "log/"},
 		marks:    [][2]string{{"opencode.db", "auth.json"}},
 		read:     readOpencode,

@@ -18,7 +18,6 @@ func pi() Agent {
 		pkg:      "@mariozechner/pi-coding-agent",
 		home:     ".pi/agent",
 		findHome: func(l *Launch) string { return l.getenv("PI_CODING_AGENT_DIR") },
-		secrets:  []string{"auth.json"},
 		history:  []string{"sessions/"},
 		marks:    [][2]string{{"sessions", "auth.json"}},
 		syntax: syntax{

@@ -15,7 +15,6 @@ func qwen() Agent {
 		pkg:        "@qwen-code/qwen-code",
 		home:       ".qwen",
 		findHome:   func(l *Launch) string { return l.getenv("QWEN_HOME") },
-		secrets:    []string{"oauth_creds.json", "mcp-oauth-tokens.json"},
 		history:    []string{"projects/", "tmp/", "debug/", "todos/"},
 		marks:      [][2]string{{"installation_id", "oauth_creds.json"}},
 		background: []background{{flag: "is_background"}},

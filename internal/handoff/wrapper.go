@@ -33,6 +33,9 @@ func (d AgentDir) Conversation() string { return filepath.Join(string(d), conver
 // StartFile returns the file that says how the pod began.
 func (d AgentDir) StartFile() string { return filepath.Join(string(d), startName) }
 
+// MarksFile returns the file in which the wrapper tells of the agent's secrets, without giving them away.
+func (d AgentDir) MarksFile() string { return filepath.Join(string(d), "secret-marks") }
+
 // Sessions is what requests have said of the agent's conversations, since the sidecar started.
 type Sessions struct {
 	// Requests counts those for the agent's work.

@@ -2,18 +2,11 @@
 package plain
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 )
-
-var urlSecrets = regexp.MustCompile(`(://)(?:[^/\s"]*@)?([^\s"?]*)(?:\?[^\s"]*)?`)
-
-// WithoutURLSecrets removes the user information and the query of each URL in
-// s. Both can hold credentials, and errors quote them.
-func WithoutURLSecrets(s string) string { return urlSecrets.ReplaceAllString(s, "$1$2") }
 
 // Line escapes whatever in s could end a line or steer a terminal.
 func Line(s string) string {

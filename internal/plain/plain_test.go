@@ -14,7 +14,6 @@ func TestRendering(t *testing.T) {
 		{Duration(512437 * time.Microsecond), "512ms"},
 		{Duration(1234 * time.Microsecond), "1.23ms"},
 		{Duration(3723400 * time.Millisecond), "1h2m3s"},
-		{WithoutURLSecrets(`Put "https://u:p@w@host/a@b?sig=1": is it up?`), `Put "https://host/a@b": is it up?`},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])

@@ -15,6 +15,7 @@ import (
 
 	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/secret"
 	"agent-sidecar/proxy"
 )
 
@@ -121,7 +122,7 @@ func (p *prober) cut(ctx context.Context, task Task, prompt string) error {
 // refusal explains a request that failed although nothing was cut.
 func (p *prober) refusal(x *exchange) error {
 	if x.dialErr != nil {
-		return fmt.Errorf("cannot reach %s: %s", p.upstream.Host, plain.WithoutURLSecrets(x.dialErr.Error()))
+		return fmt.Errorf("cannot reach %s: %s", p.upstream.Host, secret.StripURLs(x.dialErr.Error()))
 	}
 	reason := cmp.Or(gjson.GetBytes(x.received, "error.message").Str, strings.TrimSpace(string(x.received)))
 	if x.result.Status == http.StatusOK && x.result.Failure != nil {

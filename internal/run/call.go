@@ -43,6 +43,7 @@ type Call struct {
 // Arrived notes a model call that the observer of [Recorder.Requests] has seen
 // begin. finished is the step whose results it brings, or 0.
 func (r *Recorder) Arrived(a proxy.Arrival, finished int) *Call {
+	r.opts.Secrets.Look()
 	finish, conversation := r.steps.finish(finished, a.Results)
 	if finish != nil {
 		r.watch.record(journal.Entry{Finish: finish})
@@ -68,7 +69,9 @@ func (c *Call) billed() bool { return c.number != 0 && c.request.Operation != "c
 // for the store only briefly, and a store that fails is no error.
 func (c *Call) Release(ctx context.Context, step int, calls []proxy.ToolCall) error {
 	release := &journal.Release{Step: step, Call: c.number, Conversation: c.conversation, TraceID: c.TraceID()}
-	c.run.steps.release(release, calls)
+	c.run.opts.Secrets.Wait(ctx)
+	c.run.steps.release(release, calls, &c.run.opts.Secrets.Set)
+	c.run.markSecrets()
 	if err := c.run.watch.release(release); err != nil {
 		c.run.steps.retract(step)
 		return err

@@ -2,17 +2,12 @@ package run
 
 import (
 	"fmt"
-	"slices"
 	"sync"
 
 	"agent-sidecar/proxy"
 )
 
-const (
-	maxThreads = 1024
-	// maxIDs is how many conversations may be writing transcripts at once.
-	maxIDs = 64
-)
+const maxThreads = 1024
 
 // A callIndex finds the call that the proxy's observer began when its gate
 // asks, numbers the calls, and names their conversations. It is safe for concurrent use.
@@ -23,7 +18,6 @@ type callIndex struct {
 	// threads names the conversations that have no id. A thread's own key must not be stored.
 	threads     map[string]string
 	threadCount int
-	ids         []string
 }
 
 func newCallIndex() *callIndex {
@@ -70,8 +64,6 @@ func (x *callIndex) name(req proxy.Request, follows string) string {
 			name = fmt.Sprint("thread ", x.threadCount)
 			x.threads[req.Thread] = name
 		}
-	case !slices.Contains(x.ids, name):
-		x.ids = append(x.ids[max(len(x.ids)-maxIDs, 0):], name)
 	}
 	switch {
 	case req.Side:
@@ -80,11 +72,4 @@ func (x *callIndex) name(req proxy.Request, follows string) string {
 		return name + "/" + req.Subagent
 	}
 	return name
-}
-
-// conversationIDs returns the ids that the agent has sent lately.
-func (x *callIndex) conversationIDs() []string {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	return slices.Clone(x.ids)
 }

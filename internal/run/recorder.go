@@ -1,26 +1,23 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/secret"
 	"agent-sidecar/telemetry"
 )
 
-const (
-	// maxWriteWait is how long tool calls wait for their entry to reach the store.
-	maxWriteWait = 500 * time.Millisecond
-	maxCommand   = 2 << 10
-)
+// maxWriteWait is how long tool calls wait for their entry to reach the store.
+const maxWriteWait = 500 * time.Millisecond
 
 // Arguments says when the journal keeps the arguments of tool calls.
 type Arguments int
@@ -41,6 +38,8 @@ type Options struct {
 	Arguments  Arguments
 	// SavesTranscript, if set, tells of a transcript before a generation has shown it.
 	SavesTranscript func() bool
+	// Secrets knows what the journal must not store. If it is nil, that goes by formats and names alone.
+	Secrets *secret.Watcher
 	// Alarm is told of what the run's owner should know. It must not block.
 	Alarm func(telemetry.Alarm)
 
@@ -61,6 +60,7 @@ type Recorder struct {
 
 // NewRecorder returns a recorder of a run that has used nothing yet.
 func NewRecorder(opts Options) *Recorder {
+	opts.Secrets = cmp.Or(opts.Secrets, new(secret.Watcher))
 	return &Recorder{
 		opts: opts, calls: newCallIndex(), steps: newStepIndex(opts.Arguments, opts.SavesTranscript),
 		watch: &watch{stopsLoops: opts.StopOnLoop, raise: opts.Alarm, budget: budget{limits: opts.Limits}, loops: newLoopDetector(true)},
@@ -97,10 +97,13 @@ func (r *Recorder) Recall(ctx context.Context, store Store, from checkpoint.Star
 	if p.history = history; history.Damaged {
 		detail := "some of its entries are damaged or missing"
 		if err != nil {
-			detail = plain.WithoutURLSecrets(err.Error())
+			detail = secret.StripURLs(err.Error())
 		}
 		p.alarms = append(p.alarms, &telemetry.Alarm{Kind: telemetry.AlarmJournalDamaged, Detail: detail})
 	}
+	r.opts.Secrets.Look()
+	r.opts.Secrets.Wait(ctx)
+	history.Mask(&r.opts.Secrets.Set)
 	if n := len(history.Steps); n > 0 {
 		p.LastStep = history.Steps[n-1].Step
 	}
@@ -129,9 +132,10 @@ func (r *Recorder) Resume(p *Past) {
 	start := &journal.Start{Version: r.opts.Version, Workspace: r.opts.Workspace, Prices: price.Source(), Outcome: string(p.from.Outcome), Restore: p.restore}
 	start.Host, _ = os.Hostname() // a pod without a name is still a pod
 	start.Key = r.steps.carryOn(p.history)
-	start.Command = keptCommand(r.opts.Command, r.steps.keepsArguments())
+	start.SetCommand(r.opts.Command, r.steps.keepsArguments(), &r.opts.Secrets.Set)
 	r.watch.carryOn(p.history, p.loops, journal.NewWriter(claimedStore{p.store}, rand.Text(), r.writeFailed))
 	r.watch.record(journal.Entry{Time: p.from.Start, Start: start})
+	r.markSecrets()
 }
 
 // claimedStore waits for the claim, which a sidecar that restarts alone takes up only after it is ready.
@@ -144,23 +148,15 @@ func (s claimedStore) AppendJournal(ctx context.Context, data []byte) (checkpoin
 	return s.Store.AppendJournal(ctx, data)
 }
 
-// keptCommand leaves out the agent's arguments where those of its tools are left out: they often hold its prompt.
-func keptCommand(argv []string, arguments bool) (kept []string) {
-	room := maxCommand
-	for i, word := range argv {
-		if i > 0 && !arguments {
-			break
-		}
-		if len(word) >= room {
-			return append(kept, strings.ToValidUTF8(word[:room], "")+"...")
-		}
-		kept, room = append(kept, word), room-len(word)-1
+// markSecrets records the secrets that have come to light, so that views can mask them.
+func (r *Recorder) markSecrets() {
+	if marks := r.opts.Secrets.NewMarks(); marks != nil {
+		r.watch.record(journal.Entry{Secrets: marks})
 	}
-	return kept
 }
 
 func (r *Recorder) writeFailed(err error) {
-	r.opts.Alarm(telemetry.Alarm{Kind: telemetry.AlarmJournalFailing, Detail: plain.WithoutURLSecrets(err.Error())})
+	r.opts.Alarm(telemetry.Alarm{Kind: telemetry.AlarmJournalFailing, Detail: secret.StripURLs(err.Error())})
 }
 
 // Saved notes a checkpoint attempt. It does not block.
@@ -171,12 +167,13 @@ func (r *Recorder) Saved(a checkpoint.Attempt) {
 	g := &journal.Generation{Number: a.Generation, Read: a.Start.UTC(), Trigger: string(a.Trigger), Parent: a.Generation}
 	if c := a.Changes; c != nil {
 		g.Parent = c.Parent
-		if g.SetChanges(c.First, c.More, r.calls.conversationIDs()); c.Parent == 0 {
+		if g.SetChanges(c.First, c.More, c.Transcripts); c.Parent == 0 {
 			// What the workspace came with is nobody's change.
 			g.Changes, g.More = nil, 0
 		}
 	}
 	if r.steps.saved(g, a.Steps); a.Outcome == checkpoint.OutcomeCommitted || len(g.Steps) > 0 {
+		r.markSecrets()
 		r.watch.record(journal.Entry{Generation: g})
 	}
 }
@@ -195,6 +192,9 @@ func (r *Recorder) Halted() error {
 
 // Close writes the pod's last entry, and waits for the store until ctx ends.
 func (r *Recorder) Close(ctx context.Context, stop journal.Stop) {
+	r.opts.Secrets.Look()
+	r.opts.Secrets.Wait(ctx)
+	r.markSecrets()
 	r.watch.record(journal.Entry{Stop: &stop})
 	if _, writer, _ := r.watch.state(); writer != nil {
 		if err := writer.Close(ctx); err != nil && !errors.Is(err, checkpoint.ErrFenced) {

@@ -139,7 +139,7 @@ func TestArgumentsAreKeptOnlyWhereTheyExposeNothingNew(t *testing.T) {
 		arguments  Arguments
 		transcript []string
 		kept       bool
-	}{{ArgumentsWithTranscript, nil, false}, {ArgumentsWithTranscript, []string{"transcript.jsonl"}, true}, {ArgumentsNever, []string{"transcript.jsonl"}, false}} {
+	}{{ArgumentsWithTranscript, []string{"data/sessions.jsonl"}, false}, {ArgumentsWithTranscript, []string{".claude/projects/p/s.jsonl"}, true}, {ArgumentsNever, []string{".claude/projects/p/s.jsonl"}, false}} {
 		inBubble(t, Options{Arguments: c.arguments, Command: []string{"agent", "the-prompt"}}, func(p *pod) {
 			_ = p.step(tool{changes: c.transcript})
 			_ = p.step(tool{arguments: shell("login hunter2 " + strings.Repeat("é", 2000) + " the-end"), result: "the-result"})

@@ -9,6 +9,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/secret"
 	"agent-sidecar/proxy"
 )
 
@@ -76,11 +77,11 @@ func (x *stepIndex) noteTranscript(g *journal.Generation) {
 }
 
 // release describes a step's calls in r, and remembers it.
-func (x *stepIndex) release(r *journal.Release, calls []proxy.ToolCall) {
+func (x *stepIndex) release(r *journal.Release, calls []proxy.ToolCall, secrets *secret.Set) {
 	x.mu.Lock()
 	key := x.key
 	x.mu.Unlock()
-	r.Tools = key.describeCalls(calls, x.keepsArguments())
+	r.Tools = key.describeCalls(calls, x.keepsArguments(), secrets)
 
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -16,13 +16,11 @@ import (
 
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/secret"
 	"agent-sidecar/proxy"
 )
 
-const (
-	maxArguments     = 2 << 10
-	maxStepArguments = 64 << 10
-)
+const maxStepArguments = 64 << 10
 
 // A hashKey makes hashes that can be compared within one run, and with nothing outside it.
 type hashKey []byte
@@ -37,7 +35,7 @@ func (k hashKey) sum(parts ...string) string {
 }
 
 // describeCalls returns what the journal keeps of a step's calls.
-func (k hashKey) describeCalls(calls []proxy.ToolCall, keepArguments bool) []journal.ToolCall {
+func (k hashKey) describeCalls(calls []proxy.ToolCall, keepArguments bool, secrets *secret.Set) []journal.ToolCall {
 	described := make([]journal.ToolCall, len(calls))
 	for i, call := range calls {
 		arguments := call.Arguments
@@ -45,7 +43,9 @@ func (k hashKey) describeCalls(calls []proxy.ToolCall, keepArguments bool) []jou
 		d := journal.ToolCall{ID: call.ID, Name: call.Name, Size: len(arguments), Hash: k.sum(call.Name, canonical(arguments, command != ""))}
 		d.Sleeps, d.Waits = sleepIn(call.Name, arguments, command)
 		if keepArguments {
-			d.Arguments = strings.Clone(strings.ToValidUTF8(arguments[:min(len(arguments), maxArguments, maxStepArguments/len(calls))], ""))
+			d.SetArguments(arguments, min(journal.MaxArguments, maxStepArguments/len(calls)), secrets)
+		} else {
+			secrets.Arguments(arguments) // what they give away is masked in diffs
 		}
 		described[i] = d
 	}
@@ -95,7 +95,7 @@ func sleepIn(tool, arguments, command string) (sleeps time.Duration, waits bool)
 	if command == "" && !gjson.Valid(arguments) {
 		command = arguments // a tool that takes free text
 	}
-	command = command[:min(len(command), maxArguments)]
+	command = command[:min(len(command), journal.MaxArguments)]
 	for _, match := range sleepCommand.FindAllStringSubmatch(command, -1) {
 		length := match[1]
 		if _, err := strconv.ParseFloat(length, 64); err == nil {

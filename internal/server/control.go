@@ -164,9 +164,13 @@ func (c control) postDeclare(r *http.Request) (int, reply) {
 		return failure(http.StatusBadRequest, err)
 	}
 	result := &declared{Refused: []refusal{}}
-	for _, path := range paths {
-		if err := c.workspace.coordinator.Declare(path); err != nil {
-			result.Refused = append(result.Refused, refusal{Path: path, Error: err.Error()})
+	for _, d := range paths {
+		declare := c.workspace.coordinator.Declare
+		if d.Kind == "transcript" {
+			declare = c.workspace.coordinator.DeclareTranscript
+		}
+		if err := declare(d.Path); err != nil {
+			result.Refused = append(result.Refused, refusal{Path: d.Path, Error: err.Error()})
 		} else {
 			result.Accepted++
 		}
@@ -177,25 +181,27 @@ func (c control) postDeclare(r *http.Request) (int, reply) {
 	return http.StatusOK, reply{declared: result}
 }
 
+type declaration struct {
+	Version int    `json:"version"`
+	Kind    string `json:"kind"`
+	Path    string `json:"path"`
+}
+
 // parseDeclarations reads what a declarations file holds, though here the path alone will do.
-func parseDeclarations(body io.Reader) ([]string, error) {
-	var paths []string
+func parseDeclarations(body io.Reader) ([]declaration, error) {
+	var paths []declaration
 	for decoder := json.NewDecoder(body); len(paths) <= maxDeclarePaths; {
-		line := struct {
-			Version int    `json:"version"`
-			Kind    string `json:"kind"`
-			Path    string `json:"path"`
-		}{Version: 1, Kind: "file"}
+		line := declaration{Version: 1, Kind: "file"}
 		var tooLarge *http.MaxBytesError
 		switch err := decoder.Decode(&line); {
 		case errors.Is(err, io.EOF) && len(paths) > 0:
 			return paths, nil
 		case errors.As(err, &tooLarge), errors.Is(err, os.ErrDeadlineExceeded):
 			return nil, err
-		case err != nil || line.Path == "" || line.Version != 1 || line.Kind != "file" && line.Kind != "repo":
+		case err != nil || line.Path == "" || line.Version != 1 || line.Kind != "file" && line.Kind != "repo" && line.Kind != "transcript":
 			return nil, fmt.Errorf(`declaration %d is not a JSON object of the form {"version":1,"kind":"file","path":"/abs"}`, len(paths)+1)
 		}
-		paths = append(paths, line.Path)
+		paths = append(paths, line)
 	}
 	return nil, fmt.Errorf("one request may declare at most %d paths", maxDeclarePaths)
 }

@@ -31,7 +31,7 @@ func limitsOf(cfg *config.Config) run.Limits {
 func newRecorder(cfg *config.Config, opts Options, report *telemetry.Telemetry) *run.Recorder {
 	options := run.Options{
 		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm,
-		Version: opts.Version, Workspace: journal.RealPath(cfg.Workspace), Command: opts.Command,
+		Version: opts.Version, Workspace: journal.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts.Environ),
 	}
 	switch chosen := cfg.Run.JournalArguments; {
 	case !cfg.Checkpoints(), chosen != nil && !*chosen:

@@ -11,6 +11,7 @@ import (
 	"agent-sidecar/checkpoint/internal/tree"
 	"agent-sidecar/checkpoint/internal/watch"
 	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/secret"
 )
 
 const (
@@ -107,7 +108,7 @@ func (w *walker) judge(parent scope, name string, info dirfd.Info) scope {
 		s.out = tree.Own
 	case parent.inGit && !isDir && (strings.HasSuffix(name, ".lock") || name == "gc.pid"):
 		s.out = tree.GitLock
-	case info.Kind == tree.File && !secretWanted && isCredential(tree.Join(w.prefix, s.path)) && !s.inSubmodule():
+	case info.Kind == tree.File && !secretWanted && secret.IsCredential(tree.Join(w.prefix, s.path)) && !s.inSubmodule():
 		s.out = tree.Credential
 	case !secretWanted && slices.Contains(parent.secrets, name):
 		s.out, s.wanted = tree.Credential, false

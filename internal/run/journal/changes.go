@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"path"
 	"slices"
 	"strings"
 
@@ -15,13 +14,13 @@ const (
 )
 
 // SetChanges fills in the changes of a generation. more counts those that were
-// left off the list already. A transcript may be named after one of the conversations.
-func (g *Generation) SetChanges(changes []checkpoint.Change, more int, conversations []string) {
+// left off the list already. transcripts are the paths that were declared as such.
+func (g *Generation) SetChanges(changes []checkpoint.Change, more int, transcripts []string) {
 	var gitInternals []Change
 	for _, c := range changes {
 		switch {
 		case c.Type == "dir":
-		case isTranscript(c.Path, conversations):
+		case isTranscript(c.Path, transcripts):
 			g.Transcript = true
 		case c.Change == "time":
 		case strings.Contains("/"+c.Path, "/.git/"):
@@ -39,26 +38,8 @@ func (g *Generation) SetChanges(changes []checkpoint.Change, more int, conversat
 	}
 }
 
-// minConversationID keeps a short id from being found in a path by chance.
-const minConversationID = 12
-
 // isTranscript reports whether an agent keeps its own record of the conversation at file.
-func isTranscript(file string, conversations []string) bool {
-	lower := strings.ToLower(file)
-	hasWord := func(word string) bool { return strings.Contains(lower, word) }
-	hasID := func(id string) bool { return len(id) >= minConversationID && strings.Contains(path.Base(file), id) }
-	return strings.HasPrefix(file, checkpoint.ConversationRoot+"/") || agents.IsHistory(file) || slices.ContainsFunc(conversations, hasID) ||
-		path.Ext(lower) == ".jsonl" && slices.ContainsFunc([]string{"transcript", "session", "rollout"}, hasWord) ||
-		path.Base(lower) == ".aider.chat.history.md"
-}
-
-// Conversations returns the ids of the run's conversations, without those of subagents.
-func (h *History) Conversations() []string {
-	var ids []string
-	for _, s := range h.Steps {
-		if id, _, _ := strings.Cut(s.Conversation, "/"); !slices.Contains(ids, id) {
-			ids = append(ids, id)
-		}
-	}
-	return ids
+func isTranscript(file string, declared []string) bool {
+	within := func(path string) bool { return strings.HasPrefix(file+"/", path+"/") }
+	return within(checkpoint.ConversationRoot) || slices.ContainsFunc(declared, within) || agents.IsHistory(file)
 }

@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/secret"
 )
 
-// An Entry is one event. Exactly one of its pointers is set, or none if a later release wrote it.
+// An Entry is one event. Exactly one of its bodies is set, or none if a later release wrote it.
 type Entry struct {
 	Time time.Time `json:"time"`
 
@@ -23,6 +24,8 @@ type Entry struct {
 	Generation *Generation `json:"generation,omitempty"`
 	Alarm      *Alarm      `json:"alarm,omitempty"`
 	Stop       *Stop       `json:"stop,omitempty"`
+	// Secrets let a view mask the values that the pod has come to know.
+	Secrets []secret.Mark `json:"secrets,omitempty"`
 }
 
 // Start opens the entries of one sidecar process.
@@ -123,6 +126,8 @@ type ToolCall struct {
 	// Arguments holds their start, if they are kept, and Size their whole length.
 	Arguments string `json:"arguments,omitempty"`
 	Size      int    `json:"size"`
+	// Masked is false where an earlier release stored the arguments with their secrets.
+	Masked bool `json:"masked,omitempty"`
 	// Sleeps is how long the call says that it will sleep, and Waits whether it waits for something else.
 	Sleeps time.Duration `json:"sleeps_ns,omitempty"`
 	Waits  bool          `json:"waits,omitempty"`

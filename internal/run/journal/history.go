@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"agent-sidecar/internal/run/price"
+	"agent-sidecar/internal/secret"
 )
 
 // A History is a run's journal, folded. The zero value is an empty one.
@@ -18,6 +19,7 @@ type History struct {
 	Steps       []*Step
 	Generations []Timed[Generation]
 	Alarms      []Timed[Alarm]
+	Secrets     []secret.Mark
 	// Damaged is whether entries are known to be missing.
 	Damaged bool
 
@@ -118,6 +120,10 @@ func (h *History) LastPod() *Pod {
 // Apply folds in the next entry.
 func (h *History) Apply(e Entry) {
 	if e.Time.IsZero() {
+		return
+	}
+	if e.Secrets != nil {
+		h.Secrets = append(h.Secrets, e.Secrets...)
 		return
 	}
 	h.Totals.Apply(e)

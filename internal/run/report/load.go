@@ -90,7 +90,6 @@ func (f *facts) findChanges(ctx context.Context, run *checkpoint.Run) error {
 			lost[s.Generation] = append(lost[s.Generation], s)
 		}
 	}
-	conversations := f.history.Conversations()
 	for number, steps := range lost {
 		from := number - 1
 		for _, g := range f.history.Generations {
@@ -106,7 +105,7 @@ func (f *facts) findChanges(ctx context.Context, run *checkpoint.Run) error {
 			return err
 		}
 		var g journal.Generation
-		g.SetChanges(changes, 0, conversations)
+		g.SetChanges(changes, 0, nil)
 		for _, s := range steps {
 			s.Before, s.After, s.Changes, s.More = from, number, g.Changes, g.More
 			for _, other := range steps {

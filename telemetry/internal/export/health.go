@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/secret"
 )
 
 // An endpoint that fails on and off is logged at most this often.
@@ -84,5 +85,5 @@ func (t observedTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 }
 
 func describe(err error) string {
-	return plain.Clip(plain.WithoutURLSecrets(err.Error()), 400)
+	return plain.Clip(secret.StripURLs(err.Error()), 400)
 }

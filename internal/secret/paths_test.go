@@ -1,4 +1,4 @@
-package scan
+package secret
 
 import (
 	"os"
@@ -7,7 +7,7 @@ import (
 )
 
 func TestEveryCredentialIsRecognisedAndDocumented(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/reference/checkpoints.md")
+	manual, err := os.ReadFile("../../docs/reference/checkpoints.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -18,7 +18,7 @@ func TestEveryCredentialIsRecognisedAndDocumented(t *testing.T) {
 		if strings.HasSuffix(c, "/") {
 			c += "user/token"
 		}
-		if !isCredential(c) || !isCredential("home/agent/"+c) || isCredential(".x/not"+c) {
+		if !IsCredential(c) || !IsCredential("home/agent/"+c) || IsCredential(".x/not"+c) {
 			t.Errorf("%s is not matched as a whole name at any depth", c)
 		}
 	}
