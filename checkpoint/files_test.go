@@ -47,7 +47,7 @@ func TestWritesThroughAMappingAreSaved(t *testing.T) { testMappedWrites(t, workD
 
 func testMappedWrites(t *testing.T, workspace string) {
 	f := newFixture(t, nil)
-	f.opts.Workspace = workspace
+	f.opts.Workspace, f.opts.ChangeHints = workspace, true
 	var mappings [][]byte
 	for name, size := range map[string]int{"small": 5000, "large": 5 << 20} {
 		f.write(files{name: noise(1, size)})
@@ -63,7 +63,7 @@ func testMappedWrites(t *testing.T, workspace string) {
 		letStampsSettle()
 	}
 	saver := f.saver()
-	for _, trigger := range []Trigger{TriggerTimer, TriggerRequest, TriggerFinal} {
+	for _, trigger := range []Trigger{TriggerStep, TriggerTimer, TriggerRequest, TriggerFinal} {
 		write()
 		f.step(saver)
 		write()

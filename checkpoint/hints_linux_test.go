@@ -17,7 +17,7 @@ func (f *fixture) hintedSaver() *Saver {
 	f.t.Helper()
 	f.opts.ChangeHints = true
 	s := f.saver()
-	s.capturer.scan.Hints.Recent = 0
+	s.capturer.scan.Hints.Recent, s.capturer.scan.Hints.MinEntries = 0, 0
 	letStampsSettle()
 	read, _ := f.step(s)
 	check(f.t, read.Hints.Stopped)
@@ -60,6 +60,20 @@ func TestAStepLooksOnlyAtWhatChanged(t *testing.T) {
 	for _, trigger := range []Trigger{TriggerTimer, TriggerRequest, TriggerFinal, TriggerManual} {
 		read := must(s.Read(t.Context(), ReadOptions{Trigger: trigger}))
 		wantEqual(t, string(trigger), read.Hints, HintReport{Examined: 224})
+	}
+}
+
+func TestAStepOfASmallWorkspaceNeedsNoEvent(t *testing.T) {
+	f := newFixture(t, manyFiles())
+	f.opts.ChangeHints = true
+	s := f.saver()
+	s.capturer.scan.Hints.Recent = 0
+	f.wantStep(s, false)
+	for i, dir := range []string{workDir(t), f.opts.Workspace} {
+		check(t, os.Link(f.path(fmt.Sprint("d0/e0/f", i)), dir+"/link"))
+		check(t, os.WriteFile(dir+"/link", []byte("through a name that comes and goes"), 0o644))
+		check(t, os.Remove(dir+"/link"))
+		f.wantStep(s, false)
 	}
 }
 
@@ -147,6 +161,20 @@ func TestFilesThatChangeWithoutAnEventAreAlwaysLookedAt(t *testing.T) {
 		mapped[0]++
 		f.wantStep(s, true)
 	})
+	for _, size := range []int{100, 5 << 20} {
+		t.Run(fmt.Sprint("mapped since the last read, with a size of ", size), func(t *testing.T) {
+			f := newFixture(t, files{"dir/data": noise(1, size)})
+			s := f.hintedSaver()
+			f.wantStep(s, true)
+			mapped, unmap := mapFile(t, f.path("dir/data"))
+			defer unmap()
+			f.wantStep(s, true)
+			for range 3 {
+				mapped[0]++
+				f.wantStep(s, true)
+			}
+		})
+	}
 	t.Run("open for writing", func(t *testing.T) {
 		f := newFixture(t, manyFiles())
 		mapped, unmap := mapFile(t, f.path("d0/e0/f3"))

@@ -174,6 +174,38 @@ func TestHintsAndMounts(t *testing.T) {
 			f.wantStep(s, true)
 		}
 	})
+	for _, when := range []string{"before", "after"} {
+		t.Run("a file that is mounted "+when+" the first read", func(t *testing.T) {
+			const name = `a dir/mounted \ file`
+			f, outside := newFixture(t, files{name: ""}), workDir(t)
+			writeTree(t, outside, files{"source": "old"})
+			var s *Saver
+			if when == "after" {
+				s = f.hintedSaver()
+			}
+			mount(t, outside+"/source", f.path(name), "", syscall.MS_BIND)
+			if when == "after" {
+				f.wantStep(s, false)
+			} else {
+				s = f.hintedSaver()
+			}
+			for _, path := range []string{f.path(name), outside + "/source"} {
+				f.wantStep(s, true)
+				check(t, os.WriteFile(path, []byte(path), 0o644))
+				f.wantStep(s, true)
+			}
+		})
+	}
+	t.Run("a mapping that comes and goes on tmpfs", func(t *testing.T) {
+		f := newFixture(t, nil)
+		f.opts.Workspace, _ = smallDisk(t)
+		f.write(files{"data": "some text"})
+		s := f.hintedSaver()
+		mapped, unmap := mapFile(t, f.path("data"))
+		mapped[0] = mapped[1] // After a read, the write has no fault to change the file's time.
+		unmap()
+		f.wantStep(s, true)
+	})
 	t.Run("an overlay", func(t *testing.T) {
 		layers, _ := smallDisk(t)
 		writeTree(t, layers, files{"lower/sub/a": "a", "lower/sub/b": "b", "upper/": "", "work/": ""})

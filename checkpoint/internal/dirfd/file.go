@@ -164,6 +164,9 @@ func (f File) WriteAt(data []byte, offset int64) error {
 	return nil
 }
 
+// Sync has the kernel write out what has changed in f, whoever changed it.
+func (f File) Sync() error { return do(func() error { return unix.Fsync(int(f)) }) }
+
 // Truncate sets the size of f.
 func (f File) Truncate(size int64) error {
 	return do(func() error { return unix.Ftruncate(int(f), size) })

@@ -27,6 +27,9 @@ type Hints struct {
 	*watch.Watcher
 	// An entry that changed within Recent before one scan is looked at by the next, event or not.
 	Recent time.Duration
+	// Trees of fewer than MinEntries are looked at in full all the same. That takes
+	// less time than a model does, and finds what no event can tell of.
+	MinEntries int64
 
 	seed maphash.Seed
 	// last has each root as the last scan left it, by its directory.
@@ -47,7 +50,7 @@ type lastScan struct {
 
 // NewHints returns Hints that the first scan will fill. They must be closed.
 func NewHints() *Hints {
-	return &Hints{Watcher: watch.New(), Recent: 2 * time.Second, seed: maphash.MakeSeed()}
+	return &Hints{Watcher: watch.New(), Recent: 2 * time.Second, MinEntries: 10_000, seed: maphash.MakeSeed()}
 }
 
 // begin returns the previous trees that differ from their roots in nothing but the hints. h may be nil.
@@ -104,6 +107,7 @@ func (h *Hints) end(walkers []*walker) (missed []string) {
 	for _, w := range walkers {
 		h.gitConfigs[w.root.Dir] = w.gitConfigs
 		h.last[w.root.Dir] = lastScan{w.tree, w.watched, w.root.Declared}
+		w.watched.LookAgainAtMounts(w.dir)
 	}
 	// The kernel sends an event after the change shows, and a writer can be held up in between.
 	const patience, pause = time.Second, 10 * time.Millisecond
@@ -210,8 +214,8 @@ func (w *walker) distrustEvents(s scope, name string, info dirfd.Info, old, node
 		return
 	}
 	age := w.began.Sub(time.Unix(0, info.Stamp.CTime))
-	// A sparse file is among them only so that its holes are counted.
-	if info.Linked || age < w.Hints.Recent || maySkipHoles(info) || (node == old && old.Stamp == info.Stamp.Doubted()) {
+	// A sparse file is among them only so that its holes are counted, and a large one in case it was mapped before it was watched.
+	if info.Linked || age < w.Hints.Recent || maySkipHoles(info) || info.Size > cheapToRead || (node == old && old.Stamp == info.Stamp.Doubted()) {
 		s.watched.LookAgain(name)
 	}
 	if info.Linked && w.hinted && (old == nil || old.Meta != node.Meta || (node != old && old.Stamp != tree.Stamp{})) {

@@ -69,8 +69,8 @@ type scope struct {
 	out tree.Reason
 	// wanted is set below a path that is included or declared.
 	wanted bool
-	// readAll is set where no stamp can be trusted.
-	readAll bool
+	// inMemory is set where a write through a mapping may leave a file's stamp as it is.
+	inMemory bool
 	// inGit is set in a git directory, but not in a work tree that lies there.
 	inGit bool
 	git   *ignore.Scope

@@ -122,7 +122,9 @@ type scanner struct {
 	toRead int64
 
 	entries, examined, size, filesRead, bytesRead atomic.Int64
-	holes                                         holeSizes
+	// rechecked weighs the files that are read only because nothing tells whether they are mapped.
+	rechecked atomic.Int64
+	holes     holeSizes
 
 	mu        sync.Mutex
 	databases []database
@@ -197,7 +199,8 @@ func scan(ctx context.Context, opts Options) (Result, error) {
 
 func (s *scanner) walk(root Root, dir dirfd.Dir, covered bool) (*walker, error) {
 	w := &walker{scanner: s, root: root, dir: dir, previous: root.Previous, declared: map[string]bool{}, leadsToDeclared: map[string]bool{"": true}}
-	w.watched, w.covered, w.hinted = s.Hints.enter(root, dir), covered, covered && !s.Thorough
+	w.watched, w.covered = s.Hints.enter(root, dir), covered && s.Counts.Entries() >= s.Hints.MinEntries
+	w.hinted = w.covered && !s.Thorough
 	for p := range root.Declared {
 		for _, suffix := range databaseSuffixes {
 			w.declared[p+suffix] = p != "" || suffix == ""

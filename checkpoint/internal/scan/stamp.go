@@ -21,6 +21,8 @@ const (
 	doubtUntil = 2 * time.Minute
 	// A file with a writer is read at every step, up to this size.
 	cheapToRead = 4 << 20
+	// Without events, a step reads this much of the files that may have a writer. Each weighs at least minWeight.
+	maxRechecked, minWeight = 64 << 20, 32 << 10
 )
 
 // settled reports whether a later write is sure to change a file's stamp. File
@@ -43,21 +45,38 @@ func (r *reader) stampFor(dir dirfd.Dir, f dirfd.File, info dirfd.Info) tree.Sta
 	if device := info.Identity().Device; device != r.device {
 		r.device, r.fileSystem = device, dir.FileSystem()
 	}
-	if !has && r.fileSystem == dirfd.Overlay {
-		has, known = r.mappings()[info.Stamp.Inode], known && age > 0
+	mapped := has && r.fileSystem == dirfd.InMemory
+	if r.fileSystem == dirfd.Overlay {
+		mapped = r.mappings()[info.Stamp.Inode]
+		has, known = has || mapped, known && age > 0
 	}
 	switch {
-	case has && info.Size <= cheapToRead:
+	case !has && (known || age >= doubtUntil):
+		return info.Stamp
+	case mapped, has && info.Size <= cheapToRead:
 		return tree.Stamp{}
-	case has || (!known && age < doubtUntil):
-		return info.Stamp.Doubted()
+	case info.Size > cheapToRead && f.Sync() != nil: // That cleans its pages.
+		return tree.Stamp{}
 	}
-	return info.Stamp
+	return info.Stamp.Doubted()
 }
 
-// vouches reports whether a file that now has this stamp need not be read again.
-func (s *scanner) vouches(old, now tree.Stamp) bool {
-	return old == now || (!s.Thorough && old == now.Doubted())
+// vouches reports whether a file in s, which was read under the old stamp, need not be read again.
+func (w *walker) vouches(s scope, name string, old tree.Stamp, now dirfd.Info) bool {
+	doubted := old == now.Stamp.Doubted()
+	switch {
+	case !doubted && old != now.Stamp:
+		return false
+	case !doubted && !s.inMemory:
+		return true
+	case w.Thorough:
+		return false
+	case now.Size > cheapToRead && !s.inMemory:
+		return true // Its pages were cleaned.
+	case s.watched != nil:
+		return !s.watched.Touched(name)
+	}
+	return w.rechecked.Add(max(now.Size, minWeight)) > maxRechecked
 }
 
 // noteTime records that the root has moved, if this entry changed after the scan began.

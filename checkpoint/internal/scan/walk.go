@@ -71,7 +71,7 @@ func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Nod
 		s.watched.Leave(true)
 		return leftOut(meta.Name, s.out), nil
 	}
-	s.readAll = w.Thorough && dir.FileSystem() == dirfd.InMemory
+	s.inMemory = dir.FileSystem() == dirfd.InMemory
 	if w.entries.Add(int64(len(names))) > 2*tree.MaxEntries {
 		w.abort(errTooMany)
 	}
@@ -173,7 +173,7 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 			meta.Size = old.Size // It is less than the file's if credentials were left out.
 		}
 		node := old
-		if old == nil || old.Meta != meta || (meta.Size > 0 && (s.readAll || !w.vouches(old.Stamp, info.Stamp) || !w.stored(old))) {
+		if old == nil || old.Meta != meta || (meta.Size > 0 && (!w.vouches(parent, name, old.Stamp, info) || !w.stored(old))) {
 			meta.Size = info.Size
 			node = &tree.Node{Meta: meta}
 			w.noteTime(info.Stamp)

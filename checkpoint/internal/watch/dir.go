@@ -112,12 +112,38 @@ func (d *Dir) Hinted(name string) bool {
 	return current.events.has(d, name) || current.asked.has(d, name)
 }
 
+// Touched reports whether an entry has had an event since the last read began, or is open, as far as is known.
+func (d *Dir) Touched(name string) bool {
+	current := &d.watcher.current
+	return current.lost || current.events.has(d, name)
+}
+
 // ChangedSince reports whether an entry may have had an event since the read began, as of the last Drain.
 func (d *Dir) ChangedSince(name string) bool {
 	w := d.watcher
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.next.lost || d.id == 0 || w.next.events.has(d, name)
+}
+
+// LookAgainAtMounts hints all that is mounted below d, which is open as dir, to
+// the next read. The events of a mounted file go to the directory that it came from.
+func (d *Dir) LookAgainAtMounts(dir dirfd.Dir) {
+	if d == nil {
+		return
+	}
+	var paths []string
+	w := d.watcher
+	w.mu.Lock()
+	if w.source != nil {
+		var err error
+		paths, err = w.source.mountsBelow(dir)
+		w.next.lost = w.next.lost || err != nil
+	}
+	w.mu.Unlock()
+	for _, path := range paths {
+		d.LookAgain(path)
+	}
 }
 
 // LookAgain hints a path below d to the next read, whether or not it has an event.

@@ -7,14 +7,15 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"agent-sidecar/checkpoint/internal/dirfd"
 )
 
-// The close of a writer is the only event that a write through a memory mapping leads to.
-const eventMask = unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_CLOSE_WRITE | unix.IN_CREATE | unix.IN_DELETE |
+// A write through a memory mapping has no event, but it lies between an open and a close.
+const eventMask = unix.IN_MODIFY | unix.IN_ATTRIB | unix.IN_OPEN | unix.IN_CLOSE | unix.IN_CREATE | unix.IN_DELETE |
 	unix.IN_MOVED_FROM | unix.IN_MOVED_TO | unix.IN_ONLYDIR | unix.IN_EXCL_UNLINK
 
 const zfsMagic = 0x2fc12fc1
@@ -27,6 +28,8 @@ type source struct {
 	file *os.File
 	// mounts can be polled for a mount or an unmount, of which inotify says nothing.
 	mounts int
+	// mounted holds the mount points, and is nil once they have changed.
+	mounted []string
 	// limit is the most watches to take. The user's other programs, such as a bundler, need the rest.
 	limit int
 	buf   []byte
@@ -71,7 +74,7 @@ func (s *source) add(dir dirfd.Dir, watches int) (int32, error) {
 		return 0, fmt.Errorf("there are over %d directories, which is half of the sysctl fs.inotify.max_user_watches; raise that, or exclude some", s.limit)
 	}
 	// By its descriptor, since the path may lead elsewhere by now.
-	id, err := unix.InotifyAddWatch(s.fd, "/proc/self/fd/"+strconv.Itoa(int(dir)), eventMask)
+	id, err := unix.InotifyAddWatch(s.fd, descriptorPath(dir), eventMask)
 	switch {
 	case errors.Is(err, unix.EACCES):
 		return 0, nil
@@ -111,9 +114,37 @@ func (s *source) sameMounts() bool {
 	}
 }
 
-// drain visits the events that wait, and reports whether none was lost. The name is "" for one of the directory itself.
-func (s *source) drain(visit func(id int32, name string)) (complete bool) {
+// mountsBelow returns the paths from dir of all that is mounted there.
+func (s *source) mountsBelow(dir dirfd.Dir) (paths []string, err error) {
+	if s.mounted == nil {
+		table, err := os.ReadFile("/proc/self/mounts")
+		if err != nil {
+			return nil, err
+		}
+		unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+		for line := range strings.Lines(string(table)) {
+			if fields := strings.Split(line, " "); len(fields) > 1 {
+				s.mounted = append(s.mounted, unescape.Replace(fields[1]))
+			}
+		}
+	}
+	top, err := os.Readlink(descriptorPath(dir))
+	for _, point := range s.mounted {
+		if path, below := strings.CutPrefix(point, strings.TrimSuffix(top, "/")+"/"); below && path != "" {
+			paths = append(paths, path)
+		}
+	}
+	return paths, err
+}
+
+func descriptorPath(dir dirfd.Dir) string { return "/proc/self/fd/" + strconv.Itoa(int(dir)) }
+
+// drain visits the events that wait, and reports whether none was lost.
+func (s *source) drain(visit func(event)) (complete bool) {
 	sameMounts := s.sameMounts()
+	if !sameMounts {
+		s.mounted = nil
+	}
 	// No more than that, or a busy writer could keep this from ending.
 	left := queued(s.fd)
 	complete = sameMounts && left >= 0
@@ -129,7 +160,12 @@ func (s *source) drain(visit func(id int32, name string)) (complete bool) {
 			if mask&(unix.IN_Q_OVERFLOW|unix.IN_UNMOUNT) != 0 {
 				complete = false
 			}
-			visit(id, unix.ByteSliceToString(b[:size]))
+			if mask&unix.IN_ISDIR == 0 || mask&(unix.IN_OPEN|unix.IN_CLOSE) == 0 {
+				visit(event{
+					entry: entry{id, unix.ByteSliceToString(b[:size])}, changed: mask&(unix.IN_OPEN|unix.IN_CLOSE_NOWRITE) == 0,
+					opened: mask&unix.IN_OPEN != 0, closed: mask&unix.IN_CLOSE != 0, removed: mask&(unix.IN_DELETE|unix.IN_MOVED_FROM) != 0,
+				})
+			}
 			b = b[size:]
 		}
 	}

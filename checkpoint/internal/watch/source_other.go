@@ -15,9 +15,10 @@ func openSource() (*source, error) {
 	return nil, fmt.Errorf("%w: change events are used on Linux only", errors.ErrUnsupported)
 }
 
-func sendsEvents(dirfd.Dir) bool                  { return false }
-func (*source) add(dirfd.Dir, int) (int32, error) { return 0, errors.ErrUnsupported }
-func (*source) remove(int32)                      {}
-func (*source) wait() bool                        { return false }
-func (*source) drain(func(int32, string)) bool    { return false }
-func (*source) close()                            {}
+func sendsEvents(dirfd.Dir) bool                        { return false }
+func (*source) add(dirfd.Dir, int) (int32, error)       { return 0, errors.ErrUnsupported }
+func (*source) remove(int32)                            {}
+func (*source) wait() bool                              { return false }
+func (*source) drain(func(event)) bool                  { return false }
+func (*source) mountsBelow(dirfd.Dir) ([]string, error) { return nil, errors.ErrUnsupported }
+func (*source) close()                                  {}

@@ -10,6 +10,8 @@ import (
 const (
 	// maxNames is how many of one directory's names are kept, before all of it counts as changed.
 	maxNames = 1024
+	// maxOpen bounds the files that count as open.
+	maxOpen = 10_000
 	// drainPause lets events gather, and the kernel merge the repeated ones. Its queue holds 16,384.
 	drainPause = 10 * time.Millisecond
 )
@@ -27,11 +29,25 @@ type Watcher struct {
 	// read numbers the reads. current is for the one under way, and next for the one after it.
 	read          uint32
 	current, next hints
+	// open counts how often each file is open, in any process of any container.
+	open map[entry]int
+}
+
+// An entry is a name in a watched directory.
+type entry struct {
+	id   int32
+	name string
+}
+
+// An event is of an entry, or for the name "" of the directory itself.
+type event struct {
+	entry
+	changed, opened, closed, removed bool
 }
 
 // hints are what one read has to look at.
 type hints struct {
-	// events come from the kernel, and asked from [Dir.LookAgain].
+	// events come from the kernel and include the open files, and asked from [Dir.LookAgain].
 	events, asked marks
 	// lost is whether some event may be missing.
 	lost bool
@@ -68,7 +84,7 @@ func (m marks) has(d *Dir, name string) bool {
 
 // New returns a Watcher of nothing yet. If the system refuses, it has stopped already.
 func New() *Watcher {
-	w := &Watcher{byID: map[int32]*Dir{}, next: newHints()}
+	w := &Watcher{byID: map[int32]*Dir{}, next: newHints(), open: map[entry]int{}}
 	w.top.watcher = w
 	if w.source, w.err = openSource(); w.err != nil {
 		return w
@@ -98,9 +114,17 @@ func (w *Watcher) drain() {
 		w.next.lost = true
 		return
 	}
-	complete := w.source.drain(func(id int32, name string) {
-		if d := w.byID[id]; d != nil {
-			w.next.events.add(d, name)
+	complete := w.source.drain(func(e event) {
+		switch {
+		case e.opened:
+			w.open[e.entry]++
+		case e.closed && w.open[e.entry] > 1:
+			w.open[e.entry]--
+		case e.closed, e.removed:
+			delete(w.open, e.entry)
+		}
+		if d := w.byID[e.id]; d != nil && e.changed {
+			w.next.events.add(d, e.name)
 		}
 	})
 	w.next.lost = w.next.lost || !complete
@@ -111,6 +135,16 @@ func (w *Watcher) Begin() (complete bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.drain()
+	// A close that was lost would leave its file open for ever.
+	if len(w.open) > maxOpen {
+		clear(w.open)
+		w.next.lost = true
+	}
+	for file := range w.open {
+		if d := w.byID[file.id]; d != nil {
+			w.next.events.add(d, file.name)
+		}
+	}
 	w.read++
 	w.current, w.next = w.next, newHints()
 	return !w.current.lost
