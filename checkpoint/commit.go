@@ -121,7 +121,8 @@ func (c *committer) commit(ctx context.Context, snap *snapshot) (UploadResult, e
 // store leaves the generation that holds snap in c.head.
 func (c *committer) store(ctx context.Context, snap *snapshot) (unchanged bool, err error) {
 	// The last checkpoint of a pod has no time for housekeeping.
-	mayCompact := snap.generation.Trigger != TriggerFinal
+	final := snap.generation.Trigger == TriggerFinal
+	mayCompact := !final
 	// The reads that no step waits for can afford to make sure.
 	c.suspect = c.suspect || snap.generation.Trigger.thorough()
 	for range maxRounds {
@@ -139,8 +140,13 @@ func (c *committer) store(ctx context.Context, snap *snapshot) (unchanged bool, 
 		if err := c.refresh(ctx); err != nil {
 			return false, err
 		}
-		if err := c.audit(ctx, needed); err != nil {
+		if err := c.audit(ctx, idsOf(needed), final); err != nil {
 			return false, err
+		}
+		if final {
+			if snap.generation.NoRollback, err = c.rollbackIsBroken(ctx, snap.generation); err != nil {
+				return false, err
+			}
 		}
 		if c.headHolds(snap) {
 			return true, nil
@@ -179,37 +185,10 @@ func (c *committer) refresh(ctx context.Context) error {
 	return nil
 }
 
-// audit forgets every pack that has gone from the store, if there is reason to
-// look. It returns errStale if one of them is needed.
-func (c *committer) audit(ctx context.Context, needed []*pack.Pack) error {
-	if !c.suspect {
-		return nil
-	}
-	if err := c.run.repo.KeepKey(ctx); err != nil {
-		return err
-	}
-	// Before the listing, so that a pack which is being uploaded cannot seem lost.
-	expected := slices.AppendSeq(c.packs.stored(), maps.Keys(packsOf(c.head)))
-	names, err := c.run.repo.Names(ctx, repo.Packs)
-	if err != nil {
-		return err
-	}
-	gone := slices.DeleteFunc(expected, func(id pack.ID) bool {
-		_, found := slices.BinarySearch(names, id.String())
-		return found
-	})
-	c.packs.lose(gone...)
-	c.suspect = false
-	if slices.ContainsFunc(needed, func(p *pack.Pack) bool { return slices.Contains(gone, p.ID) }) {
-		return errStale
-	}
-	return nil
-}
-
 // headHolds reports whether a new generation would add nothing to the newest.
 func (c *committer) headHolds(snap *snapshot) bool {
 	return c.head != nil && sameRoots(c.head.Roots, snap.trees.recordRoots()) &&
-		!snap.generation.addsTo(c.head.Generation) && !c.packs.anyBroken(c.head.Packs)
+		!snap.generation.addsTo(c.head.Generation) && c.packs.holds(c.head.Packs...)
 }
 
 // checkPacks returns the packs that are marked for deletion, and errStale if
@@ -238,14 +217,10 @@ func (c *committer) checkPacks(ctx context.Context, needed []*pack.Pack) (marked
 
 // putRecord writes the record after c.head, and reports whether it got that number.
 func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *snapshot, needed []*pack.Pack) (bool, error) {
-	rec := &record{Version: formatVersion, Generation: snap.generation, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: []pack.ID{}}
+	rec := &record{Version: formatVersion, Generation: snap.generation, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
 	if rec.Number = 1; c.head != nil {
 		rec.Number = c.head.Number + 1
 	}
-	for _, p := range needed {
-		rec.Packs = append(rec.Packs, p.ID)
-	}
-	slices.SortFunc(rec.Packs, func(a, b pack.ID) int { return bytes.Compare(a[:], b[:]) })
 	data, err := rec.encode()
 	if err != nil {
 		return false, err
@@ -258,4 +233,13 @@ func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *sna
 		c.packs.committed(rec.Packs, len(data))
 	}
 	return won, err
+}
+
+func idsOf(packs []*pack.Pack) []pack.ID {
+	ids := make([]pack.ID, len(packs))
+	for i, p := range packs {
+		ids[i] = p.ID
+	}
+	slices.SortFunc(ids, func(a, b pack.ID) int { return bytes.Compare(a[:], b[:]) })
+	return ids
 }

@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"os"
 	"sync/atomic"
 	"time"
@@ -21,8 +20,8 @@ type backend interface {
 	commit(context.Context, *snapshot) (UploadResult, error)
 	release(*snapshot)
 	deletedMost(before, after *snapshot) bool
-	// lacks reports whether the store is known to have lost a generation.
-	lacks(ctx context.Context, generation uint64) bool
+	// confirm returns nil if a new pod could restore the last commit.
+	confirm(context.Context) error
 	checkClaim(context.Context) error
 	prune(context.Context) (PruneResult, error)
 	// hurry stops work from making way for streams.
@@ -83,10 +82,7 @@ func (*runBackend) deletedMost(before, after *snapshot) bool {
 	return deletedMost(before.trees, after.trees)
 }
 
-func (b *runBackend) lacks(ctx context.Context, generation uint64) bool {
-	_, err := b.run.Generation(ctx, generation)
-	return errors.Is(err, ErrNotFound) || errors.Is(err, ErrDamaged)
-}
+func (b *runBackend) confirm(ctx context.Context) error { return b.saver.Load().committer.confirm(ctx) }
 
 func (b *runBackend) checkClaim(ctx context.Context) error {
 	if !b.connected() {

@@ -71,10 +71,10 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 }
 
 func (c *Coordinator) final(deadline time.Time, floor time.Duration) (Final, error) {
-	if generation, ok := c.awaitSettled(); ok {
+	if c.awaitSettled() {
 		ctx, cancel := context.WithTimeout(c.life, maxHandOver)
 		defer cancel()
-		if !c.backend.lacks(ctx, generation) {
+		if c.backend.confirm(ctx) == nil {
 			return FinalNotNeeded, nil
 		}
 	}
@@ -107,14 +107,14 @@ func (c *Coordinator) final(deadline time.Time, floor time.Duration) (Final, err
 	}
 }
 
-// awaitSettled waits for the read under way, and returns the generation that holds
-// all the work if there is one. Anything but a finished agent may write unseen.
-func (c *Coordinator) awaitSettled() (generation uint64, ok bool) {
+// awaitSettled waits for the read under way, and reports whether the last
+// commit holds all the work. Anything but a finished agent may write unseen.
+func (c *Coordinator) awaitSettled() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	settled := func() bool { return c.schedule.settled && !c.schedule.due() }
-	ok = c.await(c.life, func() bool { return c.schedule.doing == actNone && (!settled() || !c.queue.busy()) })
-	return c.tally.status.Generation, ok && settled() && !c.queue.failing()
+	ok := c.await(c.life, func() bool { return c.schedule.doing == actNone && (!settled() || !c.queue.busy()) })
+	return ok && settled() && !c.queue.failing()
 }
 
 // finalObstacle returns why there can be no final read, or nil.

@@ -275,7 +275,12 @@ func (b *rigBackend) deletedMost(before, after *snapshot) bool {
 	return after.generation.Files*2 < before.generation.Files
 }
 
-func (b *rigBackend) lacks(context.Context, uint64) bool { return len(b.stored) == 0 }
+func (b *rigBackend) confirm(context.Context) error {
+	if len(b.stored) == 0 {
+		return errStale
+	}
+	return nil
+}
 
 func (b *rigBackend) checkClaim(context.Context) error { return (*rig)(b).now().storeErr }
 

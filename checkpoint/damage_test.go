@@ -119,7 +119,7 @@ func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*record)
 	w := must(f.run.repo.NewWriter(ctx, f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
 		defer p.Discard()
 		c.Packs = append(c.Packs, p.ID)
-		return f.backend.Create(ctx, f.run.repo.Key(repo.Packs, p.ID.String()), p.Body())
+		return errorFrom(f.backend.Create(ctx, f.run.repo.Key(repo.Packs, p.ID.String()), p.Body()))
 	}))
 	defer w.Close()
 	root := build(w)

@@ -27,6 +27,8 @@ type Generation struct {
 	Clean bool `json:"clean"`
 	// Forced is whether the read went ahead although the agent was busy.
 	Forced bool `json:"forced"`
+	// NoRollback tells a starting pod not to go back past this generation, since the one that it would take is damaged.
+	NoRollback bool `json:"no_rollback,omitempty"`
 	// TraceID is that of the model request whose step this is, or "".
 	TraceID string `json:"trace_id,omitempty"`
 	// Steps is nil if the writer did not follow the agent's steps.

@@ -42,6 +42,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func errorFrom[T any](_ T, err error) error { return err }
+
 func wantErrorOf(t testing.TB, err, kind error, mentions ...string) {
 	t.Helper()
 	if err == nil || (kind != nil && !errors.Is(err, kind)) {
@@ -267,7 +269,7 @@ func (f *fixture) ageMarks() {
 	for _, name := range f.names(repo.Marks) {
 		id, _, _ := strings.Cut(name, ".")
 		check(f.t, backend.Delete(ctx, f.run.repo.Key(repo.Marks, name)))
-		if err := backend.Create(ctx, f.run.repo.Key(repo.Marks, id+".1000"), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
+		if _, err := backend.Create(ctx, f.run.repo.Key(repo.Marks, id+".1000"), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
 			check(f.t, err)
 		}
 	}
@@ -335,8 +337,9 @@ func (s *faultyStore) pass(op string, do func() error) error {
 	return hook(op, do)
 }
 
-func (s *faultyStore) Create(ctx context.Context, key string, body store.Body) error {
-	return s.pass("create "+key, func() error { return s.Backend.Create(ctx, key, body) })
+func (s *faultyStore) Create(ctx context.Context, key string, body store.Body) (version string, err error) {
+	err = s.pass("create "+key, func() (err error) { version, err = s.Backend.Create(ctx, key, body); return err })
+	return version, err
 }
 
 func (s *faultyStore) Delete(ctx context.Context, key string) error {

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/internal/store"
 )
 
 const (
@@ -32,8 +34,7 @@ type packSet struct {
 	mu    sync.Mutex
 	packs map[pack.ID]*heldPack
 	usage usage
-	// broken are the packs that turned out to be damaged or missing, and losses counts such finds.
-	broken map[pack.ID]bool
+	// losses counts the packs that turned out to be damaged or missing.
 	losses int
 	// inUse counts the releases that each snapshot waits for. The next read builds on latest.
 	inUse  map[*snapshot]int
@@ -58,10 +59,12 @@ type heldPack struct {
 	sentAt time.Time
 	// usedAt is packSet.commits when the pack was last needed.
 	usedAt int
+	// version is the store's, or "" if that is not known.
+	version string
 }
 
 func newPackSet(r *repo.Repo, pacer *pace.Pacer) *packSet {
-	s := &packSet{repo: r, pacer: pacer, packs: map[pack.ID]*heldPack{}, broken: map[pack.ID]bool{}, inUse: map[*snapshot]int{}}
+	s := &packSet{repo: r, pacer: pacer, packs: map[pack.ID]*heldPack{}, inUse: map[*snapshot]int{}}
 	s.usage.catalog = &s.catalog
 	return s
 }
@@ -93,15 +96,15 @@ func (s *packSet) lose(ids ...pack.ID) {
 		if held := s.packs[id]; held != nil {
 			s.forget(held)
 		}
-		s.broken[id] = true
 		s.losses++
 	}
 }
 
-func (s *packSet) anyBroken(ids []pack.ID) bool {
+// holds reports whether all of these packs can be built on.
+func (s *packSet) holds(ids ...pack.ID) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.ContainsFunc(ids, func(id pack.ID) bool { return s.broken[id] })
+	return !slices.ContainsFunc(ids, func(id pack.ID) bool { return s.packs[id] == nil })
 }
 
 // beginRead returns how often data has been lost so far.
@@ -204,15 +207,25 @@ func (s *packSet) spool() (ids []pack.ID, size int64, failing bool) {
 	return ids, size, time.Since(s.failedAt) < storeRest
 }
 
-func (s *packSet) stored() (ids []pack.ID) {
+// stored returns copies of the entries of the packs that are in the store.
+func (s *packSet) stored() (packs []heldPack) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id, held := range s.packs {
+	for _, held := range s.packs {
 		if held.spooled == nil {
-			ids = append(ids, id)
+			packs = append(packs, *held)
 		}
 	}
-	return ids
+	return packs
+}
+
+// saw notes the version that a pack has in the store.
+func (s *packSet) saw(id pack.ID, version string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if held := s.packs[id]; held != nil {
+		held.version = version
+	}
 }
 
 // send uploads a pack, unless that is done. A read and an upload may both want to.
@@ -240,18 +253,17 @@ func (s *packSet) send(ctx context.Context, id pack.ID) error {
 
 	// The wall clock, which goes on while a laptop sleeps.
 	began := time.Now().Round(0)
-	created, err := s.repo.PutPack(ctx, id, s.pacer.Reader(body))
+	version, err := s.repo.PutPack(ctx, id, s.pacer.Reader(body))
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(held.sending)
 	held.sending = nil
-	if err != nil {
+	if err == nil {
+		held.sentAt, held.version = began, version
+	} else if !errors.Is(err, store.ErrExists) {
 		s.failedAt = time.Now()
 		return err
-	}
-	if created {
-		held.sentAt = began
 	}
 	held.spooled.Discard()
 	held.spooled, s.failedAt = nil, time.Time{}

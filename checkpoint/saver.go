@@ -85,10 +85,10 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 		return nil, err
 	}
 	var parent savedState
-	if opts.Reupload {
-		s.packs.lose(slices.Collect(maps.Keys(packsOf(head)))...)
-	} else if parent, err = r.loadPacks(ctx, head, opts.Workspace, s.packs); err != nil {
-		return nil, err
+	if !opts.Reupload {
+		if parent, err = r.loadPacks(ctx, head, opts.Workspace, s.packs); err != nil {
+			return nil, err
+		}
 	}
 	s.state.loadStamps(parent.trees)
 
@@ -135,11 +135,10 @@ func (r *Run) loadPacks(ctx context.Context, head *record, workspace string, set
 	if err != nil {
 		return savedState{}, err
 	}
-	for i, p := range packs {
+	for _, p := range packs {
 		if p != nil && !rotten[p.ID] && inventory.Packs[p.ID].Size == p.Stored {
 			set.add(p, nil)
-		} else {
-			set.lose(ids[i])
+			set.saw(p.ID, inventory.Packs[p.ID].Version)
 		}
 	}
 	if head == nil {

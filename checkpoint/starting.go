@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -22,6 +23,8 @@ func startingGeneration(newestFirst iter.Seq[Generation]) (newest Generation) {
 		}
 		if g.atRest() {
 			return g
+		} else if g.NoRollback {
+			break
 		}
 	}
 	return newest
@@ -55,7 +58,7 @@ func (g Generation) steps() Steps {
 func (g Generation) addsTo(head Generation) bool {
 	now, then := g.steps(), head.steps()
 	sameSteps := g.Steps == nil || slices.Equal(now.Held, then.Held) && slices.Equal(now.Running, then.Running)
-	return g.Clean && !head.Clean || g.atRest() && !head.atRest() || !sameSteps
+	return g.Clean && !head.Clean || g.atRest() && !head.atRest() || g.NoRollback && !head.NoRollback || !sameSteps
 }
 
 // GenerationAfterStep returns the generation that holds the workspace as it was
@@ -70,18 +73,22 @@ func (r *Run) GenerationAfterStep(ctx context.Context, step int) (Generation, er
 	if g, ok := states[step]; ok {
 		return g, nil
 	}
-	if len(states) == 0 {
+	if !slices.ContainsFunc(all, func(g Generation) bool { return g.Steps != nil }) {
 		return Generation{}, errorOf(ErrNotFound, "the checkpoints of run %q name no steps", r.id)
 	}
 	var kept StepSet
 	for n := range states {
 		kept = kept.With(n)
 	}
-	return Generation{}, errorOf(ErrNotFound, "run %q has no state after step %d; it has those after %s", r.id, step, kept)
+	why := ""
+	if slices.ContainsFunc(all, func(g Generation) bool { return g.Steps != nil && (step == 0 || g.Steps.Held.Has(step)) }) {
+		why = ", since every checkpoint that is kept of it may hold work of a later step"
+	}
+	return Generation{}, errorOf(ErrNotFound, "run %q has no state after step %d%s; it has those after %s", r.id, step, why, cmp.Or(kept.String(), "no step"))
 }
 
 // statesAfterSteps takes generations, oldest first. One is the state after a step
-// if it is the first to hold it, and holds no step that is known to have finished later.
+// if it is the first to hold it, and can hold no work of a step that finished later or never.
 func statesAfterSteps(all []Generation) map[int]Generation {
 	states := map[int]Generation{}
 	var before Generation
@@ -89,14 +96,14 @@ func statesAfterSteps(all []Generation) map[int]Generation {
 		if g.Steps == nil {
 			continue
 		}
-		step, held := 0, g.Steps.Held
-		switch added := held.Without(before.steps().Held); {
-		case len(added) > 0:
-			step = added[len(added)-1]
-		case len(held) > 0:
-			step = -1
-		}
-		if _, known := states[step]; !known && step >= 0 {
+		added := g.Steps.Held.Without(before.steps().Held)
+		step := slices.Max(append(added, 0))
+		// A later step may be waiting for the subagent whose step this is. If generations are missing before g, it may have done more.
+		later := StepSet{{step + 1, g.Steps.Last}}.Without(g.Steps.Held)
+		pure := !g.Steps.busy() && !slices.ContainsFunc(later, func(s int) bool {
+			return g.Number != before.Number+1 || step == 0 || !slices.Contains(g.Steps.Running, s)
+		})
+		if _, known := states[step]; !known && pure && (step > 0 || len(g.Steps.Held) == 0) {
 			states[step] = g
 		}
 		before = g

@@ -64,3 +64,53 @@ func TestStartingGeneration(t *testing.T) {
 		}
 	}
 }
+
+func TestTheStateAfterAStepHoldsNoPartOfALaterOne(t *testing.T) {
+	resting := func(number uint64, held, last int, running ...int) Generation {
+		g := Generation{Number: number, Steps: &Steps{Last: last, Running: running}}
+		if held > 0 {
+			g.Steps.Held = StepSet{{1, held}}
+		}
+		return g
+	}
+	inTool := func(number uint64, held int) Generation {
+		g := resting(number, held, held+1, held+1)
+		g.Steps.BusySince = time.Unix(1, 0)
+		return g
+	}
+	first := resting(1, 0, 0)
+	for name, c := range map[string]struct {
+		kept []Generation
+		want map[int]uint64
+	}{
+		"every step is kept":                         {[]Generation{first, resting(2, 1, 1), inTool(3, 1), resting(4, 2, 2)}, map[int]uint64{0: 1, 1: 2, 2: 4}},
+		"older ones are dropped":                     {[]Generation{first, resting(9, 7, 7)}, map[int]uint64{0: 1, 7: 9}},
+		"only one from the next tool is kept":        {[]Generation{first, inTool(3, 1), resting(4, 2, 2)}, map[int]uint64{0: 1, 2: 4}},
+		"the next tool did not wait for the read":    {[]Generation{first, inTool(2, 1)}, map[int]uint64{0: 1}},
+		"nor did the first":                          {[]Generation{inTool(1, 0), resting(2, 1, 1)}, map[int]uint64{1: 2}},
+		"only one after an interrupted step is kept": {[]Generation{first, resting(4, 1, 2)}, map[int]uint64{0: 1}},
+		"a later step waits for its subagent":        {[]Generation{first, resting(2, 1, 2, 2)}, map[int]uint64{0: 1, 1: 2}},
+		"and the one before it is dropped":           {[]Generation{first, resting(3, 1, 2, 2)}, map[int]uint64{0: 1}},
+	} {
+		got := map[int]uint64{}
+		for step, g := range statesAfterSteps(c.kept) {
+			got[step] = g.Number
+		}
+		wantEqual(t, name, got, c.want)
+	}
+}
+
+func TestAStepWhoseGenerationWasPrunedIsRefused(t *testing.T) {
+	f := newFixture(t, nil)
+	for i, steps := range []Steps{
+		{}, {Last: 1, Held: StepSet{{1, 1}}}, {Last: 2, Held: StepSet{{1, 1}}, Running: []int{2}, BusySince: time.Now()}, {Last: 2, Held: StepSet{{1, 2}}},
+	} {
+		f.write(files{"work": noise(uint64(i), 9)})
+		_, _, err := f.trySave(ReadOptions{Steps: func() *Steps { return &steps }})
+		check(t, err)
+	}
+	wantEqual(t, "the generation", must(f.run.GenerationAfterStep(t.Context(), 1)).Number, 2)
+	f.prune(PruneOptions{Retention: Retention{KeepLast: 2}})
+	_, err := f.run.GenerationAfterStep(t.Context(), 1)
+	wantErrorOf(t, err, ErrNotFound, "work of a later step", "after 0, 2")
+}

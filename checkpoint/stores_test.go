@@ -46,9 +46,9 @@ func testObjects(t *testing.T, f *fixture) {
 	ctx, b := t.Context(), f.backend
 	big := noise(1, 9<<20)
 	for key, content := range map[string]string{"a/big": big, "a/empty": "", "a/sub/x": "x", "ab/y": "y"} {
-		check(t, b.Create(ctx, key, store.Bytes([]byte(content))))
+		check(t, errorFrom(b.Create(ctx, key, store.Bytes([]byte(content)))))
 	}
-	wantErrorOf(t, b.Create(ctx, "a/big", store.Bytes([]byte(big[1:]))), store.ErrExists)
+	wantErrorOf(t, errorFrom(b.Create(ctx, "a/big", store.Bytes([]byte(big[1:])))), store.ErrExists)
 	wantEqual(t, "a range", string(must(b.Read(ctx, "a/big", 5, 10))), big[5:15])
 	wantEqual(t, "a range over the end", string(must(b.Read(ctx, "a/big", 9<<20-3, 10))), big[9<<20-3:])
 	wantEqual(t, "a range past the end", len(must(b.Read(ctx, "ab/y", 7, 10))), 0)
@@ -66,7 +66,7 @@ func testObjects(t *testing.T, f *fixture) {
 
 	once, cancel := context.WithTimeout(ctx, 400*time.Millisecond) // too short for a retry
 	defer cancel()
-	wantErrorOf(t, b.Create(once, "a/cut", io.NewSectionReader(failingHalfway{}, 0, 4)), nil)
+	wantErrorOf(t, errorFrom(b.Create(once, "a/cut", io.NewSectionReader(failingHalfway{}, 0, 4))), nil)
 	_, err = b.Read(ctx, "a/cut", 0, 4)
 	wantErrorOf(t, err, store.ErrMissing)
 }
@@ -91,7 +91,7 @@ func testRacingCreates(t *testing.T, f *fixture) {
 		key := fmt.Sprint("race/", round)
 		var winners, winner atomic.Int64
 		race(t, 8, func(i int) error {
-			err := f.backend.Create(t.Context(), key, store.Bytes([]byte{byte(i)}))
+			err := errorFrom(f.backend.Create(t.Context(), key, store.Bytes([]byte{byte(i)})))
 			if err == nil {
 				winners.Add(1)
 				winner.Store(int64(i))

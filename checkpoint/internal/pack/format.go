@@ -39,6 +39,8 @@ const (
 	maxIndexSize  = 16 << 20
 	maxFrameSize  = 4 << 20
 	maxStoredSize = maxFrameSize + 64<<10
+	// MaxStored is more than any pack that a Writer makes.
+	MaxStored = maxIndexSize + packSize + maxStoredSize
 )
 
 // A Hash names a blob.

@@ -45,6 +45,26 @@ func ReadIndex(ctx context.Context, source Source, aead cipher.AEAD, id ID) (*Pa
 	return p, nil
 }
 
+// Check returns ErrDamaged unless data is the whole of a pack. It overwrites data.
+func Check(ctx context.Context, id ID, data []byte, aead cipher.AEAD) error {
+	source := func(_ context.Context, _ ID, offset, n int64) ([]byte, error) {
+		size := int64(len(data))
+		return data[min(offset, size):min(offset+n, size)], nil
+	}
+	p, err := ReadIndex(ctx, source, aead, id)
+	if err != nil {
+		return err
+	}
+	var buf []byte
+	reader := NewReader(source, nil)
+	for _, f := range p.Frames {
+		if buf, err = reader.Frame(ctx, f, buf); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // A Reader fetches blobs, and checks each against its hash.
 type Reader struct {
 	*Catalog

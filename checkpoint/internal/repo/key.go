@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 
+	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/store"
 )
 
@@ -19,9 +20,10 @@ const maxKeyRaces = 5
 // A keyState is what has been found out about a run's encryption. That never changes.
 type keyState struct {
 	codec
-	// key and wrapped are empty for a run that is not encrypted.
+	// The rest is empty for a run that is not encrypted. wrapped is the object with that number.
 	key     dataKey
 	wrapped []byte
+	number  uint64
 }
 
 // readKey returns the newest object in Keys and its number, or 0 if there is none.
@@ -56,7 +58,7 @@ func (r *Repo) findKey(ctx context.Context) (*keyState, error) {
 	if err != nil {
 		return nil, err
 	}
-	state := &keyState{wrapped: wrapped}
+	state := &keyState{wrapped: wrapped, number: number}
 	if number != 0 {
 		if state.key, err = r.keyring.unwrap(r.run, wrapped); err != nil {
 			return nil, err
@@ -124,28 +126,38 @@ func (r *Repo) CheckWritable(ctx context.Context) error {
 	return err
 }
 
-// KeepKey stores the run's data key again if it has been deleted, since all that
-// is written from now on would be of no use without it.
+// KeepKey stores the run's data key again if it has been deleted or damaged, since
+// all that is written would be of no use without it.
 func (r *Repo) KeepKey(ctx context.Context) error {
 	state := r.key.Load()
 	if state == nil || state.aead == nil {
 		return nil
 	}
-	wrapped, number, err := r.readKey(ctx)
-	if err == nil && number == 0 {
-		if _, err = r.Put(ctx, Keys, NumberName(1), state.wrapped); err == nil {
-			wrapped, _, err = r.readKey(ctx)
+	for range maxKeyRaces {
+		wrapped, number, err := r.readKey(ctx)
+		if err != nil {
+			return err
 		}
+		key := state.key
+		if !bytes.Equal(wrapped, state.wrapped) {
+			key, err = r.keyring.unwrap(r.run, wrapped)
+		}
+		switch {
+		case errors.Is(err, pack.ErrDamaged):
+			if _, err := r.Put(ctx, Keys, NumberName(number+1), state.wrapped); err != nil {
+				return err
+			}
+			continue
+		case err != nil && number <= state.number:
+			// A change of recipients, which may leave this keyring out, takes a higher number.
+			return fmt.Errorf("%s/%s has been written over: %w", Keys, NumberName(number), err)
+		case err == nil && !bytes.Equal(key.Key, state.key.Key):
+			return keyError("run %q has been deleted, and made again with another data key", r.run)
+		}
+		r.key.Store(&keyState{state.codec, state.key, wrapped, number})
+		return nil
 	}
-	if err != nil || bytes.Equal(wrapped, state.wrapped) {
-		return err
-	}
-	// Its recipients have been changed. If this keyring is no longer among them, there is no more to know.
-	if now, err := r.keyring.unwrap(r.run, wrapped); err == nil && !bytes.Equal(now.Key, state.key.Key) {
-		return keyError("run %q has been deleted, and made again with another data key", r.run)
-	}
-	r.key.Store(&keyState{state.codec, state.key, wrapped})
-	return nil
+	return pack.Damaged("the data key of run %q does not stay in the store", r.run)
 }
 
 // Rekey changes who can open the run's data key, and returns them all. With

@@ -21,13 +21,23 @@ func (r *Repo) NewWriter(ctx context.Context, spool string, known *pack.Catalog,
 	return pack.NewWriter(spool, codec.aead, known, helpers, sealed), nil
 }
 
-// PutPack stores a pack, and reports whether it is new. If not, an earlier try
-// landed: nobody else can have its name.
-func (r *Repo) PutPack(ctx context.Context, id pack.ID, body store.Body) (created bool, err error) {
-	if err = r.backend.Create(ctx, r.Key(Packs, id.String()), body); errors.Is(err, store.ErrExists) {
-		return false, nil
+// PutPack stores a pack, and returns its version. After store.ErrExists an earlier
+// try has landed: nobody else can have its name.
+func (r *Repo) PutPack(ctx context.Context, id pack.ID, body store.Body) (version string, err error) {
+	return r.backend.Create(ctx, r.Key(Packs, id.String()), body)
+}
+
+// CheckPack fetches a pack in one request, and returns pack.ErrDamaged unless all of it is sound.
+func (r *Repo) CheckPack(ctx context.Context, id pack.ID) error {
+	codec, err := r.readCodec(ctx)
+	if err != nil {
+		return err
 	}
-	return err == nil, err
+	data, err := r.readPack(ctx, id, 0, pack.MaxStored)
+	if err != nil {
+		return err
+	}
+	return pack.Check(ctx, id, data, codec.aead)
 }
 
 func (r *Repo) readPack(ctx context.Context, id pack.ID, offset, n int64) ([]byte, error) {
@@ -72,7 +82,7 @@ func MarkName(id pack.ID, at int64) string { return fmt.Sprintf("%s.%d", id, at)
 // Inventory lists the marks first: a mark goes only after its pack, so a pack
 // that is being deleted cannot appear unmarked.
 func (r *Repo) Inventory(ctx context.Context) (Inventory, error) {
-	inv := Inventory{map[pack.ID]store.Object{}, map[pack.ID][]int64{}}
+	inv := Inventory{Marks: map[pack.ID][]int64{}}
 	marks, err := r.Names(ctx, Marks)
 	if err != nil {
 		return inv, err
@@ -84,13 +94,21 @@ func (r *Repo) Inventory(ctx context.Context) (Inventory, error) {
 			inv.Marks[id] = append(inv.Marks[id], at)
 		}
 	}
-	packs, err := r.List(ctx, Packs)
-	for _, o := range packs {
+	inv.Packs, err = r.Packs(ctx)
+	return inv, err
+}
+
+// Packs lists a run's packs.
+func (r *Repo) Packs(ctx context.Context) (map[pack.ID]store.Object, error) {
+	objects, err := r.List(ctx, Packs)
+	packs := make(map[pack.ID]store.Object, len(objects))
+	for _, o := range objects {
+		var id pack.ID
 		if id.UnmarshalText([]byte(o.Name)) == nil {
-			inv.Packs[id] = o
+			packs[id] = o
 		}
 	}
-	return inv, err
+	return packs, err
 }
 
 // RottenPacks records that the content of some packs is damaged, and returns all that are known to be.

@@ -101,7 +101,7 @@ func (r *Repo) Put(ctx context.Context, folder Folder, name string, content []by
 	if err != nil {
 		return false, err
 	}
-	err = r.backend.Create(ctx, r.Key(folder, name), store.Bytes(stored))
+	_, err = r.backend.Create(ctx, r.Key(folder, name), store.Bytes(stored))
 	if !errors.Is(err, store.ErrExists) {
 		return err == nil, err
 	}
@@ -125,7 +125,7 @@ func (r *Repo) encode(ctx context.Context, folder Folder, name string, content [
 
 // Touch creates an empty object, unless it exists.
 func (r *Repo) Touch(ctx context.Context, folder Folder, name string) error {
-	if err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
+	if _, err := r.backend.Create(ctx, r.Key(folder, name), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
 		return err
 	}
 	return nil
@@ -133,7 +133,7 @@ func (r *Repo) Touch(ctx context.Context, folder Folder, name string) error {
 
 // OverwritesClaim reports whether the store lets a claim that exists be created again.
 func (r *Repo) OverwritesClaim(ctx context.Context, name string, content []byte) (bool, error) {
-	err := r.backend.Create(ctx, r.Key(Claims, name), store.Bytes(content))
+	_, err := r.backend.Create(ctx, r.Key(Claims, name), store.Bytes(content))
 	if errors.Is(err, store.ErrExists) {
 		return false, nil
 	}

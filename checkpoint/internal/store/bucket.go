@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +23,7 @@ type bucket struct {
 	// prefix is empty, or ends in a slash.
 	prefix string
 	// put creates an object if it is absent.
-	put func(ctx context.Context, key string, body Body) error
+	put func(ctx context.Context, key string, body Body) (version string, err error)
 	// diagnose returns the HTTP status behind one of the SDK's errors, or 0, and
 	// the part of it that is worth reading. The portable error codes will not do:
 	// they report a refused permission and an unknown host as "not found".
@@ -43,12 +44,12 @@ func (b *bucket) status(err error) int {
 	return status
 }
 
-func (b *bucket) Create(ctx context.Context, key string, body Body) error {
-	err := b.put(b.context(ctx), b.prefix+key, body)
+func (b *bucket) Create(ctx context.Context, key string, body Body) (string, error) {
+	version, err := b.put(b.context(ctx), b.prefix+key, body)
 	if gcerrors.Code(err) == gcerrors.FailedPrecondition || b.status(err) == http.StatusPreconditionFailed {
-		return ErrExists
+		return "", ErrExists
 	}
-	return b.explain("write", key, err)
+	return version, b.explain("write", key, err)
 }
 
 func (b *bucket) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {
@@ -79,7 +80,7 @@ func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
 			return nil, b.explain("list", folder, err)
 		}
 		if o.Key != b.prefix+folder+"/" {
-			list = append(list, Object{Name: path.Base(o.Key), Size: o.Size, ModTime: o.ModTime})
+			list = append(list, Object{Name: path.Base(o.Key), Size: o.Size, ModTime: o.ModTime, Version: hex.EncodeToString(o.MD5)})
 		}
 	}
 }

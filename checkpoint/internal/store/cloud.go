@@ -26,7 +26,9 @@ func openCloud(ctx context.Context, u *url.URL) (*bucket, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &bucket{blobs: blobs, put: func(ctx context.Context, key string, body Body) error { return upload(ctx, blobs, key, body) }}
+	b := &bucket{blobs: blobs, put: func(ctx context.Context, key string, body Body) (string, error) {
+		return "", upload(ctx, blobs, key, body)
+	}}
 	var google *storage.Client
 	if blobs.As(&google) {
 		google.SetRetry(storage.WithPolicy(storage.RetryNever))

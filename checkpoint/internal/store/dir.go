@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -22,47 +23,53 @@ type directory string
 
 func (d directory) path(key string) string { return filepath.Join(string(d), key) }
 
-func (d directory) Create(ctx context.Context, key string, body Body) error {
+func (d directory) Create(ctx context.Context, key string, body Body) (string, error) {
 	for try := 1; ; try++ {
 		if err := ctx.Err(); err != nil {
-			return err
+			return "", err
 		}
 		// The deletion of a run may take the new folder.
-		if err := d.create(d.path(key), fromStart(body)); !errors.Is(err, fs.ErrNotExist) || try == 5 {
-			return d.explain(err)
+		if version, err := d.create(d.path(key), fromStart(body)); !errors.Is(err, fs.ErrNotExist) || try == 5 {
+			return version, d.explain(err)
 		}
 	}
 }
 
-func (d directory) create(path string, body io.Reader) error {
+func (d directory) create(path string, body io.Reader) (version string, err error) {
 	folder := filepath.Dir(path)
 	if err := d.makeFolder(folder); err != nil {
-		return err
+		return "", err
 	}
 	f, err := createLocked(folder)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer func() {
 		_ = os.Remove(f.Name())
 		_ = f.Close()
 	}()
 	if err := d.followOwner(f); err != nil {
-		return err
+		return "", err
 	}
 	if _, err := io.Copy(f, body); err != nil {
-		return err
+		return "", err
 	}
 	if err := f.Sync(); err != nil {
-		return err
+		return "", err
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return "", err
 	}
 	if err := os.Link(f.Name(), path); errors.Is(err, fs.ErrExist) {
-		return ErrExists
+		return "", ErrExists
 	} else if err != nil {
-		return err
+		return "", err
 	}
-	return syncFolder(folder)
+	return versionOf(info), syncFolder(folder)
 }
+
+func versionOf(info fs.FileInfo) string { return strconv.FormatInt(info.ModTime().UnixNano(), 10) }
 
 // createLocked returns a temporary file, whose lock tells Tidy that its writer
 // lives. Where locks do not work, Tidy gets none either.
@@ -178,7 +185,7 @@ func (d directory) List(ctx context.Context, folder string) ([]Object, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		list = append(list, Object{Name: e.Name(), Size: info.Size(), ModTime: info.ModTime()})
+		list = append(list, Object{Name: e.Name(), Size: info.Size(), ModTime: info.ModTime(), Version: versionOf(info)})
 	}
 	return list, err
 }

@@ -35,9 +35,8 @@ func withCredentials[T any](r *reopening, do func(*bucket) (T, error)) (T, error
 	return do(r.current.Load())
 }
 
-func (r *reopening) Create(ctx context.Context, key string, body Body) error {
-	_, err := withCredentials(r, func(b *bucket) (struct{}, error) { return struct{}{}, b.Create(ctx, key, body) })
-	return err
+func (r *reopening) Create(ctx context.Context, key string, body Body) (string, error) {
+	return withCredentials(r, func(b *bucket) (string, error) { return b.Create(ctx, key, body) })
 }
 
 func (r *reopening) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {

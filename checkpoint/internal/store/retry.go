@@ -172,8 +172,8 @@ func (r *retrying) do(ctx context.Context, size int64, try func(context.Context)
 	return err
 }
 
-func (r *retrying) Create(ctx context.Context, key string, body Body) error {
-	return r.do(ctx, body.Size(), func(ctx context.Context) error { return r.Backend.Create(ctx, key, body) })
+func (r *retrying) Create(ctx context.Context, key string, body Body) (string, error) {
+	return retry(ctx, r, body.Size(), func(ctx context.Context) (string, error) { return r.Backend.Create(ctx, key, body) })
 }
 
 func (r *retrying) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/url"
+	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
@@ -44,7 +45,7 @@ func openS3(ctx context.Context, u *url.URL) (*bucket, error) {
 	blobs, err := s3blob.OpenBucket(ctx, client, u.Host, &opener.Options)
 
 	// The portable writer copies each object into memory twice; this one streams it.
-	put := func(ctx context.Context, key string, body Body) error {
+	put := func(ctx context.Context, key string, body Body) (string, error) {
 		input := &s3.PutObjectInput{
 			Bucket: &u.Host, Key: &key, Body: fromStart(body), ContentLength: aws.Int64(body.Size()),
 			IfNoneMatch: aws.String("*"), ServerSideEncryption: opener.Options.EncryptionType,
@@ -52,8 +53,11 @@ func openS3(ctx context.Context, u *url.URL) (*bucket, error) {
 		if id := opener.Options.KMSEncryptionID; id != "" {
 			input.SSEKMSKeyId = &id
 		}
-		_, err := client.PutObject(ctx, input)
-		return err
+		stored, err := client.PutObject(ctx, input)
+		if err != nil {
+			return "", err
+		}
+		return strings.Trim(aws.ToString(stored.ETag), `"`), nil
 	}
 	return &bucket{blobs: blobs, put: put, diagnose: diagnoseS3}, err
 }

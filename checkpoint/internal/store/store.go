@@ -20,8 +20,9 @@ var (
 // safe between goroutines, processes and machines.
 type Backend interface {
 	// Create stores an object durably and atomically, or returns ErrExists. After
-	// any other error the object is either whole or absent.
-	Create(ctx context.Context, key string, body Body) error
+	// any other error the object is either whole or absent. The version is the one
+	// that List will give, or "" if that is not known.
+	Create(ctx context.Context, key string, body Body) (version string, err error)
 	// Read returns n bytes from offset on, or fewer if the object ends sooner.
 	Read(ctx context.Context, key string, offset, n int64) ([]byte, error)
 	// Names returns the sorted names of the objects and folders directly in a
@@ -55,6 +56,8 @@ type Object struct {
 	Name    string
 	Size    int64
 	ModTime time.Time
+	// Version changes if the object is written over. It is "" where the store has none.
+	Version string
 }
 
 func names(objects []Object, err error) ([]string, error) {

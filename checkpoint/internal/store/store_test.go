@@ -49,16 +49,21 @@ type failing struct {
 	fail func(context.Context) error
 }
 
-func (f failing) Create(ctx context.Context, _ string, _ Body) error { return f.fail(ctx) }
+func (f failing) Create(ctx context.Context, _ string, _ Body) (string, error) {
+	return "", f.fail(ctx)
+}
 
 func TestRetriesFollowTheOneSchedule(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var tries []time.Time
 		cause := errors.New("reset")
-		err := Retrying(failing{fail: func(context.Context) error {
+		err := errorFrom(Retrying(failing{fail: func(context.Context) error {
 			tries = append(tries, time.Now())
 			return Transient(cause)
-		}}).Create(t.Context(), "key", Bytes(nil))
+		}}).Create(
+
+			t.Context(), "key", Bytes(nil)))
+
 		if !errors.Is(err, cause) || len(tries) != 4 {
 			t.Fatalf("%d tries gave %v", len(tries), err)
 		}
@@ -100,7 +105,7 @@ func TestARequestThatStallsIsSentAgainInTime(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), c.limit)
 				defer cancel()
 				began := time.Now()
-				err := answering(new(atomic.Int64), c.answers...).Create(ctx, "key", Bytes(nil))
+				err := errorFrom(answering(new(atomic.Int64), c.answers...).Create(ctx, "key", Bytes(nil)))
 				if took := time.Since(began); took != c.want || (err == nil) != c.ok || (!c.ok && !errors.Is(err, context.DeadlineExceeded)) {
 					t.Errorf("got %v after %v", err, took)
 				}
@@ -114,7 +119,7 @@ func TestASlowLinkIsNotLoadedWithSecondTries(t *testing.T) {
 		var tries atomic.Int64
 		b := answering(&tries, 5*time.Second)
 		for range 10 {
-			if err := b.Create(t.Context(), "key", Bytes(nil)); err != nil {
+			if err := errorFrom(b.Create(t.Context(), "key", Bytes(nil))); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -128,7 +133,7 @@ func TestARequestThatCannotBeCancelledStillEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hung := make(chan error)
 		defer close(hung)
-		err := Retrying(failing{fail: func(context.Context) error { return <-hung }}).Create(t.Context(), "key", Bytes(nil))
+		err := errorFrom(Retrying(failing{fail: func(context.Context) error { return <-hung }}).Create(t.Context(), "key", Bytes(nil)))
 		if !errors.Is(err, context.DeadlineExceeded) {
 			t.Error(err)
 		}
@@ -162,7 +167,7 @@ func TestS3sOddErrors(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer backend.Close()
-		err = backend.Create(t.Context(), "key", Bytes([]byte("x")))
+		err = errorFrom(backend.Create(t.Context(), "key", Bytes([]byte("x"))))
 		if (err == nil) != (c.want == "") || (err != nil && (!strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "credentials"))) {
 			t.Errorf("%s gave %v", code, err)
 		}
@@ -197,7 +202,7 @@ func wantOneSend(t *testing.T, locate func(address string) string) {
 		requests.Store(0)
 		_, readErr := b.Read(ctx, "key", 0, 1)
 		_, listErr := b.List(ctx, "folder")
-		for _, err := range []error{readErr, listErr, b.Create(ctx, "key", Bytes([]byte("x"))), b.Delete(ctx, "key")} {
+		for _, err := range []error{readErr, listErr, errorFrom(b.Create(ctx, "key", Bytes([]byte("x")))), b.Delete(ctx, "key")} {
 			if err == nil || errors.Is(err, ErrMissing) || errors.As(err, new(transient)) != wantTransient {
 				t.Errorf("status %d gave %v", code, err)
 			}
@@ -233,7 +238,7 @@ func TestTidyingWithoutPauseFailsNoWriter(t *testing.T) {
 		})
 	}
 	for i := range 200 {
-		if err := errors.Join(d.Create(ctx, "folder/key", Bytes([]byte("content"))), d.Delete(ctx, "folder/key")); err != nil {
+		if err := errors.Join(errorFrom(d.Create(ctx, "folder/key", Bytes([]byte("content")))), d.Delete(ctx, "folder/key")); err != nil {
 			t.Fatalf("write %d: %v", i, err)
 		}
 	}
@@ -241,9 +246,11 @@ func TestTidyingWithoutPauseFailsNoWriter(t *testing.T) {
 
 func TestTidySparesALiveWriter(t *testing.T) {
 	d, tries := directory(t.TempDir()), 0
-	err := d.Create(t.Context(), "folder/key", io.NewSectionReader(tidying{d, &tries}, 0, 7))
+	err := errorFrom(d.Create(t.Context(), "folder/key", io.NewSectionReader(tidying{d, &tries}, 0, 7)))
 	left, _ := filepath.Glob(d.path("folder/*"))
 	if content, _ := os.ReadFile(d.path("folder/key")); err != nil || tries != 1 || string(content) != "content" || len(left) != 1 {
 		t.Errorf("%d tries gave %v, and left %q", tries, err, left)
 	}
 }
+
+func errorFrom(_ string, err error) error { return err }
