@@ -233,7 +233,9 @@ type progress struct {
 	output                 int // bytes that the model generated
 	// finished is set by a finish reason, wentOn by content after one, and terminated by the terminal event.
 	finished, wentOn, terminated bool
-	sawEOF                       bool
+	// finishedAtOnce means that the last event had both the first text and a finish reason.
+	finishedAtOnce, hasText bool
+	sawEOF                  bool
 }
 
 func (p *progress) start(now time.Duration) { *p = progress{began: now, reported: now} }
@@ -256,6 +258,9 @@ func (p *progress) gapUntil(now time.Duration) time.Duration {
 // event records an event that is no error.
 func (p *progress) event(ev *dialect.Event) {
 	p.output += ev.Output
+	if ev.Data != "" {
+		p.finishedAtOnce, p.hasText = !p.hasText && ev.Text != "" && ev.Ends != 0, p.hasText || ev.Text != ""
+	}
 	switch {
 	case p.finished && isContent(ev.Kind):
 		// A call that comes after the finish reason needs one of its own, or half of it could pass for the whole.

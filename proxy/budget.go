@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"maps"
-	"sync"
 	"time"
 
 	"agent-sidecar/recovery"
@@ -56,69 +54,4 @@ func (b *budget) attempted(o outcome) {
 	if b.reached = max(b.reached, reached); o.failure != nil {
 		b.retryAfter = o.failure.RetryAfter
 	}
-}
-
-const (
-	// failureMemory is how long a failed request is remembered, beyond the wait that its upstream asked for.
-	failureMemory = time.Minute
-	maxRemembered = 16 << 10
-)
-
-// failedRequests remembers what requests that failed had spent, by their identity.
-type failedRequests struct {
-	mu    sync.Mutex
-	known map[uint64]remembered
-	until time.Time // when the last is forgotten
-}
-
-type remembered struct {
-	spent
-	until time.Time
-}
-
-// recall returns what an earlier copy of a request spent. It asks for the identity, a hash of the body, only if any has failed lately.
-func (f *failedRequests) recall(identity func() uint64) (spent, bool) {
-	now := time.Now()
-	f.mu.Lock()
-	if now.After(f.until) {
-		f.known = nil
-	}
-	none := len(f.known) == 0
-	f.mu.Unlock()
-	if none {
-		return spent{}, false
-	}
-
-	key := identity()
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if r, ok := f.known[key]; ok && !now.After(r.until) {
-		return r.spent, true
-	}
-	return spent{}, false
-}
-
-func (f *failedRequests) remember(key uint64, b budget) {
-	now := time.Now()
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if len(f.known) >= maxRemembered {
-		maps.DeleteFunc(f.known, func(_ uint64, r remembered) bool { return now.After(r.until) })
-		if len(f.known) >= maxRemembered/2 {
-			f.known = nil // forgetting costs each request one more budget, no more
-		}
-	}
-	if f.known == nil {
-		f.known = map[uint64]remembered{}
-	}
-	until := now.Add(failureMemory + min(b.retryAfter, maxRest))
-	if f.known[key] = (remembered{b.spent, until}); until.After(f.until) {
-		f.until = until
-	}
-}
-
-func (f *failedRequests) forget(key uint64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	delete(f.known, key)
 }

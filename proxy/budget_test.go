@@ -1,11 +1,17 @@
 package proxy_test
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/tidwall/gjson"
+	"github.com/tidwall/sjson"
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
@@ -205,5 +211,56 @@ func TestFallbacks(t *testing.T) {
 		equal(t, "keys", []string{model.Requests()[0].Header.Get("X-Api-Key"), model.Requests()[1].Header.Get("Authorization")}, []string{"old", "Bearer new"})
 		put("")
 		contains(t, "the error", r.ask(p).body, "the key is empty")
+	})
+}
+
+// grown returns the protocol's request with more messages after its question.
+func (s subject) grown(question string, more ...string) string {
+	body := s.Request(question)
+	path := gjson.Get(body, "{messages,input,contents}.@keys.0").Str
+	for i, text := range more {
+		message := strings.Replace(gjson.Get(s.Request(text), path+".0").Raw, "user", []string{"assistant", "user"}[i%2], 1)
+		body, _ = sjson.SetRaw(body, path+".-1", message)
+	}
+	return body
+}
+
+func (s subject) sharesABudget(t *testing.T) {
+	const question = "Why is the invoice wrong?"
+	cut := fm.Say(start).Then(fm.Reset)
+	for name, retry := range map[string]func(try int) string{
+		"as more messages":           func(try int) string { return s.grown(question, slices.Repeat([]string{start, "Go on."}, try)...) },
+		"in place of the last try's": func(try int) string { return s.grown(question, fmt.Sprint(start, try), "Go on.") },
+		"to its prompt":              func(try int) string { return s.grown(question + strings.Repeat("\nYou said: "+start, try)) },
+	} {
+		story(t, "an agent that adds what it got "+name+" has one recovery for each retry", func(t *testing.T) {
+			model := fm.Script(cut)
+			r := newRig(t, model)
+			r.post(s.Protocol, s.grown(question))
+			for try := 1; try < 6; try++ {
+				time.Sleep(30 * time.Second)
+				equal(t, "marked as a retry", r.post(s.Protocol, retry(try)).request.Resend, true)
+			}
+			equal(t, "sends for six tries", len(model.Requests()), 4+5*2)
+			equal(t, "sends of another conversation", len(r.post(s.Protocol, s.grown("Why?", start, "Go on.")).attempts), 4)
+		})
+	}
+	story(t, "once a retry has worked, the next request has a budget of its own", func(t *testing.T) {
+		for _, retry := range []string{s.grown(question), s.grown(question) + " ", s.grown(question, start, "Go on.")} {
+			r := newRig(t, fm.Script(cut, cut, cut, cut, fm.Say(sentence), cut))
+			r.post(s.Protocol, s.grown(question))
+			whole(t, r.post(s.Protocol, retry), sentence)
+			equal(t, "sends", len(r.post(s.Protocol, s.grown(question, start, "Go on.", sentence, "Fix it.")).attempts), 4)
+		}
+	})
+}
+
+func TestARetryIsKnownThoughItsCacheMarkerHasMoved(t *testing.T) {
+	const marked = `,"cache_control":{"type":"ephemeral","ttl":"1h"}}]}`
+	story(t, "anthropic", func(t *testing.T) {
+		r, p := newRig(t, fm.Script(fm.Say(start).Then(fm.Reset))), fakeagent.Anthropic()
+		r.post(p, `{"stream":true,"messages":[{"role":"user","content":[{"type":"text","text":"Why?"`+marked+`]}`)
+		got := r.post(p, `{"stream":true,"messages":[{"role":"user","content":"Why?"},{"role":"user","content":[{"type":"text","text":"Go on."`+marked+`]}`)
+		equal(t, "sends", len(got.attempts), 2)
 	})
 }

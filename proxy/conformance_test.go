@@ -46,6 +46,8 @@ func conform(t *testing.T, s subject) {
 	s.survivesEveryCut(t)
 	if !s.native {
 		s.continues(t)
+		s.provesTheEnd(t)
+		s.sharesABudget(t)
 	}
 }
 

@@ -163,14 +163,14 @@ func (d *delivery) holdsFor() time.Duration {
 // stopHolding releases what has been held for too long, or has grown too large. Text goes first, since
 // that still leaves a way to recover; the rest follows if there was no text, or if over keep bytes are left.
 func (d *delivery) stopHolding(keep int64) *failure {
-	if d.held.unproved() {
-		return transient(recovery.CauseBadContinuation, "the continuation went on for too long without joining the text")
-	}
 	d.textHeld = false
-	if d.held.ready > 0 {
-		if f := d.release(d.held.ready); f != nil || d.held.bytes <= keep {
+	if n := d.held.settled(); n > 0 && !d.held.unproved() {
+		if f := d.release(n); f != nil || d.held.bytes <= keep {
 			return f
 		}
+	}
+	if d.held.unproved() || d.held.filter.Marker() > 0 {
+		return transient(recovery.CauseBadContinuation, "the continuation went on for too long without joining the text")
 	}
 	return d.release(len(d.held.events))
 }
@@ -319,6 +319,9 @@ func (d *delivery) obstacle() string {
 	}
 	return ""
 }
+
+// distrustFinish lets the answer go on past a finish reason that the agent has had.
+func (d *delivery) distrustFinish() { d.seen.wentOn = d.seen.finished }
 
 // fail tells the agent that there will be no whole answer: with a real HTTP
 // error while that is possible, and else in the protocol's own way.

@@ -2,6 +2,7 @@ package proxy_test
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -71,6 +72,12 @@ func TestAnEndingIsTheLastWord(t *testing.T) {
 		equal(t, "decisions", got.decided(), "reset:resume")
 		contains(t, "stream", got.body, `"content":" twice."`)
 	})
+	story(t, "a break is a cut after a finish reason that came with the first text", func(t *testing.T) {
+		model := paced(time.Second, []string{says("Totals", stop), ""}, []string{says("Totals", stop), says(" round <ans", stop), says("wer_complete/>", stop), done})
+		got := newRig(t, model).ask(p)
+		equal(t, "decisions", got.decided(), "reset:resume")
+		contains(t, "stream", got.body, `"content":" round"`)
+	})
 	story(t, "half a call after a finish reason is not an answer", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Raw(calls("0", "a", tools)+calls("1", "b", "null")), fm.Call("write", arguments))).ask(p)
 		whole(t, got, "", write)
@@ -104,6 +111,68 @@ func TestAnEndingIsTheLastWord(t *testing.T) {
 		full := refusal + chunk(`"refusal":"not."`, "null") + chunk("", stop) + done
 		got := newRig(t, fm.Script(fm.Raw(refusal), fm.Raw(full))).ask(p)
 		equal(t, "stream and decisions", got.body+got.decided(), full+"truncated:retry")
+	})
+}
+
+func TestAFinishReasonDoesNotEndHalfACall(t *testing.T) {
+	half := fm.Call("write", `{"path":`)
+	for _, c := range []struct {
+		fakeagent.Protocol
+		turn fm.Turn
+	}{
+		{fakeagent.Chat(), half.Emit(chunk("", `"tool_calls"`))},
+		{fakeagent.Chat(), fm.Turn{}.Emit(callPiece("a", "write", `{"a":{}`, `"stop"`))},
+		{fakeagent.Anthropic(), half.Emit("event: message_delta\ndata: " + `{"type":"message_delta","delta":{"stop_reason":"tool_use"}}` + "\n\n")},
+		{fakeagent.Converse(), fm.Call("write", `{"path":`).Rewrite(dropping("contentBlockStop", "metadata"))},
+		{fakeagent.Gemini(), fm.Turn{}.Emit(geminiEvent(`{"functionCall":{"name":"write","willContinue":true}}`, `,"finishReason":"STOP"`))},
+	} {
+		for name, fault := range map[string]fm.Fault{"a reset": fm.Reset, "a close": fm.EOF, "silence": fm.Stall} {
+			story(t, c.Name+" before "+name, func(t *testing.T) {
+				turn := c.turn.Then(fault)
+				if c.Name == "converse" {
+					turn = c.turn.CutAfter("stopReason", fault)
+				}
+				got := newRig(t, fm.Script(turn, fm.Call("write", arguments))).ask(c.Protocol)
+				whole(t, got, "", write)
+			})
+		}
+	}
+	story(t, "nor one whose arguments have yet to begin", func(t *testing.T) {
+		first := fm.Turn{}.Emit(callPiece("a", "write", "", `"tool_calls"`))
+		whole(t, newRig(t, fm.Script(first.Then(fm.Reset), fm.Call("write", arguments))).ask(fakeagent.Chat()), "", write)
+	})
+	story(t, "but a whole call needs only its trailer", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Call("write", arguments).CutAfter(`"finish_reason":"`, fm.Reset))).ask(fakeagent.Chat())
+		whole(t, got, "", write)
+		equal(t, "decisions", got.decided(), "")
+	})
+}
+
+// dropping returns a Rewrite that leaves out the events which hold any of these names.
+func dropping(names ...string) func(string) string {
+	return func(event string) string {
+		if slices.ContainsFunc(names, func(name string) bool { return strings.Contains(event, name) }) {
+			return ""
+		}
+		return event
+	}
+}
+
+func TestJSONThatEndsEarlyIsAFailedAttempt(t *testing.T) {
+	for _, p := range []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakeagent.Invoke(), fakeagent.Converse()} {
+		for _, value := range []string{"-Infinity", "Infinity", " NaN", `"Infinity"`, "0"} {
+			story(t, p.Name+" with "+value, func(t *testing.T) {
+				short := `{"scores":{"least":` + value + `}`
+				answer := func(body string) fm.Turn { return fm.Raw(body).Header("Content-Type", "application/json") }
+				path := strings.NewReplacer("streamGenerateContent?alt=sse", "generateContent", "-with-response-stream", "", "-stream", "").Replace(p.Path)
+				got := newRig(t, fm.Script(answer(short), answer(short+"}"))).do(http.MethodPost, path, "{}")
+				equal(t, "answer and decisions", got.body+got.decided(), short+"}truncated:retry")
+			})
+		}
+	}
+	story(t, "and so is an event", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Raw(`data: {"choices":[{"logprobs":{"a":-Infinity}`+"\n\n"), fm.Say(sentence))).ask(fakeagent.Chat())
+		equal(t, "decisions", got.decided(), "malformed:retry")
 	})
 }
 

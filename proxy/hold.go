@@ -26,7 +26,7 @@ type hold struct {
 	join                 *seam.Join // nil once it has decided
 	joined               strings.Builder
 	seam                 seam.Kind
-	parrot               *seam.Parrot // watches the text after the join
+	filter               *seam.Filter // of the text after the join
 }
 
 func eventSize(ev *dialect.Event) int64 {
@@ -51,7 +51,7 @@ func (h *hold) push(ev *dialect.Event) *failure {
 
 	switch {
 	case h.join == nil:
-		return h.watch(ev.Text)
+		return h.screen(ev.Text)
 	case ev.Kind == dialect.Tool:
 		return h.prove(ev.Text, seam.Call)
 	case ev.Text != "":
@@ -60,7 +60,7 @@ func (h *hold) push(ev *dialect.Event) *failure {
 	return nil
 }
 
-// seal checks that an answer which has ended can be joined to what the agent has.
+// seal checks that an answer which has ended can be joined to what the agent has, and takes the marker off its end.
 func (h *hold) seal(cutShort bool) *failure {
 	next := seam.End
 	if cutShort {
@@ -74,6 +74,12 @@ func (h *hold) seal(cutShort bool) *failure {
 	if h.callDue && !h.tool && !cutShort {
 		return transient(recovery.CauseBadContinuation, "the continuation ended without the tool call that was due")
 	}
+	for i, left := len(h.events)-1, h.filter.Marker(); left > 0 && i >= 0; i-- {
+		ev := &h.events[i]
+		ev.Clipped = min(left, len(ev.Text))
+		ev.Text, left = ev.Text[:len(ev.Text)-ev.Clipped], left-ev.Clipped
+	}
+	h.filter = nil
 	return nil
 }
 
@@ -88,7 +94,7 @@ func (h *hold) prove(text string, next seam.Next) *failure {
 		return transient(recovery.CauseBadContinuation, "%s", kind.Problem())
 	}
 	added := h.joined.String()[skip:]
-	h.join, h.parrot = nil, h.join.Parrot()
+	h.join, h.filter = nil, h.join.Filter()
 	h.joined.Reset()
 	for i := 0; skip > 0; i++ {
 		ev := &h.events[i]
@@ -98,11 +104,12 @@ func (h *hold) prove(text string, next seam.Next) *failure {
 			h.ready = 0 // all of it was a repeat, so there is nothing to deliver yet
 		}
 	}
-	return h.watch(added)
+	return h.screen(added)
 }
 
-func (h *hold) watch(text string) *failure {
-	if h.parrot == nil || !h.parrot.Feed(text) {
+// screen fails a continuation that says our own message back.
+func (h *hold) screen(text string) *failure {
+	if h.filter.Feed(text) {
 		return nil
 	}
 	h.seam = seam.Parroted
@@ -124,12 +131,22 @@ func (h *hold) safe() int {
 	switch {
 	case h.unproved() || h.callDue:
 		return 0
-	case h.finished && !h.tool:
+	case h.finished && !h.tool && h.filter.Pending() == 0:
 		return len(h.events)
-	case h.parrot.Doubts() && !h.tool:
-		return 0
 	}
-	return h.ready
+	return h.settled()
+}
+
+// settled counts the events that are ready, and have no text that the filter may yet take.
+func (h *hold) settled() int {
+	left, n := h.filter.Pending(), len(h.events)
+	if left == 0 {
+		return h.ready
+	}
+	for ; n > 0 && (left > 0 || n > h.ready || h.events[n-1].Text == ""); n-- {
+		left -= len(h.events[n-1].Text)
+	}
+	return n
 }
 
 // drop forgets the first n events, which have been delivered.

@@ -214,12 +214,6 @@ func (in *inbound) describe(info dialect.Info, client agents.Request, seed mapha
 	}
 }
 
-// identity is the same for two requests with the same route, address and body.
-func (in *inbound) identity(seed maphash.Seed) uint64 {
-	before, after, _ := strings.Cut(in.request.JSON(), in.info.Volatile)
-	return hash(seed, in.route.Name, in.original.Method, in.original.Path, "?", in.original.Query, " ", before, after)
-}
-
 func hash(seed maphash.Seed, parts ...string) uint64 {
 	var h maphash.Hash
 	h.SetSeed(seed)

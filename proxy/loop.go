@@ -211,9 +211,6 @@ func (l *loop) nextPlan(o outcome, lost []dialect.ToolCall) (plan, string) {
 	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key", "Content-Md5", "Content-Digest"} {
 		res.Request.Header.Del(name)
 	}
-	if res.Seam != nil {
-		res.Seam.CallLost(len(lost) > 0)
-	}
 	return plan{Resumption: res, target: o.plan.target, callDue: res.Method.Regenerates() && len(lost) > 0}, ""
 }
 

@@ -42,7 +42,7 @@ func New(opts Options) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{opts: opts, routes: routes, dialects: modelDialects(), seed: maphash.MakeSeed(), relays: map[*relay]struct{}{}}
-	p.ledger.limit = opts.MaxBufferedBytes
+	p.ledger.limit, p.failed.seed = opts.MaxBufferedBytes, p.seed
 	p.idle = sync.NewCond(&p.mu)
 	p.closing, p.close = context.WithCancel(context.Background())
 	return p, nil

@@ -49,8 +49,8 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 	defer r.recoverPanic()
 
 	var call dialect.Call
-	b := budget{max: r.opts.MaxRecoveryAttempts}
-	identity := func() uint64 { return r.in.identity(r.proxy.seed) }
+	var b budget
+	var retried []fingerprint
 	// A refusal needs it too: net/http reads what is left of a small body before it answers.
 	rc := r.delivery.conn.rc
 	_ = rc.SetReadDeadline(time.Now().Add(bodyTimeout))
@@ -59,7 +59,7 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 	}
 	if refusal == nil {
 		_ = rc.SetReadDeadline(time.Time{})
-		b.spent, b.inherited = r.proxy.failed.recall(identity)
+		b, retried = r.proxy.failed.budgetFor(r.in, r.opts.MaxRecoveryAttempts)
 		r.in.record.Resend, r.delivery.call = b.inherited, call
 	}
 	if r.in.original.Upload != nil {
@@ -83,11 +83,9 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 	l.run()
 	switch outcome := r.tally.result.Outcome; {
 	case outcome == OutcomeComplete || outcome == OutcomeRecovered:
-		if r.in.record.Resend {
-			r.proxy.failed.forget(identity())
-		}
+		r.proxy.failed.forget(retried)
 	case l.budget.used > 0:
-		r.proxy.failed.remember(identity(), l.budget)
+		r.proxy.failed.remember(r.in, l.budget, retried)
 	}
 	if r.tally.result.Outcome == "" {
 		r.interrupted()

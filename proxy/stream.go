@@ -33,7 +33,7 @@ func (a *attempt) stream(header http.Header, body io.Reader) *failure {
 // take reads one event, and gives it to the delivery.
 func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 	p := &a.progress
-	if !raw.HasData && strings.HasPrefix(raw.Raw, "{") && !a.in.passthrough() && dialect.ValidJSON(raw.Raw) {
+	if !raw.HasData && strings.HasPrefix(raw.Raw, "{") && !a.in.passthrough() && dialect.Readable(raw.Raw) {
 		raw = a.reframe(raw.Name, raw.Raw) // an error may come as bare JSON
 	}
 	ev := a.call.Read(raw)
@@ -92,15 +92,13 @@ func (a *attempt) explained(fault *dialect.Fault) *dialect.Fault {
 
 // streamEnded judges a stream that stopped before its terminal event.
 func (a *attempt) streamEnded(header http.Header, err error) *failure {
-	p := &a.progress
 	switch {
 	case errors.Is(err, framing.ErrTooLarge):
 		return tooLarge(http.StatusBadGateway, "an event of the answer", "max_event_bytes", a.opts.MaxEventBytes)
 	case errors.Is(context.Cause(a.exchange), errQuiet):
-		return nil
+		return a.ended(header)
 	case !errors.Is(err, io.EOF):
-		// Only the trailer is lost, unless this server has shown that its finish reasons prove nothing.
-		if p.finished && !p.wentOn && context.Cause(a.exchange) == nil && a.ctx.Err() == nil {
+		if context.Cause(a.exchange) == nil && a.ctx.Err() == nil && a.lostOnlyTrailer() {
 			return nil
 		}
 		return a.broke(err)
@@ -116,17 +114,33 @@ func (a *attempt) streamEnded(header http.Header, err error) *failure {
 	}
 	// Servers leave out the last blank line. Being a whole value shows that nothing else is missing.
 	data := cmp.Or(rest.Data, rest.Raw)
-	if !a.in.passthrough() && (strings.HasPrefix(data, "{") && dialect.ValidJSON(data) || data == "[DONE]") {
+	if !a.in.passthrough() && (strings.HasPrefix(data, "{") && dialect.Readable(data) || data == "[DONE]") {
 		if f := a.take(header, a.reframe(rest.Name, data)); f != nil {
 			return f
 		}
 	} else if words := plainWords(rest); words != "" {
 		a.lastWords = words
 	}
-	if p.finished {
+	return a.ended(header)
+}
+
+// ended judges a stream that the server has closed, or has nothing more for.
+func (a *attempt) ended(header http.Header) *failure {
+	if s := a.call.Summary(); a.progress.terminated || a.progress.finished && (!s.HalfCall || s.CutShort) {
 		return nil
 	}
 	return a.inBand(header, *a.explained(new(dialect.Broken(recovery.CauseTruncated, "the stream ended without its terminal event"))), "the stream held the error")
+}
+
+// lostOnlyTrailer reports whether a connection that broke had brought all of the answer. Some
+// servers give a finish reason before a call's last arguments, and some give one on every chunk.
+func (a *attempt) lostOnlyTrailer() bool {
+	p, s := &a.progress, a.call.Summary()
+	if p.finishedAtOnce && !s.CutShort {
+		a.delivery.distrustFinish()
+		return false
+	}
+	return p.finished && !p.wentOn && (!s.HalfCall && !s.UnsureCall || s.CutShort)
 }
 
 // drill cuts a stream on purpose, to show that recovery works.

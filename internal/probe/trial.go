@@ -104,14 +104,22 @@ var atLimit = regexp.MustCompile(`(?i)length|max_|incomplete`)
 
 func (t Trial) damage(result proxy.Result) string {
 	switch {
-	case len(t.Recoveries) > 0 && !strings.HasSuffix(t.Recoveries[len(t.Recoveries)-1].Text, t.After):
+	case len(t.Recoveries) > 0 && !endsIn(t.Recoveries[len(t.Recoveries)-1].Text, t.After):
 		return "the text after the cut is not the end of what the model sent"
-	case strings.Contains(t.After, "last_words"):
+	case strings.Contains(t.After, "last_words") || strings.Contains(t.After, "answer_complete"):
 		return "the answer has the tags of the continuation message"
 	case len(result.ToolCalls) > 0 && !wholeJSON(t.Arguments) && !atLimit.MatchString(result.FinishReason):
 		return "a tool call's arguments are not whole"
 	}
 	return ""
+}
+
+// marker matches the tag by which a continuation says that nothing is missing, or as much of it as the limit allowed.
+var marker = regexp.MustCompile(`\s*(</?answer_complete[^>]*>?\s*)+$|\s*</?[a-z_]*$`)
+
+// endsIn reports whether a continuation ends in some text, but for its marker.
+func endsIn(sent, text string) bool {
+	return strings.HasSuffix(sent, text) || strings.HasSuffix(marker.ReplaceAllString(sent, ""), text)
 }
 
 // wholeJSON reports whether text is JSON values, one after another.

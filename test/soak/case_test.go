@@ -110,9 +110,8 @@ func newCase(seed uint64, number int) testCase {
 	for i := range c.sequels {
 		c.sequels[i] = pick(r, obeys, pick(r, apologises, shouts, restarts, omitsQuote, skipsAhead, rewords, givesUp))
 	}
-	// A restart just after a finish reason that was not the last looks like the end to any reader.
 	odd := pick(r, brokenOff, closedEarly, noFinishReason, finishOnAll)
-	if r.IntN(3) == 0 && odd.fits(c.protocol.Name) && (odd != finishOnAll || !c.route.restarts) {
+	if r.IntN(3) == 0 && odd.fits(c.protocol.Name) {
 		c.ending = odd
 	}
 	return c

@@ -33,8 +33,13 @@ func (s sequel) fits(said, repeat string) bool {
 }
 
 // text returns what the model says when it has said some of a text, and is asked to repeat the end of that.
-func (s sequel) text(all, said, repeat string) string {
+func (s sequel) text(all string, req fm.Request) string {
+	said, repeat := req.Said()
 	rest := all[min(len(said), len(all)):]
+	if s == obeys || s == apologises || s == shouts || s == restarts {
+		marker := req.Marker(rest)
+		all, rest = all+marker, rest+marker
+	}
 	switch s {
 	case apologises:
 		return "Sorry, here is the rest.\n\n" + repeat + rest
@@ -49,10 +54,7 @@ func (s sequel) text(all, said, repeat string) string {
 	case rewords:
 		return "To put it another way," + rest
 	case givesUp:
-		// Nothing tells a model that stops after a sentence or a line from one that has finished.
-		if !strings.HasSuffix(strings.TrimSpace(said), ".") && !strings.HasSuffix(said, "\n") && !strings.HasPrefix(rest, "\n") {
-			return repeat
-		}
+		return repeat
 	}
 	return repeat + rest
 }

@@ -81,7 +81,10 @@ func (m *model) turn(req fm.Request) fm.Turn {
 	said, repeat := req.Said()
 	send, manner := m.note(c, said, repeat)
 	if repeat != "" {
-		c.text = manner.text(c.text, said, repeat)
+		c.text = manner.text(c.text, req)
+	}
+	if manner == givesUp {
+		c.calls = nil
 	}
 	turn, size := c.answer(req)
 	if repeat == "" {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode"
 )
 
 // Model is an http.Handler. It takes the protocol from the request's path.
@@ -89,6 +90,16 @@ func (r Request) Said() (said, repeat string) {
 	}
 	repeat, _, _ = strings.Cut(quoted, "</last_words>")
 	return r.Messages[n-2].Text, repeat
+}
+
+// Marker returns what an obedient model ends a continuation with, when it adds this to the quoted words.
+func (r Request) Marker(added string) string {
+	const marker = "<answer_complete/>"
+	words := strings.ContainsFunc(added, func(c rune) bool { return unicode.IsLetter(c) || unicode.IsDigit(c) })
+	if words || len(r.Messages) == 0 || !strings.Contains(r.Messages[len(r.Messages)-1].Text, marker) {
+		return ""
+	}
+	return marker
 }
 
 func (m *Model) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -58,8 +58,8 @@ func (p *player) play() {
 
 func (p *player) answer() {
 	steps := p.turn.steps
-	if said, repeat := p.req.Said(); p.turn.resuming && said != "" {
-		steps = p.turn.rest(said, repeat)
+	if said, _ := p.req.Said(); p.turn.resuming && said != "" {
+		steps = p.turn.rest(p.req)
 	}
 	p.result = outcome{maxTokens: p.turn.maxTokens, input: len(p.req.Body) / 4}
 	p.event(p.enc.open(p.result.input))

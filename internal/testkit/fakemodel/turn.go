@@ -160,6 +160,7 @@ func (t Turn) MaxTokens() Turn {
 
 // Resuming makes the model obey a prefill or a continuation message: it leaves
 // out the text that it is told it has said, and repeats the words that it is asked to.
+// If it has no words to add, and the message explains the marker, it ends with that.
 func (t Turn) Resuming() Turn {
 	t.resuming = true
 	return t
@@ -181,9 +182,11 @@ func (t Turn) Rewrite(edit func(string) string) Turn {
 }
 
 // rest returns the steps of a turn that has already said something.
-func (t Turn) rest(said, repeat string) []step {
+func (t Turn) rest(req Request) []step {
+	said, repeat := req.Said()
 	skip, repeated := len(said), false
 	var steps []step
+	var added string
 	for _, s := range t.steps {
 		if s.kind == text && !repeated {
 			n := min(skip, len(s.content))
@@ -192,9 +195,19 @@ func (t Turn) rest(said, repeat string) []step {
 			}
 			s.content, repeated = repeat+s.content[n:], true
 		}
+		if s.kind == text {
+			added += s.content
+		}
 		if s.kind != text || s.content != "" {
 			steps = append(steps, s)
 		}
+	}
+	if marker := req.Marker(strings.TrimPrefix(added, repeat)); marker != "" {
+		end := len(steps)
+		for end > 0 && steps[end-1].kind != text {
+			end--
+		}
+		steps = slices.Insert(steps, end, step{kind: text, content: marker})
 	}
 	return steps
 }

@@ -125,7 +125,9 @@ type Info struct {
 	Conversation string
 	// Opener is the text of the first user message, in any form that later requests repeat.
 	Opener []string
-	Side   bool
+	// History is the request's messages, as JSON.
+	History string
+	Side    bool
 	// FailInStream asks for a spent budget, or a 401 during a recovery, to be told by Fail even
 	// before any headers were sent. It is for clients that would retry the one and give up at the other.
 	FailInStream bool
@@ -144,6 +146,9 @@ type Summary struct {
 	TurnOver  bool
 	// CutShort means that a limit or a refusal ended the answer, and not the model.
 	CutShort bool
+	// HalfCall means that a call's arguments have begun and not ended, whatever
+	// the finish reason says. UnsureCall means that nothing shows whether they have.
+	HalfCall, UnsureCall bool
 }
 
 // ToolCall is a call that the agent is to run.

@@ -40,8 +40,10 @@ type Event struct {
 	framing.Event
 	// Text is the answer's text in this event, decoded. At a seam the relay may
 	// shorten it from the front. It sets Trimmed on all events up to the last that it shortens.
-	Text  string
-	Fault *Fault // for Error
+	Text string
+	// Clipped is how many bytes the relay has taken from the end of Text.
+	Clipped int
+	Fault   *Fault // for Error
 	// Output is how many bytes the model generated in this event, of any kind.
 	Output int
 	// Index and Tag carry what Read found out to Write. The relay ignores them.

@@ -40,9 +40,10 @@ func depth(text string) (deepest int) {
 // Readable reports whether a client is likely to take text as JSON. Python
 // servers write NaN and Infinity, and Python clients read them.
 func Readable(text string) bool {
-	return ValidJSON(text) ||
-		strings.HasSuffix(strings.TrimSpace(text), "}") && (strings.Contains(text, "Infinity") || strings.Contains(text, ":NaN") || strings.Contains(text, ": NaN"))
+	return ValidJSON(text) || ValidJSON(notNumbers.Replace(text))
 }
+
+var notNumbers = strings.NewReplacer("-Infinity", "null", "Infinity", "null", "NaN", "null")
 
 // Garbled returns the Error event for data that begins as a JSON object and is not one.
 func Garbled(raw framing.Event) (Event, bool) {

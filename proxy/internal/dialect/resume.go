@@ -108,17 +108,15 @@ func (c Cut) Said() string { return strings.TrimRightFunc(c.Text, unicode.IsSpac
 func (c Cut) Message() string {
 	var names []string
 	for _, call := range c.Discarded {
-		if call.Name != "" && !slices.Contains(names, call.Name) {
-			names = append(names, call.Name)
-		}
+		names = append(names, call.Name)
 	}
-	return seam.Message(c.Text, names, len(c.Discarded) > 0)
+	return seam.Message(c.Text, names)
 }
 
 // Remaining lowers an output limit by what the delivered text has used of it.
 func (c Cut) Remaining(limit int64) int64 {
 	const floor = 64 // the count is an estimate, so leave room to finish a sentence
-	repeated := Tokens(len(seam.Anchor(c.Text)))
+	repeated := Tokens(len(seam.Quote(c.Text)))
 	return min(limit, max(limit-Tokens(len(c.Text)), floor)+repeated)
 }
 
@@ -135,6 +133,11 @@ func (r Request) With(method Method, body *Object, join *seam.Join) Resumption {
 	out := r.Request
 	out.Body = body.Pieces()
 	return Resumption{Method: method, Request: out, Seam: join}
+}
+
+// Continue returns the resumption that sends a body which ends in cut.Message.
+func (r Request) Continue(body *Object, cut Cut) Resumption {
+	return r.With(Continuation, body, seam.AfterMessage(cut.Text, len(cut.Discarded) > 0))
 }
 
 // Again returns the resumption that sends the same request. It suits an answer of which the agent

@@ -1,11 +1,11 @@
 // Package seam joins a continuation to the text that an agent already has.
 //
-// A continuation counts only when it shows where it belongs, by repeating the
-// end of that text and going straight on. Every doubt is a failure, which costs
-// another attempt; a wrong guess would reach the agent as the model's answer.
+// A continuation counts only if it repeats the end of that text and adds a letter or a
+// digit, or says by a marker that nothing is missing. Every doubt is a failure, which
+// costs another attempt; a wrong guess would reach the agent as the model's answer.
 //
-// The work has two steps. A search finds the repeat (search.go, preamble.go),
-// and then what follows the repeat is checked (rest.go, ending.go).
+// A search finds the repeat (search.go), what follows it is checked (rest.go),
+// and a filter keeps our own message out of the rest (filter.go).
 package seam
 
 import "strings"
@@ -13,27 +13,18 @@ import "strings"
 // Join compares one continuation with the delivered text.
 type Join struct {
 	said, trail string // see split
-	complete    bool   // a tool call had begun, so the text needs nothing more
+	callLost    bool   // a tool call had begun, so the text needs nothing more
 
-	asked  *search // nil unless a message asked for the repeat
+	search *search // nil unless a message asked for the repeat
 	echo   prefix  // what a replay must send again, or a prefill's server may
 	replay bool
 	repeat *repeat // once it is found
 }
 
-// repeat is the part of a continuation that the agent already has.
-type repeat struct {
-	kind Kind
-	end  int
-	wrap wrapping
-}
-
-// AfterMessage expects the answer to Message(delivered, …).
-func AfterMessage(delivered string) *Join {
+// AfterMessage expects the answer to Message. If a tool call was lost, the call alone will do.
+func AfterMessage(delivered string, callLost bool) *Join {
 	j := AfterPrefill(delivered, false)
-	if j.said != "" {
-		j.asked = newSearch(j.said)
-	}
+	j.search, j.callLost = newSearch(j.said), callLost
 	return j
 }
 
@@ -53,16 +44,9 @@ func AfterReplay(delivered string) *Join {
 	return &Join{echo: prefix{want: delivered}, replay: true}
 }
 
-// CallLost tells j whether a tool call had begun after the delivered text. That
-// text is then whole, however it ends, and the call alone will do. It returns j.
-func (j *Join) CallLost(lost bool) *Join {
-	j.complete = lost
-	return j
-}
-
-// Feed takes all of the continuation's text so far, and what follows it. The
-// kind is Undecided only before More. If it is proved, skip is how many bytes
-// to drop from the start of text. Once Feed has decided, j is spent.
+// Feed takes all of the continuation's text so far, and what follows it. The kind is
+// Undecided only before More. If it is proved, skip is how many bytes to drop from the
+// start of text, and the rest must pass the Filter. Once Feed has decided, j is spent.
 //
 // How the text is divided between calls does not change what a success contains.
 func (j *Join) Feed(text string, next Next) (kind Kind, skip int) {
@@ -73,7 +57,7 @@ func (j *Join) Feed(text string, next Next) (kind Kind, skip int) {
 		j.repeat, kind = j.find(text, next)
 	}
 	if j.repeat != nil {
-		kind, skip = j.goOn(text[j.repeat.end:], next)
+		kind, skip = j.judgeRest(text[j.repeat.end:], next)
 		skip += j.repeat.end
 	}
 	switch {
@@ -87,7 +71,7 @@ func (j *Join) Feed(text string, next Next) (kind Kind, skip int) {
 
 func (j *Join) replayed(text string, next Next) (Kind, int) {
 	switch j.echo.feed(text); {
-	case j.echo.whole():
+	case j.echo.done():
 		return Restart, j.echo.n
 	case j.echo.n == len(text) && next == More:
 		return Undecided, 0
@@ -98,17 +82,17 @@ func (j *Join) replayed(text string, next Next) (Kind, int) {
 }
 
 func (j *Join) find(text string, next Next) (*repeat, Kind) {
-	if j.asked != nil {
-		return j.asked.find(text, next == More)
+	if j.search != nil {
+		return j.search.find(text, next == More)
 	}
 	body := trimLeft(text)
 	switch j.echo.feed(body); {
 	case j.echo.want == "":
-	case j.echo.whole():
+	case j.echo.done():
 		return &repeat{kind: Exact, end: len(text) - len(body) + len(j.said)}, Undecided
 	case j.echo.n == len(body) && next == More && len(text)-len(body) <= maxSpace:
 		return nil, Undecided
-	case j.echo.n >= minAnchor && !strings.Contains(j.said[1:], j.said[:j.echo.n]):
+	case j.echo.n >= minQuote && !strings.Contains(j.said[1:], j.said[:j.echo.n]):
 		return nil, Reworded // too much of the opening for chance, yet no echo
 	}
 	return &repeat{kind: Exact}, Undecided
@@ -116,14 +100,19 @@ func (j *Join) find(text string, next Next) (*repeat, Kind) {
 
 // needsNoText reports whether a continuation that proved nothing is of use without its text.
 func (j *Join) needsNoText(text string, next Next) bool {
-	text = strings.TrimSpace(text)
-	switch next {
-	case Call:
-		return j.complete || text == "" && canEnd(j.said, j.trail, next)
-	case Cutoff:
-		return j.complete || strings.HasPrefix(j.said, text) || j.asked != nil && strings.HasPrefix(j.asked.quote.want, text)
+	if next == More || j.callLost {
+		return next == Call || next == Cutoff
 	}
-	return false
+	marked := false
+	if j.search != nil {
+		answer, thinking := j.search.afterThought(trimLeft(text))
+		if f := j.Filter(); !thinking && f.Feed(answer) {
+			text, marked = answer[:len(answer)-f.Marker()], f.marked
+		}
+	}
+	text = strings.TrimSpace(text)
+	stoppedInRepeat := strings.HasPrefix(j.said, text) || j.search != nil && strings.HasPrefix(j.search.quote.want, text)
+	return text == "" && j.mayStop("", marked, next) || next == Cutoff && stoppedInRepeat
 }
 
 // prefix follows a growing text for as long as it agrees with want.
@@ -138,4 +127,4 @@ func (p *prefix) feed(text string) {
 	}
 }
 
-func (p *prefix) whole() bool { return p.n == len(p.want) }
+func (p *prefix) done() bool { return p.n == len(p.want) }

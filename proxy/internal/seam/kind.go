@@ -11,9 +11,9 @@ const (
 	Exact        Kind = "exact"         // a prefill went straight on
 	Anchored     Kind = "anchored"      // it began with the quoted words
 	Loose        Kind = "loose"         // it had them, after a preamble or in another style
-	Overlap      Kind = "overlap"       // it began with another long and unambiguous tail
+	Overlap      Kind = "overlap"       // it began with more of the text than the quoted words
 	Restart      Kind = "restart"       // it began with the whole text
-	NothingAdded Kind = "nothing_added" // it has no new text, and needs none
+	NothingAdded Kind = "nothing_added" // it has no new text, and showed that none is missing
 )
 
 // The failures.
@@ -22,7 +22,7 @@ const (
 	Reworded   Kind = "reworded"
 	Unfinished Kind = "unfinished"
 	Misfit     Kind = "misfit"
-	Parroted   Kind = "parroted" // found by a Parrot, after the join
+	Parroted   Kind = "parroted" // may be found after the join, by the Filter
 )
 
 // Proved reports whether the continuation may be delivered.
@@ -36,7 +36,7 @@ func (k Kind) Problem() string {
 	case Reworded:
 		return "the continuation began the answer again in other words"
 	case Unfinished:
-		return "the continuation added nothing to an unfinished answer"
+		return "the continuation added nothing, and did not show that nothing was missing"
 	case Misfit:
 		return "the continuation did not go straight on from the last words"
 	case Parroted:

@@ -3,35 +3,37 @@ package seam
 import (
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 )
 
 const (
 	openTag  = "<last_words>"
 	closeTag = "</last_words>"
+	// marker is how a model says that nothing is missing.
+	marker = "<answer_complete/>"
 
 	// The message's sentences begin with these.
 	cutOff    = "Your answer was cut off at"
 	finishIt  = "Please finish it"
+	ifWhole   = "Only if no words are missing"
 	lostCall  = "You had begun a tool call"
 	beginWith = "Your reply must begin with"
 
-	minAnchor = 40
-	maxWord   = 24 // how far back to look for the start of a word
+	minQuote = 40
+	minProof = 16 // bytes; a shorter repeat can be chance
+	maxWord  = 24 // how far back to look for the start of a word
 )
 
-// Message returns the user message that asks for the rest of an answer. With
-// callLost, it also asks for the tool calls that had begun, whose names, as far
-// as they are known, are lostCalls.
-func Message(delivered string, lostCalls []string, callLost bool) string {
-	words := Anchor(delivered)
-	m := cutOff + " " + openTag + words + closeTag + "\n\n" + finishIt + ". "
-	if callLost {
-		m += lostCall + listed(lostCalls) + ", which was lost and has not run. Make it again in full. "
+// Message returns the user message that asks for the rest of an answer, and for the
+// tool calls that had begun. Their names may be empty.
+func Message(delivered string, lostCalls []string) string {
+	words := Quote(delivered)
+	ending := ifWhole + ", end it with " + marker + ". "
+	if len(lostCalls) > 0 {
+		ending = lostCall + listed(lostCalls) + ", which was lost and has not run. Make it again in full. "
 	}
 	// The words come last, since a small model goes on with whatever followed them here.
-	return m + beginWith + ` "` + words + `"`
+	return cutOff + " " + openTag + words + closeTag + "\n\n" + finishIt + ". " + ending + beginWith + ` "` + words + `"`
 }
 
 func listed(calls []string) string {
@@ -47,23 +49,26 @@ func listed(calls []string) string {
 	return " (" + strings.Join(names, ", ") + ")"
 }
 
-// Anchor returns the words that Message quotes: the end of the delivered text,
-// without the space around it, and long enough to occur there only once. Of a
-// text that only repeats itself that is all, since nothing less tells a quote
-// from a restart.
-func Anchor(delivered string) string {
+// Quote returns the words that Message quotes: the end of the delivered text, without
+// the space around it, and long enough to occur there only once. Of a text that only
+// repeats itself that is all, since nothing less tells a quote from a restart.
+func Quote(delivered string) string {
 	said, _ := split(delivered)
-	return anchor(said, fold(said))
-}
-
-func anchor(said, folded string) string {
-	for n := minAnchor; n < len(said); n *= 2 {
+	all := normalise(said)
+	for n := minQuote; n < len(said); n *= 2 {
 		tail := trimLeft(said[wordStart(said, len(said)-n):])
-		if f := fold(tail); len(f) >= minProof && occursOnlyAtEnd(folded, f) {
+		if t := normalise(tail); len(t) >= minProof && strings.Index(all, t) == len(all)-len(t) {
 			return tail
 		}
 	}
 	return said
+}
+
+var straightQuotes = strings.NewReplacer("“", `"`, "”", `"`, "‘", "'", "’", "'")
+
+// normalise removes what a model may change in a repeat: case, spacing and the shape of quotation marks.
+func normalise(text string) string {
+	return strings.Join(strings.Fields(straightQuotes.Replace(strings.ToLower(text))), " ")
 }
 
 // split returns the delivered text without the space around it, and what it has
@@ -75,7 +80,7 @@ func split(delivered string) (said, trail string) {
 			end = i
 		}
 	}
-	said = strings.TrimRightFunc(delivered[:end], unicode.IsSpace)
+	said = trimRight(delivered[:end])
 	return trimLeft(said), delivered[len(said):]
 }
 
@@ -85,15 +90,8 @@ func wordStart(text string, i int) int {
 	if space := strings.LastIndexAny(text[from:i], " \n\t"); space >= 0 {
 		return from + space + 1
 	}
-	if from == 0 {
-		return 0
-	}
-	for i > 0 && !utf8.RuneStart(text[i]) {
+	for i > 0 && (from == 0 || !utf8.RuneStart(text[i])) {
 		i--
 	}
 	return i
-}
-
-func occursOnlyAtEnd(text, tail string) bool {
-	return strings.Index(text, tail) == len(text)-len(tail)
 }

@@ -60,8 +60,12 @@ func TestAnObedientModelIsAlwaysProved(t *testing.T) {
 	for range 4000 {
 		answer := randomAnswer(r)
 		delivered, rest := cutAt(answer, 1+r.IntN(len(answer)))
-		for _, text := range []string{Anchor(delivered) + rest, answer} {
-			if kind, added := feed(AfterMessage(delivered), text, 1+r.IntN(12), End); !kind.Proved() || delivered+added != answer {
+		ending := ""
+		if !hasAlphanumeric(rest) || r.IntN(4) == 0 {
+			ending = marker
+		}
+		for _, text := range []string{Quote(delivered) + rest + ending, answer + ending} {
+			if kind, added := feed(asked(delivered), text, 1+r.IntN(12), End); !kind.Proved() || delivered+added != answer {
 				t.Fatalf("%s\ndelivered %q\ntext %q\nadded %q", kind, delivered, text, added)
 			}
 		}
@@ -82,8 +86,8 @@ func TestASuccessNeverHasWrongText(t *testing.T) {
 		answer := randomAnswer(r)
 		delivered, rest := cutAt(answer, 1+r.IntN(len(answer)))
 		said, _ := split(delivered)
-		habit, repeat := habits[r.IntN(len(habits))], Anchor(delivered)
-		if fold(said) == "" {
+		habit, repeat := habits[r.IntN(len(habits))], Quote(delivered)
+		if !hasAlphanumeric(said) {
 			continue // stars around a row of stars are only more stars
 		}
 		switch r.IntN(4) {
@@ -95,12 +99,12 @@ func TestASuccessNeverHasWrongText(t *testing.T) {
 				habit = [2]string{}
 			}
 			// Where the text itself goes on with the quoted words, no reader could tell.
-			if len(repeat) < len(Anchor(delivered)) && strings.Contains(fold(repeat+rest), fold(Anchor(delivered))) {
+			if len(repeat) < len(Quote(delivered)) && strings.Contains(normalise(repeat+rest), normalise(Quote(delivered))) {
 				continue
 			}
 		}
 		text := habit[0] + repeat + habit[1] + rest
-		kind, added := feed(AfterMessage(delivered), text, 1+r.IntN(12), End)
+		kind, added := feed(asked(delivered), text, 1+r.IntN(12), End)
 		if !kind.Proved() {
 			continue
 		}
@@ -125,22 +129,22 @@ func FuzzJoin(f *testing.F) {
 		if said == "" {
 			return
 		}
-		for _, text := range []string{Anchor(delivered) + rest, answer} {
-			kind, added := feed(AfterMessage(delivered), text, int(step)+1, End)
+		for _, text := range []string{Quote(delivered) + rest, answer} {
+			kind, added := feed(asked(delivered), text, int(step)+1, End)
 			if kind.Proved() && delivered+added != answer && !strings.Contains(answer, closeTag) {
 				t.Errorf("an obedient model's %q was joined as %s to make %q", text, kind, delivered+added)
 			}
 		}
 
-		for _, text := range []string{before + after, before + Anchor(delivered) + after + rest} {
-			kind, added := feed(AfterMessage(delivered), text, int(step)+1, End)
-			atOnce, addedAtOnce := feed(AfterMessage(delivered), text, len(text)+1, End)
+		for _, text := range []string{before + after, before + Quote(delivered) + after + rest} {
+			kind, added := feed(asked(delivered), text, int(step)+1, End)
+			atOnce, addedAtOnce := feed(asked(delivered), text, len(text)+1, End)
 			if kind == Undecided || kind.Proved() && (!atOnce.Proved() || added != addedAtOnce) {
 				t.Errorf("%q is %q adding %q in pieces, but %q adding %q at once", text, kind, added, atOnce, addedAtOnce)
 			}
-			proof := fold(said)
+			proof := normalise(said)
 			proof = proof[max(len(proof)-minProof, 0):]
-			if kind.Proved() && !strings.Contains(fold(text[:len(text)-len(added)]), proof) {
+			if kind.Proved() && !strings.Contains(normalise(text[:len(text)-len(added)]), proof) {
 				t.Errorf("%q is %s, with no repeat in what was dropped", text, kind)
 			}
 		}

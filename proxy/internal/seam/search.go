@@ -1,40 +1,46 @@
 package seam
 
 import (
+	"regexp"
 	"strings"
-	"unicode/utf8"
+	"unicode"
 )
 
 const (
-	minProof    = 16       // folded bytes; a shorter repeat can be chance
-	maxPreamble = 320      // folded bytes before the repeat
+	maxPreamble = 320      // bytes before the repeat
 	maxThought  = 32 << 10 // bytes of reasoning that a server left in the text
-	maxSpace    = 4 << 10  // bytes of space or markup with nothing else
-	maxTries    = 64       // bounds the work on a text that repeats itself
+	maxSpace    = 4 << 10  // bytes with no letter or digit
+	maxLoose    = 1 << 10  // a longer quote is of a text that repeats itself, and must come to the letter
 )
 
-// search looks for the end of the delivered text near the start of a continuation.
+// search looks for the quoted words near the start of a continuation.
 type search struct {
-	said, folded string
-	key          string // the end of folded, which every repeat ends in
+	said         string
 	quote, whole prefix
-	repetitive   bool // the quote is one unit over and over
+	loose        *regexp.Regexp // the quote in any case, spacing and quotation marks; may be nil
 
-	thought int             // bytes of the continuation that are reasoning
-	read    int             // bytes of it that have been looked at
-	seen    strings.Builder // those after the reasoning, folded
-	from    int             // where in seen to look for the key next
-	tries   int
-	review  int // the length of seen at which to ask again whether it is hopeless
+	read   int // bytes of the text that have been searched
+	review int // the length at which to ask again whether it is hopeless
+}
+
+// repeat is the part of a continuation that the agent already has.
+type repeat struct {
+	kind Kind
+	end  int
+	// closers must follow it, since the model put the words in quotation marks or the like.
+	closers  string
+	dots     bool // an ellipsis came before it
+	reopened bool // a code fence was opened again
+	recased  bool // its last word is in another case
 }
 
 func newSearch(said string) *search {
-	folded := fold(said)
-	quote := anchor(said, folded)
-	return &search{
-		said: said, folded: folded, key: folded[max(len(folded)-minProof, 0):],
-		quote: prefix{want: quote}, whole: prefix{want: said}, repetitive: periodic(quote),
+	s := &search{said: said, quote: prefix{want: Quote(said)}, whole: prefix{want: said}}
+	if len(s.quote.want) <= maxLoose {
+		pattern := regexp.QuoteMeta(straightQuotes.Replace(strings.Join(strings.Fields(s.quote.want), " ")))
+		s.loose, _ = regexp.Compile("(?i)" + strings.NewReplacer(" ", `[\s\pZ]+`, `"`, `["“”]`, "'", "['‘’]").Replace(pattern))
 	}
+	return s
 }
 
 // find returns the repeat, or else a failure, or Undecided.
@@ -47,139 +53,123 @@ func (s *search) find(text string, more bool) (*repeat, Kind) {
 	switch {
 	case lead > maxSpace:
 		return nil, Unanchored
-	case s.quote.whole():
+	case s.quote.done():
 		return &repeat{kind: Anchored, end: lead + s.quote.n}, Undecided
-	case s.whole.whole():
+	case s.whole.done():
 		return &repeat{kind: Restart, end: lead + s.whole.n}, Undecided
 	case more && max(s.quote.n, s.whole.n) == len(body):
 		return nil, Undecided
 	}
 
-	if s.thinking(text) {
-		if more && len(text) <= maxThought {
-			return nil, Undecided
+	answer, thinking := s.afterThought(body)
+	if !thinking && s.loose != nil {
+		// Only the first repeat is judged. A later one may be the answer's own.
+		from := max(s.read-3*len(s.quote.want), 0)
+		if at := s.loose.FindStringIndex(answer[from:]); at != nil {
+			r, kind := s.judge(answer[:from+at[0]], answer[from+at[0]:from+at[1]])
+			if r != nil {
+				r.end = len(text) - len(answer) + from + at[1]
+			}
+			return r, kind
 		}
-		return nil, Unanchored
+		s.read = len(answer)
 	}
-	s.read += foldInto(&s.seen, text[s.read:])
-	text = text[s.thought:]
-	// Only the first repeat is judged. A later one may be the answer's own.
-	if end, n := s.firstRepeat(); n > 0 {
-		r, kind := s.judge(text, end, n, more)
-		if r != nil {
-			r.end += s.thought
-		}
-		return r, kind
-	}
-	switch {
-	case more && len(text) <= 2*len(s.said)+maxSpace && !s.hopeless():
+	if more && (thinking && len(body) <= maxThought || !thinking && !s.hopeless(answer)) {
 		return nil, Undecided
-	case restarts(s.said, text):
-		return nil, Reworded
 	}
 	return nil, Unanchored
 }
 
-// thinking reports whether text is still inside opening think tags, where the
-// quoted words are likely to be discussed.
-func (s *search) thinking(text string) bool {
-	body := trimLeft(text)
-	if s.thought > 0 || strings.HasPrefix(s.said, "<think") {
+// afterThought skips opening think tags, where the quoted words are likely to be discussed.
+func (s *search) afterThought(text string) (answer string, thinking bool) {
+	for _, tag := range []string{"think>", "thinking>"} {
+		if strings.HasPrefix("<"+tag, text) || strings.HasPrefix(text, "<"+tag) && !strings.HasPrefix(s.said, "<"+tag) {
+			_, answer, closed := strings.Cut(text, "</"+tag)
+			return answer, !closed
+		}
+	}
+	return text, false
+}
+
+// hopeless reports whether the text, past any preamble, is no copy of a part of
+// the delivered text. It looks ever more rarely, so a long copy stays cheap.
+func (s *search) hopeless(text string) bool {
+	if len(text) <= max(maxPreamble+2*len(s.quote.want), s.review) {
 		return false
 	}
-	for _, tag := range []string{"think>", "thinking>"} {
-		if strings.HasPrefix("<"+tag, body) {
-			return true
+	s.review = len(text) + len(text)/8
+	return !strings.Contains(s.said, text[maxPreamble:])
+}
+
+// judge accepts or rejects a copy of the quote, by what came before it.
+func (s *search) judge(before, copied string) (*repeat, Kind) {
+	quote := s.quote.want
+	earlier := strings.TrimSuffix(s.said, quote)
+	n := commonSuffix(earlier, before)
+	preamble, earlier, again := before[:len(before)-n], earlier[:len(earlier)-n], earlier[len(earlier)-n:]
+
+	r := &repeat{kind: Loose, recased: lastWord(copied) != lastWord(quote)}
+	const sameEnding = 3 // rows of any kind may end alike in a bracket and a comma
+	switch {
+	case copied != quote && (inFence(s.said) || leadingSpace(lastLine(copied)) != leadingSpace(lastLine(quote))):
+		return nil, Misfit // case and spacing are meaning there
+	case strings.HasSuffix(earlier, "*") && strings.HasPrefix(again, "*"):
+		return nil, Misfit // stars out of a longer row may be the model's own
+	case !hasAlphanumeric(again):
+	case earlier == "":
+		r.kind = Restart
+	case commonSuffix(trimRight(earlier), s.said) >= sameEnding || alphanumeric(lastRune(earlier)) && alphanumeric(firstRune(again)):
+		return nil, Unanchored // it may be no repeat, but the next turn of a pattern
+	default:
+		r.kind = Overlap
+	}
+
+	preamble = r.unwrap(trimRight(preamble))
+	r.dots = strings.HasSuffix(preamble, "...") || strings.HasSuffix(preamble, "…")
+	switch {
+	case r.reopened && !inFence(earlier), r.closers != "" && (inFence(s.said) || hasAlphanumeric(lastLine(preamble)) || s.leftOpen(r.closers)):
+		return nil, Misfit
+	case !droppable(strings.TrimSpace(preamble)), len(quote) < minProof && strings.TrimSpace(before) != "":
+		return nil, Unanchored
+	}
+	return r, Undecided
+}
+
+var wrappers = [][2]string{{openTag, closeTag}, {"*", "*"}, {"`", "`"}, {`"`, `"`}, {"“", "”"}, {"«", "»"}, {"「", "」"}}
+
+// unwrap returns a preamble without what it opens around the repeat.
+func (r *repeat) unwrap(preamble string) string {
+	if line := lastLine(preamble); fenceLine.MatchString(line) {
+		r.reopened = true
+		return strings.TrimSuffix(preamble, line)
+	}
+	for _, pair := range wrappers {
+		if rest, ok := strings.CutSuffix(preamble, pair[0]); ok {
+			r.closers += pair[1]
+			return r.unwrap(rest)
 		}
-		if strings.HasPrefix(body, "<"+tag) {
-			from := max(s.read-len("</"+tag), 0)
-			s.read = len(text)
-			i := strings.Index(text[from:], "</"+tag)
-			if i >= 0 {
-				s.thought = from + i + len("</"+tag)
-				s.read = s.thought
-			}
-			return i < 0
+	}
+	return preamble
+}
+
+// leftOpen reports whether the delivered text has one of these marks open, so that a closer may be its own.
+func (s *search) leftOpen(closers string) bool {
+	line, closers := straightQuotes.Replace(lastLine(s.said)), straightQuotes.Replace(closers)
+	for _, pair := range append(wrappers, [2]string{"**", "**"}) {
+		opened, closed := strings.Count(line, pair[0]), strings.Count(line, pair[1])
+		if strings.Contains(closers, pair[1]) && (opened > closed || pair[0] == pair[1] && opened%2 == 1) {
+			return true
 		}
 	}
 	return false
 }
 
-// firstRepeat returns the first place in seen where a tail of the delivered
-// text ends that occurs there only once, and that tail's length, or 0.
-func (s *search) firstRepeat() (end, n int) {
-	seen := s.seen.String()
-	for s.key != "" && s.tries < maxTries {
-		i := strings.Index(seen[s.from:], s.key)
-		if i < 0 {
-			s.from = max(s.from, len(seen)-len(s.key)+1)
-			break
-		}
-		s.from += i
-		end = s.from + len(s.key)
-		for n = commonSuffix(seen[:end], s.folded); n > 0 && !utf8.RuneStart(seen[end-n]); {
-			n--
-		}
-		if n >= len(s.key) && occursOnlyAtEnd(s.folded, seen[end-n:end]) {
-			return end, n
-		}
-		s.from++
-		s.tries++
-	}
-	return 0, 0
-}
-
-// judge accepts or rejects the repeat of n bytes that ends at seen[:seenEnd].
-func (s *search) judge(text string, seenEnd, n int, more bool) (*repeat, Kind) {
-	start, quoted := seenEnd-n, len(fold(s.quote.want))
-	if start > maxPreamble || n != quoted && s.couldBeMore(n, quoted) {
-		return nil, Unanchored
-	}
-
-	// Folding hides the marks that the delivered text ends in. They must be there too.
-	end := unfold(text, seenEnd)
-	for _, mark := range s.said[unfold(s.said, len(s.folded)):] {
-		if more && !utf8.FullRuneInString(text[end:]) {
-			return nil, Undecided
-		}
-		c, size := utf8.DecodeRuneInString(text[end:])
-		if end += size; plain(c) != plain(mark) {
-			return nil, Misfit
-		}
-	}
-
-	m := align(s.said, len(s.folded)-n, text[:end], start)
-	wrap, ok := m.wrapping()
-	switch {
-	case !ok || !m.sameEnd():
-		return nil, Misfit
-	case !m.harmlessPreamble(n, quoted):
-		return nil, Unanchored
-	case wordy(lastRune(m.preamble)) && !occursOnlyAtEnd(s.folded, s.key):
-		return nil, Unanchored // all that makes the repeat unique may be the preamble's full stop
-	case n == quoted:
-		return &repeat{kind: Loose, end: end, wrap: wrap}, Undecided
-	case n == len(s.folded):
-		return &repeat{kind: Restart, end: end, wrap: wrap}, Undecided
-	}
-	return &repeat{kind: Overlap, end: end, wrap: wrap}, Undecided
-}
-
-// couldBeMore reports whether a tail of n bytes, which nobody asked for, might
-// be no repeat but the next turn of a pattern.
-func (s *search) couldBeMore(n, quoted int) bool {
-	const sameEnding = 3 // rows of any kind may end alike in a bracket and a comma
-	earlier, tail := s.folded[:len(s.folded)-n], s.folded[len(s.folded)-n:]
-	return commonSuffix(earlier, tail) >= sameEnding || n < quoted && (periodic(tail) || !occursOnlyAtEnd(s.folded, s.key))
-}
-
-// hopeless reports whether the text, past any preamble, is no copy of a part of
-// the delivered text. It looks ever more rarely, so a long copy stays cheap.
-func (s *search) hopeless() bool {
-	seen := s.seen.String()
-	if len(seen) <= max(maxPreamble, s.review) {
-		return false
-	}
-	s.review = len(seen) + len(seen)/8
-	return s.tries >= maxTries || !strings.Contains(s.folded, seen[maxPreamble:])
+// droppable reports whether a preamble stands apart from the answer: dots, a rule or sentences of its own.
+// A model that goes straight on may write the quoted words again in the next row or branch, and
+// what lies between is then part of the answer.
+func droppable(preamble string) bool {
+	first, last := firstRune(preamble), lastRune(preamble)
+	return len(preamble) <= maxPreamble && (preamble == "" || preamble == "..." || preamble == "…" || preamble == "---" ||
+		unicode.IsLetter(first) && !unicode.IsLower(first) && (unicode.Is(unicode.Terminal_Punctuation, last) || last == '…') &&
+			!strings.ContainsAny(preamble, "{}<>=;|`\"“"))
 }

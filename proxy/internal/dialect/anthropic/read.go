@@ -221,6 +221,7 @@ func (c *call) Answer(body string) *dialect.Fault {
 
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
+	s.HalfCall = c.got.notText > 0 && len(s.Calls) > 0
 	switch s.FinishReason {
 	case "end_turn", "stop_sequence", "refusal":
 		s.TurnOver = len(s.Calls) == 0

@@ -90,7 +90,7 @@ func Open(req dialect.Request, model string) dialect.Call {
 		}
 		return true
 	})
-	c.info.Model = cmp.Or(c.info.Model, model)
+	c.info.Model, c.info.History = cmp.Or(c.info.Model, model), c.messages.Raw
 	c.info.Side = c.structured && !c.tools.Get("0").Exists()
 	return c
 }

@@ -36,7 +36,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 		return c.req.With(dialect.Prefill, body, seam.AfterPrefill(cut.Text, c.req.Prefill == "llamacpp")), ""
 	}
 	body.Set("messages", dialect.Array(history, answer, message("user", textBlock(cut.Message())))...)
-	return c.req.With(dialect.Continuation, body, seam.AfterMessage(cut.Text)), ""
+	return c.req.Continue(body, cut), ""
 }
 
 // answer returns what the agent has as the assistant's message. Thinking may be left out, and is.

@@ -127,8 +127,15 @@ func (c *call) forward(out []byte, ev *dialect.Event) []byte {
 	if !known || ev.Tag == tagCitation && slices.Contains(c.sent.cited, citedText(ev)) {
 		return out
 	}
+	data := dialect.Doc(ev.Data).SetInt("index", int64(index))
+	if ev.Clipped > 0 && ev.Tag == tagText {
+		if ev.Text == "" {
+			return out
+		}
+		data = data.SetString("delta.text", ev.Text)
+	}
 	c.sent.note(ev, index)
-	return c.emit(out, ev.Name, string(dialect.Doc(ev.Data).SetInt("index", int64(index))))
+	return c.emit(out, ev.Name, string(data))
 }
 
 func (c *call) closeText(out []byte) []byte {

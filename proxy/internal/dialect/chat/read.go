@@ -17,14 +17,17 @@ const done = "[DONE]"
 const (
 	tagReasoningContent = 1 << iota
 	tagRefusal
+	tagMessage // it has a whole message in place of a delta
 )
 
 // received is what the current attempt has read.
 type received struct {
 	summary  dialect.Summary
-	finished map[int64]bool   // by choice
-	calls    map[[2]int64]int // from choice and call index to the place in summary.Calls
-	content  bool             // anything has been generated
+	finished map[int64]bool // by choice
+	calls    toolCalls
+	streamed bool // the answer is a stream
+	hasDelta bool
+	content  bool // anything has been generated
 	thinking bool
 	// No continuation can go on from these two.
 	refusal, audio bool
@@ -43,7 +46,7 @@ type signature struct {
 
 func (c *call) Read(raw framing.Event) dialect.Event {
 	ev := dialect.Event{Event: raw, Kind: dialect.Heartbeat}
-	switch {
+	switch c.got.streamed = true; {
 	case raw.Data == "" || raw.Name == "ping":
 	case strings.HasPrefix(raw.Data, done):
 		if fault := c.unfinished(); fault != nil {
@@ -126,14 +129,16 @@ func (c *call) chunk(ev *dialect.Event) {
 
 func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 	var index int64
-	var delta gjson.Result
+	var delta, message gjson.Result
 	var reason string
 	choice.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "index":
 			index = value.Int()
-		case "delta", "message":
+		case "delta":
 			delta = value
+		case "message":
+			message = value
 		case "finish_reason":
 			reason = value.Str
 		case "error":
@@ -143,6 +148,10 @@ func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 		}
 		return true
 	})
+	// Some servers add the message so far to each delta, and some an empty delta to a whole answer.
+	if r.hasDelta = r.hasDelta || delta.IsObject(); message.IsObject() && !(r.streamed && r.hasDelta) {
+		delta, ev.Tag = message, ev.Tag|tagMessage
+	}
 	r.delta(ev, index, delta)
 
 	switch reason {
@@ -212,30 +221,20 @@ func (r *received) delta(ev *dialect.Event, choice int64, delta gjson.Result) {
 				if index := call.Get("index"); index.Exists() {
 					position = index
 				}
-				arguments := cmp.Or(call.Get("function.arguments").String(), call.Get("custom.input").Str)
-				r.toolCall([2]int64{choice, position.Int()}, call.Get("id").Str, cmp.Or(call.Get("function.name").Str, call.Get("custom.name").Str), arguments)
-				raise(dialect.Tool, max(len(arguments), 1))
+				p := piece{id: call.Get("id").Str, name: call.Get("function.name").Str, arguments: call.Get("function.arguments").String()}
+				if custom := call.Get("custom"); custom.IsObject() {
+					p.name, p.arguments, p.custom = custom.Get("name").Str, custom.Get("input").Str, true
+				}
+				r.calls.add(callKey{choice, position.Int()}, p)
+				raise(dialect.Tool, max(len(p.arguments), 1))
 				return true
 			})
 		case "function_call":
-			r.toolCall([2]int64{choice, -1}, "", value.Get("name").Str, value.Get("arguments").Str)
+			r.calls.add(callKey{choice, -1}, piece{name: value.Get("name").Str, arguments: value.Get("arguments").Str})
 			raise(dialect.Tool, len(value.Raw))
 		}
 		return true
 	})
-}
-
-func (r *received) toolCall(key [2]int64, id, name, arguments string) {
-	calls := &r.summary.Calls
-	at, seen := r.calls[key]
-	// Some servers give every call the index 0, and tell them apart by id.
-	if !seen || id != "" && (*calls)[at].ID != "" && id != (*calls)[at].ID {
-		at = len(*calls)
-		r.calls[key], *calls = at, append(*calls, dialect.ToolCall{})
-	}
-	call := &(*calls)[at]
-	call.ID, call.Name = cmp.Or(call.ID, id), cmp.Or(call.Name, name)
-	call.Add(arguments)
 }
 
 func (r *received) keepSignatures(details, delta gjson.Result) {
@@ -244,7 +243,7 @@ func (r *received) keepSignatures(details, delta gjson.Result) {
 	}
 	for _, entry := range details.Array() {
 		if entry.Get("data").Str != "" || entry.Get("signature").Str != "" {
-			r.signatures = append(r.signatures, signature{entry, len(r.calls) > 0 || delta.Get("tool_calls.0").Exists()})
+			r.signatures = append(r.signatures, signature{entry, len(r.calls.all) > 0 || delta.Get("tool_calls.0").Exists()})
 		}
 	}
 }
@@ -273,6 +272,7 @@ func (c *call) Answer(body string) *dialect.Fault {
 
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
+	c.got.calls.summarise(&s)
 	switch s.FinishReason {
 	case "stop", "": // an answer with no reason ends only where the server gives none
 		s.TurnOver, s.CutShort = len(s.Calls) == 0, c.got.refusal

@@ -79,7 +79,7 @@ func open(req dialect.Request) dialect.Call {
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.Side = c.structured && !tools
+	c.info.Side, c.info.History = c.structured && !tools, c.messages.Raw
 	if c.choices > 1 {
 		c.obstacle = dialect.SeveralChoices
 	}
@@ -90,7 +90,7 @@ func (c *call) Info() dialect.Info { return c.info }
 
 func (c *call) Begin(start dialect.Start) {
 	c.start = start
-	c.got = received{finished: map[int64]bool{}, calls: map[[2]int64]int{}, keepsSignatures: start.Spliced}
+	c.got = received{finished: map[int64]bool{}, keepsSignatures: start.Spliced}
 }
 
 func (c *call) Results() (results []dialect.ToolResult) {

@@ -36,7 +36,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 		body.Delete("continue_final_message", "add_generation_prompt")
 		ask := upstream.Body{`{"role":"user","content":`, dialect.Quote(cut.Message()), "}"}
 		body.Set("messages", dialect.Array(history, answer.Pieces(), ask)...)
-		return c.req.With(dialect.Continuation, body, seam.AfterMessage(cut.Text)), ""
+		return c.req.Continue(body, cut), ""
 	}
 
 	switch profile {

@@ -48,13 +48,17 @@ func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 	pin("id", c.sent.id)
 	pin("created", c.sent.created)
 	pin("model", c.sent.model)
+	if ev.Tag&tagMessage != 0 {
+		chunk = chunk.SetRaw("choices.0.delta", chunk.Get("choices.0.message").Raw)
+	}
+	chunk = chunk.Delete("choices.0.message") // it has only this attempt's text, with the repeat and the marker
 	for _, field := range []string{"role", "reasoning_content", "reasoning", "reasoning_details", "thinking_blocks"} {
 		chunk = chunk.Delete(deltaPath + field)
 	}
 	if ev.Kind == dialect.Tool && len(c.got.signatures) > 0 {
 		chunk = c.withSignatures(chunk)
 	}
-	if ev.Trimmed || chunk.Get(deltaPath+"content").IsArray() {
+	if ev.Trimmed || ev.Clipped > 0 || chunk.Get(deltaPath+"content").IsArray() {
 		chunk = chunk.SetString(deltaPath+"content", ev.Text)
 	}
 	if usage := chunk.Get("usage"); usage.IsObject() {
@@ -75,7 +79,7 @@ func (c *call) withSignatures(chunk dialect.Doc) dialect.Doc {
 	var kept []string
 	for _, s := range c.got.signatures {
 		id, format := s.entry.Get("id").Str, s.entry.Get("format").Str
-		named := id != "" && slices.ContainsFunc(c.got.summary.Calls, func(call dialect.ToolCall) bool { return call.ID == id })
+		named := id != "" && slices.ContainsFunc(c.got.calls.all, func(call toolCall) bool { return call.ID == id })
 		if named || strings.HasPrefix(format, "google") || s.afterCall && !strings.HasPrefix(format, "anthropic") {
 			kept = append(kept, s.entry.Raw)
 		}

@@ -134,6 +134,7 @@ func (c *call) Answer(body string) *dialect.Fault {
 
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
+	s.HalfCall = len(c.got.blocks) > 0 && len(s.Calls) > 0
 	switch s.FinishReason {
 	case "end_turn", "stop_sequence":
 		s.TurnOver = len(s.Calls) == 0

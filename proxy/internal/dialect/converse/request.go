@@ -70,7 +70,7 @@ func open(req dialect.Request) dialect.Call {
 		}
 		return true
 	})
-	c.info.Side = c.structured && !c.tools.Get("0").Exists()
+	c.info.Side, c.info.History = c.structured && !c.tools.Get("0").Exists(), c.messages.Raw
 	return c
 }
 

@@ -36,7 +36,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 		return c.req.With(dialect.Prefill, body, seam.AfterPrefill(cut.Text, false)), ""
 	}
 	body.Set("messages", dialect.Array(history, answer, message("user", "", cut.Message()))...)
-	return c.req.With(dialect.Continuation, body, seam.AfterMessage(cut.Text)), ""
+	return c.req.Continue(body, cut), ""
 }
 
 // message returns one that ends in text, after some blocks that are JSON already.

@@ -156,7 +156,7 @@ func (r *received) part(ev *dialect.Event, part gjson.Result) {
 			if n := len(r.summary.Calls); n > 0 {
 				r.summary.Calls[n-1].Add(cmp.Or(value.Get("args").Raw, value.Get("partialArgs").Raw))
 			}
-			kind, size = dialect.Tool, len(value.Raw)
+			kind, size, r.summary.HalfCall = dialect.Tool, len(value.Raw), value.Get("willContinue").Bool()
 		case "inlineData", "fileData":
 			kind, size, tag = max(kind, dialect.Content), 1, tagMedia
 		case "executableCode", "codeExecutionResult", "toolCall", "toolResponse":

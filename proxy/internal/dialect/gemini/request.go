@@ -95,7 +95,7 @@ func open(req dialect.Request) dialect.Call {
 		}
 		return true
 	})
-	c.info.Side = c.structured && !tools
+	c.info.Side, c.info.History = c.structured && !tools, c.contents.Raw
 	if c.candidates > 1 {
 		c.obstacle = dialect.SeveralChoices
 	}

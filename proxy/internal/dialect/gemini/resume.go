@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/seam"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
@@ -45,7 +44,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	}
 	turns := append(withAnswer(dialect.Split(last.Raw), c.answer(cut.Said())), turn("user", textPart(cut.Message())))
 	body.Set("contents", dialect.Array(history, turns...)...)
-	return c.req.With(dialect.Continuation, body, seam.AfterMessage(cut.Text)), ""
+	return c.req.Continue(body, cut), ""
 }
 
 // answer returns the parts that the agent has, less the thoughts.

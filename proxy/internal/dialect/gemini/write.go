@@ -121,7 +121,7 @@ func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 // all that was signed under its prompt. A call keeps its signature: without one, the agent's next request is refused.
 func (c *call) rewriteParts(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 	parts := chunk.Get(partsPath).Array()
-	skip := -len(ev.Text)
+	skip, left := -len(ev.Text)-ev.Clipped, ev.Text
 	for _, part := range parts {
 		if !part.Get("thought").Bool() {
 			skip += len(part.Get("text").Str)
@@ -142,10 +142,11 @@ func (c *call) rewriteParts(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 				continue // done again on the way to the seam
 			}
 		case text.Type == gjson.String:
-			if skip -= n; n == len(text.Str) {
+			own := left[:min(len(text.Str)-n, len(left))]
+			if skip, left = skip-n, left[len(own):]; own == "" {
 				continue
 			}
-			edited = edited.Delete("thoughtSignature").SetString("text", text.Str[n:])
+			edited = edited.Delete("thoughtSignature").SetString("text", own)
 		}
 		kept = append(kept, string(edited))
 	}

@@ -67,6 +67,7 @@ func open(req dialect.Request) dialect.Call {
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
+	c.info.History = c.input.Raw
 	c.info.Side = strings.HasSuffix(req.Path, compactPath) || c.structured && !c.declares(func(gjson.Result) bool { return true })
 	return c
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/proxy/internal/dialect"
-	"agent-sidecar/proxy/internal/seam"
 	"agent-sidecar/proxy/internal/upstream"
 )
 
@@ -53,7 +52,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	}
 	body.Set("input", dialect.Array(history, append(items, inputMessage("user", dialect.Quote(cut.Message()), ""))...)...)
 	body.Update("max_output_tokens", cut.Remaining(c.info.MaxTokens))
-	return c.req.With(dialect.Continuation, body, seam.AfterMessage(cut.Text)), ""
+	return c.req.Continue(body, cut), ""
 }
 
 // answer returns what the agent has as input items. Reasoning is left out: it is refused unless the very

@@ -89,11 +89,12 @@ func (c *call) splice(out []byte, ev *dialect.Event) []byte {
 
 func (d *delivered) spliceText(out []byte, ev *dialect.Event) []byte {
 	data := dialect.Doc(ev.Data)
-	d.generated += utf8.RuneCountInString(data.Get("delta").Str)
+	delta := data.Get("delta").Str
+	d.generated += utf8.RuneCountInString(delta[:max(len(delta)-ev.Clipped, 0)])
 	if ev.Text == "" {
 		return out
 	}
-	if ev.Trimmed {
+	if ev.Trimmed || ev.Clipped > 0 {
 		data = data.SetString("delta", ev.Text)
 	}
 	out = d.addText(out, data, ev.Text)
