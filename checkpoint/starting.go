@@ -92,17 +92,19 @@ func (r *Run) GenerationAfterStep(ctx context.Context, step int) (Generation, er
 func statesAfterSteps(all []Generation) map[int]Generation {
 	states := map[int]Generation{}
 	var before Generation
-	for _, g := range all {
+	for i, g := range all {
 		if g.Steps == nil {
 			continue
 		}
+		var previous uint64
+		if i > 0 {
+			previous = all[i-1].Number
+		}
 		added := g.Steps.Held.Without(before.steps().Held)
 		step := slices.Max(append(added, 0))
-		// A later step may be waiting for the subagent whose step this is. If generations are missing before g, it may have done more.
+		// A later step may be about to begin, or waiting for its subagent. If generations are missing before g, it may have done more.
 		later := StepSet{{step + 1, g.Steps.Last}}.Without(g.Steps.Held)
-		pure := !g.Steps.busy() && !slices.ContainsFunc(later, func(s int) bool {
-			return g.Number != before.Number+1 || step == 0 || !slices.Contains(g.Steps.Running, s)
-		})
+		pure := !g.Steps.busy() && (len(later) == 0 || g.Number == previous+1)
 		if _, known := states[step]; !known && pure && (step > 0 || len(g.Steps.Held) == 0) {
 			states[step] = g
 		}

@@ -83,14 +83,15 @@ func TestTheStateAfterAStepHoldsNoPartOfALaterOne(t *testing.T) {
 		kept []Generation
 		want map[int]uint64
 	}{
-		"every step is kept":                         {[]Generation{first, resting(2, 1, 1), inTool(3, 1), resting(4, 2, 2)}, map[int]uint64{0: 1, 1: 2, 2: 4}},
-		"older ones are dropped":                     {[]Generation{first, resting(9, 7, 7)}, map[int]uint64{0: 1, 7: 9}},
-		"only one from the next tool is kept":        {[]Generation{first, inTool(3, 1), resting(4, 2, 2)}, map[int]uint64{0: 1, 2: 4}},
-		"the next tool did not wait for the read":    {[]Generation{first, inTool(2, 1)}, map[int]uint64{0: 1}},
-		"nor did the first":                          {[]Generation{inTool(1, 0), resting(2, 1, 1)}, map[int]uint64{1: 2}},
-		"only one after an interrupted step is kept": {[]Generation{first, resting(4, 1, 2)}, map[int]uint64{0: 1}},
-		"a later step waits for its subagent":        {[]Generation{first, resting(2, 1, 2, 2)}, map[int]uint64{0: 1, 1: 2}},
-		"and the one before it is dropped":           {[]Generation{first, resting(3, 1, 2, 2)}, map[int]uint64{0: 1}},
+		"every step is kept":                            {[]Generation{first, resting(2, 1, 1), inTool(3, 1), resting(4, 2, 2)}, map[int]uint64{0: 1, 1: 2, 2: 4}},
+		"older ones are dropped":                        {[]Generation{first, resting(9, 7, 7)}, map[int]uint64{0: 1, 7: 9}},
+		"only one from the next tool is kept":           {[]Generation{first, inTool(3, 1), resting(4, 2, 2)}, map[int]uint64{0: 1, 2: 4}},
+		"the next tool did not wait for the read":       {[]Generation{first, inTool(2, 1)}, map[int]uint64{0: 1}},
+		"nor did the first":                             {[]Generation{inTool(1, 0), resting(2, 1, 1)}, map[int]uint64{1: 2}},
+		"only one after an interrupted step is kept":    {[]Generation{first, resting(4, 1, 2)}, map[int]uint64{0: 1}},
+		"the next step has a number, and has not begun": {[]Generation{resting(1, 0, 1), resting(2, 1, 2)}, map[int]uint64{0: 1, 1: 2}},
+		"a later step waits for its subagent":           {[]Generation{first, resting(2, 1, 2, 2)}, map[int]uint64{0: 1, 1: 2}},
+		"and the one before it is dropped":              {[]Generation{first, resting(3, 1, 2, 2)}, map[int]uint64{0: 1}},
 	} {
 		got := map[int]uint64{}
 		for step, g := range statesAfterSteps(c.kept) {
