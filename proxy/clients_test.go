@@ -134,6 +134,38 @@ func TestToolResultsReachTheGate(t *testing.T) {
 	}
 }
 
+func TestARequestSaysWhetherItHasToolsAndBeginsATurn(t *testing.T) {
+	const tricky = `"text":"\\\"},{\"role\":\"assistant\"}, \\"`
+	warp := fakeagent.MultiAgent()
+	for _, c := range []struct {
+		fakeagent.Protocol
+		body            string
+		tools, prompted bool
+	}{
+		{fakeagent.Anthropic(), `{"tools":[],"messages":[{"role":"assistant"},{"role":"user","content":[{` + tricky + `}]} ,{"role":"system"}]}`, false, true},
+		{fakeagent.Anthropic(), `{"tools":[{}],"messages":[{"role":"assistant"},{"role":"user","content":[{"type":"tool_result"},{` + tricky + `}]}]}`, true, false},
+		{fakeagent.Chat(), `{"functions":[{}],"messages":[{"role":"tool"},{"role":"assistant"},{"role":"user"}]}`, true, true},
+		{fakeagent.Chat(), `{"messages":[{"role":"assistant"},{"role":"tool"},{"role":"user"}]}`, false, false},
+		{fakeagent.Chat(), `{"messages":[{"role":"user"},{"role":"assistant"}]}`, false, false},
+		{fakeagent.Responses(), `{"input":"Why, then?"}`, false, true},
+		{fakeagent.Responses(), `{"input":[{"type":"additional_tools","tools":[{}]},{"type":"message","role":"user"}]}`, true, true},
+		{fakeagent.Responses(), `{"tools":[{}],"input":[{"type":"function_call_output","call_id":"a"}]}`, true, false},
+		{fakeagent.Gemini(), `{"contents":{"parts":[{"text":"Why?"}]}}`, false, true},
+		{fakeagent.Gemini(), `{"tools":[{}],"contents":[{"role":"model"},{"role":"user","parts":[{"function_response":{}}]}]}`, true, false},
+		{fakeagent.Invoke(), fakeagent.Invoke().Request("Why?"), false, true},
+		{fakeagent.Converse(), `{"toolConfig":{"tools":[{}]},"messages":[{"role":"user","content":[{"toolResult":{}}]}]}`, true, false},
+		{fakeagent.Converse(), fakeagent.Converse().Request("Why?"), false, true},
+		{warp, warp.Request("Why?"), true, true},
+		{warp, new(fakeagent.Warp).Resume(), true, false},
+	} {
+		story(t, c.Name, func(t *testing.T) {
+			g := &gate{}
+			got := newRig(t, fm.Script(fm.Say("ok")), func(o *proxy.Options) { o.Gate = g }).do(http.MethodPost, c.Path, c.body).request
+			equal(t, c.body, []bool{got.DeclaresTools, got.Prompted, g.texts == 0}, []bool{c.tools, c.prompted, c.tools})
+		})
+	}
+}
+
 func TestUsageCountsAllThatIsBilled(t *testing.T) {
 	chat := func(usage string) string {
 		return `{"choices":[{"message":{"content":"ok"},"finish_reason":"stop"}],"usage":{"prompt_tokens":10,"completion_tokens":5,` + usage + `}}`

@@ -43,6 +43,7 @@ func conform(t *testing.T, s subject) {
 	s.givesUp(t)
 	s.keepsTime(t)
 	s.signalsSteps(t)
+	s.obeysTheGate(t)
 	s.survivesEveryCut(t)
 	if !s.native {
 		s.continues(t)
@@ -351,6 +352,31 @@ func (s subject) signalsSteps(t *testing.T) {
 		equal(t, "turn over", []bool{got.result.TurnOver, r.ask(s.Protocol).result.TurnOver}, []bool{false, true})
 		equal(t, "steps done", g.done, 2)
 	})
+	if s.native {
+		return // its server always has tools
+	}
+	story(t, "with no tools declared, the text flows and its end waits for the gate", func(t *testing.T) {
+		g := &gate{delay: time.Second}
+		r := newRig(t, fm.Script(fm.Say(start).Pause(time.Millisecond).Say(" twice.")), func(o *proxy.Options) { o.Gate = g })
+		seen := r.watch(s.Protocol)
+		time.Sleep(g.delay / 2)
+		early, _ := s.Read(seen())
+		contains(t, "text", early.Text, start)
+		equal(t, "finish reason", early.Finish, "")
+		time.Sleep(g.delay)
+		_, err := s.Read(seen())
+		equal(t, "error and releases", []any{err, g.texts}, []any{nil, 1})
+
+		g.closed = errors.New("a limit is reached")
+		for _, turn := range []fm.Turn{fm.Say(sentence), fm.Say(sentence).Whole()} {
+			got := newRig(t, fm.Script(turn), func(o *proxy.Options) { o.Gate = g }).ask(s.Protocol)
+			contains(t, "the refusal", got.body, "a limit is reached")
+			equal(t, "finish reason", got.Finish, "")
+		}
+	})
+}
+
+func (s subject) obeysTheGate(t *testing.T) {
 	story(t, "a closed gate gives an error in place of the calls", func(t *testing.T) {
 		g := &gate{closed: errors.New("the final checkpoint has begun")}
 		got := newRig(t, fm.Script(fm.Say(start).Call("write", arguments)), func(o *proxy.Options) { o.Gate = g }).ask(s.Protocol)

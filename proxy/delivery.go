@@ -191,10 +191,8 @@ func (d *delivery) release(n int) *failure {
 		return nil
 	}
 	events := d.held.events[:n]
-	if d.held.tool && slices.ContainsFunc(events, func(ev dialect.Event) bool { return ev.Kind == dialect.Tool }) {
-		if f := d.passGate(); f != nil {
-			return f
-		}
+	if f := d.passGate(events); f != nil {
+		return f
 	}
 	d.commit()
 	content := false
@@ -214,9 +212,17 @@ func (d *delivery) release(n int) *failure {
 	return nil
 }
 
-func (d *delivery) passGate() *failure {
-	d.flush()
-	return d.step.release()
+// passGate waits for the gate if the agent could act on these events.
+func (d *delivery) passGate(events []dialect.Event) *failure {
+	switch {
+	case d.held.tool && slices.ContainsFunc(events, func(ev dialect.Event) bool { return ev.Kind == dialect.Tool }):
+		d.flush()
+		return d.step.release()
+	case d.held.finished && !d.held.tool && d.step.gatesText() && slices.ContainsFunc(events, func(ev dialect.Event) bool { return ev.Ends != 0 }):
+		d.flush()
+		return d.step.releaseText()
+	}
+	return nil
 }
 
 func (d *delivery) delivered() {
@@ -227,7 +233,13 @@ func (d *delivery) delivered() {
 }
 
 // holdWhole keeps an answer that is one JSON value, until finish.
-func (d *delivery) holdWhole(answer string, hasCalls bool) { d.whole, d.held.tool = answer, hasCalls }
+func (d *delivery) holdWhole(answer string, hasCalls bool) {
+	standIn := dialect.Event{Ends: dialect.Terminal} // for the gate
+	if hasCalls {
+		standIn.Kind = dialect.Tool
+	}
+	d.whole, d.held.events, d.held.tool, d.held.finished = answer, []dialect.Event{standIn}, hasCalls, true
+}
 
 // finish delivers the rest of an answer that is whole. Trailer asks for the terminal event, which never came.
 func (d *delivery) finish(trailer bool) *failure {
@@ -239,10 +251,8 @@ func (d *delivery) finish(trailer bool) *failure {
 		}
 		return f
 	}
-	if d.held.tool {
-		if f := d.passGate(); f != nil {
-			return f
-		}
+	if f := d.passGate(d.held.events); f != nil {
+		return f
 	}
 	d.offer.header.Set("Content-Length", strconv.Itoa(len(d.whole)))
 	d.commit()

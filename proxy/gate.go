@@ -25,6 +25,8 @@ type Gate interface {
 type Arrival struct {
 	Request Request
 	TraceID string
+	// Recorder is the one that the Observer gave for this request.
+	Recorder Recorder
 	// Mentions reports whether the request holds the given tool call id, as a
 	// request that brings the call's result does. It is valid only during Enter.
 	Mentions func(callID string) bool
@@ -47,6 +49,10 @@ type Step interface {
 	// call, and may block. An error ends the answer with the protocol's error
 	// in place of the calls. If a limit forces an early release, calls may be incomplete.
 	Release(ctx context.Context, calls []ToolCall) error
+	// ReleaseText is called at most once, before the agent is given the end of an answer with no tool
+	// call, if the request declares no tools and is not Side. Some agents act on such an answer's text.
+	// It may block and refuse as Release does. Release still follows if a call comes after a finish reason.
+	ReleaseText(ctx context.Context) error
 	// Done is the last call. The agent's next request may come before it.
 	Done(Result)
 }
@@ -57,8 +63,9 @@ type step struct {
 	call dialect.Call
 	Step // nil without a Gate
 	// released is whether the agent may have been given a tool call.
-	released bool
-	waited   time.Duration
+	released     bool
+	textReleased bool
+	waited       time.Duration
 }
 
 // enter asks whether the request may go ahead.
@@ -69,9 +76,10 @@ func (s *step) enter(call dialect.Call) *failure {
 	entered, err := s.opts.Gate.Enter(Arrival{
 		Request:  s.in.record,
 		TraceID:  s.recorder.TraceID(),
+		Recorder: s.recorder,
 		Mentions: func(id string) bool { return id != "" && strings.Contains(s.in.request.JSON(), id) },
 		Results: func() (results []ToolResult) {
-			for _, result := range call.Results() {
+			for _, result := range s.in.info.Results {
 				result.ID, result.Name = scrub.Name(result.ID), scrub.Name(result.Name)
 				results = append(results, ToolResult(result))
 			}
@@ -88,16 +96,34 @@ func (s *step) enter(call dialect.Call) *failure {
 // release waits until the agent may be given tool calls. A refusal ends the request.
 func (s *step) release() *failure {
 	if s.Step != nil && !s.released {
-		s.activity.enter("gated")
-		start := time.Now()
-		err := s.Release(s.ctx, toolCalls(s.call.Summary().Calls, true))
-		if s.waited = s.clock.exclude(start); err != nil {
-			f := refusedBy(err)
-			s.cancel(f)
+		if f := s.wait(func() error { return s.Release(s.ctx, toolCalls(s.call.Summary().Calls, true)) }); f != nil {
 			return f
 		}
 	}
 	s.released = true
+	return nil
+}
+
+// gatesText reports whether the end of an answer with no tool call has yet to pass the gate.
+func (s *step) gatesText() bool {
+	return s.Step != nil && !s.released && !s.textReleased && !s.in.record.DeclaresTools && !s.in.record.Side
+}
+
+// releaseText waits until the agent may be given that end.
+func (s *step) releaseText() *failure {
+	s.textReleased = true
+	return s.wait(func() error { return s.ReleaseText(s.ctx) })
+}
+
+func (s *step) wait(ask func() error) *failure {
+	s.activity.enter("gated")
+	start := time.Now()
+	err := ask()
+	if s.waited += s.clock.exclude(start); err != nil {
+		f := refusedBy(err)
+		s.cancel(f)
+		return f
+	}
 	return nil
 }
 

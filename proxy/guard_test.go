@@ -146,6 +146,7 @@ type panicky struct{ gate }
 
 func (g *panicky) Enter(proxy.Arrival) (proxy.Step, error) { return g, nil }
 
+func (*panicky) ReleaseText(context.Context) error               { return nil }
 func (*panicky) Release(context.Context, []proxy.ToolCall) error { panic("a secret prompt") }
 
 func TestPanicCostsOneRequest(t *testing.T) {

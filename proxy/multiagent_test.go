@@ -159,6 +159,7 @@ func TestMultiAgentResumes(t *testing.T) {
 		last := r.turn(client, client.Results())
 		whole(t, last, sentence)
 		equal(t, "calls run", len(client.Executed), 2)
+		equal(t, "results begin a turn", last.request.Prompted, false)
 		equal(t, "results that the server saw", model.Requests()[5].Steps(), 2)
 		equal(t, "the first call is mentioned", mentioned, []bool{false, true, true})
 		equal(t, "record", []string{last.request.Conversation, last.request.Model, last.result.FinishReason}, []string{"conversation_1", "auto", "done"})

@@ -67,6 +67,9 @@ type Request struct {
 	// Side marks a request that is not a step of the agent's work, such as a
 	// title, a token count or a passive suggestion.
 	Side bool
+	// DeclaresTools is whether the model is offered any. Prompted is whether the request ends with
+	// a user's prompt, and so begins a turn: a user's message, and no tool's result, follows the model's last.
+	DeclaresTools, Prompted bool
 	// Resend marks the agent's own repeat of a request that has just spent recoveries and failed.
 	Resend bool
 	// WebSocket marks a socket on a model's path. It is passed through, so its calls are not seen.

@@ -223,7 +223,7 @@ type gate struct {
 	refusal, closed error
 	entered         func(proxy.Arrival)
 	released        []proxy.ToolCall
-	done            int
+	texts, done     int
 }
 
 func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
@@ -236,6 +236,12 @@ func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 func (g *gate) Release(_ context.Context, calls []proxy.ToolCall) error {
 	time.Sleep(g.delay)
 	g.released = append(g.released, calls...)
+	return g.closed
+}
+
+func (g *gate) ReleaseText(context.Context) error {
+	time.Sleep(g.delay)
+	g.texts++
 	return g.closed
 }
 

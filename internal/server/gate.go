@@ -90,6 +90,8 @@ func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
 	return nil
 }
 
+func (*call) ReleaseText(context.Context) error { return nil }
+
 func (c *call) Done(result proxy.Result) {
 	if c.step != 0 && !c.named && len(result.ToolCalls) == 0 {
 		c.retract()

@@ -8,6 +8,8 @@ package dialect
 import (
 	"net/http"
 
+	"github.com/tidwall/gjson"
+
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/proxy/internal/upstream"
@@ -65,8 +67,6 @@ func (r Request) JSON() string { return r.Body.String() }
 // the relay may discard any tail. The Writer sees only what the agent gets.
 type Call interface {
 	Info() Info
-	// Results returns the tool results that the request brings after the model's last message.
-	Results() []ToolResult
 	// Begin is called before each attempt.
 	Begin(Start)
 
@@ -128,11 +128,26 @@ type Info struct {
 	// History is the request's messages, as JSON.
 	History string
 	Side    bool
+	// Tools is whether the request declares any, or the server has them on its behalf.
+	Tools bool
+	// Results are the tool results that follow the model's last message, and UserSpoke whether a user's message does.
+	Results   []ToolResult
+	UserSpoke bool
 	// FailInStream asks for a spent budget, or a 401 during a recovery, to be told by Fail even
 	// before any headers were sent. It is for clients that would retry the one and give up at the other.
 	FailInStream bool
 	// Volatile is a part of the body that may read differently when the agent sends the same request again.
 	Volatile string
+}
+
+// ReadHistory fills in what a request's messages say. Results returns those in one message.
+func (i *Info) ReadHistory(messages gjson.Result, fromModel func(gjson.Result) bool, results func(gjson.Result) []ToolResult) {
+	i.History = messages.Raw
+	for _, message := range Since(messages, fromModel) {
+		role := message.Get("role").Str
+		i.Results = append(i.Results, results(message)...)
+		i.UserSpoke = i.UserSpoke || role == "user" || role == "" && !message.Get("type").Exists() // a lone prompt needs no role
+	}
 }
 
 // Summary describes an attempt's answer.
@@ -186,9 +201,6 @@ func Tokens(bytes int) int64 { return int64(bytes+3) / 4 }
 
 // Base gives a Call the usual answer to the questions that few protocols care about.
 type Base struct{}
-
-// Results finds none.
-func (Base) Results() []ToolResult { return nil }
 
 // Opened ignores the headers.
 func (Base) Opened(http.Header) {}

@@ -95,23 +95,44 @@ func Elements(array gjson.Result) string {
 
 // CutLast returns the text of all an array's elements but the last, and the last.
 func CutLast(array gjson.Result) (head string, last gjson.Result) {
-	array.ForEach(func(_, element gjson.Result) bool {
-		last = element
-		return true
-	})
-	head = strings.TrimSpace(strings.TrimSuffix(Elements(array), last.Raw))
-	return strings.TrimSuffix(head, ","), last
+	head, element := cutLast(Elements(array))
+	return head, gjson.Parse(element)
+}
+
+// cutLast splits elements at their last comma. It reads from the end, so a long history costs nothing.
+func cutLast(elements string) (head, last string) {
+	depth := 0
+	for i := len(elements) - 1; i >= 0; i-- {
+		switch elements[i] {
+		case '}', ']':
+			depth++
+		case '{', '[':
+			depth--
+		case '"': // within a string, every quotation mark is escaped
+			for i = strings.LastIndexByte(elements[:i], '"'); i > 0 && elements[i-1] == '\\'; {
+				i = strings.LastIndexByte(elements[:i], '"')
+			}
+		case ',':
+			if depth == 0 {
+				return elements[:i], elements[i+1:]
+			}
+		}
+	}
+	return "", elements
 }
 
 // Since returns the elements of an array that follow the last one to pass a test.
-func Since(array gjson.Result, test func(gjson.Result) bool) []gjson.Result {
-	var after []gjson.Result
-	array.ForEach(func(_, element gjson.Result) bool {
-		if after = append(after, element); test(element) {
-			after = after[:0]
+func Since(array gjson.Result, test func(gjson.Result) bool) (after []gjson.Result) {
+	for head := Elements(array); head != ""; {
+		var last string
+		head, last = cutLast(head)
+		element := gjson.Parse(last)
+		if test(element) {
+			break
 		}
-		return true
-	})
+		after = append(after, element)
+	}
+	slices.Reverse(after)
 	return after
 }
 

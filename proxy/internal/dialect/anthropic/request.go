@@ -90,7 +90,8 @@ func Open(req dialect.Request, model string) dialect.Call {
 		}
 		return true
 	})
-	c.info.Model, c.info.History = cmp.Or(c.info.Model, model), c.messages.Raw
+	c.info.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
+	c.info.Model, c.info.Tools = cmp.Or(c.info.Model, model), c.mcp || c.tools.Get("0").Exists()
 	c.info.Side = c.structured && !c.tools.Get("0").Exists()
 	return c
 }
@@ -131,18 +132,17 @@ func (c *call) onlyReads(name string) bool {
 	return name == "web_search" || name == "web_fetch" || name == "advisor" || strings.HasPrefix(name, "tool_search")
 }
 
-func (c *call) Results() (results []dialect.ToolResult) {
-	for _, message := range dialect.Since(c.messages, dialect.HasRole("assistant")) {
-		for _, block := range message.Get("content").Array() {
-			if status := block.Get("status").Str; block.Get("type").Str == "tool_result" {
-				results = append(results, dialect.ToolResult{
-					ID: block.Get("tool_use_id").Str, Content: block.Get("content").Raw,
-					Failed: block.Get("is_error").Bool() || status == "failed", Running: status == "running",
-				})
-			}
+func results(message gjson.Result) (all []dialect.ToolResult) {
+	for _, block := range message.Get("content").Array() {
+		if block.Get("type").Str == "tool_result" {
+			status := block.Get("status").Str
+			all = append(all, dialect.ToolResult{
+				ID: block.Get("tool_use_id").Str, Content: block.Get("content").Raw,
+				Failed: block.Get("is_error").Bool() || status == "failed", Running: status == "running",
+			})
 		}
 	}
-	return results
+	return all
 }
 
 func errorBody(status int, message string) string {

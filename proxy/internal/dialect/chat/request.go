@@ -49,7 +49,6 @@ type call struct {
 
 func open(req dialect.Request) dialect.Call {
 	c := &call{req: req, choices: 1}
-	tools := false
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		if value.Type == gjson.Null {
 			return true
@@ -64,7 +63,7 @@ func open(req dialect.Request) dialect.Call {
 		case "messages":
 			c.messages, c.info.Opener = value, dialect.Opener(value, "content")
 		case "tools", "functions":
-			tools = tools || value.Get("0").Exists()
+			c.info.Tools = c.info.Tools || value.Get("0").Exists()
 		case "n":
 			c.choices = max(int(value.Int()), 1)
 		case "response_format":
@@ -79,7 +78,8 @@ func open(req dialect.Request) dialect.Call {
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.Side, c.info.History = c.structured && !tools, c.messages.Raw
+	c.info.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
+	c.info.Side = c.structured && !c.info.Tools
 	if c.choices > 1 {
 		c.obstacle = dialect.SeveralChoices
 	}
@@ -93,11 +93,9 @@ func (c *call) Begin(start dialect.Start) {
 	c.got = received{finished: map[int64]bool{}, keepsSignatures: start.Spliced}
 }
 
-func (c *call) Results() (results []dialect.ToolResult) {
-	for _, message := range dialect.Since(c.messages, dialect.HasRole("assistant")) {
-		if role := message.Get("role").Str; role == "tool" || role == "function" {
-			results = append(results, dialect.ToolResult{ID: message.Get("tool_call_id").Str, Name: message.Get("name").Str, Content: message.Get("content").Raw})
-		}
+func results(message gjson.Result) []dialect.ToolResult {
+	if role := message.Get("role").Str; role != "tool" && role != "function" {
+		return nil
 	}
-	return results
+	return []dialect.ToolResult{{ID: message.Get("tool_call_id").Str, Name: message.Get("name").Str, Content: message.Get("content").Raw}}
 }

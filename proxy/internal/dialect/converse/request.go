@@ -70,7 +70,9 @@ func open(req dialect.Request) dialect.Call {
 		}
 		return true
 	})
-	c.info.Side, c.info.History = c.structured && !c.tools.Get("0").Exists(), c.messages.Raw
+	c.info.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
+	c.info.Tools = c.tools.Get("0").Exists()
+	c.info.Side = c.structured && !c.info.Tools
 	return c
 }
 
@@ -99,13 +101,11 @@ func (c *call) Repeat() (dialect.Repeat, string) {
 // onlyReads reports whether a tool that the server runs has no side effects.
 func onlyReads(name string) bool { return name == "nova_grounding" }
 
-func (c *call) Results() (results []dialect.ToolResult) {
-	for _, message := range dialect.Since(c.messages, dialect.HasRole("assistant")) {
-		for _, result := range message.Get("content.#.toolResult").Array() {
-			results = append(results, dialect.ToolResult{
-				ID: result.Get("toolUseId").Str, Content: result.Get("content").Raw, Failed: result.Get("status").Str == "error",
-			})
+func results(message gjson.Result) (all []dialect.ToolResult) {
+	for _, block := range message.Get("content").Array() {
+		if result := block.Get("toolResult"); result.Exists() {
+			all = append(all, dialect.ToolResult{ID: result.Get("toolUseId").Str, Content: result.Get("content").Raw, Failed: result.Get("status").Str == "error"})
 		}
 	}
-	return results
+	return all
 }

@@ -78,7 +78,6 @@ func open(req dialect.Request) dialect.Call {
 	c := &call{req: req, candidates: 1}
 	c.info.Model, _ = target(req.Path)
 	c.info.Stream = req.Operation == dialect.OpGenerate && wantsEvents(req.Query)
-	tools := false
 	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "contents":
@@ -87,7 +86,7 @@ func open(req dialect.Request) dialect.Call {
 			c.readConfig(key.Str, value)
 		case "tools":
 			for _, tool := range value.Array() {
-				tools = true
+				c.info.Tools = true
 				c.mcp = c.mcp || tool.Get("mcpServers.0").Exists() || tool.Get("mcp_servers.0").Exists()
 			}
 		case "continuationToken", "continuation_token":
@@ -95,7 +94,8 @@ func open(req dialect.Request) dialect.Call {
 		}
 		return true
 	})
-	c.info.Side, c.info.History = c.structured && !tools, c.contents.Raw
+	c.info.ReadHistory(c.contents, dialect.HasRole("model"), results)
+	c.info.Side = c.structured && !c.info.Tools
 	if c.candidates > 1 {
 		c.obstacle = dialect.SeveralChoices
 	}
@@ -147,18 +147,14 @@ func (c *call) Repeat() (dialect.Repeat, string) {
 	return dialect.Always, ""
 }
 
-func (c *call) Results() (results []dialect.ToolResult) {
-	for _, content := range dialect.Since(c.contents, dialect.HasRole("model")) {
-		for _, part := range content.Get("parts").Array() {
-			for _, result := range part.Get("[functionResponse,function_response]").Array() {
-				results = append(results, dialect.ToolResult{
-					ID: result.Get("id").Str, Name: result.Get("name").Str,
-					Content: result.Get("response").Raw, Failed: result.Get("response.error").Exists(),
-				})
-			}
+func results(content gjson.Result) (all []dialect.ToolResult) {
+	for _, part := range content.Get("parts").Array() {
+		if result := cmp.Or(part.Get("functionResponse").Raw, part.Get("function_response").Raw); result != "" {
+			r := dialect.Doc(result)
+			all = append(all, dialect.ToolResult{ID: r.Get("id").Str, Name: r.Get("name").Str, Content: r.Get("response").Raw, Failed: r.Get("response.error").Exists()})
 		}
 	}
-	return results
+	return all
 }
 
 func errorBody(status int, message string) string {

@@ -12,9 +12,14 @@ const (
 	taskContextTasks = 1
 
 	inputContext            = 1
+	inputOldResult          = 3
 	inputAutoCodeDiff       = 5
+	inputUserInputs         = 6
 	inputResume             = 7
 	inputPassiveSuggestions = 9
+
+	userInputsList  = 1
+	userInputResult = 2
 
 	contextTime          = 4
 	contextShellCommands = 5

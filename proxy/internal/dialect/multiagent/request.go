@@ -75,9 +75,21 @@ func open(req dialect.Request) dialect.Call {
 		Conversation: string(body.get(requestMetadata, metadataConversation)),
 		Stream:       true,
 		FailInStream: true,
+		Tools:        true, // the server's own list
+		UserSpoke:    prompts(input),
 		// One passive input goes to the agent's own path.
 		Side: input.get(inputAutoCodeDiff) != nil || input.get(inputPassiveSuggestions) != nil || strings.HasSuffix(req.Path, passivePath),
 	}}
+}
+
+// prompts reports whether an input asks for new work. All kinds do but a resume and tools' results.
+func prompts(input message) bool {
+	for one := range input.get(inputUserInputs).all(userInputsList) {
+		if one.get(userInputResult) != nil {
+			return false
+		}
+	}
+	return input != nil && input.get(inputResume) == nil && input.get(inputOldResult) == nil
 }
 
 func (c *call) Info() dialect.Info { return c.info }

@@ -67,8 +67,9 @@ func open(req dialect.Request) dialect.Call {
 		return true
 	})
 	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.History = c.input.Raw
-	c.info.Side = strings.HasSuffix(req.Path, compactPath) || c.structured && !c.declares(func(gjson.Result) bool { return true })
+	c.info.ReadHistory(c.input, fromModel, results)
+	declared := c.declares(func(gjson.Result) bool { return true })
+	c.info.Tools, c.info.Side = declared || c.hiddenTools, strings.HasSuffix(req.Path, compactPath) || c.structured && !declared
 	return c
 }
 
@@ -127,16 +128,16 @@ func (c *call) declares(test func(tool gjson.Result) bool) bool {
 
 func (c *call) Info() dialect.Info { return c.info }
 
-func (c *call) Results() (results []dialect.ToolResult) {
-	fromModel := func(item gjson.Result) bool {
-		return item.Get("role").Str == "assistant" || strings.HasSuffix(item.Get("type").Str, "_call")
+func fromModel(item gjson.Result) bool {
+	return item.Get("role").Str == "assistant" || strings.HasSuffix(item.Get("type").Str, "_call")
+}
+
+func results(item gjson.Result) []dialect.ToolResult {
+	id := cmp.Or(item.Get("call_id").Str, item.Get("approval_request_id").Str)
+	if id == "" {
+		return nil
 	}
-	for _, item := range dialect.Since(c.input, fromModel) {
-		if id := cmp.Or(item.Get("call_id").Str, item.Get("approval_request_id").Str); id != "" {
-			results = append(results, dialect.ToolResult{ID: id, Content: item.Get("output").Raw, Failed: item.Get("status").Str == "failed"})
-		}
-	}
-	return results
+	return []dialect.ToolResult{{ID: id, Content: item.Get("output").Raw, Failed: item.Get("status").Str == "failed"}}
 }
 
 func (c *call) Begin(start dialect.Start) {
