@@ -60,6 +60,26 @@ linters:
             - {pkg: agent-sidecar/internal, desc: public packages do not depend on the program}
             - {pkg: github.com/getsentry, desc: report records to an observer}
             - {pkg: go.opentelemetry.io, desc: report records to an observer}
+        checkpoint-order:
+          files: ["**/checkpoint/*.go", "**/checkpoint/internal/**", "!**/test/**", "!$test"]
+          deny:
+            - {pkg: agent-sidecar/checkpoint/maintain, desc: saving and restoring lie below upkeep}
+            - {pkg: agent-sidecar/checkpoint/coordinator, desc: saving and restoring do not know when they are wanted}
+        maintain:
+          files: ["**/checkpoint/maintain/**", "!$test"]
+          deny:
+            - {pkg: agent-sidecar/checkpoint/coordinator, desc: upkeep does not know when it is wanted}
+        coordinator:
+          files: ["**/checkpoint/coordinator/**", "!$test"]
+          deny:
+            - {pkg: agent-sidecar/checkpoint/internal, desc: the coordinator knows nothing of the format}
+            - {pkg: agent-sidecar/checkpoint/store, desc: the coordinator reaches the store only through a run}
+        store:
+          files: ["**/checkpoint/store/**", "!$test"]
+          list-mode: lax
+          allow: [agent-sidecar/recovery]
+          deny:
+            - {pkg: agent-sidecar, desc: a store knows nothing of what it holds}
         agents:
           files: ["**/internal/agents/**", "!$test"]
           list-mode: lax

@@ -9,14 +9,14 @@ import (
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 // maxReadBack is how much a final save fetches of the packs that it needs, the smallest first.
 const maxReadBack = 16 << 20
 
 // audit makes sure of what a commit builds on, if there is reason to. It forgets
-// every pack that is gone or damaged, and returns errStale if one of them is needed.
+// every pack that is gone or damaged, and returns ErrStale if one of them is needed.
 func (c *committer) audit(ctx context.Context, needed []pack.ID, final bool) error {
 	if !c.suspect {
 		return nil
@@ -56,7 +56,7 @@ func (c *committer) audit(ctx context.Context, needed []pack.ID, final bool) err
 		return err
 	})
 	if c.suspect = err != nil; err == nil && !c.packs.holds(needed...) {
-		return errStale
+		return ErrStale
 	}
 	return err
 }
@@ -64,14 +64,14 @@ func (c *committer) audit(ctx context.Context, needed []pack.ID, final bool) err
 // rollbackIsBroken reports whether a pod that found g the newest would go back to
 // a generation that cannot be restored. It follows an audit.
 func (c *committer) rollbackIsBroken(ctx context.Context, g Generation) (bool, error) {
-	if g.atRest() || c.head == nil {
+	if g.AtRest() || c.head == nil {
 		return false, nil
 	}
 	numbers, err := c.run.repo.Numbers(ctx, repo.Generations)
 	if err != nil {
 		return false, err
 	}
-	var rec *record
+	var rec *Record
 	g.Number, g.NoRollback = c.head.Number+1, false
 	starting := startingGeneration(func(yield func(Generation) bool) {
 		for more := yield(g); more && len(numbers) > 0; numbers = numbers[:len(numbers)-1] {
@@ -97,8 +97,8 @@ func (c *committer) confirm(ctx context.Context) error {
 	if err := c.refresh(ctx); err != nil {
 		return err
 	}
-	if c.head == nil || !c.head.atRest() || !sameRoots(c.head.Roots, c.parent.trees.recordRoots()) {
-		return errStale
+	if c.head == nil || !c.head.AtRest() || !sameRoots(c.head.Roots, c.parent.trees.recordRoots()) {
+		return ErrStale
 	}
 	return c.audit(ctx, c.head.Packs, true)
 }

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"os"
@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 // harms are what can befall a stored object.
@@ -31,7 +34,7 @@ func flipByte(path string, at int64) error {
 
 func (f *fixture) harmAll(folder repo.Folder, harm func(string) error) {
 	for _, name := range f.names(folder) {
-		check(f.t, harm(filepath.Join(f.location, f.run.repo.Key(folder, name))))
+		check(f.t, harm(filepath.Join(f.location, f.run.Repo().Key(folder, name))))
 	}
 }
 
@@ -39,18 +42,18 @@ func TestAStopThatIsCalledSafeCanBeRestored(t *testing.T) {
 	key := newTestKey(t).file
 	for harmName, harm := range harms {
 		for _, folder := range []repo.Folder{repo.Packs, repo.Generations, repo.Keys} {
-			for _, agent := range []AgentState{AgentSafe, AgentBusy, AgentGone} {
+			for _, agent := range []coordinator.AgentState{coordinator.AgentSafe, coordinator.AgentBusy, coordinator.AgentGone} {
 				t.Run(string(folder)+" "+harmName+", with the agent "+string(agent), func(t *testing.T) {
 					t.Parallel()
 					f := newFixture(t, files{"a": "a", "dir/b": noise(1, 100_000)}).withKey(key)
-					c, state := f.coordinator(), AgentSafe
-					if agent == AgentGone {
+					state := coordinator.AgentSafe
+					if agent == coordinator.AgentGone {
 						state = agent
 					}
-					c.opts.Boundary = func() AgentState { return state }
-					c.Start(t.Context(), Startup{Outcome: StartFresh})
+					c := f.coordinator(func() coordinator.AgentState { return state })
+					c.Start(t.Context(), coordinator.Startup{Outcome: coordinator.StartFresh})
 					must(c.Checkpoint(t.Context(), false))
-					if state = agent; agent == AgentBusy {
+					if state = agent; agent == coordinator.AgentBusy {
 						f.write(files{"a": "half of a step"})
 					}
 					want := f.tree()
@@ -71,17 +74,25 @@ func TestAStopThatIsCalledSafeCanBeRestored(t *testing.T) {
 	}
 }
 
-func (f *fixture) coordinator() *Coordinator {
-	return f.run.NewCoordinator(CoordinatorOptions{Save: f.opts, Retention: Retention{KeepAll: true}})
+func (f *fixture) coordinator(boundary func() coordinator.AgentState) *coordinator.Coordinator {
+	return coordinator.New(f.run, coordinator.Options{Save: f.opts, Retention: maintain.Retention{KeepAll: true}, Boundary: boundary, Observer: deaf{}})
 }
 
+// deaf ignores the calls that these tests lead to.
+type deaf struct{ coordinator.Observer }
+
+func (deaf) Watch(func() coordinator.Status) {}
+func (deaf) Attempted(coordinator.Attempt)   {}
+func (deaf) Pruned(coordinator.Pruning)      {}
+func (deaf) Stopped(coordinator.Handoff)     {}
+
 func TestALargePackThatIsWrittenOverIsStoredAgain(t *testing.T) {
-	f := newFixture(t, files{"large": noise(1, maxReadBack+9<<20)})
+	f := newFixture(t, files{"large": noise(1, checkpoint.MaxReadBack+9<<20)})
 	saver := f.saver()
 	f.step(saver)
 	letStampsSettle()
 	f.harmAll(repo.Packs, harms["written over at its end"])
-	_, _, err := saver.Save(t.Context(), ReadOptions{Trigger: TriggerFinal})
+	_, _, err := saver.Save(t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerFinal})
 	check(t, err)
 	f.wantGeneration(0, f.tree())
 }
@@ -89,8 +100,8 @@ func TestALargePackThatIsWrittenOverIsStoredAgain(t *testing.T) {
 func TestAStopIsNotSafeIfAnotherKeyHasTakenThePlaceOfTheRuns(t *testing.T) {
 	f, other := newFixture(t, files{"a": "a"}).withKey(newTestKey(t).file), newFixture(t, nil).withKey(newTestKey(t).file)
 	other.save()
-	c := f.coordinator()
-	c.Start(t.Context(), Startup{Outcome: StartFresh})
+	c := f.coordinator(nil)
+	c.Start(t.Context(), coordinator.Startup{Outcome: coordinator.StartFresh})
 	check(t, os.Rename(other.object(repo.Keys, 0), f.object(repo.Keys, 0)))
-	wantErrorOf(t, c.Finalize("signal", time.Minute, time.Second).Err, ErrKey, "written over")
+	wantErrorOf(t, c.Finalize("signal", time.Minute, time.Second).Err, checkpoint.ErrKey, "written over")
 }

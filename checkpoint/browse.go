@@ -166,7 +166,7 @@ func (r *Run) Export(ctx context.Context, generation uint64, to io.Writer, progr
 		return Generation{}, err
 	}
 	archive := tar.NewWriter(compressed)
-	wrote := progress.adder(o.trees.count().Bytes)
+	wrote := progress.Counter(o.trees.count().Bytes)
 	for _, root := range o.trees {
 		prefix := ""
 		if root.path != "" {

@@ -48,8 +48,6 @@ type ReadOptions struct {
 
 // ReadResult describes a finished read.
 type ReadResult struct {
-	// Seq counts this Saver's reads from 1.
-	Seq uint64
 	// Clean is whether the agent was quiet, no file moved, and the read was not forced.
 	Clean bool
 	// Moved is whether some file changed during the read.
@@ -81,12 +79,12 @@ type Problem struct {
 	Reason string `json:"reason"`
 }
 
-// A snapshot is a read that waits to be committed.
-type snapshot struct {
-	trees rootTrees
-	// generation lacks only its number.
-	generation Generation
-	result     ReadResult
+// A Snapshot is a read that waits to be committed.
+type Snapshot struct {
+	// Generation lacks only its number.
+	Generation Generation
+	Result     ReadResult
+	trees      rootTrees
 }
 
 // thorough reports whether a checkpoint may take longer to be sure, because it does not come at every step.
@@ -128,7 +126,7 @@ func (c *capturer) startFrom(trees rootTrees) {
 	}
 }
 
-func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapshot, err error) {
+func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *Snapshot, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if _, err := os.Lstat(filepath.Join(c.dirs[0], restoreMarker)); err == nil {
@@ -174,7 +172,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 	c.previous, c.losses = trees, losses
 	c.reads++
 
-	result := ReadResult{Seq: c.reads, Clean: g.Clean, Moved: scanned.Moved, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
+	result := ReadResult{Clean: g.Clean, Moved: scanned.Moved, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
 	for _, p := range scanned.Problems {
 		result.Problems = append(result.Problems, Problem(p))
 	}
@@ -187,7 +185,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *snapsho
 			c.closeHints()
 		}
 	}
-	return &snapshot{trees, g, result}, nil
+	return &Snapshot{g, result, trees}, nil
 }
 
 // countsOf sums up the previous trees of roots, which some of the last read's may have left.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,12 +29,8 @@ const (
 	maxChanges = 1000
 )
 
-var errStale = errors.New("data that was stored earlier has gone from the store, so the workspace has to be read again")
-
 // UploadResult describes a finished upload.
 type UploadResult struct {
-	// Seq is that of the read that was committed. Earlier reads are superseded.
-	Seq uint64
 	// Generation holds the state that was read.
 	Generation Generation
 	// Unchanged is whether the newest generation held that state already.
@@ -66,7 +61,7 @@ type committer struct {
 
 	mu sync.Mutex
 	// head is the newest record that has been seen, or nil.
-	head *record
+	head *Record
 	// suspect is set while even the packs that head lists may be gone.
 	suspect bool
 	// deletions is the Run's count when it was last looked at.
@@ -83,12 +78,12 @@ type savedState struct {
 	trees  rootTrees
 }
 
-func (c *committer) commit(ctx context.Context, snap *snapshot) (UploadResult, error) {
+func (c *committer) commit(ctx context.Context, snap *Snapshot) (UploadResult, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var deletion *MassDeletion
 	if deletedMost(c.full.trees, snap.trees) {
-		deletion = &MassDeletion{c.full.number, c.full.files, snap.generation.Files}
+		deletion = &MassDeletion{c.full.number, c.full.files, snap.Generation.Files}
 		// Before the commit, which is what would let retention take that generation.
 		if err := c.run.repo.Touch(ctx, repo.Pins, repo.NumberName(deletion.Before)); err != nil {
 			return UploadResult{}, err
@@ -108,23 +103,23 @@ func (c *committer) commit(ctx context.Context, snap *snapshot) (UploadResult, e
 			changes.More++
 		}
 	})
-	halfway := deletion == nil && !snap.generation.Clean && snap.generation.Files < c.parent.files
+	halfway := deletion == nil && !snap.Generation.Clean && snap.Generation.Files < c.parent.files
 	if c.parent = (savedState{c.head.Number, c.head.Files, snap.trees}); !halfway {
 		c.full = c.parent
 	}
 	return UploadResult{
-		Seq: snap.result.Seq, Generation: c.head.Generation, Unchanged: unchanged, BytesUploaded: c.packs.takeSent(),
+		Generation: c.head.Generation, Unchanged: unchanged, BytesUploaded: c.packs.takeSent(),
 		Changes: changes, MassDeletion: deletion,
 	}, nil
 }
 
 // store leaves the generation that holds snap in c.head.
-func (c *committer) store(ctx context.Context, snap *snapshot) (unchanged bool, err error) {
+func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, err error) {
 	// The last checkpoint of a pod has no time for housekeeping.
-	final := snap.generation.Trigger == TriggerFinal
+	final := snap.Generation.Trigger == TriggerFinal
 	mayCompact := !final
 	// The reads that no step waits for can afford to make sure.
-	c.suspect = c.suspect || snap.generation.Trigger.thorough()
+	c.suspect = c.suspect || snap.Generation.Trigger.thorough()
 	for range maxRounds {
 		usage, err := c.packs.needs(snap.trees)
 		if err != nil {
@@ -144,7 +139,7 @@ func (c *committer) store(ctx context.Context, snap *snapshot) (unchanged bool, 
 			return false, err
 		}
 		if final {
-			if snap.generation.NoRollback, err = c.rollbackIsBroken(ctx, snap.generation); err != nil {
+			if snap.Generation.NoRollback, err = c.rollbackIsBroken(ctx, snap.Generation); err != nil {
 				return false, err
 			}
 		}
@@ -186,16 +181,16 @@ func (c *committer) refresh(ctx context.Context) error {
 }
 
 // headHolds reports whether a new generation would add nothing to the newest.
-func (c *committer) headHolds(snap *snapshot) bool {
+func (c *committer) headHolds(snap *Snapshot) bool {
 	return c.head != nil && sameRoots(c.head.Roots, snap.trees.recordRoots()) &&
-		!snap.generation.addsTo(c.head.Generation) && c.packs.holds(c.head.Packs...)
+		!snap.Generation.addsTo(c.head.Generation) && c.packs.holds(c.head.Packs...)
 }
 
-// checkPacks returns the packs that are marked for deletion, and errStale if
+// checkPacks returns the packs that are marked for deletion, and ErrStale if
 // some are gone. The newest generation's are safe, and so are fresh uploads; so
 // an ordinary step has nothing to ask the store.
 func (c *committer) checkPacks(ctx context.Context, needed []*pack.Pack) (marked []*pack.Pack, err error) {
-	safe := packsOf(c.head)
+	safe := PacksOf(c.head)
 	doubtful := slices.DeleteFunc(slices.Clone(needed), func(p *pack.Pack) bool { return safe[p.ID] || c.packs.justSent(p.ID) })
 	if len(doubtful) == 0 {
 		return nil, nil
@@ -207,7 +202,7 @@ func (c *committer) checkPacks(ctx context.Context, needed []*pack.Pack) (marked
 	for _, p := range doubtful {
 		if inventory.Packs[p.ID].Size != p.Stored {
 			c.packs.lose(p.ID)
-			err = errStale
+			err = ErrStale
 		} else if inventory.Marks[p.ID] != nil {
 			marked = append(marked, p)
 		}
@@ -216,8 +211,8 @@ func (c *committer) checkPacks(ctx context.Context, needed []*pack.Pack) (marked
 }
 
 // putRecord writes the record after c.head, and reports whether it got that number.
-func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *snapshot, needed []*pack.Pack) (bool, error) {
-	rec := &record{Version: formatVersion, Generation: snap.generation, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
+func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *Snapshot, needed []*pack.Pack) (bool, error) {
+	rec := &Record{Version: formatVersion, Generation: snap.Generation, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
 	if rec.Number = 1; c.head != nil {
 		rec.Number = c.head.Number + 1
 	}

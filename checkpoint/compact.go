@@ -53,7 +53,7 @@ func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.
 			data, err := reader.Frame(ctx, f, nil)
 			if errors.Is(err, ErrDamaged) {
 				c.packs.lose(f.Pack.ID)
-				err = errors.Join(errStale, err)
+				err = errors.Join(ErrStale, err)
 			}
 			return data, err
 		})

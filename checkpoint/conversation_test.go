@@ -31,9 +31,7 @@ func TestAConversationIsRestoredWhereverItIsWanted(t *testing.T) {
 	defer saver.Close()
 	saveAndRestore := func(to string) string {
 		t.Helper()
-		_, err := saver.Read(ctx, checkpoint.ReadOptions{})
-		must(err)
-		_, err = saver.Upload(ctx)
+		_, _, err := saver.Save(ctx, checkpoint.ReadOptions{})
 		must(err)
 		result, err := run.Restore(ctx, checkpoint.RestoreOptions{Workspace: t.TempDir(), Conversation: to})
 		must(err)

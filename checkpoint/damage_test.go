@@ -1,7 +1,8 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,13 +13,15 @@ import (
 	"strings"
 	"testing"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 func (f *fixture) object(folder repo.Folder, index int) string {
-	return filepath.Join(f.location, f.run.repo.Key(folder, f.names(folder)[index]))
+	return filepath.Join(f.location, f.run.Repo().Key(folder, f.names(folder)[index]))
 }
 
 func TestNoChangedOrMissingByteGivesWrongFiles(t *testing.T) {
@@ -37,15 +40,15 @@ func TestNoChangedOrMissingByteGivesWrongFiles(t *testing.T) {
 			must(file.WriteAt(bad, 0))
 			check(t, file.Truncate(int64(len(bad))))
 
-			_, verifyErr := f.run.Verify(t.Context(), 0, nil)
+			_, verifyErr := maintain.Verify(t.Context(), f.run, 0, nil)
 			if verifyErr == nil {
 				// A few bits of a compressed frame mean nothing.
 				f.wantGeneration(0, want)
 				continue
 			}
-			wantErrorOf(t, verifyErr, ErrDamaged)
-			_, err := f.run.Restore(t.Context(), RestoreOptions{Workspace: t.TempDir()})
-			wantErrorOf(t, err, ErrDamaged)
+			wantErrorOf(t, verifyErr, checkpoint.ErrDamaged)
+			_, err := f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: t.TempDir()})
+			wantErrorOf(t, err, checkpoint.ErrDamaged)
 		}
 		must(file.WriteAt(good, 0))
 	}
@@ -69,20 +72,20 @@ func TestADamagedPack(t *testing.T) {
 			f.save()
 			check(t, damage(path))
 
-			result, err := f.run.Verify(t.Context(), 0, nil)
-			wantErrorOf(t, err, ErrDamaged)
+			result, err := maintain.Verify(t.Context(), f.run, 0, nil)
+			wantErrorOf(t, err, checkpoint.ErrDamaged)
 			wantEqual(t, "damaged", result.Damaged, []uint64{1, 2})
 			if report := strings.Join(result.Problems, "\n"); !strings.Contains(report, filepath.Base(path)) || !strings.Contains(report, `generation 2: "lost"`) {
 				t.Errorf("the report names neither the pack nor the file:\n%s", report)
 			}
 			_, err = f.run.Export(t.Context(), 0, io.Discard, nil)
-			wantErrorOf(t, err, ErrDamaged, filepath.Base(path))
+			wantErrorOf(t, err, checkpoint.ErrDamaged, filepath.Base(path))
 
 			target := f.otherPod(files{"lost": "my only copy"})
 			before := target.tree()["lost"]
-			_, err = f.run.Restore(t.Context(), RestoreOptions{Workspace: target.opts.Workspace, Overwrite: true})
-			wantErrorOf(t, err, ErrDamaged, "generation 2", filepath.Base(path))
-			must(f.run.Restore(t.Context(), RestoreOptions{Workspace: target.opts.Workspace, Overwrite: true, Paths: []string{"fine"}}))
+			_, err = f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: target.opts.Workspace, Overwrite: true})
+			wantErrorOf(t, err, checkpoint.ErrDamaged, "generation 2", filepath.Base(path))
+			must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: target.opts.Workspace, Overwrite: true, Paths: []string{"fine"}}))
 			wantEqual(t, "the target", leafPaths(t, target.opts.Workspace), []string{"fine", "lost"})
 			wantEqual(t, "its own file", target.tree()["lost"], before)
 
@@ -101,11 +104,11 @@ func TestADamagedRecordIsNeitherPassedOverNorPrunedAround(t *testing.T) {
 	check(t, os.WriteFile(path, bytes.Replace(must(os.ReadFile(path)), []byte(`"files":1`), []byte(`"files":2`), 1), 0))
 
 	_, err := f.run.StartingGeneration(t.Context())
-	wantErrorOf(t, err, ErrDamaged, "generation 3", "checksum")
-	_, err = f.run.Prune(t.Context(), PruneOptions{Now: true})
-	wantErrorOf(t, err, ErrDamaged, "nothing is pruned")
+	wantErrorOf(t, err, checkpoint.ErrDamaged, "generation 3", "checksum")
+	_, err = maintain.Prune(t.Context(), f.run, maintain.PruneOptions{Now: true})
+	wantErrorOf(t, err, checkpoint.ErrDamaged, "nothing is pruned")
 	generations, err := f.run.Generations(t.Context())
-	wantErrorOf(t, err, ErrDamaged)
+	wantErrorOf(t, err, checkpoint.ErrDamaged)
 	wantEqual(t, "generations listed", len(generations), 2)
 
 	f.save()
@@ -113,22 +116,22 @@ func TestADamagedRecordIsNeitherPassedOverNorPrunedAround(t *testing.T) {
 }
 
 // forge commits a hand-made tree as generation 1, with all its hashes right.
-func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*record)) {
+func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*checkpoint.Record)) {
 	ctx := f.t.Context()
-	c := &record{Version: formatVersion, Generation: Generation{Number: 1, Contents: Contents{Files: 1000}}}
-	w := must(f.run.repo.NewWriter(ctx, f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
+	c := &checkpoint.Record{Version: 1, Generation: checkpoint.Generation{Number: 1, Contents: checkpoint.Contents{Files: 1000}}}
+	w := must(f.run.Repo().NewWriter(ctx, f.t.TempDir(), new(pack.Catalog), 0, func(p *pack.Spooled) error {
 		defer p.Discard()
 		c.Packs = append(c.Packs, p.ID)
-		return errorFrom(f.backend.Create(ctx, f.run.repo.Key(repo.Packs, p.ID.String()), p.Body()))
+		return errorFrom(f.backend.Create(ctx, f.run.Repo().Key(repo.Packs, p.ID.String()), p.Body()))
 	}))
 	defer w.Close()
 	root := build(w)
 	check(f.t, errors.Join(tree.Seal(root, w), w.Flush()))
-	c.Roots = []recordRoot{{"", root.Chunks}}
+	c.Roots = []checkpoint.RecordRoot{{"", root.Chunks}}
 	if edit != nil {
 		edit(c)
 	}
-	must(f.run.repo.Put(ctx, repo.Generations, repo.NumberName(1), must(c.encode())))
+	must(f.run.Repo().Put(ctx, repo.Generations, repo.NumberName(1), append(must(json.Marshal(c)), '\n')))
 }
 
 func forgedDir(name string, children ...*tree.Node) *tree.Node {
@@ -161,7 +164,7 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 	link := &tree.Node{Meta: tree.Meta{Name: "door", Kind: tree.Symlink, Target: outer}}
 	for name, c := range map[string]struct {
 		build func(*pack.Writer) *tree.Node
-		edit  func(*record)
+		edit  func(*checkpoint.Record)
 		want  string
 	}{
 		"a way up":                  {build: holding(forgedDir("..", forgedFile("x", 0))), want: `".." cannot be a name`},
@@ -172,16 +175,16 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 		"a chunk that is not there": {build: holding(forgedFile("x", 1, pack.Hash{1})), want: "none of the generation's packs"},
 		"a trillion directories":    {build: nested(40, "a", "b"), want: "more than the 1000 entries"},
 		"an endless path":           {build: nested(100, strings.Repeat("n", 200)), want: "bytes long"},
-		"a relative root": {build: holding(), want: "root", edit: func(c *record) {
-			c.Roots = append(c.Roots, recordRoot{Path: "../x"})
+		"a relative root": {build: holding(), want: "root", edit: func(c *checkpoint.Record) {
+			c.Roots = append(c.Roots, checkpoint.RecordRoot{Path: "../x"})
 		}},
-		"another generation's record": {build: holding(), edit: func(c *record) { c.Number = 9 }, want: "calls itself generation 9"},
+		"another generation's record": {build: holding(), edit: func(c *checkpoint.Record) { c.Number = 9 }, want: "calls itself generation 9"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, nil)
 			forge(f, c.build, c.edit)
-			_, err := f.run.Restore(t.Context(), RestoreOptions{Workspace: outer + "/target"})
-			wantErrorOf(t, err, ErrDamaged, c.want)
+			_, err := f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: outer + "/target"})
+			wantErrorOf(t, err, checkpoint.ErrDamaged, c.want)
 			wantEqual(t, "what was written", readTree(t, outer), files{})
 		})
 	}
@@ -189,10 +192,10 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 
 func TestANewerFormatIsNeitherReadNorWrittenOver(t *testing.T) {
 	f := newFixture(t, files{"a": "a"})
-	forge(f, func(*pack.Writer) *tree.Node { return forgedDir("") }, func(c *record) { c.Version = 3 })
-	_, restoreErr := f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t)})
-	_, _, saveErr := f.trySave(ReadOptions{})
-	_, pruneErr := f.run.Prune(t.Context(), PruneOptions{Now: true})
+	forge(f, func(*pack.Writer) *tree.Node { return forgedDir("") }, func(c *checkpoint.Record) { c.Version = 3 })
+	_, restoreErr := f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: workDir(t)})
+	_, _, saveErr := f.trySave(checkpoint.ReadOptions{})
+	_, pruneErr := maintain.Prune(t.Context(), f.run, maintain.PruneOptions{Now: true})
 	for _, err := range []error{restoreErr, saveErr, pruneErr} {
 		wantErrorOf(t, err, nil, "format version 3", "upgrade")
 	}
@@ -221,13 +224,13 @@ func TestTheVersion1FixtureIsStillRead(t *testing.T) {
 	f.wantGeneration(1, first)
 	f.wantGeneration(2, second)
 	wantEqual(t, "left out", f.leftOut(), map[string]string{".netrc": "credential"})
-	if g := must(f.run.Generation(t.Context(), 2)); g.Trigger != TriggerStep || !g.Forced || g.Clean || g.TraceID != "0af7651916cd43dd8448eb211c80319c" {
+	if g := must(f.run.Generation(t.Context(), 2)); g.Trigger != checkpoint.TriggerStep || !g.Forced || g.Clean || g.TraceID != "0af7651916cd43dd8448eb211c80319c" {
 		t.Errorf("generation 2 is %+v", g)
 	}
 
 	check(t, f.run.Claim(t.Context(), f.opts.StateDir))
 	wantEqual(t, "handed over", must(f.run.HandedOver(t.Context())), true)
-	result := must(f.run.Restore(t.Context(), RestoreOptions{Workspace: f.opts.Workspace}))
+	result := must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace}))
 	wantEqual(t, "extra roots", result.SkippedRoots, []string{"/home/agent"})
 	f.save()
 	f.wantGeneration(3, second)
@@ -238,7 +241,7 @@ func FuzzRecord(f *testing.F) {
 	f.Add(line)
 	f.Add([]byte(`{"version":1,"generation":2,"roots":[{"path":""},{"path":"/a/../b"}]}`))
 	f.Fuzz(func(t *testing.T, line []byte) {
-		c, err := decodeRecord(line, 2)
+		c, err := checkpoint.DecodeRecord(line, 2)
 		if err != nil {
 			return
 		}
@@ -267,10 +270,10 @@ func TestAPodCanStartFromTheNewestWholeGenerationAndNeverBuildsOnRot(t *testing.
 	check(t, os.Truncate(f.object(repo.Generations, 2), 10))
 
 	next := f.otherPod(nil)
-	g, damaged, err := next.run.WholeStartingGeneration(ctx)
+	g, damaged, err := maintain.IntactStartingGeneration(ctx, next.run)
 	check(t, err)
 	wantEqual(t, "passed over", damaged, []uint64{2, 3})
-	must(next.run.Restore(ctx, RestoreOptions{Workspace: next.opts.Workspace, Generation: g.Number}))
+	must(next.run.Restore(ctx, checkpoint.RestoreOptions{Workspace: next.opts.Workspace, Generation: g.Number}))
 	wantEqual(t, "the workspace", next.tree(), want)
 	_, uploaded := next.save()
 	wantEqual(t, "the parent", uploaded.Changes.Parent, 1)
@@ -281,6 +284,6 @@ func TestAPodCanStartFromTheNewestWholeGenerationAndNeverBuildsOnRot(t *testing.
 	last.wantGeneration(0, last.tree())
 
 	check(t, os.RemoveAll(filepath.Dir(path)))
-	_, _, err = next.run.WholeStartingGeneration(ctx)
-	wantErrorOf(t, err, ErrDamaged, "no whole generation")
+	_, _, err = maintain.IntactStartingGeneration(ctx, next.run)
+	wantErrorOf(t, err, checkpoint.ErrDamaged, "no whole generation")
 }

@@ -17,6 +17,9 @@ type MassDeletion struct {
 	FilesBefore, FilesAfter int64
 }
 
+// DeletedMostOf reports whether s is the far side of a mass deletion from an earlier snapshot.
+func (s *Snapshot) DeletedMostOf(before *Snapshot) bool { return deletedMost(before.trees, s.trees) }
+
 // deletedMost reports whether after lacks over half of the workspace's files in
 // before, or over half of those outside git's own directories, which can be the
 // larger part. A file that has only moved is not lacking.

@@ -1,6 +1,6 @@
 //go:build interop && cloud
 
-package checkpoint
+package checkpoint_test
 
 import (
 	"crypto/rand"
@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/storage/azblob"
+
+	"agent-sidecar/checkpoint"
 )
 
 // startEmulator runs a program on PATH with a free port after its arguments, and returns its address.
@@ -46,7 +48,7 @@ func newBucketName() string { return "b" + strings.ToLower(rand.Text()) }
 
 func wantMissingBucket(t *testing.T, location string) {
 	_, err := newFixtureAt(t, location, nil).run.StartingGeneration(t.Context())
-	if wantErrorOf(t, err, nil, "the bucket does not exist"); errors.Is(err, ErrNotFound) {
+	if wantErrorOf(t, err, nil, "the bucket does not exist"); errors.Is(err, checkpoint.ErrNotFound) {
 		t.Errorf("%v passes for a run without a history", err)
 	}
 }

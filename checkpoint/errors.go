@@ -21,6 +21,8 @@ var (
 	ErrTooLarge = scan.ErrTooLarge
 	// ErrDamaged means that an object is missing or is not what was written.
 	ErrDamaged = pack.ErrDamaged
+	// ErrStale means that a snapshot cannot be committed, and that a new one can.
+	ErrStale = errors.New("data that was stored earlier has gone from the store, so the workspace has to be read again")
 	// ErrNotEmpty means that a restore refused a target that holds files.
 	ErrNotEmpty = errors.New("the target is not empty")
 	// ErrKey means that the store key is missing or wrong: the run is encrypted for

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"cmp"
@@ -11,8 +11,10 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/checkpoint/store"
 )
 
 // A pod's whole life is run again and again, with each of its store operations
@@ -21,11 +23,11 @@ func TestAFailureAtEachStoreOperationLeavesTheOldOrTheNewGenerationWhole(t *test
 	// So many small packs that the save compacts, and marks that are old enough to act on.
 	template := newFixture(t, nil)
 	saver := template.saver()
-	for i := range tierSize {
-		template.write(files{fmt.Sprint("file", min(i, tierSize-2)): noise(uint64(i), 300)})
+	for i := range checkpoint.TierSize {
+		template.write(files{fmt.Sprint("file", min(i, checkpoint.TierSize-2)): noise(uint64(i), 300)})
 		template.step(saver)
 	}
-	template.prune(PruneOptions{Retention: Retention{KeepLast: 2}})
+	template.prune(maintain.PruneOptions{Retention: maintain.Retention{KeepLast: 2}})
 	template.ageMarks()
 	old := template.tree()
 	template.write(files{"new": "new", "dir/new": noise(99, 300)})
@@ -68,11 +70,11 @@ func failNth(f *fixture, mode string, nth int64, old files) bool {
 		if err := f.run.Claim(ctx, f.opts.StateDir); err != nil {
 			return err
 		}
-		if _, _, err := f.trySave(ReadOptions{}); err != nil {
+		if _, _, err := f.trySave(checkpoint.ReadOptions{}); err != nil {
 			return err
 		}
 		saved = true
-		_, err := f.run.Prune(ctx, PruneOptions{})
+		_, err := maintain.Prune(ctx, f.run, maintain.PruneOptions{})
 		return cmp.Or(err, f.run.Release(ctx))
 	}
 	err := life()
@@ -89,7 +91,7 @@ func failNth(f *fixture, mode string, nth int64, old files) bool {
 
 	check(t, life())
 	f.wantGeneration(0, f.tree())
-	wantEqual(t, "claims", must(f.run.repo.Numbers(ctx, repo.Claims)), []uint64{1})
+	wantEqual(t, "claims", must(f.run.Repo().Numbers(ctx, repo.Claims)), []uint64{1})
 	return true
 }
 
@@ -106,10 +108,10 @@ func TestAFailureAtEachOperationOfARestoreIsMadeGoodByTheNext(t *testing.T) {
 			}
 			return do()
 		})
-		opts := RestoreOptions{Workspace: workDir(t)}
+		opts := checkpoint.RestoreOptions{Workspace: workDir(t)}
 		_, err := f.run.Restore(t.Context(), opts)
 		wantErrorOf(t, err, errInjected)
-		if must(InspectWorkspace(opts.Workspace)) == WorkspaceFilled {
+		if must(checkpoint.InspectWorkspace(opts.Workspace)) == checkpoint.WorkspaceFilled {
 			t.Fatalf("after failure %d the target passes for a workspace", nth)
 		}
 		f.backend.intercept(nil)
@@ -126,5 +128,5 @@ func TestAStoreThatIgnoresConditionalWritesIsRefused(t *testing.T) {
 		}
 		return nil
 	})
-	wantErrorOf(t, f.run.Claim(t.Context(), f.opts.StateDir), ErrInvalid, "conditional writes")
+	wantErrorOf(t, f.run.Claim(t.Context(), f.opts.StateDir), checkpoint.ErrInvalid, "conditional writes")
 }

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"agent-sidecar/checkpoint/internal/pack"
-	"agent-sidecar/checkpoint/internal/store"
 	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/checkpoint/store"
 )
 
 // A FileReader reads single files of a run's generations. It fetches only the
@@ -19,7 +19,7 @@ type FileReader struct {
 	reader  *pack.Reader
 	indexed map[pack.ID]bool
 	// roots holds nil for a generation that is gone.
-	roots map[uint64][]recordRoot
+	roots map[uint64][]RecordRoot
 	// listings holds recent directories, which most generations share.
 	listings map[string]*tree.Node
 	listed   int
@@ -32,7 +32,7 @@ const maxListed = 100_000
 func (r *Run) NewFileReader() *FileReader {
 	return &FileReader{
 		run: r, reader: r.repo.NewReader(new(pack.Catalog)),
-		indexed: map[pack.ID]bool{}, roots: map[uint64][]recordRoot{}, listings: map[string]*tree.Node{},
+		indexed: map[pack.ID]bool{}, roots: map[uint64][]RecordRoot{}, listings: map[string]*tree.Node{},
 	}
 }
 
@@ -110,11 +110,11 @@ func (f *FileReader) list(ctx context.Context, listing []pack.Hash) (*tree.Node,
 }
 
 // open returns a generation's roots, once the reader knows its packs.
-func (f *FileReader) open(ctx context.Context, generation uint64) ([]recordRoot, error) {
+func (f *FileReader) open(ctx context.Context, generation uint64) ([]RecordRoot, error) {
 	if _, seen := f.roots[generation]; !seen {
 		rec, err := f.run.readRecord(ctx, generation)
 		if errors.Is(err, store.ErrMissing) {
-			rec = new(record)
+			rec = new(Record)
 		} else if err != nil {
 			return nil, err
 		}

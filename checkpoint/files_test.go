@@ -1,10 +1,12 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"fmt"
 	"os"
 	"syscall"
 	"testing"
+
+	"agent-sidecar/checkpoint"
 )
 
 func TestHolesAreNeitherReadNorCounted(t *testing.T) {
@@ -25,7 +27,7 @@ func TestHolesAreNeitherReadNorCounted(t *testing.T) {
 
 	next := f.otherPod(nil)
 	for range 2 {
-		must(f.run.Restore(t.Context(), RestoreOptions{Workspace: next.opts.Workspace, Overwrite: true}))
+		must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: next.opts.Workspace, Overwrite: true}))
 	}
 	restored := must(os.Open(next.path("image")))
 	defer restored.Close()
@@ -39,8 +41,8 @@ func TestHolesAreNeitherReadNorCounted(t *testing.T) {
 	wantEqual(t, "the size after a restore", uploaded.Generation.Bytes, 2*size+3)
 
 	check(t, os.Truncate(f.path("empty"), 5<<40))
-	_, _, err := f.trySave(ReadOptions{})
-	wantErrorOf(t, err, ErrTooLarge, "holes", "4.0 TiB")
+	_, _, err := f.trySave(checkpoint.ReadOptions{})
+	wantErrorOf(t, err, checkpoint.ErrTooLarge, "holes", "4.0 TiB")
 }
 
 func TestWritesThroughAMappingAreSaved(t *testing.T) { testMappedWrites(t, workDir(t)) }
@@ -63,11 +65,11 @@ func testMappedWrites(t *testing.T, workspace string) {
 		letStampsSettle()
 	}
 	saver := f.saver()
-	for _, trigger := range []Trigger{TriggerStep, TriggerTimer, TriggerRequest, TriggerFinal} {
+	for _, trigger := range []checkpoint.Trigger{checkpoint.TriggerStep, checkpoint.TriggerTimer, checkpoint.TriggerRequest, checkpoint.TriggerFinal} {
 		write()
 		f.step(saver)
 		write()
-		_, _, err := saver.Save(t.Context(), ReadOptions{Trigger: trigger})
+		_, _, err := saver.Save(t.Context(), checkpoint.ReadOptions{Trigger: trigger})
 		check(t, err)
 		f.wantGeneration(0, f.tree())
 	}

@@ -25,9 +25,9 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 	if err := source.trees.checkChunks(source.reader); err != nil {
 		return Generation{}, source.explain(err)
 	}
-	snap := &snapshot{trees: source.trees, generation: source.Generation}
+	snap := &Snapshot{trees: source.trees, Generation: source.Generation}
 	if edit != nil {
-		edit(&snap.generation)
+		edit(&snap.Generation)
 	}
 
 	// Copying blob by blob checks each, and leaves behind what the source's packs hold of deleted files.
@@ -62,7 +62,7 @@ func (r *Run) ShareData(ctx context.Context, from *Run) error {
 	if dir := r.store.location.Dir; dir == "" || dir != from.store.location.Dir {
 		return nil
 	}
-	rec, err := from.findRecord(ctx, 0)
+	rec, err := from.Record(ctx, 0)
 	if errors.Is(err, ErrNotFound) || errors.Is(err, ErrDamaged) {
 		return nil
 	} else if err != nil {

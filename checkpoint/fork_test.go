@@ -1,16 +1,18 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"os"
 	"testing"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 // otherRun returns a pod with its own volumes, on another run of the same store.
 func (f *fixture) otherRun(id string, tree files) *fixture {
 	pod := f.otherPod(tree)
-	pod.run = must(pod.run.store.Run(id))
+	pod.run = must(pod.run.Store().Run(id))
 	return pod
 }
 
@@ -31,17 +33,17 @@ func testFork(t *testing.T, f *fixture) {
 
 	fork := f.otherRun("fork", nil)
 	ops := f.backend.record()
-	g := must(fork.run.Fork(ctx, f.run, 2, func(g *Generation) { g.TraceID = "edited" }))
+	g := must(fork.run.Fork(ctx, f.run, 2, func(g *checkpoint.Generation) { g.TraceID = "edited" }))
 	wantEqual(t, "writes to the source", countOps(ops(), "create")+countOps(ops(), "delete"), 0)
 	if stored := must(fork.run.Info(ctx)).StoredBytes; g.Number != 1 || g.TraceID != "edited" || stored > 5<<20+100_000 {
 		t.Errorf("got %+v in %d bytes", g, stored)
 	}
 	_, err := fork.run.Fork(ctx, f.run, 2, nil)
-	wantErrorOf(t, err, ErrInvalid, "new run id")
+	wantErrorOf(t, err, checkpoint.ErrInvalid, "new run id")
 	_, err = f.otherRun("third", nil).run.Fork(ctx, f.run, 9, nil)
-	wantErrorOf(t, err, ErrNotFound)
+	wantErrorOf(t, err, checkpoint.ErrNotFound)
 
-	check(t, f.run.Delete(ctx))
+	check(t, maintain.Delete(ctx, f.run))
 	fork.wantGeneration(1, want)
 	wantEqual(t, "attachments", must(fork.run.Attachments(ctx)), attached)
 }
@@ -58,6 +60,6 @@ func TestANewRunSharesTheLastOnesData(t *testing.T) {
 	if _, uploaded := next.save(); uploaded.BytesUploaded > 2<<10 {
 		t.Errorf("%d bytes were uploaded", uploaded.BytesUploaded)
 	}
-	check(t, f.run.Delete(t.Context()))
+	check(t, maintain.Delete(t.Context(), f.run))
 	next.wantGeneration(1, next.tree())
 }

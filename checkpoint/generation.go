@@ -16,6 +16,19 @@ import (
 // formatVersion is that of a record. In an encrypted run it lies inside one of a higher version.
 const formatVersion = 1
 
+// Trigger says why a checkpoint was taken.
+type Trigger string
+
+// The triggers.
+const (
+	TriggerStep    Trigger = "step"    // a model request arrived
+	TriggerIdle    Trigger = "idle"    // the agent's turn ended, or it said that it is quiet
+	TriggerTimer   Trigger = "timer"   // the interval passed, or a failed attempt came due again
+	TriggerRequest Trigger = "request" // POST /_sidecar/checkpoint
+	TriggerFinal   Trigger = "final"   // the sidecar is stopping
+	TriggerManual  Trigger = "manual"  // sidecar checkpoint create
+)
+
 // A Generation describes one committed checkpoint.
 type Generation struct {
 	// Number counts from 1.
@@ -57,28 +70,29 @@ func contentsOf(rec tree.Counts) Contents {
 	return Contents{rec.Files, rec.Dirs, rec.Bytes, rec.LeftOut, rec.Unstable, rec.Unreadable}
 }
 
-// A record is a generation as it is stored.
-type record struct {
+// A Record is a generation as it is stored.
+type Record struct {
 	Version int `json:"version"`
 	Generation
 	// Nonce lets a writer tell its own record from an equal one of another's.
 	Nonce string       `json:"nonce"`
-	Roots []recordRoot `json:"roots"`
+	Roots []RecordRoot `json:"roots"`
 	// Packs together hold every blob of the generation.
 	Packs []pack.ID `json:"packs"`
 }
 
-type recordRoot struct {
+// A RecordRoot names the top listing of one saved directory.
+type RecordRoot struct {
 	// Path is empty for the workspace, which comes first, and absolute for an extra root.
 	Path    string      `json:"path"`
 	Listing []pack.Hash `json:"listing"`
 }
 
-func sameRoots(a, b []recordRoot) bool {
-	return slices.EqualFunc(a, b, func(a, b recordRoot) bool { return a.Path == b.Path && slices.Equal(a.Listing, b.Listing) })
+func sameRoots(a, b []RecordRoot) bool {
+	return slices.EqualFunc(a, b, func(a, b RecordRoot) bool { return a.Path == b.Path && slices.Equal(a.Listing, b.Listing) })
 }
 
-func (rec *record) encode() ([]byte, error) {
+func (rec *Record) encode() ([]byte, error) {
 	line, err := json.Marshal(rec)
 	if len(line) >= repo.MaxRecord {
 		err = fmt.Errorf("%w: it needs %d packs", ErrTooLarge, len(rec.Packs))
@@ -86,8 +100,8 @@ func (rec *record) encode() ([]byte, error) {
 	return append(line, '\n'), err
 }
 
-func decodeRecord(line []byte, number uint64) (*record, error) {
-	rec := new(record)
+func decodeRecord(line []byte, number uint64) (*Record, error) {
+	rec := new(Record)
 	// A field of the wrong type does not keep the others from being decoded.
 	err := json.Unmarshal(line, rec)
 	if rec.Version > repo.Version {
@@ -102,7 +116,7 @@ func decodeRecord(line []byte, number uint64) (*record, error) {
 	return rec, nil
 }
 
-func (rec *record) validate(number uint64) error {
+func (rec *Record) validate(number uint64) error {
 	switch {
 	case rec.Version != formatVersion:
 		return errors.New("it has no version")

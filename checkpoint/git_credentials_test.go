@@ -1,9 +1,11 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"os"
 	"strings"
 	"testing"
+
+	"agent-sidecar/checkpoint"
 )
 
 func gitConfigWith(token string) string {
@@ -40,7 +42,7 @@ func TestAFileWithoutItsCredentialsDoesNotLookChanged(t *testing.T) {
 		if !read.Clean || uploaded.Generation.Number != 3 {
 			t.Errorf("%+v gave %+v", read, uploaded)
 		}
-		if read := must(s.Read(t.Context(), ReadOptions{})); read.Hints.Missed != 0 {
+		if read := must(s.Read(t.Context(), checkpoint.ReadOptions{})).Result; read.Hints.Missed != 0 {
 			t.Errorf("a full scan reports %+v", read.Hints)
 		}
 	}
@@ -60,12 +62,12 @@ func TestACheckpointOfAnEarlierReleaseWithAStaleToken(t *testing.T) {
 	t.Run("gives way to the checkout's", func(t *testing.T) {
 		f, checkout := old(nil), t.TempDir()
 		writeTree(t, checkout, files{".git/config": "[remote \"origin\"]\n\turl = https://ci:FRESH@host/app\n"})
-		must(f.run.Restore(t.Context(), RestoreOptions{Workspace: f.opts.Workspace, Checkouts: []string{checkout}}))
+		must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace, Checkouts: []string{checkout}}))
 		wantEqual(t, "the configuration", onDisk(f), gitConfigWith("FRESH"))
 	})
 	t.Run("is whole with no checkout, and is not stored again", func(t *testing.T) {
 		f := old(nil)
-		must(f.run.Restore(t.Context(), RestoreOptions{Workspace: f.opts.Workspace, StateDir: f.opts.StateDir}))
+		must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace, StateDir: f.opts.StateDir}))
 		wantEqual(t, "tokens on disk", strings.Count(onDisk(f), "STALE"), 2)
 
 		present, spare := must(f.run.ReadTree(t.Context(), f.opts)), func(path string) bool { return path == "auth" }

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"context"
@@ -19,8 +19,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/checkpoint/store"
 )
 
 // files is a tree as a literal. A path that ends in a slash is a directory, and
@@ -153,9 +155,9 @@ type fixture struct {
 	t        *testing.T
 	location string
 	backend  *faultyStore
-	run      *Run
-	opts     SaveOptions
-	keys     *Keys
+	run      *checkpoint.Run
+	opts     checkpoint.SaveOptions
+	keys     *checkpoint.Keys
 }
 
 func newFixture(t *testing.T, tree files) *fixture {
@@ -164,13 +166,13 @@ func newFixture(t *testing.T, tree files) *fixture {
 
 func newFixtureAt(t *testing.T, location string, tree files) *fixture {
 	t.Helper()
-	s, err := Open(t.Context(), location)
+	s, err := checkpoint.Open(t.Context(), location)
 	check(t, err)
 	t.Cleanup(func() { _ = s.Close() })
-	f := &fixture{t: t, location: location, backend: &faultyStore{Backend: s.backend}}
-	s.backend = f.backend
+	f := &fixture{t: t, location: location, backend: &faultyStore{Backend: *s.Backend()}}
+	*s.Backend() = f.backend
 	f.run = must(s.Run("run"))
-	f.opts = SaveOptions{Workspace: workDir(t), StateDir: t.TempDir()}
+	f.opts = checkpoint.SaveOptions{Workspace: workDir(t), StateDir: t.TempDir()}
 	f.write(tree)
 	return f
 }
@@ -178,7 +180,7 @@ func newFixtureAt(t *testing.T, location string, tree files) *fixture {
 // otherPod returns a pod with its own volumes, on the same run.
 func (f *fixture) otherPod(tree files) *fixture {
 	pod := newFixtureAt(f.t, f.location, tree)
-	pod.keys, pod.run = f.keys, must(pod.run.store.WithKeys(f.keys).Run("run"))
+	pod.keys, pod.run = f.keys, must(pod.run.Store().WithKeys(f.keys).Run("run"))
 	return pod
 }
 
@@ -192,7 +194,7 @@ func (f *fixture) write(tree files) {
 func (f *fixture) tree() files { return readTree(f.t, f.opts.Workspace) }
 
 // saver returns a long-lived Saver, as in a sidecar.
-func (f *fixture) saver() *Saver {
+func (f *fixture) saver() *checkpoint.Saver {
 	f.t.Helper()
 	s, err := f.run.NewSaver(f.t.Context(), f.opts)
 	check(f.t, err)
@@ -201,28 +203,34 @@ func (f *fixture) saver() *Saver {
 }
 
 // step reads and uploads.
-func (f *fixture) step(s *Saver) (ReadResult, UploadResult) {
+func (f *fixture) step(s *checkpoint.Saver) (checkpoint.ReadResult, checkpoint.UploadResult) {
 	f.t.Helper()
-	read, err := s.Read(f.t.Context(), ReadOptions{Trigger: TriggerStep})
+	snap, err := s.Read(f.t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep})
 	check(f.t, err)
-	uploaded, err := s.Upload(f.t.Context())
+	return snap.Result, f.commit(s, snap)
+}
+
+func (f *fixture) commit(s *checkpoint.Saver, snap *checkpoint.Snapshot) checkpoint.UploadResult {
+	f.t.Helper()
+	defer s.Release(snap)
+	uploaded, err := s.Commit(f.t.Context(), snap)
 	check(f.t, err)
-	return read, uploaded
+	return uploaded
 }
 
 // trySave saves as `checkpoint create` does, with a Saver of its own.
-func (f *fixture) trySave(opts ReadOptions) (ReadResult, UploadResult, error) {
+func (f *fixture) trySave(opts checkpoint.ReadOptions) (checkpoint.ReadResult, checkpoint.UploadResult, error) {
 	s, err := f.run.NewSaver(f.t.Context(), f.opts)
 	if err != nil {
-		return ReadResult{}, UploadResult{}, err
+		return checkpoint.ReadResult{}, checkpoint.UploadResult{}, err
 	}
 	read, uploaded, err := s.Save(f.t.Context(), opts)
 	return read, uploaded, errors.Join(err, s.Close())
 }
 
-func (f *fixture) save(declared ...string) (ReadResult, UploadResult) {
+func (f *fixture) save(declared ...string) (checkpoint.ReadResult, checkpoint.UploadResult) {
 	f.t.Helper()
-	read, uploaded, err := f.trySave(ReadOptions{Trigger: TriggerManual, Declared: declared})
+	read, uploaded, err := f.trySave(checkpoint.ReadOptions{Trigger: checkpoint.TriggerManual, Declared: declared})
 	check(f.t, err)
 	return read, uploaded
 }
@@ -231,7 +239,7 @@ func (f *fixture) save(declared ...string) (ReadResult, UploadResult) {
 func (f *fixture) restore(generation uint64) string {
 	f.t.Helper()
 	dir := workDir(f.t)
-	_, err := f.run.Restore(f.t.Context(), RestoreOptions{Workspace: dir, Generation: generation})
+	_, err := f.run.Restore(f.t.Context(), checkpoint.RestoreOptions{Workspace: dir, Generation: generation})
 	check(f.t, err)
 	return dir
 }
@@ -253,12 +261,12 @@ func (f *fixture) leftOut() map[string]string {
 }
 
 func (f *fixture) names(folder repo.Folder) []string {
-	return must(f.backend.Backend.Names(f.t.Context(), f.run.repo.Path(folder)))
+	return must(f.backend.Backend.Names(f.t.Context(), f.run.Repo().Path(folder)))
 }
 
-func (f *fixture) prune(opts PruneOptions) PruneResult {
+func (f *fixture) prune(opts maintain.PruneOptions) maintain.PruneResult {
 	f.t.Helper()
-	result, err := f.run.Prune(f.t.Context(), opts)
+	result, err := maintain.Prune(f.t.Context(), f.run, opts)
 	check(f.t, err)
 	return result
 }
@@ -268,8 +276,8 @@ func (f *fixture) ageMarks() {
 	ctx, backend := f.t.Context(), f.backend.Backend
 	for _, name := range f.names(repo.Marks) {
 		id, _, _ := strings.Cut(name, ".")
-		check(f.t, backend.Delete(ctx, f.run.repo.Key(repo.Marks, name)))
-		if _, err := backend.Create(ctx, f.run.repo.Key(repo.Marks, id+".1000"), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
+		check(f.t, backend.Delete(ctx, f.run.Repo().Key(repo.Marks, name)))
+		if _, err := backend.Create(ctx, f.run.Repo().Key(repo.Marks, id+".1000"), store.Bytes(nil)); !errors.Is(err, store.ErrExists) {
 			check(f.t, err)
 		}
 	}
@@ -277,7 +285,7 @@ func (f *fixture) ageMarks() {
 
 func (f *fixture) wantWholeStore() {
 	f.t.Helper()
-	if result, err := f.run.Verify(f.t.Context(), 0, nil); err != nil {
+	if result, err := maintain.Verify(f.t.Context(), f.run, 0, nil); err != nil {
 		f.t.Fatalf("%v: %q", err, result.Problems)
 	}
 }

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"context"
@@ -9,15 +9,17 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 // hintedSaver has read the workspace once. Every file of a test is recent, so
 // that is no reason for it to look at one.
-func (f *fixture) hintedSaver() *Saver {
+func (f *fixture) hintedSaver() *checkpoint.Saver {
 	f.t.Helper()
 	f.opts.ChangeHints = true
 	s := f.saver()
-	s.capturer.scan.Hints.Recent, s.capturer.scan.Hints.MinEntries = 0, 0
+	s.Hints().Recent, s.Hints().MinEntries = 0, 0
 	letStampsSettle()
 	read, _ := f.step(s)
 	check(f.t, read.Hints.Stopped)
@@ -25,7 +27,7 @@ func (f *fixture) hintedSaver() *Saver {
 }
 
 // wantStep takes a step that must save all that has changed, and returns its report.
-func (f *fixture) wantStep(s *Saver, hinted bool) HintReport {
+func (f *fixture) wantStep(s *checkpoint.Saver, hinted bool) checkpoint.HintReport {
 	f.t.Helper()
 	letStampsSettle()
 	read, _ := f.step(s)
@@ -57,9 +59,9 @@ func TestAStepLooksOnlyAtWhatChanged(t *testing.T) {
 	wantEqual(t, "paths examined", f.wantStep(s, true).Examined, 3)
 	wantEqual(t, "paths examined with no change", f.wantStep(s, true).Examined, 0)
 
-	for _, trigger := range []Trigger{TriggerTimer, TriggerRequest, TriggerFinal, TriggerManual} {
-		read := must(s.Read(t.Context(), ReadOptions{Trigger: trigger}))
-		wantEqual(t, string(trigger), read.Hints, HintReport{Examined: 224})
+	for _, trigger := range []checkpoint.Trigger{checkpoint.TriggerTimer, checkpoint.TriggerRequest, checkpoint.TriggerFinal, checkpoint.TriggerManual} {
+		read := must(s.Read(t.Context(), checkpoint.ReadOptions{Trigger: trigger})).Result
+		wantEqual(t, string(trigger), read.Hints, checkpoint.HintReport{Examined: 224})
 	}
 }
 
@@ -67,7 +69,7 @@ func TestAStepOfASmallWorkspaceNeedsNoEvent(t *testing.T) {
 	f := newFixture(t, manyFiles())
 	f.opts.ChangeHints = true
 	s := f.saver()
-	s.capturer.scan.Hints.Recent = 0
+	s.Hints().Recent = 0
 	f.wantStep(s, false)
 	for i, dir := range []string{workDir(t), f.opts.Workspace} {
 		check(t, os.Link(f.path(fmt.Sprint("d0/e0/f", i)), dir+"/link"))
@@ -88,12 +90,12 @@ func TestAFullScanSavesAndReportsWhatTheHintsMissed(t *testing.T) {
 	wantEqual(t, "the step saw nothing", uploaded.Unchanged, true)
 
 	f.write(files{"d1/e5/f50": "this one has an event"})
-	read, _, err := s.Save(t.Context(), ReadOptions{Trigger: TriggerTimer})
+	read, _, err := s.Save(t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerTimer})
 	check(t, err)
 	f.wantGeneration(0, f.tree())
 	wantEqual(t, "missed", read.Hints.FirstMissed, []string{"d0/e0/f3"})
 	wantErrorOf(t, read.Hints.Stopped, nil, "had no event")
-	wantEqual(t, "the next step", f.wantStep(s, false), HintReport{Examined: 224})
+	wantEqual(t, "the next step", f.wantStep(s, false), checkpoint.HintReport{Examined: 224})
 }
 
 func TestAChangeDuringAFullScanIsNotTakenForAMissedOne(t *testing.T) {
@@ -112,7 +114,7 @@ func TestAChangeDuringAFullScanIsNotTakenForAMissedOne(t *testing.T) {
 	})
 	defer stop()
 	for range 30 {
-		read := must(s.Read(t.Context(), ReadOptions{Trigger: TriggerTimer}))
+		read := must(s.Read(t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerTimer})).Result
 		wantEqual(t, "missed", read.Hints.FirstMissed, nil)
 	}
 }
@@ -128,7 +130,7 @@ func TestAChangeWhoseEventComesLateIsNotTakenForAMissedOne(t *testing.T) {
 	late := sync.OnceFunc(func() {
 		time.AfterFunc(50*time.Millisecond, func() { _ = os.Chmod(f.path("d0/e0/f3"), 0o644) })
 	})
-	read := must(s.Read(t.Context(), ReadOptions{Trigger: TriggerTimer, Progress: func(int64, int64) { late() }}))
+	read := must(s.Read(t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerTimer, Progress: func(int64, int64) { late() }})).Result
 	wantEqual(t, "missed", read.Hints.FirstMissed, nil)
 	check(t, read.Hints.Stopped)
 }
@@ -153,7 +155,7 @@ func TestFilesThatChangeWithoutAnEventAreAlwaysLookedAt(t *testing.T) {
 	t.Run("changed lately", func(t *testing.T) {
 		f := newFixture(t, manyFiles())
 		s := f.hintedSaver()
-		s.capturer.scan.Hints.Recent = time.Minute
+		s.Hints().Recent = time.Minute
 		f.write(files{"d0/e0/f3": "edited"})
 		f.wantStep(s, true)
 		mapped, unmap := mapFile(t, f.path("d0/e0/f3"))
@@ -192,7 +194,7 @@ func TestAfterAFailedReadTheNextLooksAtEverything(t *testing.T) {
 	s := f.hintedSaver()
 	f.write(files{"d0/e0/f3": "edited"})
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := s.Read(ctx, ReadOptions{Trigger: TriggerStep, Progress: func(int64, int64) { cancel() }})
+	_, err := s.Read(ctx, checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep, Progress: func(int64, int64) { cancel() }})
 	wantErrorOf(t, err, context.Canceled)
 	f.wantStep(s, false)
 }
@@ -206,7 +208,7 @@ func TestAnUnreadableFileIsTriedAtEveryStep(t *testing.T) {
 		check(t, os.Chmod(f.path(name), 0))
 		for range 2 {
 			read, _ := f.step(s)
-			wantEqual(t, "problems", read.Problems, []Problem{{name, "permission denied"}})
+			wantEqual(t, "problems", read.Problems, []checkpoint.Problem{{name, "permission denied"}})
 		}
 		check(t, os.Chmod(f.path(name), mode))
 		f.write(files{"d1/e5/f50": name})

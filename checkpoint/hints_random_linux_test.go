@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"fmt"
@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"agent-sidecar/checkpoint"
 )
 
 func TestHintedAndFullReadsGiveTheSameTree(t *testing.T) {
@@ -41,13 +43,13 @@ func testRandomChanges(t *testing.T, seed uint64) {
 
 	shortened := 0
 	for step := range steps {
-		opts := ReadOptions{Trigger: TriggerStep}
+		opts := checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep}
 		for range 1 + m.IntN(5) {
 			m.change()
 		}
 		switch m.IntN(16) {
 		case 0:
-			opts.Trigger = TriggerTimer
+			opts.Trigger = checkpoint.TriggerTimer
 		case 1, 2:
 			opts.Declared = []string{m.newPath(), m.existing(true), m.existing(false)}[m.IntN(3):][:1]
 		case 3:
@@ -58,18 +60,16 @@ func testRandomChanges(t *testing.T, seed uint64) {
 			letStampsSettle() // or else the next read looks again, whatever the events say
 		}
 		got, want := must(hinted.Read(t.Context(), opts)), must(full.Read(t.Context(), opts))
-		gotTrees, wantTrees := hinted.capturer.previous, full.capturer.previous
-		if !sameRoots(gotTrees.recordRoots(), wantTrees.recordRoots()) {
-			gotTrees.diff(wantTrees, func(c Change) { t.Log(c) })
-			t.Fatalf("step %d: the trees differ", step)
-		}
-		wantEqual(t, "the contents", got.Contents, contentsOf(wantTrees.count()))
-		wantEqual(t, "missed", got.Hints.FirstMissed, nil)
-		if got.Hints.Examined < want.Hints.Examined/4 {
+		wantEqual(t, fmt.Sprint("the differences at step ", step), got.ChangesTo(want), nil)
+		wantEqual(t, "the contents", got.Result.Contents, want.Counted())
+		wantEqual(t, "missed", got.Result.Hints.FirstMissed, nil)
+		if got.Result.Hints.Examined < want.Result.Hints.Examined/4 {
 			shortened++
 		}
-		for m.IntN(2) == 0 && hinted.Pending() {
-			must(hinted.Upload(t.Context()))
+		if full.Release(want); m.IntN(2) == 0 {
+			f.commit(hinted, got)
+		} else {
+			hinted.Release(got)
 		}
 	}
 	// Timers, links and changed rules rightly make many reads full ones, which prove nothing here.

@@ -8,7 +8,7 @@ import (
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 func lastOf(numbers []uint64) uint64 {
@@ -19,7 +19,7 @@ func lastOf(numbers []uint64) uint64 {
 }
 
 // readRecord returns store.ErrMissing for a generation that has just been pruned.
-func (r *Run) readRecord(ctx context.Context, number uint64) (*record, error) {
+func (r *Run) readRecord(ctx context.Context, number uint64) (*Record, error) {
 	data, err := r.repo.Get(ctx, repo.Generations, repo.NumberName(number))
 	if err != nil {
 		return nil, err
@@ -46,9 +46,9 @@ func relisting[T any](ctx context.Context, r *Run, use func(numbers []uint64) (T
 	}
 }
 
-// findRecord returns the record with this number, or the newest for 0.
-func (r *Run) findRecord(ctx context.Context, number uint64) (*record, error) {
-	return relisting(ctx, r, func(numbers []uint64) (*record, error) {
+// Record returns the record with this number, or the newest for 0.
+func (r *Run) Record(ctx context.Context, number uint64) (*Record, error) {
+	return relisting(ctx, r, func(numbers []uint64) (*Record, error) {
 		switch {
 		case len(numbers) == 0:
 			return nil, r.notFound()
@@ -62,24 +62,27 @@ func (r *Run) findRecord(ctx context.Context, number uint64) (*record, error) {
 }
 
 // readHead returns the newest record, or nil. A damaged one gives only its number.
-func (r *Run) readHead(ctx context.Context) (*record, error) {
-	return relisting(ctx, r, func(numbers []uint64) (*record, error) {
+func (r *Run) readHead(ctx context.Context) (*Record, error) {
+	return relisting(ctx, r, func(numbers []uint64) (*Record, error) {
 		if len(numbers) == 0 {
 			return nil, nil
 		}
 		rec, err := r.readRecord(ctx, lastOf(numbers))
 		if errors.Is(err, ErrDamaged) {
-			return &record{Generation: Generation{Number: lastOf(numbers)}}, nil
+			return &Record{Generation: Generation{Number: lastOf(numbers)}}, nil
 		}
 		return rec, err
 	})
 }
 
-// allRecords returns the records, oldest first. If some are damaged it returns
-// the others, with ErrDamaged.
-func (r *Run) allRecords(ctx context.Context) ([]*record, error) {
-	return relisting(ctx, r, func(numbers []uint64) ([]*record, error) {
-		records, damage := make([]*record, len(numbers)), make([]error, len(numbers))
+// Records returns the records, oldest first, or ErrNotFound if there are none. If
+// some are damaged it returns the others, with ErrDamaged.
+func (r *Run) Records(ctx context.Context) ([]*Record, error) {
+	return relisting(ctx, r, func(numbers []uint64) ([]*Record, error) {
+		if len(numbers) == 0 {
+			return nil, r.notFound()
+		}
+		records, damage := make([]*Record, len(numbers)), make([]error, len(numbers))
 		err := parallel.Each(ctx, parallel.Requests, numbers, func(ctx context.Context, i int, number uint64) (err error) {
 			if records[i], err = r.readRecord(ctx, number); errors.Is(err, ErrDamaged) {
 				damage[i], err = err, nil
@@ -89,13 +92,13 @@ func (r *Run) allRecords(ctx context.Context) ([]*record, error) {
 		if err != nil {
 			return nil, err
 		}
-		return slices.DeleteFunc(records, func(rec *record) bool { return rec == nil }), errors.Join(damage...)
+		return slices.DeleteFunc(records, func(rec *Record) bool { return rec == nil }), errors.Join(damage...)
 	})
 }
 
 // Generation returns the generation with this number, or the newest for 0.
 func (r *Run) Generation(ctx context.Context, number uint64) (Generation, error) {
-	rec, err := r.findRecord(ctx, number)
+	rec, err := r.Record(ctx, number)
 	if err != nil {
 		return Generation{}, err
 	}
@@ -105,10 +108,7 @@ func (r *Run) Generation(ctx context.Context, number uint64) (Generation, error)
 // Generations returns the run's generations, oldest first, or ErrNotFound if it
 // has none. If some records are damaged it returns the others, with ErrDamaged.
 func (r *Run) Generations(ctx context.Context) ([]Generation, error) {
-	records, err := r.allRecords(ctx)
-	if err == nil && len(records) == 0 {
-		return nil, r.notFound()
-	}
+	records, err := r.Records(ctx)
 	generations := make([]Generation, len(records))
 	for i, rec := range records {
 		generations[i] = rec.Generation
@@ -130,7 +130,7 @@ func (r *Run) StartingGeneration(ctx context.Context) (Generation, error) {
 		}
 		g = startingGeneration(func(yield func(Generation) bool) {
 			for _, number := range slices.Backward(numbers) {
-				var rec *record
+				var rec *Record
 				if rec, err = r.readRecord(ctx, number); err != nil || !yield(rec.Generation) {
 					return
 				}

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"bufio"
@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
 )
 
@@ -52,7 +53,7 @@ func TestAFileThatGrowsIsReadAgainAndThenRecordedAsUnstable(t *testing.T) {
 		log := must(os.OpenFile(f.path("log"), os.O_WRONLY|os.O_APPEND, 0))
 		defer log.Close()
 		reads := 0
-		read, uploaded, err := f.trySave(ReadOptions{Progress: func(int64, int64) {
+		read, uploaded, err := f.trySave(checkpoint.ReadOptions{Progress: func(int64, int64) {
 			if reads++; reads <= growths {
 				must(log.WriteString("+"))
 			}
@@ -78,7 +79,7 @@ func TestAReadDuringWhichAFileMovesIsNotClean(t *testing.T) {
 	}{"one that was read already": {2, "a"}, "one that is still to be read": {1, "b"}} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, files{"a": "1", "b": "1"})
-			read, uploaded, err := f.trySave(ReadOptions{Quiet: func() bool { return true }, Progress: func(done, _ int64) {
+			read, uploaded, err := f.trySave(checkpoint.ReadOptions{Quiet: func() bool { return true }, Progress: func(done, _ int64) {
 				if done == c.during {
 					letStampsSettle()
 					f.write(files{c.change: "2"})
@@ -111,7 +112,7 @@ func TestWhatCannotBeReadKeepsItsLastGoodContent(t *testing.T) {
 	if !uploaded.Generation.Partial() {
 		t.Error("the generation is not marked as partial")
 	}
-	wantEqual(t, "problems", read.Problems, []Problem{{"dir", "permission denied"}, {"file", "permission denied"}, {"new", "permission denied"}})
+	wantEqual(t, "problems", read.Problems, []checkpoint.Problem{{"dir", "permission denied"}, {"file", "permission denied"}, {"new", "permission denied"}})
 	f.wantGeneration(2, want)
 	wantEqual(t, "left out", f.leftOut(), map[string]string{"new": "unreadable"})
 	if read, uploaded = f.save(); !uploaded.Unchanged || !read.Partial() {
@@ -131,7 +132,7 @@ func TestAWorkspaceThatIsGoneIsAnErrorAndNotAnEmptyGeneration(t *testing.T) {
 	f := newFixture(t, files{"a": "a"})
 	f.save()
 	check(t, os.RemoveAll(f.opts.Workspace))
-	_, _, err := f.trySave(ReadOptions{})
+	_, _, err := f.trySave(checkpoint.ReadOptions{})
 	wantErrorOf(t, err, os.ErrNotExist, f.opts.Workspace)
 }
 
@@ -144,7 +145,7 @@ func TestAnInterruptedSaveLeavesNestedRepositoriesUntouched(t *testing.T) {
 	t.Setenv("PATH", "") // There is no git to run.
 
 	ctx, cancel := context.WithCancel(t.Context())
-	_, _, err := f.saver().Save(ctx, ReadOptions{Progress: func(int64, int64) { cancel() }})
+	_, _, err := f.saver().Save(ctx, checkpoint.ReadOptions{Progress: func(int64, int64) { cancel() }})
 	wantErrorOf(t, err, context.Canceled)
 	wantEqual(t, "the workspace", f.tree(), before)
 	f.save()
@@ -168,7 +169,7 @@ func TestPathsSwappedForLinksAndPipesLetNothingInOrOut(t *testing.T) {
 			f.write(files{"dir": "-> " + outside, "file": "-> .netrc"})
 			check(t, syscall.Mkfifo(f.path("pipe"), 0o644))
 		})
-		read, _, err := f.trySave(ReadOptions{Progress: func(int64, int64) { swap() }})
+		read, _, err := f.trySave(checkpoint.ReadOptions{Progress: func(int64, int64) { swap() }})
 		check(t, err)
 		wantEqual(t, "restored", leafPaths(t, f.restore(0)), []string{"-first"})
 		wantEqual(t, "clean", read.Clean, false)
@@ -192,7 +193,7 @@ func TestPathsSwappedForLinksAndPipesLetNothingInOrOut(t *testing.T) {
 				}
 			}
 			// It may well fail, but only inside.
-			_, _ = f.run.Restore(t.Context(), RestoreOptions{Workspace: f.opts.Workspace, Generation: 1, Overwrite: true})
+			_, _ = f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace, Generation: 1, Overwrite: true})
 		}
 		wantEqual(t, "what is outside", readTree(t, outside), before)
 	})
@@ -213,15 +214,15 @@ func childArgs() []string {
 // saveRounds writes and saves numbered states, each of which can be told from its number.
 func saveRounds(location, workspace, stateDir string, first, count int) error {
 	ctx := context.Background()
-	run := must(must(Open(ctx, location)).Run("run"))
-	saver := must(run.NewSaver(ctx, SaveOptions{Workspace: workspace, StateDir: stateDir}))
+	run := must(must(checkpoint.Open(ctx, location)).Run("run"))
+	saver := must(run.NewSaver(ctx, checkpoint.SaveOptions{Workspace: workspace, StateDir: stateDir}))
 	fmt.Println("saving")
 	for round := first; round < first+count; round++ {
 		err := errors.Join(
 			os.WriteFile(workspace+"/round", []byte(strconv.Itoa(round)), 0o644),
 			os.WriteFile(workspace+"/data", []byte(noise(uint64(round), 100_000)), 0o644))
 		if err == nil {
-			_, _, err = saver.Save(ctx, ReadOptions{})
+			_, _, err = saver.Save(ctx, checkpoint.ReadOptions{})
 		}
 		if err != nil {
 			return err
@@ -256,7 +257,7 @@ func TestSIGKILLDuringASaveManyTimes(t *testing.T) {
 	}
 	// Whatever the kills happened to hit, there is something to sweep.
 	writeTree(t, f.location, files{"runs/run/packs/.tmp-1": "half a pack"})
-	writeTree(t, string(must(f.run.openState(f.opts.StateDir))), files{"spool-1": ""})
+	writeTree(t, must(filepath.Glob(f.opts.StateDir + "/checkpoint/*"))[0], files{"spool-1": ""})
 
 	_, uploaded := f.save()
 	f.wantGeneration(0, f.tree())
@@ -301,7 +302,7 @@ func TestARestoreNamesWhatItLacks(t *testing.T) {
 	f.write(files{"old": "changed", "private/file": ""})
 	check(t, errors.Join(os.Chmod(f.path("old"), 0), os.Chmod(f.path("private"), 0)))
 	f.save()
-	result := must(f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t)}))
-	wantEqual(t, "missing", result.Missing, []Gap{{"private", "unreadable"}, {"old", "stale"}, {"fixtures/.netrc", "credential"}, {"venv", "cache"}})
+	result := must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: workDir(t)}))
+	wantEqual(t, "missing", result.Missing, []checkpoint.MissingPath{{"private", "unreadable"}, {"old", "stale"}, {"fixtures/.netrc", "credential"}, {"venv", "cache"}})
 	wantEqual(t, "their number", result.MissingCount, 4)
 }

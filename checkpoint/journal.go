@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 // A JournalID names an object of a run's journal.
@@ -19,15 +19,13 @@ type JournalID struct {
 func (id JournalID) name() string { return repo.NumberName(id.Claim) + "-" + repo.NumberName(id.Seq) }
 
 // AppendJournal stores up to 4 MiB as the next object of the run's journal, which
-// lasts as long as the run. r must hold a claim. After an error the object may
+// lasts as long as the run. r must have claimed it, and may be fenced. After an error the object may
 // be there all the same.
 func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error) {
 	c := r.claim.Load()
 	switch {
 	case c == nil:
 		return JournalID{}, fmt.Errorf("run %q is not claimed yet", r.id)
-	case c.fenced.Load() != nil:
-		return JournalID{}, *c.fenced.Load()
 	case len(data) > repo.MaxObject:
 		return JournalID{}, errorOf(ErrInvalid, "a journal object of %d bytes is over the limit of %d", len(data), repo.MaxObject)
 	}

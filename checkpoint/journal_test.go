@@ -1,12 +1,15 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"errors"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 func testJournal(t *testing.T, f *fixture) {
@@ -22,12 +25,12 @@ func testJournal(t *testing.T, f *fixture) {
 		must(pod.run.AppendJournal(ctx, []byte(written[2*i])))
 		must(pod.run.AppendJournal(ctx, []byte(written[2*i+1])))
 	}
-	wantErrorOf(t, f.run.CheckClaim(ctx), ErrFenced)
-	_, err = f.run.AppendJournal(ctx, []byte("too late"))
-	wantErrorOf(t, err, ErrFenced)
+	wantErrorOf(t, f.run.CheckClaim(ctx), checkpoint.ErrFenced)
+	must(f.run.AppendJournal(ctx, []byte("fenced")))
+	written = slices.Insert(written, 4, "fenced")
 
 	next.save()
-	next.prune(PruneOptions{Now: true})
+	next.prune(maintain.PruneOptions{Now: true})
 	var read []string
 	for _, id := range must(f.run.ListJournal(ctx)) {
 		read = append(read, string(must(f.run.ReadJournal(ctx, id))))
@@ -35,9 +38,9 @@ func testJournal(t *testing.T, f *fixture) {
 	wantEqual(t, "the journal", read, written)
 
 	check(t, next.run.EndClaim(ctx))
-	check(t, next.run.Delete(ctx))
-	_, err = f.run.ReadJournal(ctx, JournalID{1, 1})
-	wantErrorOf(t, err, ErrNotFound)
+	check(t, maintain.Delete(ctx, next.run))
+	_, err = f.run.ReadJournal(ctx, checkpoint.JournalID{1, 1})
+	wantErrorOf(t, err, checkpoint.ErrNotFound)
 }
 
 func TestADamagedJournalObjectIsReported(t *testing.T) {
@@ -46,7 +49,7 @@ func TestADamagedJournalObjectIsReported(t *testing.T) {
 	id := must(f.run.AppendJournal(t.Context(), []byte("entry\n")))
 	check(t, os.Truncate(f.object(repo.Journal, 0), 6))
 	_, err := f.run.ReadJournal(t.Context(), id)
-	wantErrorOf(t, err, ErrDamaged)
+	wantErrorOf(t, err, checkpoint.ErrDamaged)
 }
 
 func TestADamagedAttachmentIsPassedOverAndNamed(t *testing.T) {
@@ -54,7 +57,7 @@ func TestADamagedAttachmentIsPassedOverAndNamed(t *testing.T) {
 	check(t, errors.Join(f.run.Attach(t.Context(), []byte("lost")), f.run.Attach(t.Context(), []byte("sound"))))
 	check(t, os.Truncate(f.object(repo.Attachments, 0), 4))
 	all, err := f.run.Attachments(t.Context())
-	wantErrorOf(t, err, ErrDamaged, f.names(repo.Attachments)[0])
+	wantErrorOf(t, err, checkpoint.ErrDamaged, f.names(repo.Attachments)[0])
 	wantEqual(t, "the others", all, [][]byte{[]byte("sound")})
 }
 
@@ -64,7 +67,7 @@ func TestARunIsLiveUntilItsSidecarStopsOrFallsSilent(t *testing.T) {
 	wantLive := func(when string, want bool) { wantEqual(t, "live "+when, must(f.run.Info(ctx)).Live, want) }
 	check(t, f.run.Claim(ctx, f.opts.StateDir))
 	wantLive("after the claim", true)
-	check(t, os.Chtimes(f.object(repo.Beats, 0), time.Time{}, time.Now().Add(-deadAfter)))
+	check(t, os.Chtimes(f.object(repo.Beats, 0), time.Time{}, time.Now().Add(-checkpoint.DeadAfter)))
 	wantLive("after silence", false)
 
 	next := f.otherPod(nil)

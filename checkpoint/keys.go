@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 
 	"filippo.io/age"
 
@@ -67,23 +66,4 @@ func (s *Store) WithKeys(keys *Keys) *Store {
 func (r *Run) Encrypted(ctx context.Context) (bool, error) {
 	numbers, err := r.repo.Numbers(ctx, repo.Keys)
 	return len(numbers) > 0, err
-}
-
-// Rekey changes the public keys whose owners can open the run, and returns them
-// all. It rewrites no data, so whoever has opened the run before may have kept
-// the means to. It returns ErrKey if the run is not encrypted.
-func (r *Run) Rekey(ctx context.Context, add, remove []string) ([]string, error) {
-	for _, text := range slices.Concat(add, remove) {
-		if err := CheckRecipient(text); err != nil {
-			return nil, err
-		}
-	}
-	recipients, err := r.repo.Rekey(ctx, add, remove)
-	if recipients != nil || err != nil {
-		return recipients, err
-	}
-	if _, err := r.Info(ctx); err != nil {
-		return nil, err
-	}
-	return nil, errorOf(ErrKey, "run %q is not encrypted; --from with a key makes an encrypted copy", r.id)
 }

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"bytes"
@@ -14,14 +14,16 @@ import (
 
 	"filippo.io/age"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 // A testKey is an identity file, and its public key.
 type testKey struct{ file, public string }
 
 func newTestKey(t *testing.T) testKey {
-	identity, public, err := NewKey()
+	identity, public, err := checkpoint.NewKey()
 	check(t, err)
 	return testKey{keyFile(t, identity+"\n"), public}
 }
@@ -35,9 +37,9 @@ func keyFile(t *testing.T, text string) string {
 // withKey gives a key to this pod, and to those that are made from it. "" takes it away.
 func (f *fixture) withKey(file string, recipients ...string) *fixture {
 	if f.keys = nil; file != "" {
-		f.keys = must(LoadKeys(file, recipients...))
+		f.keys = must(checkpoint.LoadKeys(file, recipients...))
 	}
-	f.run = must(f.run.store.WithKeys(f.keys).Run(f.run.id))
+	f.run = must(f.run.Store().WithKeys(f.keys).Run(f.run.ID()))
 	return f
 }
 
@@ -60,7 +62,7 @@ func TestNothingInAnEncryptedRunShowsANameContentOrHash(t *testing.T) {
 	key := newTestKey(t)
 	f := sealedRun(t, key, files{"secret-name": content})
 	sum := sha256.Sum256([]byte(content))
-	listing := must(f.run.findRecord(t.Context(), 1)).Roots[0].Listing[0]
+	listing := must(f.run.Record(t.Context(), 1)).Roots[0].Listing[0]
 	for _, path := range leafPaths(t, f.location) {
 		stored := string(must(os.ReadFile(filepath.Join(f.location, path))))
 		if _, sealed, ok := strings.Cut(stored, `"sealed":"`); ok {
@@ -82,13 +84,13 @@ func TestTamperingWithAnEncryptedRunIsDetected(t *testing.T) {
 	key := newTestKey(t)
 	f := sealedRun(t, key, files{"a": "some text"})
 	readAll := func() error {
-		_, err := f.otherPod(nil).run.Verify(t.Context(), 0, nil)
+		_, err := maintain.Verify(t.Context(), f.otherPod(nil).run, 0, nil)
 		return err
 	}
 	replaced := func(what, path string, bad []byte) {
 		good := must(os.ReadFile(path))
 		check(t, os.WriteFile(path, bad, 0))
-		if err := readAll(); !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrKey) {
+		if err := readAll(); !errors.Is(err, checkpoint.ErrDamaged) && !errors.Is(err, checkpoint.ErrKey) {
 			t.Errorf("%s gave %v", what, err)
 		}
 		check(t, os.WriteFile(path, good, 0))
@@ -122,7 +124,7 @@ func TestTamperingWithAnEncryptedRunIsDetected(t *testing.T) {
 	other.save()
 	replaced("another run's key", f.object(repo.Keys, 0), must(os.ReadFile(other.object(repo.Keys, 0))))
 	check(t, os.Remove(f.object(repo.Keys, 0)))
-	wantErrorOf(t, readAll(), ErrKey, "has gone")
+	wantErrorOf(t, readAll(), checkpoint.ErrKey, "has gone")
 }
 
 func TestAMissingOrWrongKeyChangesNothingAndIsNoEmptyRun(t *testing.T) {
@@ -134,16 +136,16 @@ func TestAMissingOrWrongKeyChangesNothingAndIsNoEmptyRun(t *testing.T) {
 		before := leafPaths(t, f.location)
 		for file, mention := range map[string]string{"": "--store-key-file", newTestKey(t).file: "other keys"} {
 			pod := f.otherPod(files{"b": "b"}).withKey(file)
-			_, _, err := pod.trySave(ReadOptions{})
+			_, _, err := pod.trySave(checkpoint.ReadOptions{})
 			errs := []error{err, pod.run.Claim(ctx, pod.opts.StateDir), pod.run.Attach(ctx, nil)}
 			if f == saved {
 				_, startErr := pod.run.StartingGeneration(ctx)
-				_, _, wholeErr := pod.run.WholeStartingGeneration(ctx)
-				_, pruneErr := pod.run.Prune(ctx, PruneOptions{Now: true})
+				_, _, wholeErr := maintain.IntactStartingGeneration(ctx, pod.run)
+				_, pruneErr := maintain.Prune(ctx, pod.run, maintain.PruneOptions{Now: true})
 				errs = append(errs, startErr, wholeErr, pruneErr)
 			}
 			for _, err := range errs {
-				wantErrorOf(t, err, ErrKey, mention)
+				wantErrorOf(t, err, checkpoint.ErrKey, mention)
 			}
 			wantEqual(t, "encrypted", must(pod.run.Info(ctx)).Encrypted, true)
 		}
@@ -158,9 +160,9 @@ func TestWithAKeyARunInTheClearIsReadAndGoesOnOnlyAsAFork(t *testing.T) {
 	before := leafPaths(t, plain.location)
 	pod := plain.otherPod(nil).withKey(newTestKey(t).file)
 	pod.wantGeneration(1, plain.tree())
-	_, _, err := pod.trySave(ReadOptions{})
-	wantErrorOf(t, err, ErrKey, "--from run")
-	wantErrorOf(t, pod.run.Claim(ctx, pod.opts.StateDir), ErrKey, "not encrypted")
+	_, _, err := pod.trySave(checkpoint.ReadOptions{})
+	wantErrorOf(t, err, checkpoint.ErrKey, "--from run")
+	wantErrorOf(t, pod.run.Claim(ctx, pod.opts.StateDir), checkpoint.ErrKey, "not encrypted")
 	wantEqual(t, "the store", leafPaths(t, plain.location), before)
 
 	fork := pod.otherRun("fork", nil)
@@ -169,7 +171,7 @@ func TestWithAKeyARunInTheClearIsReadAndGoesOnOnlyAsAFork(t *testing.T) {
 	fork.wantGeneration(1, plain.tree())
 	wantEqual(t, "packs", len(fork.names(repo.Packs)), 1)
 	_, err = fork.withKey("").run.Entries(ctx, 1)
-	wantErrorOf(t, err, ErrKey)
+	wantErrorOf(t, err, checkpoint.ErrKey)
 }
 
 func TestKeysAreRotatedWithoutRewritingData(t *testing.T) {
@@ -182,16 +184,16 @@ func TestKeysAreRotatedWithoutRewritingData(t *testing.T) {
 	admin.wantGeneration(1, f.tree())
 
 	ops := admin.backend.record()
-	wantEqual(t, "recipients", len(must(admin.run.Rekey(ctx, []string{next.public}, []string{old.public}))), 2)
+	wantEqual(t, "recipients", len(must(maintain.Rekey(ctx, admin.run, []string{next.public}, []string{old.public}))), 2)
 	wantEqual(t, "writes", countOps(ops(), "create"), 1)
 	_, err := f.otherPod(nil).run.Generation(ctx, 0)
-	wantErrorOf(t, err, ErrKey)
-	_, err = admin.run.Rekey(ctx, nil, []string{next.public, operator.public})
-	wantErrorOf(t, err, ErrKey, "no key")
+	wantErrorOf(t, err, checkpoint.ErrKey)
+	_, err = maintain.Rekey(ctx, admin.run, nil, []string{next.public, operator.public})
+	wantErrorOf(t, err, checkpoint.ErrKey, "no key")
 
 	// The sidecar that is running still has the data key.
 	f.write(files{"a": "later"})
-	_, _, err = saver.Save(ctx, ReadOptions{})
+	_, _, err = saver.Save(ctx, checkpoint.ReadOptions{})
 	check(t, err)
 	f.otherPod(nil).withKey(next.file).wantGeneration(2, f.tree())
 }
@@ -199,20 +201,20 @@ func TestKeysAreRotatedWithoutRewritingData(t *testing.T) {
 func TestALiveSaverPutsItsKeyBackIntoADeletedRun(t *testing.T) {
 	f := sealedRun(t, newTestKey(t), files{"a": "a"})
 	saver := f.saver()
-	check(t, f.otherPod(nil).withKey("").run.Delete(t.Context()))
-	_, _, err := saver.Save(t.Context(), ReadOptions{Trigger: TriggerStep})
+	check(t, maintain.Delete(t.Context(), f.otherPod(nil).withKey("").run))
+	_, _, err := saver.Save(t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep})
 	check(t, err)
 	f.otherPod(nil).wantGeneration(1, f.tree())
 
-	check(t, f.run.Delete(t.Context()))
+	check(t, maintain.Delete(t.Context(), f.run))
 	f.otherPod(files{"b": "with another data key"}).save()
-	_, _, err = saver.Save(t.Context(), ReadOptions{Trigger: TriggerStep})
-	wantErrorOf(t, err, ErrKey, "made again")
+	_, _, err = saver.Save(t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep})
+	wantErrorOf(t, err, checkpoint.ErrKey, "made again")
 }
 
 func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
-	identity, public, _ := NewKey()
-	other, _, _ := NewKey()
+	identity, public, _ := checkpoint.NewKey()
+	other, _, _ := checkpoint.NewKey()
 	f := newFixture(t, nil).withKey(keyFile(t, identity))
 	f.save()
 	hybrid := must(age.GenerateHybridIdentity()).String()
@@ -229,17 +231,17 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 		"\xff\xfeA\x00G\x00":                               "UTF-8",
 		"key: " + identity:                                 "not an age identity",
 	} {
-		keys, err := LoadKeys(keyFile(t, text))
+		keys, err := checkpoint.LoadKeys(keyFile(t, text))
 		if err == nil {
-			_, err = must(f.run.store.WithKeys(keys).Run("run")).Generation(t.Context(), 1)
+			_, err = must(f.run.Store().WithKeys(keys).Run("run")).Generation(t.Context(), 1)
 		}
 		if want == "" {
 			check(t, err)
-		} else if wantErrorOf(t, err, ErrKey, want); strings.Contains(err.Error(), identity[20:30]) {
+		} else if wantErrorOf(t, err, checkpoint.ErrKey, want); strings.Contains(err.Error(), identity[20:30]) {
 			t.Errorf("%v quotes the key", err)
 		}
 	}
-	if err := CheckRecipient(identity); err == nil || strings.Contains(err.Error(), identity[16:20]) {
+	if err := checkpoint.CheckRecipient(identity); err == nil || strings.Contains(err.Error(), identity[16:20]) {
 		t.Errorf("a secret key as a recipient gave %v", err)
 	}
 }
@@ -255,7 +257,7 @@ func TestTheVersion2FixtureIsStillRead(t *testing.T) {
 		wantEqual(t, "README", string(must(os.ReadFile(dir+"/README"))), want)
 		wantEqual(t, "long", string(must(os.ReadFile(dir+"/link"))), strings.Repeat("0123456789", 250_000))
 	}
-	wantEqual(t, "the journal", string(must(f.run.ReadJournal(ctx, JournalID{1, 1}))), "journal entry")
+	wantEqual(t, "the journal", string(must(f.run.ReadJournal(ctx, checkpoint.JournalID{1, 1}))), "journal entry")
 	wantEqual(t, "attachments", must(f.run.Attachments(ctx)), [][]byte{[]byte("attached answer")})
 	f.write(files{"new": "new"})
 	f.save()

@@ -1,6 +1,6 @@
 //go:build interop
 
-package checkpoint
+package checkpoint_test
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/testkit/miniotest"
 )
 
@@ -30,7 +31,7 @@ func TestOnMinIO(t *testing.T) {
 
 	wantUnreadable := func(t *testing.T, location, why string) {
 		_, err := newFixtureAt(t, location, nil).run.StartingGeneration(t.Context())
-		if wantErrorOf(t, err, nil, why); errors.Is(err, ErrNotFound) {
+		if wantErrorOf(t, err, nil, why); errors.Is(err, checkpoint.ErrNotFound) {
 			t.Errorf("%v passes for a run without a history", err)
 		}
 	}
@@ -53,7 +54,7 @@ func TestOnMinIO(t *testing.T) {
 		replace(profile + "revoked\n")
 		f := newFixtureAt(t, location, files{"a": "a"})
 		replace("") // as a reader finds it halfway through the replacement
-		_, _, err := f.trySave(ReadOptions{})
+		_, _, err := f.trySave(checkpoint.ReadOptions{})
 		wantErrorOf(t, err, nil, "credentials")
 		replace(profile + secret + "\n")
 		f.save()
@@ -77,7 +78,7 @@ func TestOnMinIO(t *testing.T) {
 		f := newFixtureAt(t, location.String(), files{"a": "a"})
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 		defer cancel()
-		_, _, err := f.saver().Save(ctx, ReadOptions{})
+		_, _, err := f.saver().Save(ctx, checkpoint.ReadOptions{})
 		check(t, err)
 		f.wantGeneration(1, f.tree())
 	})

@@ -1,6 +1,6 @@
 //go:build interop
 
-package checkpoint
+package checkpoint_test
 
 import (
 	"fmt"
@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
 )
 
@@ -63,10 +64,10 @@ func TestAFullDisk(t *testing.T) {
 			failures := 0
 			for spare := int64(0); ; spare += 4096 {
 				resize(spare)
-				_, _, err := saver.Save(t.Context(), ReadOptions{})
+				_, _, err := saver.Save(t.Context(), checkpoint.ReadOptions{})
 				if err != nil {
 					f.wantGeneration(0, old)
-				} else if _, err = f.run.Restore(t.Context(), RestoreOptions{Workspace: dirs["target"]}); err == nil {
+				} else if _, err = f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: dirs["target"]}); err == nil {
 					break
 				}
 				wantErrorOf(t, err, syscall.ENOSPC)
@@ -179,7 +180,7 @@ func TestHintsAndMounts(t *testing.T) {
 			const name = `a dir/mounted \ file`
 			f, outside := newFixture(t, files{name: ""}), workDir(t)
 			writeTree(t, outside, files{"source": "old"})
-			var s *Saver
+			var s *checkpoint.Saver
 			if when == "after" {
 				s = f.hintedSaver()
 			}

@@ -1,9 +1,11 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"os"
 	"syscall"
 	"testing"
+
+	"agent-sidecar/checkpoint/maintain"
 )
 
 func TestRootLeavesADirectoryStoreToItsOwner(t *testing.T) {
@@ -18,14 +20,14 @@ func TestRootLeavesADirectoryStoreToItsOwner(t *testing.T) {
 	byRoot := []*fixture{f.otherPod(files{"a": "by root"}), f.otherRun("new", files{"b": "b"})}
 	for _, operator := range byRoot {
 		operator.save()
-		check(t, operator.run.Pin(t.Context(), 0))
+		check(t, maintain.Pin(t.Context(), operator.run, 0))
 	}
 	want := byRoot[0].tree()
 	check(t, syscall.Seteuid(65534))
 	f.wantGeneration(2, want)
 	for _, operator := range byRoot {
 		operator.wantWholeStore()
-		check(t, operator.run.Unpin(t.Context(), 0))
+		check(t, maintain.Unpin(t.Context(), operator.run, 0))
 	}
 
 	check(t, syscall.Seteuid(0))

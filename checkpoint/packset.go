@@ -11,14 +11,14 @@ import (
 	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 const (
 	// maxSpooled bounds the spool's open files.
 	maxSpooled = 512
-	// storeRest is how long after a failure a read does not wait for the store.
-	storeRest = 30 * time.Second
+	// storeCooldown is how long after a failure a read does not wait for the store.
+	storeCooldown = 30 * time.Second
 	// keepUnusedFor is for how many commits a pack that is no longer needed stays known.
 	keepUnusedFor = 16
 )
@@ -37,8 +37,8 @@ type packSet struct {
 	// losses counts the packs that turned out to be damaged or missing.
 	losses int
 	// inUse counts the releases that each snapshot waits for. The next read builds on latest.
-	inUse  map[*snapshot]int
-	latest *snapshot
+	inUse  map[*Snapshot]int
+	latest *Snapshot
 	// A read may make new use of any pack, so none is collected until it ends.
 	reading, collectLater bool
 
@@ -64,7 +64,7 @@ type heldPack struct {
 }
 
 func newPackSet(r *repo.Repo, pacer *pace.Pacer) *packSet {
-	s := &packSet{repo: r, pacer: pacer, packs: map[pack.ID]*heldPack{}, inUse: map[*snapshot]int{}}
+	s := &packSet{repo: r, pacer: pacer, packs: map[pack.ID]*heldPack{}, inUse: map[*Snapshot]int{}}
 	s.usage.catalog = &s.catalog
 	return s
 }
@@ -116,7 +116,7 @@ func (s *packSet) beginRead() (losses int) {
 }
 
 // endRead keeps what snap needs until it is released. snap is nil if the read failed.
-func (s *packSet) endRead(snap *snapshot) {
+func (s *packSet) endRead(snap *Snapshot) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reading = false
@@ -129,13 +129,13 @@ func (s *packSet) endRead(snap *snapshot) {
 }
 
 // retain makes snap need one more release.
-func (s *packSet) retain(snap *snapshot) {
+func (s *packSet) retain(snap *Snapshot) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.inUse[snap]++
 }
 
-func (s *packSet) release(snap *snapshot) {
+func (s *packSet) release(snap *Snapshot) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.inUse[snap]--; s.inUse[snap] <= 0 {
@@ -176,13 +176,13 @@ func (s *packSet) collect() {
 	}
 }
 
-// needs returns how many bytes trees need of each pack, or errStale.
+// needs returns how many bytes trees need of each pack, or ErrStale.
 func (s *packSet) needs(trees rootTrees) (map[*pack.Pack]int64, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.usage.count(trees) {
 		s.losses++
-		return nil, errStale
+		return nil, ErrStale
 	}
 	return s.catalog.Usage(), nil
 }
@@ -204,7 +204,7 @@ func (s *packSet) spool() (ids []pack.ID, size int64, failing bool) {
 			ids, size = append(ids, id), size+held.Stored
 		}
 	}
-	return ids, size, time.Since(s.failedAt) < storeRest
+	return ids, size, time.Since(s.failedAt) < storeCooldown
 }
 
 // stored returns copies of the entries of the packs that are in the store.

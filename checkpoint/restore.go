@@ -26,8 +26,8 @@ const restoreMarker = ".sidecar-restoring"
 type restoreNote struct {
 	Run        string `json:"run_id"`
 	Generation uint64 `json:"generation"`
-	// Whole is false if only some paths were asked for.
-	Whole bool `json:"whole"`
+	// AllPaths is false if only some paths were asked for.
+	AllPaths bool `json:"whole"`
 }
 
 // WorkspaceState says what a directory holds.
@@ -108,8 +108,8 @@ type RestoreResult struct {
 	// SkippedRoots are the generation's extra roots that were not allowed.
 	SkippedRoots []string `json:"skipped_roots"`
 	// Missing holds up to 100 of the paths that the restore lacks, the gravest first, and MissingCount counts them all.
-	Missing      []Gap `json:"missing"`
-	MissingCount int64 `json:"missing_count"`
+	Missing      []MissingPath `json:"missing"`
+	MissingCount int64         `json:"missing_count"`
 }
 
 // Restore writes a generation into a directory, and checks every hash on the
@@ -161,16 +161,16 @@ func (r *Run) Restore(ctx context.Context, opts RestoreOptions) (result RestoreR
 	}
 	counts := trees.count()
 	result.Files, result.Bytes = counts.Files, counts.Bytes
-	result.Missing, result.MissingCount = trees.gaps()
+	result.Missing, result.MissingCount = trees.missingPaths()
 
-	whole := len(opts.Paths) == 0
-	err = withRestoreMarker(opts, state, note, restoreNote{r.id, o.Number, whole}, func() error {
+	allPaths := len(opts.Paths) == 0
+	err = withRestoreMarker(opts, state, note, restoreNote{r.id, o.Number, allPaths}, func() error {
 		return o.explain(o.unpack(ctx, trees, opts, counts.Bytes))
 	})
-	if err == nil && whole {
+	if err == nil && allPaths {
 		r.restored.Store(&restoredAt{opts.Workspace, o.Number})
 	}
-	if err == nil && whole && opts.StateDir != "" {
+	if err == nil && allPaths && opts.StateDir != "" {
 		// The stamps hold only once a further write would change them.
 		settled := time.After(scan.Tick)
 		// Without a stat cache the next save is only slower.
@@ -189,7 +189,7 @@ func withRestoreMarker(opts RestoreOptions, state WorkspaceState, old, note rest
 		return err
 	}
 	marker := filepath.Join(opts.Workspace, restoreMarker)
-	if state == WorkspaceEmpty || (state == WorkspaceInterrupted && note.Whole && note != old) {
+	if state == WorkspaceEmpty || (state == WorkspaceInterrupted && note.AllPaths && note != old) {
 		data, err := json.Marshal(note)
 		if err == nil {
 			err = writeDurably(marker, append(data, '\n'))
@@ -199,7 +199,7 @@ func withRestoreMarker(opts RestoreOptions, state WorkspaceState, old, note rest
 		}
 	}
 	// A few paths do not finish the restore of a whole generation.
-	if err := restore(); err != nil || (old.Whole && !note.Whole) {
+	if err := restore(); err != nil || (old.AllPaths && !note.AllPaths) {
 		return err
 	}
 	if err := os.Remove(marker); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -212,7 +212,7 @@ func withRestoreMarker(opts RestoreOptions, state WorkspaceState, old, note rest
 }
 
 func (o *openGeneration) unpack(ctx context.Context, trees rootTrees, opts RestoreOptions, total int64) error {
-	wrote := opts.Progress.adder(total)
+	wrote := opts.Progress.Counter(total)
 	for _, root := range trees {
 		dir := root.path
 		var checkouts []string
@@ -237,8 +237,8 @@ func (o *openGeneration) unpack(ctx context.Context, trees rootTrees, opts Resto
 	return nil
 }
 
-// adder returns a function that takes each further amount of work that is done.
-func (p Progress) adder(total int64) func(int64) {
+// Counter returns a function that takes each further amount of work that is done.
+func (p Progress) Counter(total int64) func(int64) {
 	var done atomic.Int64
 	return func(n int64) {
 		if p != nil {

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"context"
@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"agent-sidecar/checkpoint"
 )
 
 func TestRestoreRefusesATargetThatHoldsFiles(t *testing.T) {
@@ -16,15 +18,15 @@ func TestRestoreRefusesATargetThatHoldsFiles(t *testing.T) {
 	f.save()
 	target := f.otherPod(files{"a": "mine"})
 	before := target.tree()
-	_, err := f.run.Restore(t.Context(), RestoreOptions{Workspace: target.opts.Workspace})
-	wantErrorOf(t, err, ErrNotEmpty, target.opts.Workspace)
+	_, err := f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: target.opts.Workspace})
+	wantErrorOf(t, err, checkpoint.ErrNotEmpty, target.opts.Workspace)
 	wantEqual(t, "the target", target.tree(), before)
 
 	volume := f.otherPod(files{"lost+found/": ""}).opts.Workspace
 	for _, dir := range []string{volume, filepath.Join(workDir(t), "not/there/yet")} {
-		wantEqual(t, "the state", must(InspectWorkspace(dir)), WorkspaceEmpty)
-		must(f.run.Restore(t.Context(), RestoreOptions{Workspace: dir}))
-		wantEqual(t, "the state", must(InspectWorkspace(dir)), WorkspaceFilled)
+		wantEqual(t, "the state", must(checkpoint.InspectWorkspace(dir)), checkpoint.WorkspaceEmpty)
+		must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: dir}))
+		wantEqual(t, "the state", must(checkpoint.InspectWorkspace(dir)), checkpoint.WorkspaceFilled)
 	}
 }
 
@@ -48,12 +50,12 @@ func TestOverwriteReplacesSavedPathsAndDeletesNothingElse(t *testing.T) {
 	want, before := f.tree(), readTree(t, outside)
 	want["mine"], want["sealed/mine"] = target.tree()["mine"], target.tree()["sealed/mine"]
 
-	must(f.run.Restore(t.Context(), RestoreOptions{Workspace: target.opts.Workspace, Overwrite: true}))
+	must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: target.opts.Workspace, Overwrite: true}))
 	wantEqual(t, "the target", target.tree(), want)
 	wantEqual(t, "what is outside", readTree(t, outside), before)
 
 	blocked := f.otherPod(files{"differs/mine": "mine"})
-	_, err := f.run.Restore(t.Context(), RestoreOptions{Workspace: blocked.opts.Workspace, Overwrite: true})
+	_, err := f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: blocked.opts.Workspace, Overwrite: true})
 	wantErrorOf(t, err, nil, "differs", "in the way")
 	wantEqual(t, "the target's files", leafPaths(t, blocked.opts.Workspace), []string{"differs/mine"})
 }
@@ -62,26 +64,26 @@ func TestRestoreSomePaths(t *testing.T) {
 	f := newFixture(t, files{"a/b/c": "c", "a/b/d": "d", "a/e": "e", "f/g": "g", "f/h": "h", ".netrc": "s"})
 	f.save()
 	dir := workDir(t)
-	result := must(f.run.Restore(t.Context(), RestoreOptions{Workspace: dir, Paths: []string{"./a/b/", "a/b/c", dir + "/f/g"}}))
+	result := must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: dir, Paths: []string{"./a/b/", "a/b/c", dir + "/f/g"}}))
 	wantEqual(t, "restored", leafPaths(t, dir), []string{"a/b/c", "a/b/d", "f/g"})
 	wantEqual(t, "files", result.Files, 3)
 
 	for path, why := range map[string]string{"a/x": "has no path", "../a": "has no path", "a/e/x": "has no path", ".netrc": "credential"} {
-		_, err := f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t), Paths: []string{path}})
-		wantErrorOf(t, err, ErrNotFound, path, why)
+		_, err := f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: workDir(t), Paths: []string{path}})
+		wantErrorOf(t, err, checkpoint.ErrNotFound, path, why)
 	}
 }
 
 func TestWhatIsNotThereIsToldFromWhatCannotBeRead(t *testing.T) {
 	f := newFixture(t, files{"a": "a"})
 	_, err := f.run.StartingGeneration(t.Context())
-	wantErrorOf(t, err, ErrNotFound, `run "run" has no checkpoint`)
+	wantErrorOf(t, err, checkpoint.ErrNotFound, `run "run" has no checkpoint`)
 	f.save()
-	_, err = f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t), Generation: 7})
-	wantErrorOf(t, err, ErrNotFound, "no generation 7", "newest 1")
+	_, err = f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: workDir(t), Generation: 7})
+	wantErrorOf(t, err, checkpoint.ErrNotFound, "no generation 7", "newest 1")
 
 	f.backend.intercept(storeIsDown)
-	if _, err = f.run.StartingGeneration(t.Context()); err == nil || errors.Is(err, ErrNotFound) {
+	if _, err = f.run.StartingGeneration(t.Context()); err == nil || errors.Is(err, checkpoint.ErrNotFound) {
 		t.Errorf("with the store down: %v", err)
 	}
 }
@@ -95,25 +97,25 @@ func TestAnInterruptedRestoreIsFinishedAndNeverSaved(t *testing.T) {
 	f.save()
 	want := f.tree()
 	pod := f.otherPod(nil)
-	opts := RestoreOptions{Workspace: pod.opts.Workspace}
+	opts := checkpoint.RestoreOptions{Workspace: pod.opts.Workspace}
 
 	ctx, cancel := context.WithCancel(t.Context())
-	_, err := pod.run.Restore(ctx, RestoreOptions{Workspace: opts.Workspace, Progress: func(done, total int64) {
+	_, err := pod.run.Restore(ctx, checkpoint.RestoreOptions{Workspace: opts.Workspace, Progress: func(done, total int64) {
 		if done > total/2 {
 			cancel()
 		}
 	}})
 	wantErrorOf(t, err, context.Canceled)
-	wantEqual(t, "the state", must(InspectWorkspace(opts.Workspace)), WorkspaceInterrupted)
-	_, _, err = pod.trySave(ReadOptions{})
+	wantEqual(t, "the state", must(checkpoint.InspectWorkspace(opts.Workspace)), checkpoint.WorkspaceInterrupted)
+	_, _, err = pod.trySave(checkpoint.ReadOptions{})
 	wantErrorOf(t, err, nil, "half restored")
 
 	// What a SIGKILL leaves: a file of the right size, with holes.
 	pod.write(files{"z/big": strings.Repeat("\x00", 12<<20)})
 	f.write(files{"later": "l"})
 	f.save()
-	_, err = pod.run.Restore(t.Context(), RestoreOptions{Workspace: opts.Workspace, Generation: 2})
-	wantErrorOf(t, err, ErrNotEmpty, "part of generation 1")
+	_, err = pod.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: opts.Workspace, Generation: 2})
+	wantErrorOf(t, err, checkpoint.ErrNotEmpty, "part of generation 1")
 
 	if result := must(pod.run.Restore(t.Context(), opts)); !result.Resumed || result.Generation.Number != 1 {
 		t.Errorf("got %+v", result)
@@ -125,7 +127,7 @@ func TestFilesThatAreRightAreNotFetchedAgain(t *testing.T) {
 	f := newFixture(t, files{"big": noise(1, 6<<20)})
 	f.save()
 	ops := f.backend.record()
-	must(f.run.Restore(t.Context(), RestoreOptions{Workspace: f.opts.Workspace, Overwrite: true}))
+	must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace, Overwrite: true}))
 	wantEqual(t, "reads of packs, for the index and the listing", countOps(ops(), "read runs/run/packs"), 2)
 }
 

@@ -38,11 +38,11 @@ func (r *Run) ReadTree(ctx context.Context, opts SaveOptions) (Tree, error) {
 		return Tree{}, err
 	}
 	defer s.Close()
-	snap, err := s.capture(ctx, ReadOptions{})
+	snap, err := s.Read(ctx, ReadOptions{})
 	if err != nil {
 		return Tree{}, err
 	}
-	s.release(snap)
+	s.Release(snap)
 	return Tree{top: snap.trees.tree("")}, nil
 }
 

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"archive/tar"
@@ -18,6 +18,9 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/zstd"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 func awkwardWorkspace(t *testing.T) *fixture {
@@ -59,7 +62,7 @@ func TestWriteSaveRestoreThreeTimesOver(t *testing.T) {
 		trees = append(trees, f.tree())
 
 		f = f.otherPod(nil)
-		_, err := f.run.Restore(t.Context(), RestoreOptions{Workspace: f.opts.Workspace, StateDir: f.opts.StateDir, Sync: round == 0})
+		_, err := f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace, StateDir: f.opts.StateDir, Sync: round == 0})
 		check(t, err)
 		if read, uploaded := f.save(); read.FilesRead != 0 || !uploaded.Unchanged {
 			t.Errorf("the first save after a restore read %d files, and gave %+v", read.FilesRead, uploaded)
@@ -111,7 +114,7 @@ func TestDiff(t *testing.T) {
 	check(t, os.Chmod(f.path("mode"), 0o700))
 	check(t, os.Chtimes(f.path("time"), time.Time{}, time.Unix(5, 0)))
 	f.save()
-	wantEqual(t, "changes", must(f.run.Diff(t.Context(), 1, 2)), []Change{
+	wantEqual(t, "changes", must(f.run.Diff(t.Context(), 1, 2)), []checkpoint.Change{
 		{"edit", "modified", "file"}, {"gone", "removed", "dir"}, {"gone/a", "removed", "file"},
 		{"link", "modified", "symlink"}, {"mode", "mode", "file"}, {"time", "time", "file"},
 		{"turns", "removed", "file"}, {"turns", "added", "dir"}, {"turns/b", "added", "file"},
@@ -167,21 +170,23 @@ func editAtRandom(f *fixture, random *rand.Rand) {
 // random. Every generation that remains must hold the tree that was read.
 func checkRandomHistory(f *fixture, seed uint64, steps int) {
 	t, ctx, random := f.t, f.t.Context(), rand.New(rand.NewPCG(seed, 0))
-	generations, reads := map[uint64]files{}, map[uint64]files{}
+	generations, reads := map[uint64]files{}, map[*checkpoint.Snapshot]files{}
+	var waiting []*checkpoint.Snapshot
 	saver := f.saver()
 	upload := func() {
-		for saver.Pending() {
-			uploaded, err := saver.Upload(ctx)
-			if errors.Is(err, errStale) {
+		for _, snap := range waiting {
+			uploaded, err := saver.Commit(ctx, snap)
+			if saver.Release(snap); errors.Is(err, checkpoint.ErrStale) {
 				continue
 			}
 			check(t, err)
 			if number := uploaded.Generation.Number; uploaded.Unchanged {
-				wantEqual(t, "an unchanged tree", reads[uploaded.Seq], generations[number])
+				wantEqual(t, "an unchanged tree", reads[snap], generations[number])
 			} else {
-				generations[number] = reads[uploaded.Seq]
+				generations[number] = reads[snap]
 			}
 		}
+		waiting = nil
 	}
 	for range steps {
 		for range random.IntN(6) {
@@ -190,9 +195,13 @@ func checkRandomHistory(f *fixture, seed uint64, steps int) {
 		if random.IntN(4) == 0 {
 			letStampsSettle()
 		}
-		read, err := saver.Read(ctx, ReadOptions{Quiet: func() bool { return random.IntN(4) > 0 }})
+		read, err := saver.Read(ctx, checkpoint.ReadOptions{Quiet: func() bool { return random.IntN(4) > 0 }})
 		check(t, err)
-		reads[read.Seq] = f.tree()
+		if len(waiting) > 0 && random.IntN(2) == 0 {
+			saver.Release(waiting[0])
+			waiting = waiting[1:]
+		}
+		waiting, reads[read] = append(waiting, read), f.tree()
 		if random.IntN(4) > 0 {
 			upload()
 		}
@@ -200,16 +209,16 @@ func checkRandomHistory(f *fixture, seed uint64, steps int) {
 		case len(generations) == 0:
 		case choice == 0:
 			check(t, saver.Close())
-			saver = f.saver()
+			saver, waiting = f.saver(), nil
 		case choice == 1:
 			f = f.otherPod(nil)
 			start := must(f.run.StartingGeneration(ctx)).Number
-			must(f.run.Restore(ctx, RestoreOptions{Workspace: f.opts.Workspace, StateDir: f.opts.StateDir, Generation: start}))
+			must(f.run.Restore(ctx, checkpoint.RestoreOptions{Workspace: f.opts.Workspace, StateDir: f.opts.StateDir, Generation: start}))
 			wantEqual(t, "the new pod's workspace", f.tree(), generations[start])
-			saver = f.saver()
+			saver, waiting = f.saver(), nil
 		case choice < 6:
 			f.ageMarks()
-			f.prune(PruneOptions{Retention: Retention{KeepLast: 1 + random.IntN(12)}})
+			f.prune(maintain.PruneOptions{Retention: maintain.Retention{KeepLast: 1 + random.IntN(12)}})
 			f.wantWholeStore()
 		}
 	}

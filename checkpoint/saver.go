@@ -9,9 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
-	"sync"
 
-	"agent-sidecar/checkpoint/internal/pace"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/internal/scan"
@@ -26,15 +24,11 @@ const (
 )
 
 // A Saver saves one workspace again and again, in two stages: Read needs only
-// the local disk, and Upload only the store. One Read may run beside one Upload.
+// the local disk, and Commit only the store. One Read may run beside one Commit.
 type Saver struct {
 	capturer  *capturer
 	committer *committer
 	packs     *packSet
-
-	// queue lies between Read and Upload. A Coordinator keeps its own, and calls neither.
-	queue             snapshotQueue
-	queueMu, uploadMu sync.Mutex
 
 	state runState
 	// tempDir, if set, stands in for a state directory.
@@ -43,11 +37,7 @@ type Saver struct {
 }
 
 // NewSaver returns a Saver that knows what the store holds already.
-func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (*Saver, error) {
-	return r.newSaver(ctx, opts, opts.pacer())
-}
-
-func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer) (_ *Saver, err error) {
+func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err error) {
 	rules, err := opts.rules()
 	if err != nil {
 		return nil, err
@@ -58,7 +48,7 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 	if err := opts.checkApart(r.store.location.Dir); err != nil {
 		return nil, err
 	}
-	s := &Saver{packs: newPackSet(r.repo, pacer), background: opts.Background}
+	s := &Saver{packs: newPackSet(r.repo, opts.pacer()), background: opts.Background}
 	if opts.StateDir == "" {
 		if s.tempDir, err = os.MkdirTemp("", "agent-sidecar-"); err != nil {
 			return nil, fmt.Errorf("no state directory is set: %w", err)
@@ -100,7 +90,7 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 	spooler.room = cmp.Or(opts.SpoolSize, DefaultSpoolSize)
 	s.capturer = &capturer{dirs: append([]string{opts.Workspace}, opts.ExtraRoots...), packs: s.packs, spooler: spooler, scan: scan.Options{
 		Rules: rules, Own: []string{opts.StateDir, r.store.location.Dir}, MaxSize: cmp.Or(opts.MaxSize, DefaultMaxSize),
-		Workers: opts.workers(), Pacer: pacer, Known: &s.packs.catalog,
+		Workers: opts.workers(), Pacer: s.packs.pacer, Known: &s.packs.catalog,
 	}}
 	s.capturer.conversation, s.capturer.beforeRead = opts.Conversation, opts.BeforeRead
 	s.capturer.startFrom(parent.trees)
@@ -112,12 +102,12 @@ func (r *Run) newSaver(ctx context.Context, opts SaveOptions, pacer *pace.Pacer)
 
 // loadPacks enters the stored packs that are worth reusing, and returns the state
 // that the workspace began with. Whatever is damaged is passed over, so that the next save heals it.
-func (r *Run) loadPacks(ctx context.Context, head *record, workspace string, set *packSet) (savedState, error) {
+func (r *Run) loadPacks(ctx context.Context, head *Record, workspace string, set *packSet) (savedState, error) {
 	inventory, err := r.repo.Inventory(ctx)
 	if err != nil {
 		return savedState{}, err
 	}
-	rotten, err := r.repo.RottenPacks(ctx, *cmp.Or(r.rotten.Load(), new([]pack.ID)))
+	rotten, err := r.repo.RottenPacks(ctx)
 	if err != nil {
 		return savedState{}, err
 	}
@@ -129,7 +119,7 @@ func (r *Run) loadPacks(ctx context.Context, head *record, workspace string, set
 		}
 	}
 	// The packs in use come last, so that they win in the catalog.
-	used := packsOf(head, parent)
+	used := PacksOf(head, parent)
 	ids := slices.AppendSeq(slices.DeleteFunc(spares(inventory, head), func(id pack.ID) bool { return used[id] }), maps.Keys(used))
 	packs, _, err := r.repo.Indexes(ctx, ids)
 	if err != nil {
@@ -155,9 +145,9 @@ func (r *Run) loadPacks(ctx context.Context, head *record, workspace string, set
 
 // spares returns the packs that failed attempts uploaded after the newest
 // generation, and a few from before it.
-func spares(inv repo.Inventory, head *record) []pack.ID {
+func spares(inv repo.Inventory, head *Record) []pack.ID {
 	var ids []pack.ID
-	used := packsOf(head)
+	used := PacksOf(head)
 	for id := range inv.Packs {
 		if !used[id] && inv.Marks[id] == nil {
 			ids = append(ids, id)
@@ -170,18 +160,36 @@ func spares(inv repo.Inventory, head *record) []pack.ID {
 	return ids
 }
 
-// capture reads the workspace. The snapshot's data is kept until it is released.
-func (s *Saver) capture(ctx context.Context, opts ReadOptions) (*snapshot, error) {
+// Save reads the workspace and commits it, uploading as it reads. No other call on s may be running.
+func (s *Saver) Save(ctx context.Context, opts ReadOptions) (ReadResult, UploadResult, error) {
+	opts.direct = true
+	for try := 1; ; try++ {
+		snap, err := s.Read(ctx, opts)
+		if err != nil {
+			return ReadResult{}, UploadResult{}, err
+		}
+		uploaded, err := s.Commit(ctx, snap)
+		if s.Release(snap); try > 1 || !errors.Is(err, ErrStale) {
+			return snap.Result, uploaded, err
+		}
+	}
+}
+
+// Read takes a snapshot of the workspace, whose data is kept until it is released.
+// It does not use the network unless the spool fills up. If uploads are failing
+// by then, it fails at once.
+func (s *Saver) Read(ctx context.Context, opts ReadOptions) (*Snapshot, error) {
 	return s.capturer.capture(ctx, opts)
 }
 
-// commit stores a snapshot. It can be called again after any error but errStale,
-// which calls for a new capture.
-func (s *Saver) commit(ctx context.Context, snap *snapshot) (UploadResult, error) {
+// Commit stores a snapshot. It makes no generation if the newest has the same
+// trees, unless the snapshot is cleaner or names other steps. It can be called
+// again after any error but [ErrStale], and reuses what was uploaded.
+func (s *Saver) Commit(ctx context.Context, snap *Snapshot) (UploadResult, error) {
 	s.packs.retain(snap)
 	defer s.packs.release(snap)
 	result, err := s.committer.commit(ctx, snap)
-	if err == nil && s.background && snap.result.BytesRead >= largeRead {
+	if err == nil && s.background && snap.Result.BytesRead >= largeRead {
 		// Both are for the sidecar's sake: it may be killed, and it idles for hours.
 		_ = s.state.saveStamps(snap.trees)
 		debug.FreeOSMemory()
@@ -189,21 +197,22 @@ func (s *Saver) commit(ctx context.Context, snap *snapshot) (UploadResult, error
 	return result, err
 }
 
-// release lets go of a snapshot. A commit of it that is under way goes on.
-func (s *Saver) release(snap *snapshot) { s.packs.release(snap) }
+// Release lets go of a snapshot. A commit of it that is under way goes on.
+func (s *Saver) Release(snap *Snapshot) { s.packs.release(snap) }
+
+// Confirm returns nil if the last commit is still the newest generation, and a new pod could restore it.
+func (s *Saver) Confirm(ctx context.Context) error { return s.committer.confirm(ctx) }
+
+// Hurry ends [SaveOptions.Background]'s pacing, for good.
+func (s *Saver) Hurry() { s.packs.pacer.Lift() }
 
 // Close writes the stat cache, and drops whatever was not uploaded. It waits
-// for a Read or an Upload in flight.
+// for a Read or a Commit in flight.
 func (s *Saver) Close() error {
-	s.uploadMu.Lock()
-	defer s.uploadMu.Unlock()
 	s.capturer.mu.Lock()
 	defer s.capturer.mu.Unlock()
 	s.committer.mu.Lock()
 	defer s.committer.mu.Unlock()
-	s.queueMu.Lock()
-	s.queue.items = nil
-	s.queueMu.Unlock()
 	s.packs.close()
 	s.capturer.closeHints()
 	switch {

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"errors"
@@ -8,7 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 var errInjected = errors.New("injected failure")
@@ -60,12 +62,12 @@ func TestTheWorkOfAStepDoesNotGrowWithTheHistory(t *testing.T) {
 		} else {
 			late += len(ops())
 		}
-		if packs := len(saver.committer.head.Packs); packs > tiers*tierSize {
+		if packs := len(must(f.otherPod(nil).run.Record(t.Context(), 0)).Packs); packs > checkpoint.MaxSmallPacks {
 			t.Fatalf("step %d needs %d packs", step, packs)
 		}
 	}
-	if late > early*5/4 || len(saver.packs.packs) > tiers*tierSize+3*keepUnusedFor {
-		t.Errorf("%d requests early, %d late; %d packs are held", early, late, len(saver.packs.packs))
+	if late > early*5/4 || saver.HeldPacks() > checkpoint.MaxSmallPacks+3*checkpoint.KeepUnusedFor {
+		t.Errorf("%d requests early, %d late; %d packs are held", early, late, saver.HeldPacks())
 	}
 	f.wantGeneration(0, f.tree())
 }
@@ -77,7 +79,7 @@ func TestDeletedDataDoesNotStayForTheSakeOfItsNeighbours(t *testing.T) {
 	f.save()
 	check(t, os.Remove(f.path("big")))
 	f.save()
-	f.prune(PruneOptions{Now: true})
+	f.prune(maintain.PruneOptions{Now: true})
 	if stored := must(f.run.Info(t.Context())).StoredBytes; stored > 4<<10 {
 		t.Errorf("%d bytes are still stored", stored)
 	}
@@ -93,38 +95,34 @@ func TestTheSameDataOnANewHostIsNotUploadedAgain(t *testing.T) {
 	}
 }
 
-func TestReadsGoOnWhileTheStoreIsDownAndTheUploadSkipsAhead(t *testing.T) {
+func TestReadsGoOnWhileTheStoreIsDownAndOnlyWhatIsCommittedIsUploaded(t *testing.T) {
 	f := newFixture(t, nil)
 	saver := f.saver()
-	trees := map[uint64]files{}
-	for i, quiet := range []func() bool{nil, unclean, nil, unclean, unclean} {
+	var snaps []*checkpoint.Snapshot
+	var trees []files
+	for i := range 4 {
 		f.write(files{"step": noise(uint64(i), 100_000)})
 		ops := f.backend.record()
-		read := must(saver.Read(t.Context(), ReadOptions{Trigger: TriggerStep, TraceID: fmt.Sprint("trace", i), Quiet: quiet}))
+		snaps, trees = append(snaps, must(saver.Read(t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep}))), append(trees, f.tree())
 		wantEqual(t, "the read's requests", ops(), nil)
-		trees[read.Seq] = f.tree()
 		f.backend.intercept(storeIsDown)
-		_, err := saver.Upload(t.Context())
-		wantErrorOf(t, err, errInjected)
+		wantErrorOf(t, errorFrom(saver.Commit(t.Context(), snaps[i])), errInjected)
 	}
 	f.backend.intercept(nil)
 
-	newestClean, newest := must(saver.Upload(t.Context())), must(saver.Upload(t.Context()))
-	if newestClean.Seq != 3 || !newestClean.Generation.Clean || newestClean.Generation.TraceID != "trace2" || newest.Seq != 5 || saver.Pending() {
-		t.Fatalf("uploaded %+v, and then %+v", newestClean, newest)
-	}
-	f.wantGeneration(1, trees[3])
-	f.wantGeneration(2, trees[5])
+	saver.Release(snaps[0])
+	saver.Release(snaps[2])
+	f.wantGeneration(f.commit(saver, snaps[1]).Generation.Number, trees[1])
+	f.wantGeneration(f.commit(saver, snaps[3]).Generation.Number, trees[3])
 	wantEqual(t, "packs", len(f.names(repo.Packs)), 2)
-	wantEqual(t, "the starting generation", must(f.run.StartingGeneration(t.Context())).Number, 1)
 }
 
 func TestACleanReadOfAnUncleanGenerationsTreeIsCommitted(t *testing.T) {
 	f := newFixture(t, files{"a": "a"})
 	for i, c := range []struct {
-		opts ReadOptions
+		opts checkpoint.ReadOptions
 		want uint64
-	}{{ReadOptions{Forced: true}, 1}, {ReadOptions{Quiet: unclean}, 1}, {ReadOptions{}, 2}, {ReadOptions{Quiet: unclean}, 2}, {ReadOptions{}, 2}} {
+	}{{checkpoint.ReadOptions{Forced: true}, 1}, {checkpoint.ReadOptions{Quiet: unclean}, 1}, {checkpoint.ReadOptions{}, 2}, {checkpoint.ReadOptions{Quiet: unclean}, 2}, {checkpoint.ReadOptions{}, 2}} {
 		_, uploaded, err := f.trySave(c.opts)
 		check(t, err)
 		wantEqual(t, fmt.Sprint("save ", i), uploaded.Generation.Number, c.want)
@@ -134,15 +132,14 @@ func TestACleanReadOfAnUncleanGenerationsTreeIsCommitted(t *testing.T) {
 func TestAReadRunsBesideTheLastUpload(t *testing.T) {
 	f := newFixture(t, files{"a": noise(1, 1000)})
 	saver, first := f.saver(), f.tree()
-	must(saver.Read(t.Context(), ReadOptions{}))
-	f.backend.once("create runs/run/packs", func(do func() error) error {
+	var next *checkpoint.Snapshot
+	f.backend.once("create runs/run/packs", func(do func() error) (err error) {
 		f.write(files{"a": "replaced"})
-		_, err := saver.Read(t.Context(), ReadOptions{})
+		next, err = saver.Read(t.Context(), checkpoint.ReadOptions{})
 		return errors.Join(err, do())
 	})
-	for saver.Pending() {
-		must(saver.Upload(t.Context()))
-	}
+	f.step(saver)
+	f.commit(saver, next)
 	f.wantGeneration(1, first)
 	f.wantGeneration(2, f.tree())
 }
@@ -152,22 +149,22 @@ func TestAFullSpool(t *testing.T) {
 	f.opts.SpoolSize, f.opts.Background = 100_000, true
 	saver := f.saver()
 	overflows := 0
-	opts := ReadOptions{Overflow: func() { overflows++ }}
+	opts := checkpoint.ReadOptions{Overflow: func() { overflows++ }}
 	must(saver.Read(t.Context(), opts))
 
 	t.Run("drains to the store", func(*testing.T) {
 		f.write(files{"b": noise(2, 9<<20)})
-		must(saver.Read(t.Context(), opts))
+		snap := must(saver.Read(t.Context(), opts))
 		wantEqual(t, "overflows", overflows, 1)
 		wantEqual(t, "packs", len(f.names(repo.Packs)), 3)
-		must(saver.Upload(t.Context()))
+		f.commit(saver, snap)
 		f.wantGeneration(1, f.tree())
 	})
 	t.Run("fails at once while uploads are failing", func(*testing.T) {
 		f.write(files{"c": noise(3, 60_000)})
-		must(saver.Read(t.Context(), opts))
+		snap := must(saver.Read(t.Context(), opts))
 		f.backend.intercept(storeIsDown)
-		_, err := saver.Upload(t.Context())
+		_, err := saver.Commit(t.Context(), snap)
 		wantErrorOf(t, err, errInjected)
 
 		ops := f.backend.record()
@@ -176,7 +173,7 @@ func TestAFullSpool(t *testing.T) {
 		wantErrorOf(t, err, nil, "spool", "is full")
 		wantEqual(t, "the read's requests", ops(), nil)
 
-		must(saver.Upload(t.Context()))
+		f.commit(saver, snap)
 		f.step(saver)
 		f.wantGeneration(0, f.tree())
 	})
@@ -185,9 +182,9 @@ func TestAFullSpool(t *testing.T) {
 func TestTheNextAttemptReusesWhatWasUploaded(t *testing.T) {
 	f := newFixture(t, files{"data": noise(1, 1<<20)})
 	f.backend.once("create runs/run/generations", func(func() error) error { return errInjected })
-	_, _, err := f.trySave(ReadOptions{})
+	_, _, err := f.trySave(checkpoint.ReadOptions{})
 	wantErrorOf(t, err, errInjected)
-	f.prune(PruneOptions{})
+	f.prune(maintain.PruneOptions{})
 
 	ops := f.backend.record()
 	f.opts.StateDir = t.TempDir()
@@ -200,8 +197,8 @@ func TestABadStatCacheOnlyCostsTime(t *testing.T) {
 	f := newFixture(t, files{"a": "a", "b": "b"})
 	letStampsSettle()
 	f.save()
-	cache := must(filepath.Glob(f.opts.StateDir + "/checkpoint/*/" + statCacheFile))[0]
-	for content, wantRead := range map[string]int64{string(must(os.ReadFile(cache))[:statEntrySize+5]): 1, strings.Repeat("junk", 100): 2} {
+	cache := must(filepath.Glob(f.opts.StateDir + "/checkpoint/*/" + checkpoint.StatCacheFile))[0]
+	for content, wantRead := range map[string]int64{string(must(os.ReadFile(cache))[:checkpoint.StatEntrySize+5]): 1, strings.Repeat("junk", 100): 2} {
 		check(t, os.WriteFile(cache, []byte(content), 0o600))
 		if read, uploaded := f.save(); read.FilesRead != wantRead || !uploaded.Unchanged {
 			t.Errorf("got %+v, %+v", read, uploaded)
@@ -210,22 +207,22 @@ func TestABadStatCacheOnlyCostsTime(t *testing.T) {
 }
 
 func TestALiveSaverReadsAgainWhateverIsDeletedBesideIt(t *testing.T) {
-	deleteRun := func(f *fixture) { check(t, f.otherPod(nil).run.Delete(t.Context())) }
+	deleteRun := func(f *fixture) { check(t, maintain.Delete(t.Context(), f.otherPod(nil).run)) }
 	for name, c := range map[string]struct {
-		trigger Trigger
-		happen  func(*fixture, *Saver)
+		trigger checkpoint.Trigger
+		happen  func(*fixture, *checkpoint.Saver)
 	}{
-		"the run": {TriggerStep, func(f *fixture, _ *Saver) { deleteRun(f) }},
-		"the run, just after a pack was uploaded": {TriggerStep, func(f *fixture, _ *Saver) {
+		"the run": {checkpoint.TriggerStep, func(f *fixture, _ *checkpoint.Saver) { deleteRun(f) }},
+		"the run, just after a pack was uploaded": {checkpoint.TriggerStep, func(f *fixture, _ *checkpoint.Saver) {
 			f.write(files{"a": "replaced"})
 			f.backend.once("create runs/run/packs", func(do func() error) error { defer deleteRun(f); return do() })
 		}},
-		"the run, just before a commit": {TriggerStep, func(f *fixture, saver *Saver) {
+		"the run, just before a commit": {checkpoint.TriggerStep, func(f *fixture, saver *checkpoint.Saver) {
 			f.write(files{"b": "b"})
 			f.backend.once("create runs/run/generations", func(do func() error) error { deleteRun(f); return do() })
 			f.step(saver)
 		}},
-		"the packs alone, as by a lifecycle rule": {TriggerFinal, func(f *fixture, _ *Saver) {
+		"the packs alone, as by a lifecycle rule": {checkpoint.TriggerFinal, func(f *fixture, _ *checkpoint.Saver) {
 			check(t, os.RemoveAll(filepath.Dir(f.object(repo.Packs, 0))))
 		}},
 	} {
@@ -235,7 +232,7 @@ func TestALiveSaverReadsAgainWhateverIsDeletedBesideIt(t *testing.T) {
 			saver := f.saver()
 			f.step(saver)
 			c.happen(f, saver)
-			_, uploaded, err := saver.Save(t.Context(), ReadOptions{Trigger: c.trigger})
+			_, uploaded, err := saver.Save(t.Context(), checkpoint.ReadOptions{Trigger: c.trigger})
 			check(t, err)
 			wantEqual(t, "unchanged", uploaded.Unchanged, false)
 			f.wantGeneration(0, f.tree())
@@ -248,8 +245,8 @@ func TestAnUploadSaysWhatChangedSinceTheLastOne(t *testing.T) {
 	f.save()
 	saver := f.saver()
 	f.write(files{"a": "changed", "touched": "t"})
-	must(saver.Read(t.Context(), ReadOptions{}))
+	must(saver.Read(t.Context(), checkpoint.ReadOptions{}))
 	check(t, os.Remove(f.path("b")))
 	_, uploaded := f.step(saver)
-	wantEqual(t, "changes", uploaded.Changes, &Changes{Parent: 1, First: []Change{{"a", "modified", "file"}, {"b", "removed", "file"}}})
+	wantEqual(t, "changes", uploaded.Changes, &checkpoint.Changes{Parent: 1, First: []checkpoint.Change{{"a", "modified", "file"}, {"b", "removed", "file"}}})
 }

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"fmt"
@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
 )
 
@@ -69,7 +70,7 @@ func TestIncludeAndExclude(t *testing.T) {
 		})
 	}
 	for _, pattern := range []string{"", "[a", `a\`, "../x", "a//b"} {
-		wantErrorOf(t, SaveOptions{Exclude: []string{pattern}}.Check(), ErrInvalid, "exclude pattern")
+		wantErrorOf(t, checkpoint.SaveOptions{Exclude: []string{pattern}}.Check(), checkpoint.ErrInvalid, "exclude pattern")
 	}
 }
 
@@ -85,8 +86,8 @@ func TestTheStoreAndTheStateDirectoryAreNeverSaved(t *testing.T) {
 	wantEqual(t, "left out", f.leftOut(), map[string]string{"store": "sidecar", "state": "sidecar"})
 
 	f.opts.StateDir = dir
-	_, _, err := f.trySave(ReadOptions{})
-	wantErrorOf(t, err, ErrInvalid, "both the workspace and")
+	_, _, err := f.trySave(checkpoint.ReadOptions{})
+	wantErrorOf(t, err, checkpoint.ErrInvalid, "both the workspace and")
 }
 
 func TestAnOperatorCanKeepDeclaredCredentialsOut(t *testing.T) {
@@ -107,7 +108,7 @@ func TestDeclaredPaths(t *testing.T) {
 
 	t.Run("an extra root is written only if it is allowed", func(t *testing.T) {
 		check(t, os.RemoveAll(home))
-		result := must(f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t)}))
+		result := must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: workDir(t)}))
 		wantEqual(t, "skipped", result.SkippedRoots, []string{home})
 		if _, err := os.Lstat(home); err == nil {
 			t.Error("the extra root was written")
@@ -118,7 +119,7 @@ func TestDeclaredPaths(t *testing.T) {
 		next.opts.Exclude, next.opts.ExtraRoots = f.opts.Exclude, f.opts.ExtraRoots
 		for range 2 {
 			writeTree(t, home, files{"notes/a": "the image's own"})
-			must(next.run.Restore(t.Context(), RestoreOptions{Workspace: next.opts.Workspace, ExtraRoots: []string{home}, Overwrite: true}))
+			must(next.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: next.opts.Workspace, ExtraRoots: []string{home}, Overwrite: true}))
 			wantEqual(t, "the workspace", leafPaths(t, next.opts.Workspace), []string{"out/keep"})
 			wantEqual(t, "the extra root", leafPaths(t, home), []string{"deep/er/b", "notes/a"})
 			wantEqual(t, "its file", string(must(os.ReadFile(home+"/notes/a"))), "a")
@@ -140,8 +141,8 @@ func TestTheSizeCapNamesTheLargestPathsBeforeReadingAnything(t *testing.T) {
 	f := newFixture(t, files{"data/models/weights.bin": noise(1, 30<<10), "data/note": "n", "deps/a": noise(2, 1<<10), "deps/b": noise(3, 1<<10), "holes": ""})
 	check(t, os.Truncate(f.path("holes"), 1<<30))
 	f.opts.MaxSize = 20 << 10
-	_, _, err := f.trySave(ReadOptions{Progress: func(int64, int64) { t.Error("a file was read") }})
-	wantErrorOf(t, err, ErrTooLarge, "holds 32 KiB", "cap is 20 KiB", `"data/models/weights.bin" (30 KiB), "deps" (2.0 KiB)`)
+	_, _, err := f.trySave(checkpoint.ReadOptions{Progress: func(int64, int64) { t.Error("a file was read") }})
+	wantErrorOf(t, err, checkpoint.ErrTooLarge, "holds 32 KiB", "cap is 20 KiB", `"data/models/weights.bin" (30 KiB), "deps" (2.0 KiB)`)
 	wantEqual(t, "packs", len(f.names(repo.Packs)), 0)
 }
 
@@ -174,7 +175,7 @@ func TestUnpushedWorkIsRestoredAndNoStaleLockJamsIt(t *testing.T) {
 	wantEqual(t, "locks left out", len(f.leftOut()), 6)
 
 	check(t, os.RemoveAll(f.opts.Workspace))
-	must(f.run.Restore(t.Context(), RestoreOptions{Workspace: f.opts.Workspace}))
+	must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace}))
 	wantEqual(t, "the repositories", describe(), want)
 	for _, dir := range []string{"repo", "repo/nested", "tree"} {
 		runGit(t, f.path(dir), "commit", "-qam", "carrying on")

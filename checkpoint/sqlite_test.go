@@ -1,6 +1,6 @@
 //go:build interop
 
-package checkpoint
+package checkpoint_test
 
 import (
 	"fmt"
@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 // Each transaction moves money between two rows, so the sum tells half a commit from a whole one.
@@ -66,7 +68,7 @@ func TestALiveSQLiteDatabaseIsSavedSound(t *testing.T) {
 			saver := f.saver()
 			f.step(saver)
 			stop := c.write(t, f.path("app.db"))
-			var generations []Generation
+			var generations []checkpoint.Generation
 			for range 25 {
 				time.Sleep(10 * time.Millisecond)
 				_, uploaded := f.step(saver)
@@ -103,7 +105,7 @@ func TestADeclaredSQLiteDatabaseBringsItsLog(t *testing.T) {
 	must(exec.CommandContext(t.Context(), "sqlite3", home+"/app.db", ".dbconfig no_ckpt_on_close on", "insert into notes values ('only in the log')").Output())
 	f.save()
 	check(t, os.RemoveAll(home))
-	must(f.run.Restore(t.Context(), RestoreOptions{Workspace: workDir(t), ExtraRoots: []string{home}}))
+	must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: workDir(t), ExtraRoots: []string{home}}))
 	wantEqual(t, "the notes", sqlite(t, home+"/app.db", "select * from notes"), "only in the log")
 }
 

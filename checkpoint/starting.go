@@ -18,10 +18,10 @@ func startingGeneration(newestFirst iter.Seq[Generation]) (newest Generation) {
 	for g := range newestFirst {
 		if newest.Number == 0 {
 			newest = g
-		} else if !newest.mayFallBackTo(g) {
+		} else if !newest.MayFallBackTo(g) {
 			break
 		}
-		if g.atRest() {
+		if g.AtRest() {
 			return g
 		} else if g.NoRollback {
 			break
@@ -30,19 +30,30 @@ func startingGeneration(newestFirst iter.Seq[Generation]) (newest Generation) {
 	return newest
 }
 
-// atRest reports whether no tool was at work during the read.
-func (g Generation) atRest() bool {
+// StartingAmong returns the generation that a starting pod would restore if these, oldest first, were all.
+func StartingAmong(records []*Record) Generation {
+	return startingGeneration(func(yield func(Generation) bool) {
+		for _, rec := range slices.Backward(records) {
+			if !yield(rec.Generation) {
+				return
+			}
+		}
+	})
+}
+
+// AtRest reports whether no tool was at work during the read.
+func (g Generation) AtRest() bool {
 	if g.Steps == nil {
 		return g.Clean
 	}
-	return !g.Steps.busy()
+	return !g.Steps.Busy()
 }
 
-// mayFallBackTo reports whether starting from older in place of g gives up no finished step, and little else.
-func (g Generation) mayFallBackTo(older Generation) bool {
+// MayFallBackTo reports whether starting from older in place of g gives up no finished step, and little else.
+func (g Generation) MayFallBackTo(older Generation) bool {
 	if g.Steps == nil {
 		// A busy generation that names steps may hold some that all before it lack.
-		return g.Time.Sub(older.Time) <= maxRollback && (older.Steps == nil || older.atRest())
+		return g.Time.Sub(older.Time) <= maxRollback && (older.Steps == nil || older.AtRest())
 	}
 	return slices.Equal(g.Steps.Held, older.steps().Held) && g.Time.Sub(g.Steps.BusySince) <= maxRollback
 }
@@ -58,7 +69,7 @@ func (g Generation) steps() Steps {
 func (g Generation) addsTo(head Generation) bool {
 	now, then := g.steps(), head.steps()
 	sameSteps := g.Steps == nil || slices.Equal(now.Held, then.Held) && slices.Equal(now.Running, then.Running)
-	return g.Clean && !head.Clean || g.atRest() && !head.atRest() || g.NoRollback && !head.NoRollback || !sameSteps
+	return g.Clean && !head.Clean || g.AtRest() && !head.AtRest() || g.NoRollback && !head.NoRollback || !sameSteps
 }
 
 // GenerationAfterStep returns the generation that holds the workspace as it was
@@ -104,7 +115,7 @@ func statesAfterSteps(all []Generation) map[int]Generation {
 		step := slices.Max(append(added, 0))
 		// A later step may be about to begin, or waiting for its subagent. If generations are missing before g, it may have done more.
 		later := StepSet{{step + 1, g.Steps.Last}}.Without(g.Steps.Held)
-		pure := !g.Steps.busy() && (len(later) == 0 || g.Number == previous+1)
+		pure := !g.Steps.Busy() && (len(later) == 0 || g.Number == previous+1)
 		if _, known := states[step]; !known && pure && (step > 0 || len(g.Steps.Held) == 0) {
 			states[step] = g
 		}

@@ -21,16 +21,19 @@ type Steps struct {
 	// BusySince is when the oldest tool that was at work during the read began.
 	// It is zero if none was: a step that only waits for its subagents is running, but not at work.
 	BusySince time.Time `json:"busy_since,omitzero"`
+	// Used is what the run had used by then, for its limits.
+	Used Used `json:"used,omitzero"`
 }
 
-func (s *Steps) busy() bool { return !s.BusySince.IsZero() }
-
-// through describes a read that began at s and ended at end.
-func (s Steps) through(end Steps) Steps {
-	running := slices.Concat(s.Running, end.Running, end.Held.Without(s.Held))
-	slices.Sort(running)
-	return Steps{Last: end.Last, Held: s.Held, Running: slices.Compact(running), BusySince: earliest(s.BusySince, end.BusySince)}
+// Used counts what a run's limits apply to. Cost is in US dollars.
+type Used struct {
+	Steps  int     `json:"steps"`
+	Tokens int64   `json:"tokens"`
+	Cost   float64 `json:"cost"`
 }
+
+// Busy reports whether a tool was at work.
+func (s *Steps) Busy() bool { return !s.BusySince.IsZero() }
 
 // A StepSet holds step numbers as ascending ranges, each with its first and last.
 type StepSet [][2]int

@@ -97,21 +97,8 @@ func TestTheStateAfterAStepHoldsNoPartOfALaterOne(t *testing.T) {
 		for step, g := range statesAfterSteps(c.kept) {
 			got[step] = g.Number
 		}
-		wantEqual(t, name, got, c.want)
+		if !maps.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
 	}
-}
-
-func TestAStepWhoseGenerationWasPrunedIsRefused(t *testing.T) {
-	f := newFixture(t, nil)
-	for i, steps := range []Steps{
-		{}, {Last: 1, Held: StepSet{{1, 1}}}, {Last: 2, Held: StepSet{{1, 1}}, Running: []int{2}, BusySince: time.Now()}, {Last: 2, Held: StepSet{{1, 2}}},
-	} {
-		f.write(files{"work": noise(uint64(i), 9)})
-		_, _, err := f.trySave(ReadOptions{Steps: func() *Steps { return &steps }})
-		check(t, err)
-	}
-	wantEqual(t, "the generation", must(f.run.GenerationAfterStep(t.Context(), 1)).Number, 2)
-	f.prune(PruneOptions{Retention: Retention{KeepLast: 2}})
-	_, err := f.run.GenerationAfterStep(t.Context(), 1)
-	wantErrorOf(t, err, ErrNotFound, "work of a later step", "after 0, 2")
 }

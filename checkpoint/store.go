@@ -3,16 +3,14 @@ package checkpoint
 import (
 	"context"
 	"errors"
-	"fmt"
 	"regexp"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 // A Store is a directory or a bucket that holds runs. It is safe for concurrent use.
@@ -23,26 +21,12 @@ type Store struct {
 	keyring *repo.Keyring
 }
 
-// CheckLocation returns ErrInvalid if Open could never accept location. It does no I/O.
-func CheckLocation(location string) error {
-	_, err := parseLocation(location)
-	return err
-}
-
-func parseLocation(text string) (store.Location, error) {
-	location, err := store.Parse(text)
-	if err != nil {
-		return location, kindError{err, ErrInvalid}
-	}
-	return location, nil
-}
-
 // Open opens a directory, or a file://, s3://, gs:// or azblob:// URL; the last
 // two need the build tag "cloud". It neither reads nor creates anything there.
 func Open(ctx context.Context, location string) (*Store, error) {
-	parsed, err := parseLocation(location)
+	parsed, err := store.Parse(location)
 	if err != nil {
-		return nil, err
+		return nil, kindError{err, ErrInvalid}
 	}
 	backend, err := parsed.Open(ctx)
 	if err != nil {
@@ -129,10 +113,8 @@ type Run struct {
 	repo  *repo.Repo
 	claim atomic.Pointer[claim]
 
-	// What a starting pod has found out, for its Saver: the last whole restore,
-	// and the packs whose content is damaged.
+	// restored is the last restore of a whole generation, on which the next Saver builds.
 	restored atomic.Pointer[restoredAt]
-	rotten   atomic.Pointer[[]pack.ID]
 }
 
 type restoredAt struct {
@@ -142,6 +124,12 @@ type restoredAt struct {
 
 // ID returns the run's id.
 func (r *Run) ID() string { return r.id }
+
+// Store returns the store that the run lies in.
+func (r *Run) Store() *Store { return r.store }
+
+// Repo returns the run's objects, for package maintain.
+func (r *Run) Repo() *repo.Repo { return r.repo }
 
 func (r *Run) notFound() error {
 	return errorOf(ErrNotFound, "run %q has no checkpoint in %s", r.id, r.store)
@@ -179,13 +167,4 @@ func (r *Run) Info(ctx context.Context) (RunInfo, error) {
 	beats, err := r.Heartbeats(ctx)
 	info.LastBeat, info.Live = beats[info.Claim], time.Since(beats[info.Claim]) < deadAfter
 	return info, err
-}
-
-// Delete removes the whole run. If it is interrupted, the generations that
-// remain are whole, and it can be called again.
-func (r *Run) Delete(ctx context.Context) error {
-	if err := r.repo.DeleteAll(ctx); err != nil {
-		return fmt.Errorf("delete run %q: %w", r.id, err)
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package checkpoint
+package checkpoint_test
 
 import (
 	"context"
@@ -12,8 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/checkpoint/store"
 )
 
 func TestOnADirectory(t *testing.T) {
@@ -109,7 +111,7 @@ func testRacingSavers(t *testing.T, f *fixture) {
 	const writers, rounds = 4, 4
 	var trees sync.Map
 	defer keepDoing(func() {
-		if _, err := f.run.Prune(t.Context(), PruneOptions{Retention: Retention{KeepLast: 10}}); err != nil {
+		if _, err := maintain.Prune(t.Context(), f.run, maintain.PruneOptions{Retention: maintain.Retention{KeepLast: 10}}); err != nil {
 			t.Error(err)
 		}
 		time.Sleep(5 * time.Millisecond)
@@ -118,7 +120,7 @@ func testRacingSavers(t *testing.T, f *fixture) {
 		pod := f.otherPod(files{"shared": noise(1, 10_000)})
 		for round := range rounds {
 			pod.write(files{"own": fmt.Sprint(i, round)})
-			_, uploaded, err := pod.trySave(ReadOptions{})
+			_, uploaded, err := pod.trySave(checkpoint.ReadOptions{})
 			if err != nil {
 				return err
 			}
@@ -140,12 +142,12 @@ func testRacingClaims(t *testing.T, f *fixture) {
 		pods = append(pods, f.otherPod(nil))
 	}
 	race(t, len(pods), func(i int) error {
-		if err := pods[i].run.Claim(t.Context(), pods[i].opts.StateDir); !errors.Is(err, ErrFenced) {
+		if err := pods[i].run.Claim(t.Context(), pods[i].opts.StateDir); !errors.Is(err, checkpoint.ErrFenced) {
 			return err
 		}
 		return nil
 	})
-	owners := slices.DeleteFunc(pods, func(pod *fixture) bool { return errors.Is(pod.run.CheckClaim(t.Context()), ErrFenced) })
+	owners := slices.DeleteFunc(pods, func(pod *fixture) bool { return errors.Is(pod.run.CheckClaim(t.Context()), checkpoint.ErrFenced) })
 	wantEqual(t, "owners", len(owners), 1)
 }
 
@@ -171,14 +173,14 @@ func testFencing(t *testing.T, old *fixture) {
 		next.save()
 	}
 	// The number that the old pod would take next is free again.
-	next.prune(PruneOptions{})
+	next.prune(maintain.PruneOptions{})
 
 	old.write(files{"late": "work"})
-	_, _, err := oldSaver.Save(ctx, ReadOptions{})
-	wantErrorOf(t, err, ErrFenced, "claim 2")
-	_, err = old.run.Prune(ctx, PruneOptions{Now: true})
-	wantErrorOf(t, err, ErrFenced)
-	wantErrorOf(t, restart(old), ErrFenced)
+	_, _, err := oldSaver.Save(ctx, checkpoint.ReadOptions{})
+	wantErrorOf(t, err, checkpoint.ErrFenced, "claim 2")
+	_, err = maintain.Prune(ctx, old.run, maintain.PruneOptions{Now: true})
+	wantErrorOf(t, err, checkpoint.ErrFenced)
+	wantErrorOf(t, restart(old), checkpoint.ErrFenced)
 	wantEqual(t, "generations", next.names(repo.Generations), []string{repo.NumberName(1), repo.NumberName(6)})
 
 	// A sidecar that restarts after its release has work again.
@@ -191,8 +193,8 @@ func testFencing(t *testing.T, old *fixture) {
 
 func testLostReply(t *testing.T, f *fixture) {
 	f.write(files{"a": "1"})
-	f.run.store.backend = store.Retrying(f.backend)
-	f.run = must(f.run.store.Run("run"))
+	*f.run.Store().Backend() = store.Retrying(f.backend)
+	f.run = must(f.run.Store().Run("run"))
 	f.backend.once("create runs/run/generations", func(do func() error) error {
 		check(t, do())
 		return store.Transient(errInjected)
@@ -204,18 +206,18 @@ func testLostReply(t *testing.T, f *fixture) {
 	f.write(files{"a": "2"})
 	f.backend.once("create runs/run/generations", func(do func() error) error { return errors.Join(do(), errInjected) })
 	saver := f.saver()
-	_, _, err := saver.Save(t.Context(), ReadOptions{})
+	_, _, err := saver.Save(t.Context(), checkpoint.ReadOptions{})
 	wantErrorOf(t, err, errInjected)
-	wantEqual(t, "the next attempt's generation", must(saver.Upload(t.Context())).Generation.Number, 2)
+	wantEqual(t, "the next attempt's generation", f.commit(saver, must(saver.Read(t.Context(), checkpoint.ReadOptions{}))).Generation.Number, 2)
 	wantEqual(t, "generations", len(f.names(repo.Generations)), 2)
 	f.wantGeneration(2, f.tree())
 }
 
 func testRunsAndDelete(t *testing.T, f *fixture) {
-	ctx, s, doomed := t.Context(), f.run.store, f.run
+	ctx, s, doomed := t.Context(), f.run.Store(), f.run
 	check(t, doomed.Claim(ctx, f.opts.StateDir))
 	twoGenerations(f)
-	f.prune(PruneOptions{})
+	f.prune(maintain.PruneOptions{})
 	f.run = must(s.Run("run-2"))
 	f.save()
 
@@ -223,7 +225,7 @@ func testRunsAndDelete(t *testing.T, f *fixture) {
 	if len(runs) != 2 || runs[0].Generations != 2 || runs[0].Newest != 3 || !runs[0].Claimed || runs[0].StoredBytes < 200_000 || runs[1].Claimed {
 		t.Fatalf("got %+v", runs)
 	}
-	check(t, doomed.Delete(ctx))
+	check(t, maintain.Delete(ctx, doomed))
 	wantEqual(t, "runs", must(f.backend.Names(ctx, "runs")), []string{"run-2"})
 	f.wantGeneration(1, f.tree())
 }

@@ -58,15 +58,15 @@ func (f rootTrees) count() (counts tree.Counts) {
 	return counts
 }
 
-func (f rootTrees) recordRoots() []recordRoot {
-	roots := make([]recordRoot, len(f))
+func (f rootTrees) recordRoots() []RecordRoot {
+	roots := make([]RecordRoot, len(f))
 	for i, root := range f {
-		roots[i] = recordRoot{root.path, append([]pack.Hash{}, root.Chunks...)}
+		roots[i] = RecordRoot{root.path, append([]pack.Hash{}, root.Chunks...)}
 	}
 	return roots
 }
 
-func loadTrees(ctx context.Context, rec *record, reader *pack.Reader) (rootTrees, error) {
+func loadTrees(ctx context.Context, rec *Record, reader *pack.Reader) (rootTrees, error) {
 	loader := tree.Loader{Blob: reader.Blob, Entries: rec.Files + rec.Dirs + rec.LeftOut}
 	trees := make(rootTrees, len(rec.Roots))
 	for i, root := range rec.Roots {
@@ -94,9 +94,35 @@ func (f rootTrees) checkChunks(reader *pack.Reader) error {
 	return nil
 }
 
+// Check returns ErrDamaged unless reader can place all of the generation, and in no frame that is bad.
+func (rec *Record) Check(ctx context.Context, reader *pack.Reader, bad map[*pack.Frame]bool) error {
+	trees, err := loadTrees(ctx, rec, reader)
+	if err == nil {
+		err = trees.checkChunks(reader)
+	}
+	if err != nil || len(bad) == 0 {
+		return err
+	}
+	var lost []string
+	for _, root := range trees {
+		for path, n := range root.Paths(root.path) {
+			if slices.ContainsFunc(n.Chunks, func(h pack.Hash) bool {
+				place, _ := reader.Find(h)
+				return bad[place.Frame]
+			}) {
+				lost = append(lost, path)
+			}
+		}
+	}
+	if len(lost) > 0 {
+		return pack.Damaged("%q cannot be restored (%d such in all)", lost[0], len(lost))
+	}
+	return nil
+}
+
 // An openGeneration has its trees loaded, and can fetch its files.
 type openGeneration struct {
-	*record
+	*Record
 	trees  rootTrees
 	reader *pack.Reader
 	// lost is what is wrong with the first pack whose index could not be read.
@@ -106,7 +132,7 @@ type openGeneration struct {
 // open loads a generation's trees. A lost pack is an error only once something
 // needs it, so the files in the other packs can still be had.
 func (r *Run) open(ctx context.Context, number uint64) (*openGeneration, error) {
-	rec, err := r.findRecord(ctx, number)
+	rec, err := r.Record(ctx, number)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +140,7 @@ func (r *Run) open(ctx context.Context, number uint64) (*openGeneration, error) 
 	if err != nil {
 		return nil, err
 	}
-	o := &openGeneration{record: rec, reader: r.repo.NewReader(new(pack.Catalog))}
+	o := &openGeneration{Record: rec, reader: r.repo.NewReader(new(pack.Catalog))}
 	for i, p := range packs {
 		if p != nil {
 			o.reader.Add(p)
@@ -137,8 +163,8 @@ func (o *openGeneration) explain(err error) error {
 	return fmt.Errorf("generation %d: %w", o.Number, err)
 }
 
-// packsOf returns the packs that these records list. It passes over nil.
-func packsOf(records ...*record) map[pack.ID]bool {
+// PacksOf returns the packs that these records list. It passes over nil.
+func PacksOf(records ...*Record) map[pack.ID]bool {
 	ids := map[pack.ID]bool{}
 	for _, rec := range records {
 		if rec == nil {

@@ -15,7 +15,7 @@ type usage struct {
 }
 
 // count reports whether all the blobs of trees were found.
-func (u *usage) count(trees rootTrees) (whole bool) {
+func (u *usage) count(trees rootTrees) (found bool) {
 	if u.broken {
 		u.catalog.ClearUses()
 		u.counted, u.broken = nil, false

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/plain"
 )
 
@@ -20,8 +21,8 @@ const failuresForError = 3
 
 type checkpoints struct{ *Telemetry }
 
-func (c checkpoints) Attempted(a checkpoint.Attempt) {
-	failed := a.Outcome == checkpoint.OutcomeFailed
+func (c checkpoints) Attempted(a coordinator.Attempt) {
+	failed := a.Outcome == coordinator.OutcomeFailed
 	e := event{
 		level: slog.LevelInfo, message: "checkpoint " + string(a.Outcome), err: a.Err, cause: a.Cause,
 		span: "checkpoint", start: a.Start, end: a.End, traceID: a.TraceID,
@@ -61,7 +62,7 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 		e.level, e.message = slog.LevelWarn, "checkpoint forced; the agent stayed busy"
 	case a.Overran:
 		e.level, e.message = slog.LevelWarn, "checkpoint read was slow; tool calls went ahead without it"
-	case a.Outcome != checkpoint.OutcomeCommitted:
+	case a.Outcome != coordinator.OutcomeCommitted:
 		e.level = slog.LevelDebug
 	}
 	ctx := c.emit(e)
@@ -92,7 +93,7 @@ func (c checkpoints) Attempted(a checkpoint.Attempt) {
 	}
 }
 
-func (c checkpoints) reportHints(a checkpoint.Attempt) {
+func (c checkpoints) reportHints(a coordinator.Attempt) {
 	switch h := a.Hints; {
 	case h.Missed > 0:
 		var missed []checkpoint.Problem
@@ -142,17 +143,17 @@ func (c checkpoints) stage(ctx context.Context, name string, start, end time.Tim
 	c.metrics.saveDuration.Record(ctx, end.Sub(start).Seconds(), labels(label("stage", name)))
 }
 
-func (c checkpoints) Started(s checkpoint.Startup) {
+func (c checkpoints) Started(s coordinator.Startup) {
 	e := event{
 		level: slog.LevelInfo, span: "workspace start", start: s.Start, end: s.End, err: s.Err,
 		fields: fields{slog.String("outcome", string(s.Outcome)), when(s.Try > 1, slog.Int("try", s.Try))},
 	}
 	switch s.Outcome {
-	case checkpoint.StartFresh:
+	case coordinator.StartFresh:
 		e.message = "workspace is new; the run has no checkpoint yet"
-	case checkpoint.StartKept:
+	case coordinator.StartKept:
 		e.message = "workspace kept; the sidecar restarted alone"
-	case checkpoint.StartRestored:
+	case coordinator.StartRestored:
 		e.message = "workspace restored"
 		e.fields = append(e.fields,
 			slog.Uint64("generation", s.Generation),
@@ -168,7 +169,7 @@ func (c checkpoints) Started(s checkpoint.Startup) {
 			slog.Int64("bytes", s.Bytes),
 			when(s.Interrupted, slog.Bool("interrupted", true)),
 			slog.String("moved_aside", s.MovedAside))
-	case checkpoint.StartRefused, checkpoint.StartFailed:
+	case coordinator.StartRefused, coordinator.StartFailed:
 		e.level, e.message, e.cause = slog.LevelError, "workspace not ready", string(s.Outcome)
 		e.title = "Workspace not ready: restore " + e.cause
 		if s.Try&(s.Try-1) != 0 { // tries come every few seconds, so only the 1st, 2nd, 4th... are told
@@ -177,13 +178,13 @@ func (c checkpoints) Started(s checkpoint.Startup) {
 	}
 	ctx := c.emit(e)
 	c.metrics.starts.Add(ctx, 1, labels(label("outcome", s.Outcome)))
-	if s.Outcome == checkpoint.StartRestored {
+	if s.Outcome == coordinator.StartRestored {
 		c.metrics.saveDuration.Record(ctx, s.End.Sub(s.Start).Seconds(), labels(label("stage", "restore")))
 		c.reportShortfall(s)
 	}
 }
 
-func (c checkpoints) reportShortfall(s checkpoint.Startup) {
+func (c checkpoints) reportShortfall(s coordinator.Startup) {
 	if s.Lacks == nil {
 		return
 	}
@@ -198,7 +199,7 @@ func (c checkpoints) reportShortfall(s checkpoint.Startup) {
 	c.emit(e)
 }
 
-func (c checkpoints) Prepared(p checkpoint.Preparation) {
+func (c checkpoints) Prepared(p coordinator.Preparation) {
 	e := event{
 		level: slog.LevelDebug, message: "prepare command finished", span: "checkpoint prepare", start: p.Start, end: p.End, err: p.Err,
 		fields: fields{slog.String("trigger", string(p.Trigger))},
@@ -211,14 +212,14 @@ func (c checkpoints) Prepared(p checkpoint.Preparation) {
 	}
 }
 
-func (c checkpoints) Refused(r checkpoint.Refusal) {
+func (c checkpoints) Refused(r coordinator.Refusal) {
 	c.countProblem(c.emit(event{
 		level: slog.LevelWarn, message: "declaration refused", err: r.Err,
 		fields: fields{slog.String("reason", r.Reason), slog.String("path", r.Path), when(r.Line > 0, slog.Int("line", r.Line))},
 	}), "declaration")
 }
 
-func (c checkpoints) Pruned(p checkpoint.Pruning) {
+func (c checkpoints) Pruned(p coordinator.Pruning) {
 	e := event{
 		level: slog.LevelInfo, message: "old checkpoints pruned", span: "checkpoint prune", start: p.Start, end: p.End, err: p.Err,
 		fields: fields{slog.Int("generations", p.Generations), slog.Int64("bytes", p.Bytes)},
@@ -233,14 +234,14 @@ func (c checkpoints) Pruned(p checkpoint.Pruning) {
 	}
 }
 
-func (c checkpoints) Fenced(f checkpoint.Fencing) {
+func (c checkpoints) Fenced(f coordinator.Fencing) {
 	c.emit(event{
 		level: slog.LevelError, message: "fenced; a newer pod has taken this run", title: "Pod fenced by a newer pod",
 		span: "fenced", start: f.Time, end: f.Time, err: f.Err, cause: "fenced",
 	})
 }
 
-func (c checkpoints) Stopped(h checkpoint.Handoff) {
+func (c checkpoints) Stopped(h coordinator.Handoff) {
 	e := event{
 		level: slog.LevelInfo, message: "handoff complete; all work is saved", span: "handoff", start: h.Start, end: h.End, err: h.Err,
 		fields: fields{
@@ -252,7 +253,7 @@ func (c checkpoints) Stopped(h checkpoint.Handoff) {
 			when(!h.Safe, slog.Duration("unsaved", h.Unsaved)),
 		},
 	}
-	if h.Final == checkpoint.FinalSkipped {
+	if h.Final == coordinator.FinalSkipped {
 		c.emit(event{
 			level: slog.LevelWarn, message: "final checkpoint skipped; too little time was left",
 			fields: fields{slog.Duration("budget", h.Budget), slog.Duration("floor", h.Floor)},
@@ -262,7 +263,7 @@ func (c checkpoints) Stopped(h checkpoint.Handoff) {
 		e.cause = string(h.Final)
 	}
 	switch {
-	case h.Final == checkpoint.FinalNotReady:
+	case h.Final == coordinator.FinalNotReady:
 		e.message = "stopped before the workspace was ready; nothing to save"
 	case !h.Safe:
 		e.level, e.message, e.title = slog.LevelError, "handoff incomplete; some work is not saved", "Pod stopped with unsaved work: "+e.cause
@@ -276,9 +277,9 @@ func (c checkpoints) countProblem(ctx context.Context, kind string) {
 	c.metrics.problems.Add(ctx, 1, labels(label("kind", kind)))
 }
 
-func (c checkpoints) Watch(status func() checkpoint.Status) {
+func (c checkpoints) Watch(status func() coordinator.Status) {
 	// A gauge's read says whether it has a value yet.
-	gauge := func(name, unit, help string, read func(checkpoint.Status) (float64, bool)) {
+	gauge := func(name, unit, help string, read func(coordinator.Status) (float64, bool)) {
 		_, err := c.metrics.meter.Float64ObservableGauge("sidecar.checkpoint."+name, metric.WithUnit(unit), metric.WithDescription(help),
 			metric.WithFloat64Callback(func(_ context.Context, o metric.Float64Observer) error {
 				if value, ok := read(status()); ok {
@@ -291,21 +292,21 @@ func (c checkpoints) Watch(status func() checkpoint.Status) {
 		}
 	}
 	gauge("last_success_age", "s", "Age of the newest state of the workspace that the store holds.",
-		func(s checkpoint.Status) (float64, bool) { return age(s.LastSuccess), !s.LastSuccess.IsZero() })
+		func(s coordinator.Status) (float64, bool) { return age(s.LastSuccess), !s.LastSuccess.IsZero() })
 	gauge("unsaved_steps", "{step}", "Tool steps that are lost if the pod dies now.",
-		func(s checkpoint.Status) (float64, bool) { return float64(s.UnsavedSteps), true })
+		func(s coordinator.Status) (float64, bool) { return float64(s.UnsavedSteps), true })
 	gauge("unsaved_age", "s", "Time since the first unsaved tool step began, or 0.",
-		func(s checkpoint.Status) (float64, bool) { return age(s.UnsavedSince), true })
+		func(s coordinator.Status) (float64, bool) { return age(s.UnsavedSince), true })
 	gauge("generation", "{generation}", "The newest generation that this sidecar stored or restored.",
-		func(s checkpoint.Status) (float64, bool) { return float64(s.Generation), true })
+		func(s coordinator.Status) (float64, bool) { return float64(s.Generation), true })
 	gauge("consecutive_failures", "{attempt}", "Checkpoint attempts that have failed in a row.",
-		func(s checkpoint.Status) (float64, bool) { return float64(s.Failures), true })
+		func(s coordinator.Status) (float64, bool) { return float64(s.Failures), true })
 	gauge("ready", "", "1 once the workspace is ready for the agent.",
-		func(s checkpoint.Status) (float64, bool) { return oneIf(s.State != checkpoint.StateStarting), true })
+		func(s coordinator.Status) (float64, bool) { return oneIf(s.State != coordinator.StateStarting), true })
 	gauge("fenced", "", "1 if a newer pod has taken the run.",
-		func(s checkpoint.Status) (float64, bool) { return oneIf(s.Fenced), true })
+		func(s coordinator.Status) (float64, bool) { return oneIf(s.Fenced), true })
 	gauge("handed_over", "", "1 if this pod got all the work of the one before it, 0 if not; absent without a restore.",
-		func(s checkpoint.Status) (float64, bool) {
+		func(s coordinator.Status) (float64, bool) {
 			return oneIf(s.HandedOver || s.Lacks != nil && !s.Lacks.LostWork()), s.RestoredFrom > 0 && s.Origin == ""
 		})
 }

@@ -7,14 +7,15 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 )
 
 func TestAStoreDownForHoursMakesAHandfulOfEvents(t *testing.T) {
 	r := newRig(t, Options{})
 	const attempts = 8 * 60 * 2
 	for n := 1; n <= attempts; n++ {
-		r.Checkpoints().Attempted(checkpoint.Attempt{
-			Trigger: checkpoint.TriggerTimer, Outcome: checkpoint.OutcomeFailed, Stage: "upload", Cause: "store", Failures: n,
+		r.Checkpoints().Attempted(coordinator.Attempt{
+			Trigger: checkpoint.TriggerTimer, Outcome: coordinator.OutcomeFailed, Stage: "upload", Cause: "store", Failures: n,
 			Start: r.now, End: r.after(30 * time.Second), Err: errors.New(`Put "https://store.test/pack?sig=hunter2": connection refused`),
 		})
 	}
@@ -36,8 +37,8 @@ func TestAStoreDownForHoursMakesAHandfulOfEvents(t *testing.T) {
 func TestGaugesSayWhatACrashWouldLose(t *testing.T) {
 	r := newRig(t, Options{}, unexported...)
 	defer r.finish()
-	status := checkpoint.Status{State: checkpoint.StateStarting}
-	r.Checkpoints().Watch(func() checkpoint.Status { return status })
+	status := coordinator.Status{State: coordinator.StateStarting}
+	r.Checkpoints().Watch(func() coordinator.Status { return status })
 	page := r.scrape()
 	wantSample(t, page, "0", "sidecar_checkpoint_ready")
 	wantSample(t, page, "0", "sidecar_checkpoint_unsaved_age_seconds")
@@ -46,7 +47,7 @@ func TestGaugesSayWhatACrashWouldLose(t *testing.T) {
 	}
 
 	hourAgo := time.Now().Add(-time.Hour)
-	status = checkpoint.Status{State: checkpoint.StateIdle, LastSuccess: hourAgo, UnsavedSince: hourAgo, UnsavedSteps: 2, RestoredFrom: 4}
+	status = coordinator.Status{State: coordinator.StateIdle, LastSuccess: hourAgo, UnsavedSince: hourAgo, UnsavedSteps: 2, RestoredFrom: 4}
 	page = r.scrape()
 	wantSample(t, page, "2", "sidecar_checkpoint_unsaved_steps")
 	wantSample(t, page, "0", "sidecar_checkpoint_handed_over")
@@ -59,8 +60,8 @@ func TestGaugesSayWhatACrashWouldLose(t *testing.T) {
 
 func TestAPartialCheckpointNamesItsFiles(t *testing.T) {
 	r := newRig(t, Options{})
-	r.Checkpoints().Attempted(checkpoint.Attempt{
-		Start: r.now, End: r.now, Outcome: checkpoint.OutcomeCommitted, Unreadable: 1,
+	r.Checkpoints().Attempted(coordinator.Attempt{
+		Start: r.now, End: r.now, Outcome: coordinator.OutcomeCommitted, Unreadable: 1,
 		Problems: []checkpoint.Problem{{Path: "db\ndata", Reason: "permission denied"}},
 	})
 	wantEqual(t, r.finish().Events[0].Level, "warning")
@@ -69,8 +70,8 @@ func TestAPartialCheckpointNamesItsFiles(t *testing.T) {
 
 func TestAHandoffSaysWhetherWorkWasLost(t *testing.T) {
 	r := newRig(t, Options{})
-	r.Checkpoints().Stopped(checkpoint.Handoff{Start: r.now, End: r.now, Final: checkpoint.FinalSaved, Safe: true})
-	r.Checkpoints().Stopped(checkpoint.Handoff{Start: r.now, End: r.now, Final: checkpoint.FinalSkipped, UnsavedSteps: 1, Floor: time.Second})
+	r.Checkpoints().Stopped(coordinator.Handoff{Start: r.now, End: r.now, Final: coordinator.FinalSaved, Safe: true})
+	r.Checkpoints().Stopped(coordinator.Handoff{Start: r.now, End: r.now, Final: coordinator.FinalSkipped, UnsavedSteps: 1, Floor: time.Second})
 	events := r.finish().Events
 
 	wantEqual(t, r.lines("handoff complete")[0]["level"], "INFO")
@@ -83,7 +84,7 @@ func TestAHandoffSaysWhetherWorkWasLost(t *testing.T) {
 func TestAnUnreadyPodRepeatsItselfEverLessOften(t *testing.T) {
 	r := newRig(t, Options{})
 	for try := 1; try <= 100; try++ {
-		r.Checkpoints().Started(checkpoint.Startup{Start: r.now, End: r.after(3 * time.Second), Outcome: checkpoint.StartFailed, Try: try, Err: errors.New("no such bucket")})
+		r.Checkpoints().Started(coordinator.Startup{Start: r.now, End: r.after(3 * time.Second), Outcome: coordinator.StartFailed, Try: try, Err: errors.New("no such bucket")})
 	}
 	wantSample(t, r.scrape(), "100", "sidecar_checkpoint_starts_total")
 	wantEqual(t, len(r.finish().Events), 2)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/proxy"
 	"agent-sidecar/recovery"
 )
@@ -88,31 +89,31 @@ func playEverything(r *rig) {
 	r.metrics.countDropped("traces", 1)
 
 	c := r.Checkpoints()
-	c.Watch(func() checkpoint.Status { return full(func(s *checkpoint.Status) { s.Origin = "" }) })
-	c.Attempted(full[checkpoint.Attempt]())
-	c.Attempted(full(func(a *checkpoint.Attempt) { a.Unreadable, a.Deferred, a.Hints.Missed = 0, time.Minute, 0 }))
-	for _, outcome := range []checkpoint.Outcome{checkpoint.OutcomeCommitted, checkpoint.OutcomeUnchanged, checkpoint.OutcomeSuperseded, checkpoint.OutcomeFailed} {
-		c.Attempted(checkpoint.Attempt{Outcome: outcome})
+	c.Watch(func() coordinator.Status { return full(func(s *coordinator.Status) { s.Origin = "" }) })
+	c.Attempted(full[coordinator.Attempt]())
+	c.Attempted(full(func(a *coordinator.Attempt) { a.Unreadable, a.Deferred, a.Hints.Missed = 0, time.Minute, 0 }))
+	for _, outcome := range []coordinator.Outcome{coordinator.OutcomeCommitted, coordinator.OutcomeUnchanged, coordinator.OutcomeSuperseded, coordinator.OutcomeFailed} {
+		c.Attempted(coordinator.Attempt{Outcome: outcome})
 	}
-	for _, outcome := range []checkpoint.StartOutcome{checkpoint.StartFresh, checkpoint.StartRestored, checkpoint.StartKept, checkpoint.StartFailed} {
-		c.Started(full(func(s *checkpoint.Startup) { s.Outcome, s.Newest = outcome, 3 }))
+	for _, outcome := range []coordinator.StartOutcome{coordinator.StartFresh, coordinator.StartRestored, coordinator.StartKept, coordinator.StartFailed} {
+		c.Started(full(func(s *coordinator.Startup) { s.Outcome, s.Newest = outcome, 3 }))
 	}
-	c.Attempted(checkpoint.Attempt{
-		Outcome: checkpoint.OutcomeCommitted, Overran: true, MassDeletion: &checkpoint.MassDeletion{}, Steps: &checkpoint.Steps{Held: checkpoint.StepSet{{1, 4}}},
+	c.Attempted(coordinator.Attempt{
+		Outcome: coordinator.OutcomeCommitted, Overran: true, MassDeletion: &checkpoint.MassDeletion{}, Steps: &checkpoint.Steps{Held: checkpoint.StepSet{{1, 4}}},
 	})
-	for _, lacks := range []checkpoint.Shortfall{{Abrupt: true}, {Damaged: []uint64{3}}} {
-		c.Started(checkpoint.Startup{Outcome: checkpoint.StartRestored, Lacks: &lacks})
+	for _, lacks := range []coordinator.Losses{{Abrupt: true}, {Damaged: []uint64{3}}} {
+		c.Started(coordinator.Startup{Outcome: coordinator.StartRestored, Lacks: &lacks})
 	}
-	c.Stopped(checkpoint.Handoff{Safe: true})
-	c.Prepared(checkpoint.Preparation{})
-	c.Prepared(full[checkpoint.Preparation]())
-	c.Refused(full[checkpoint.Refusal]())
-	c.Pruned(checkpoint.Pruning{})
-	c.Pruned(full[checkpoint.Pruning]())
-	c.Fenced(full[checkpoint.Fencing]())
-	c.Stopped(full[checkpoint.Handoff]())
-	c.Stopped(checkpoint.Handoff{Final: checkpoint.FinalSkipped})
-	c.Stopped(checkpoint.Handoff{Final: checkpoint.FinalNotReady})
+	c.Stopped(coordinator.Handoff{Safe: true})
+	c.Prepared(coordinator.Preparation{})
+	c.Prepared(full[coordinator.Preparation]())
+	c.Refused(full[coordinator.Refusal]())
+	c.Pruned(coordinator.Pruning{})
+	c.Pruned(full[coordinator.Pruning]())
+	c.Fenced(full[coordinator.Fencing]())
+	c.Stopped(full[coordinator.Handoff]())
+	c.Stopped(coordinator.Handoff{Final: coordinator.FinalSkipped})
+	c.Stopped(coordinator.Handoff{Final: coordinator.FinalNotReady})
 }
 
 // loggedInSource finds the lines that the module logs directly, with no record:

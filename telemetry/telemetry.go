@@ -22,7 +22,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/term"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry/internal/export"
 	"agent-sidecar/telemetry/internal/issues"
@@ -189,7 +189,7 @@ func (t *Telemetry) Logger() *slog.Logger { return t.log }
 func (t *Telemetry) Requests() proxy.Observer { return requests{t} }
 
 // Checkpoints returns the observer for a checkpoint coordinator.
-func (t *Telemetry) Checkpoints() checkpoint.Observer { return checkpoints{t} }
+func (t *Telemetry) Checkpoints() coordinator.Observer { return checkpoints{t} }
 
 // Metrics returns the handler that Prometheus scrapes.
 func (t *Telemetry) Metrics() http.Handler { return t.metrics.handler }

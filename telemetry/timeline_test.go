@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/telemetrytest"
 	"agent-sidecar/proxy"
 )
 
 func (r *rig) saveStep(traceID string) {
-	r.Checkpoints().Attempted(checkpoint.Attempt{
-		Trigger: checkpoint.TriggerStep, TraceID: traceID, Outcome: checkpoint.OutcomeCommitted, Generation: 7, Clean: true, StoredBytes: 512,
+	r.Checkpoints().Attempted(coordinator.Attempt{
+		Trigger: checkpoint.TriggerStep, TraceID: traceID, Outcome: coordinator.OutcomeCommitted, Generation: 7, Clean: true, StoredBytes: 512,
 		Start: r.after(time.Millisecond), ReadEnd: r.after(time.Millisecond), UploadStart: r.now, End: r.after(time.Millisecond),
 	})
 }

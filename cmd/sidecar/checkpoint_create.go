@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/internal/plain"
 )
 
@@ -134,7 +135,7 @@ func pruneAfterCreate(ctx context.Context, call *storeCall) error {
 			return err
 		}
 	}
-	_, err := call.run.Prune(ctx, checkpoint.PruneOptions{Retention: call.cfg.Retention()})
+	_, err := maintain.Prune(ctx, call.run, maintain.PruneOptions{Retention: call.cfg.Retention()})
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 // idleTime is a duration that may also be given in days.
@@ -110,7 +111,7 @@ func (f *deleteFlags) deleteRuns(ctx context.Context, call *storeCall) ([]checkp
 			continue
 		}
 		if err == nil && !f.dryRun {
-			err = run.Delete(ctx)
+			err = maintain.Delete(ctx, run)
 		}
 		if err != nil {
 			return deleted, err

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/internal/plain"
 )
 
@@ -37,7 +38,7 @@ read, and partial if some path could not be read. A pinned one is never pruned.`
 		if len(generations) == 0 {
 			return err
 		}
-		pinned, pinErr := call.run.Pinned(ctx)
+		pinned, pinErr := maintain.Pinned(ctx, call.run)
 		return cmp.Or(printResult(call, generations, func(w io.Writer) { printGenerations(w, generations, pinned) }), err, pinErr)
 	})
 	cmd.Flags().BoolVar(&files, "files", false, "list the paths that a generation holds")

@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 func checkpointPruneCommand() *cobra.Command {
-	var opts checkpoint.PruneOptions
+	var opts maintain.PruneOptions
 	var pin generationNumber
 	cmd := &cobra.Command{
 		Use:   "prune",
@@ -32,7 +32,7 @@ makes it safe beside a save or a restore.`,
 			return changePin(ctx, call, uint64(pin), keep)
 		}
 		opts.Retention = call.cfg.Retention()
-		result, err := call.run.Prune(ctx, opts)
+		result, err := maintain.Prune(ctx, call.run, opts)
 		if err != nil {
 			return err
 		}
@@ -56,14 +56,14 @@ makes it safe beside a save or a restore.`,
 }
 
 func changePin(ctx context.Context, call *storeCall, generation uint64, keep bool) error {
-	change := call.run.Unpin
+	change := maintain.Unpin
 	if keep {
-		change = call.run.Pin
+		change = maintain.Pin
 	}
-	if err := change(ctx, generation); err != nil {
+	if err := change(ctx, call.run, generation); err != nil {
 		return err
 	}
-	pinned, err := call.run.Pinned(ctx)
+	pinned, err := maintain.Pinned(ctx, call.run)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 type rekeyFlags struct {
@@ -88,5 +89,5 @@ func (f *rekeyFlags) rekeyRun(ctx context.Context, store *checkpoint.Store, id s
 	if encrypted, err := run.Encrypted(ctx); err != nil || (f.all && !encrypted) {
 		return nil, err
 	}
-	return run.Rekey(ctx, f.add, f.remove)
+	return maintain.Rekey(ctx, run, f.add, f.remove)
 }

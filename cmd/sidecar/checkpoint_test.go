@@ -12,7 +12,7 @@ import (
 
 	"github.com/creack/pty"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 // A checkpointUser types checkpoint commands in a directory of their own.
@@ -173,7 +173,7 @@ func TestCreateAppliesRetentionUnlessASidecarOwnsTheRun(t *testing.T) {
 	u := newCheckpointUser(t)
 	count := func() int { return bytes.Count(u.run("list", 0), []byte("manual")) }
 	saveMany := func() {
-		for i := range checkpoint.DefaultKeepLast + 4 {
+		for i := range maintain.DefaultKeepLast + 4 {
 			u.write("work/notes", strings.Repeat("x", i))
 			u.run("create --workspace work", 0)
 		}
@@ -181,7 +181,7 @@ func TestCreateAppliesRetentionUnlessASidecarOwnsTheRun(t *testing.T) {
 	saveMany()
 	// The first is kept too, and one more may be for the hour that has just ended.
 	before := count()
-	if before > checkpoint.DefaultKeepLast+2 {
+	if before > maintain.DefaultKeepLast+2 {
 		t.Errorf("%d generations are kept", before)
 	}
 	u.write("store/runs/job/claims/000000000001", "{}")

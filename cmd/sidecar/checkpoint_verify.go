@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/internal/plain"
 )
 
@@ -29,7 +30,7 @@ func checkpointVerifyCommand() *cobra.Command {
 			generation = generationNumber(g.Number)
 		}
 		progress, erase := progressBar(call.stderr, "Verifying")
-		result, err := call.run.Verify(ctx, uint64(generation), progress)
+		result, err := maintain.Verify(ctx, call.run, uint64(generation), progress)
 		erase()
 		if err != nil && !errors.Is(err, checkpoint.ErrDamaged) {
 			return err
@@ -42,9 +43,9 @@ func checkpointVerifyCommand() *cobra.Command {
 				fmt.Fprintln(w, plain.Line(problem))
 			}
 			fmt.Fprintf(w, "Checked %s in %s: %s whole, %d damaged.\n", bytesText(result.Bytes), countText(result.Packs, "pack"),
-				countText(len(result.Whole), "generation"), len(result.Damaged))
-			if len(result.Problems) > 0 && len(result.Whole) > 0 {
-				fmt.Fprintf(w, "The newest whole generation is %d.\n", result.Whole[len(result.Whole)-1])
+				countText(len(result.Intact), "generation"), len(result.Damaged))
+			if len(result.Problems) > 0 && len(result.Intact) > 0 {
+				fmt.Fprintf(w, "The newest whole generation is %d.\n", result.Intact[len(result.Intact)-1])
 			}
 		}), err)
 	})

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
@@ -119,7 +119,7 @@ func unlessSignalled(signals <-chan os.Signal, do func(context.Context) error) e
 // prepare waits for the workspace. Nobody watches a probe here, so the first failure is final.
 func (r *agentRun) prepare(ctx context.Context, gateways *launch.Gateways, restore bool) error {
 	started, err := r.server.Started(ctx)
-	if started.Outcome == checkpoint.StartRefused {
+	if started.Outcome == coordinator.StartRefused {
 		err = usageError{err}
 	}
 	if err != nil {
@@ -167,17 +167,17 @@ func converse(ctx context.Context, command *launch.Command, dir handoff.AgentDir
 }
 
 // announce says where the files came from.
-func (r *agentRun) announce(started checkpoint.Startup, restore bool) (origin launch.Origin) {
+func (r *agentRun) announce(started coordinator.Startup, restore bool) (origin launch.Origin) {
 	switch {
-	case started.Outcome == checkpoint.StartRestored && started.Origin != "":
+	case started.Outcome == coordinator.StartRestored && started.Origin != "":
 		origin = launch.Forked
 		r.say("run %s starts from %s", r.cfg.RunID, started.Origin)
-	case started.Outcome == checkpoint.StartRestored:
+	case started.Outcome == coordinator.StartRestored:
 		origin = launch.Restored
 		r.say("restored generation %d of run %s", started.Generation, r.cfg.RunID)
-	case started.Outcome == checkpoint.StartKept:
+	case started.Outcome == coordinator.StartKept:
 		origin = launch.Restarted
-	case started.Outcome == checkpoint.StartFresh && restore:
+	case started.Outcome == coordinator.StartFresh && restore:
 		r.say("run %s has no checkpoint yet, so there is nothing to restore", r.cfg.RunID)
 	}
 	for _, line := range started.Lacks.Lines() {
@@ -215,7 +215,7 @@ func (r *agentRun) endConversation() {
 	}
 }
 
-func (r *agentRun) report(result checkpoint.Handoff, err error) {
+func (r *agentRun) report(result coordinator.Handoff, err error) {
 	if !r.server.Used() {
 		r.say("no model request came through; if the agent made any, they went round the sidecar (see 'sidecar run --help')")
 	} else {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
@@ -90,19 +91,19 @@ func NewTracker(ledger *run.Ledger, transcriptDelay time.Duration) *Tracker {
 }
 
 // State reports whether the workspace holds still.
-func (t *Tracker) State() checkpoint.AgentState {
+func (t *Tracker) State() coordinator.AgentState {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.expire(doubtAloneAfter)
 	switch {
 	case t.any(running, cutShort):
-		return checkpoint.AgentBusy
+		return coordinator.AgentBusy
 	case t.unheard || len(t.background) > 0 || t.any(unseen, doubted):
-		return checkpoint.AgentUnknown
+		return coordinator.AgentUnknown
 	case t.done && len(t.work) == 0:
-		return checkpoint.AgentGone
+		return coordinator.AgentGone
 	}
-	return checkpoint.AgentSafe
+	return coordinator.AgentSafe
 }
 
 // Steps returns what a read that begins now would hold.

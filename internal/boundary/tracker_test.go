@@ -8,16 +8,16 @@ import (
 	"testing/synctest"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
 )
 
 const (
-	safe    = checkpoint.AgentSafe
-	busy    = checkpoint.AgentBusy
-	unknown = checkpoint.AgentUnknown
-	gone    = checkpoint.AgentGone
+	safe    = coordinator.AgentSafe
+	busy    = coordinator.AgentBusy
+	unknown = coordinator.AgentUnknown
+	gone    = coordinator.AgentGone
 )
 
 // agent is a tracker, and a way to tell it a story.
@@ -83,7 +83,7 @@ func (a *agent) hook(event string) {
 	a.say(fmt.Sprintf(`{"session_id":"s","hook_event_name":%q,"prompt":"text","tool_input":{"command":"ls"}}`, event))
 }
 
-func (a *agent) is(want checkpoint.AgentState) {
+func (a *agent) is(want coordinator.AgentState) {
 	a.t.Helper()
 	if got := a.State(); got != want {
 		a.t.Fatalf("the agent is %s, want %s", got, want)

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/checkpoint/store"
 )
 
 // CheckpointKeys are the settings that a sidecar needs in order to save a workspace.
@@ -52,8 +54,8 @@ func (c *Config) Origin() (run string, step *int, err error) {
 }
 
 // Retention returns which generations to keep.
-func (c *Config) Retention() checkpoint.Retention {
-	return checkpoint.Retention{KeepLast: c.KeepLast, KeepHourly: time.Duration(min(c.KeepHourly, maxHours)) * time.Hour, KeepAll: c.KeepEveryStep}
+func (c *Config) Retention() maintain.Retention {
+	return maintain.Retention{KeepLast: c.KeepLast, KeepHourly: time.Duration(min(c.KeepHourly, maxHours)) * time.Hour, KeepAll: c.KeepEveryStep}
 }
 
 // maxHours, a century, keeps a huge count from overflowing a Duration.
@@ -83,7 +85,8 @@ func (c *Config) CheckCheckpoints() error {
 	}
 	if c.Store != "" {
 		// As typed, since a URL with a slash missing would pass for a directory once it is absolute.
-		check("store", checkpoint.CheckLocation(c.Store))
+		_, err := store.Parse(c.Store)
+		check("store", err)
 	}
 	if !strings.Contains(c.Store, "://") {
 		absolute("store", &c.Store)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/proxy"
 )
 
@@ -94,8 +95,8 @@ func Default() Config {
 		DamagedCheckpoint:  DamagedRefuse,
 		MaxCheckpointBytes: checkpoint.DefaultMaxSize,
 		MaxSpoolBytes:      checkpoint.DefaultSpoolSize,
-		KeepLast:           checkpoint.DefaultKeepLast,
-		KeepHourly:         int(checkpoint.DefaultKeepHourly / time.Hour),
+		KeepLast:           maintain.DefaultKeepLast,
+		KeepHourly:         int(maintain.DefaultKeepHourly / time.Hour),
 		Run:                Run{OnLoop: LoopWarn},
 	}
 }

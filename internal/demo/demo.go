@@ -16,6 +16,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/internal/run/report"
@@ -88,7 +89,7 @@ func (d *demo) withSidecar(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	var handoff checkpoint.Handoff
+	var handoff coordinator.Handoff
 	defer func() {
 		var stopErr error
 		handoff, stopErr = s.Stop(ctx, server.StopOptions{Reason: server.ReasonAgentExit})
@@ -161,16 +162,16 @@ func (d *demo) explain(ctx context.Context) error {
 }
 
 // startPod starts a sidecar as `sidecar serve` does, and waits until it is ready.
-func (d *demo) startPod(ctx context.Context) (*server.Server, checkpoint.Startup, error) {
+func (d *demo) startPod(ctx context.Context) (*server.Server, coordinator.Startup, error) {
 	if err := os.MkdirAll(d.workspace(), 0o700); err != nil {
-		return nil, checkpoint.Startup{}, err
+		return nil, coordinator.Startup{}, err
 	}
 	cfg := config.Default()
 	cfg.Listen, cfg.AdminListen, cfg.Upstream.URL = "127.0.0.1:0", "127.0.0.1:0", "h2c://"+d.model.Address()
 	cfg.Workspace, cfg.StateDir, cfg.Store, cfg.RunID = d.workspace(), filepath.Join(d.pod, "state"), d.store, runID
 	s, err := server.Start(server.Options{Config: cfg, Log: warnings{d.screen}, Version: d.version, KeepsArguments: true})
 	if err != nil {
-		return nil, checkpoint.Startup{}, err
+		return nil, coordinator.Startup{}, err
 	}
 	startup, err := s.Started(ctx)
 	if err != nil {

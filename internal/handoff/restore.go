@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 // restore brings back the generation, or with UseOlder the newest whole one if that is damaged.
@@ -46,7 +48,7 @@ func (s *start) restore(ctx context.Context, from uint64, found checkpoint.Works
 
 // newestWhole reads generations until it finds one to start from, which takes as long as their restores would.
 func (s *start) newestWhole(ctx context.Context) (uint64, error) {
-	g, damaged, err := s.Run.WholeStartingGeneration(ctx)
+	g, damaged, err := maintain.IntactStartingGeneration(ctx, s.Run)
 	s.damaged = damaged
 	return g.Number, err
 }
@@ -118,11 +120,11 @@ func (s *start) restoreAgain(ctx context.Context, from uint64) (checkpoint.Resto
 // describe says what was restored, and what it lacks. newest is zero if its record is damaged.
 func (s *start) describe(result checkpoint.RestoreResult, newest checkpoint.Generation, released bool) {
 	g := result.Generation
-	s.Outcome, s.Generation, s.SavedAt, s.Trigger = checkpoint.StartRestored, g.Number, g.Time, g.Trigger
+	s.Outcome, s.Generation, s.SavedAt, s.Trigger = coordinator.StartRestored, g.Number, g.Time, g.Trigger
 	s.Newest = slices.Max(append([]uint64{newest.Number}, s.damaged...))
 	s.Clean, s.Partial, s.Files, s.Bytes, s.Interrupted = g.Clean && !g.Partial(), g.Partial(), g.Files, g.Bytes, result.Resumed
 
-	lacks := checkpoint.Shortfall{
+	lacks := coordinator.Losses{
 		Abrupt: !released && s.Origin == "", Damaged: s.damaged, RolledBack: s.Newest > g.Number, Unclean: !g.Clean,
 		Missing: result.Missing, MissingCount: result.MissingCount, SkippedRoots: result.SkippedRoots,
 	}

@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 )
 
 // maxLookup bounds each question to the store, so that a silent one gives a reason too.
 const maxLookup = 20 * time.Second
 
-// The reasons for [checkpoint.StartRefused].
+// The reasons for [coordinator.StartRefused].
 var (
 	ErrFilled  = errors.New("the workspace already holds files")
 	ErrHistory = errors.New("the run already has checkpoints")
@@ -39,20 +40,20 @@ type Options struct {
 	From *Origin
 	// Note, if set, returns a further paragraph for the agent's note, or "". It is called once
 	// the run is claimed and the workspace is in place, but not when the sidecar restarted alone.
-	Note func(context.Context, checkpoint.Startup) string
+	Note func(context.Context, coordinator.Startup) string
 }
 
 // Try makes the workspace ready, or says in Err why not. Nothing may be saved
 // until it has succeeded. It can be called again after any failure or crash.
-func Try(ctx context.Context, opts Options) checkpoint.Startup {
+func Try(ctx context.Context, opts Options) coordinator.Startup {
 	s := start{Options: opts}
 	s.Start = time.Now()
 	s.Err = s.try(ctx)
 	switch {
 	case errors.Is(s.Err, ErrFilled), errors.Is(s.Err, ErrHistory), s.From != nil && errors.Is(s.Err, checkpoint.ErrNotFound):
-		s.Outcome = checkpoint.StartRefused
+		s.Outcome = coordinator.StartRefused
 	case s.Err != nil:
-		s.Outcome = checkpoint.StartFailed
+		s.Outcome = coordinator.StartFailed
 	}
 	s.End = time.Now()
 	return s.Startup
@@ -60,7 +61,7 @@ func Try(ctx context.Context, opts Options) checkpoint.Startup {
 
 type start struct {
 	Options
-	checkpoint.Startup
+	coordinator.Startup
 	// damaged are the generations that were passed over.
 	damaged []uint64
 }
@@ -77,7 +78,7 @@ func (s *start) try(ctx context.Context) error {
 	filled := found == checkpoint.WorkspaceFilled
 	if mark.Phase == phaseTied && (filled || found == checkpoint.WorkspaceEmpty && mark.Files == 0 && s.State.inFirstStep()) {
 		// The agent is at work, so this must depend neither on the store nor on room in the state directory.
-		s.Outcome, s.Generation, s.HandedOver = checkpoint.StartKept, mark.Generation, mark.HandedOver
+		s.Outcome, s.Generation, s.HandedOver = coordinator.StartKept, mark.Generation, mark.HandedOver
 		s.Lacks, s.Origin, s.Startup.Note = mark.Lacks, mark.Origin, mark.Note
 		if err := s.State.writeStartFile(s.Startup); !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
 			return err
@@ -114,7 +115,7 @@ func (s *start) try(ctx context.Context) error {
 	case found == checkpoint.WorkspaceInterrupted:
 		err = fmt.Errorf("%w: they are part of a restore from another run or store; empty %s", ErrFilled, s.Workspace)
 	default:
-		s.Outcome = checkpoint.StartFresh
+		s.Outcome = coordinator.StartFresh
 		err = makeWorkspace(s.Workspace)
 	}
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 )
 
 func check(t *testing.T, err error) {
@@ -42,19 +43,17 @@ func save(t *testing.T, store, name string) string {
 	check(t, os.WriteFile(filepath.Join(pod.Workspace, name), []byte(content), 0o600))
 	saver, err := pod.Run.NewSaver(t.Context(), checkpoint.SaveOptions{Workspace: pod.Workspace, StateDir: pod.State.path})
 	check(t, err)
-	_, err = saver.Read(t.Context(), checkpoint.ReadOptions{})
-	check(t, err)
-	_, err = saver.Upload(t.Context())
+	_, _, err = saver.Save(t.Context(), checkpoint.ReadOptions{})
 	check(t, errors.Join(err, saver.Close()))
 	return content
 }
 
-func wantRestored(t *testing.T, pod Options, name, content string) checkpoint.Startup {
+func wantRestored(t *testing.T, pod Options, name, content string) coordinator.Startup {
 	t.Helper()
 	result := Try(t.Context(), pod)
 	entries, _ := os.ReadDir(pod.Workspace)
 	got, _ := os.ReadFile(filepath.Join(pod.Workspace, name))
-	if result.Outcome != checkpoint.StartRestored || len(entries) != 1 || string(got) != content {
+	if result.Outcome != coordinator.StartRestored || len(entries) != 1 || string(got) != content {
 		t.Fatalf("got %+v, and a workspace with %v", result, entries)
 	}
 	return result
@@ -70,14 +69,12 @@ func interrupt(t *testing.T, store string) (pod Options, content string) {
 	check(t, errors.Join(os.WriteFile(filepath.Join(saved.Workspace, "old"), []byte(content), 0o600), os.WriteFile(extra+"/x", nil, 0o600)))
 	saver, err := saved.Run.NewSaver(t.Context(), checkpoint.SaveOptions{Workspace: saved.Workspace, StateDir: saved.State.path, ExtraRoots: []string{extra}})
 	check(t, err)
-	_, err = saver.Read(t.Context(), checkpoint.ReadOptions{Declared: []string{extra}})
-	check(t, err)
-	_, err = saver.Upload(t.Context())
+	_, _, err = saver.Save(t.Context(), checkpoint.ReadOptions{Declared: []string{extra}})
 	check(t, errors.Join(err, saver.Close(), os.RemoveAll(extra), os.WriteFile(extra, nil, 0o600)))
 
 	pod.ExtraRoots = []string{extra}
 	result := Try(t.Context(), pod)
-	if state, _ := checkpoint.InspectWorkspace(pod.Workspace); result.Outcome != checkpoint.StartFailed || state != checkpoint.WorkspaceInterrupted {
+	if state, _ := checkpoint.InspectWorkspace(pod.Workspace); result.Outcome != coordinator.StartFailed || state != checkpoint.WorkspaceInterrupted {
 		t.Fatalf("got %+v, and the workspace's state is %v", result, state)
 	}
 	check(t, os.Remove(extra))
@@ -89,7 +86,7 @@ func TestInterruptedRestoreIsFinished(t *testing.T) {
 	if result := wantRestored(t, pod, "old", content); !result.Interrupted || result.MovedAside != "" {
 		t.Errorf("got %+v", result)
 	}
-	if result := Try(t.Context(), pod); result.Outcome != checkpoint.StartKept || result.Generation != 1 {
+	if result := Try(t.Context(), pod); result.Outcome != coordinator.StartKept || result.Generation != 1 {
 		t.Errorf("the next start: %+v", result)
 	}
 }
@@ -116,7 +113,7 @@ func TestMarkerOfAnotherHistoryTiesNothing(t *testing.T) {
 	other := newPod(t, t.TempDir())
 	save(t, other.Store, "a")
 	pod.Run, pod.Store = other.Run, other.Store
-	if result := Try(t.Context(), pod); result.Outcome != checkpoint.StartRefused || !errors.Is(result.Err, ErrFilled) {
+	if result := Try(t.Context(), pod); result.Outcome != coordinator.StartRefused || !errors.Is(result.Err, ErrFilled) {
 		t.Errorf("got %+v", result)
 	}
 }
@@ -127,7 +124,7 @@ func TestDamagedMarkerMovesNothingAside(t *testing.T) {
 	pod.MoveAside = true
 	wantRestored(t, pod, "a", save(t, store, "a"))
 	check(t, os.WriteFile(filepath.Join(pod.State.path, markerName), []byte("{"), 0o600))
-	if result := Try(t.Context(), pod); result.Outcome != checkpoint.StartFailed || !strings.Contains(result.Err.Error(), markerName) {
+	if result := Try(t.Context(), pod); result.Outcome != coordinator.StartFailed || !strings.Contains(result.Err.Error(), markerName) {
 		t.Errorf("got %+v", result)
 	}
 }

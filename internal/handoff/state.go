@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 )
 
 const (
@@ -69,13 +69,13 @@ type identity struct {
 // marker ties a workspace to a run's history.
 type marker struct {
 	identity
-	Phase      phase                 `json:"phase"`
-	Generation uint64                `json:"generation"`
-	HandedOver bool                  `json:"handed_over"`
-	Files      int64                 `json:"files"`
-	Lacks      *checkpoint.Shortfall `json:"lacks,omitempty"`
-	Origin     string                `json:"origin,omitempty"`
-	Note       string                `json:"note,omitempty"`
+	Phase      phase               `json:"phase"`
+	Generation uint64              `json:"generation"`
+	HandedOver bool                `json:"handed_over"`
+	Files      int64               `json:"files"`
+	Lacks      *coordinator.Losses `json:"lacks,omitempty"`
+	Origin     string              `json:"origin,omitempty"`
+	Note       string              `json:"note,omitempty"`
 }
 
 // readMarker returns the zero marker if there is none for id.
@@ -108,7 +108,7 @@ func (d *StateDir) writeMarker(m marker) error {
 }
 
 // Variables returns, as NAME=value, what the agent's entry point is told of a start.
-func Variables(s checkpoint.Startup) []string {
+func Variables(s coordinator.Startup) []string {
 	return []string{
 		fmt.Sprintf("SIDECAR_RESTORED=%t", s.Generation != 0),
 		fmt.Sprintf("SIDECAR_GENERATION=%d", s.Generation),
@@ -120,7 +120,7 @@ func Variables(s checkpoint.Startup) []string {
 // shellPlain matches what a shell takes as it stands.
 var shellPlain = regexp.MustCompile(`^[\w@%+=:,./-]*$`)
 
-func (d *StateDir) writeStartFile(s checkpoint.Startup) error {
+func (d *StateDir) writeStartFile(s coordinator.Startup) error {
 	if !shellPlain.MatchString(s.Note) {
 		s.Note = "'" + strings.ReplaceAll(s.Note, "'", `'\''`) + "'"
 	}

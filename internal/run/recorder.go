@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/internal/secret"
@@ -82,7 +83,7 @@ type Past struct {
 	Note string
 
 	store   Store
-	from    checkpoint.Startup
+	from    coordinator.Startup
 	history *journal.History
 	restore journal.Restore
 	loops   *loopDetector
@@ -91,7 +92,7 @@ type Past struct {
 
 // Recall reads a run's journal, once the workspace is in place. It changes
 // nothing, and a journal that cannot be read only leads to an alarm.
-func (r *Recorder) Recall(ctx context.Context, store Store, from checkpoint.Startup) *Past {
+func (r *Recorder) Recall(ctx context.Context, store Store, from coordinator.Startup) *Past {
 	p := &Past{store: store, from: from, loops: newLoopDetector(false)}
 	history, err := journal.Load(ctx, store, r.opts.Prices, func(e journal.Entry) { p.loops.apply(e) })
 	if p.history = history; history.Damaged {
@@ -114,7 +115,7 @@ func (r *Recorder) Recall(ctx context.Context, store Store, from checkpoint.Star
 	} else if steps != nil && (history.Damaged || len(history.Pods) == 0) {
 		history.Totals.Steps = max(history.Totals.Steps, steps.Held.Len())
 	}
-	if from.Outcome != checkpoint.StartKept {
+	if from.Outcome != coordinator.StartKept {
 		p.restore = history.Restore(from.Generation, from.Steps)
 		p.Note = interruptionNote(history, p.restore, steps)
 		p.alarms = append(p.alarms, interruptionAlarms(history, p.restore)...)
@@ -160,8 +161,8 @@ func (r *Recorder) writeFailed(err error) {
 }
 
 // Saved notes a checkpoint attempt. It does not block.
-func (r *Recorder) Saved(a checkpoint.Attempt) {
-	if a.Outcome != checkpoint.OutcomeCommitted && a.Outcome != checkpoint.OutcomeUnchanged {
+func (r *Recorder) Saved(a coordinator.Attempt) {
+	if a.Outcome != coordinator.OutcomeCommitted && a.Outcome != coordinator.OutcomeUnchanged {
 		return
 	}
 	g := &journal.Generation{Number: a.Generation, Read: a.Start.UTC(), Trigger: string(a.Trigger), Parent: a.Generation}
@@ -172,7 +173,7 @@ func (r *Recorder) Saved(a checkpoint.Attempt) {
 			g.Changes, g.More = nil, 0
 		}
 	}
-	if r.steps.saved(g, a.Steps); a.Outcome == checkpoint.OutcomeCommitted || len(g.Steps) > 0 {
+	if r.steps.saved(g, a.Steps); a.Outcome == coordinator.OutcomeCommitted || len(g.Steps) > 0 {
 		r.markSecrets()
 		r.watch.record(journal.Entry{Generation: g})
 	}

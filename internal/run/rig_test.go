@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/proxy"
@@ -86,7 +87,7 @@ func (p *pod) next(opts Options) *pod {
 		n.alarms = append(n.alarms, a)
 	}
 	if n.Recorder = NewRecorder(opts); n.store != nil {
-		past := n.Recall(p.t.Context(), n.store, checkpoint.Startup{Outcome: checkpoint.StartRestored, Generation: p.generation, Steps: &p.saved})
+		past := n.Recall(p.t.Context(), n.store, coordinator.Startup{Outcome: coordinator.StartRestored, Generation: p.generation, Steps: &p.saved})
 		n.Resume(past)
 		n.note, n.lastStep = past.Note, past.LastStep
 	}
@@ -170,7 +171,7 @@ func (p *pod) step(t tool) error {
 		changes.First = append(changes.First, checkpoint.Change{Path: path, Change: "modified", Type: "file"})
 	}
 	p.generation, p.saved = p.generation+1, checkpoint.Steps{Last: p.lastStep, Held: p.saved.Held.With(p.lastStep)}
-	p.Saved(checkpoint.Attempt{Outcome: checkpoint.OutcomeCommitted, Start: time.Now(), Generation: p.generation, Steps: new(p.saved), Changes: changes})
+	p.Saved(coordinator.Attempt{Outcome: coordinator.OutcomeCommitted, Start: time.Now(), Generation: p.generation, Steps: new(p.saved), Changes: changes})
 	return nil
 }
 

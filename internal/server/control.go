@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/boundary"
 )
 
@@ -33,18 +34,18 @@ type reply struct {
 }
 
 type saved struct {
-	Outcome     checkpoint.Outcome `json:"outcome"`
-	Clean       bool               `json:"clean"`
-	Forced      bool               `json:"forced"`
-	Partial     bool               `json:"partial"`
-	Files       int64              `json:"files"`
-	Bytes       int64              `json:"bytes"`
-	StoredBytes int64              `json:"stored_bytes"`
+	Outcome     coordinator.Outcome `json:"outcome"`
+	Clean       bool                `json:"clean"`
+	Forced      bool                `json:"forced"`
+	Partial     bool                `json:"partial"`
+	Files       int64               `json:"files"`
+	Bytes       int64               `json:"bytes"`
+	StoredBytes int64               `json:"stored_bytes"`
 }
 
 type stopped struct {
-	Safe  bool             `json:"safe"`
-	Final checkpoint.Final `json:"final,omitempty"`
+	Safe  bool              `json:"safe"`
+	Final coordinator.Final `json:"final,omitempty"`
 }
 
 type declared struct {
@@ -101,7 +102,7 @@ func failure(code int, err error) (int, reply) {
 		code, err = http.StatusRequestTimeout, fmt.Errorf("the body did not arrive within %v", bodyTimeout)
 	case errors.Is(err, checkpoint.ErrFenced):
 		code = http.StatusConflict
-	case errors.Is(err, checkpoint.ErrStopping):
+	case errors.Is(err, coordinator.ErrStopping):
 		code = http.StatusServiceUnavailable
 	}
 	return code, reply{Error: err.Error()}
@@ -145,12 +146,12 @@ func (c control) postAgentState(r *http.Request) (int, reply) {
 	apply()
 	switch {
 	case report.State == boundary.Busy && c.workspace != nil:
-		c.workspace.coordinator.Stir()
+		c.workspace.coordinator.NoteActivity()
 	case !c.workspace.savesSteps() || report.State == boundary.Unchanged:
 	case report.Hook:
-		c.workspace.coordinator.Rest(turnOverDelay)
+		c.workspace.coordinator.Idle(turnOverDelay)
 	default:
-		c.workspace.coordinator.Rest(0)
+		c.workspace.coordinator.Idle(0)
 	}
 	return http.StatusOK, reply{}
 }

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
 )
@@ -52,7 +52,7 @@ func (g *gate) close() { g.closed.Store(true) }
 // toolsDrained waits for a tool only if it began during the stop. An older one
 // most likely died with its agent, which can leave a native sidecar mere seconds.
 func (g *gate) toolsDrained() bool {
-	return !g.releasedLate.Load() || g.agent.Left() || g.agent.State() != checkpoint.AgentBusy
+	return !g.releasedLate.Load() || g.agent.Left() || g.agent.State() != coordinator.AgentBusy
 }
 
 // turnOverDelay is how long an agent gets to write its transcript once its turn is over.
@@ -98,7 +98,7 @@ func (c *call) Done(result proxy.Result) {
 	}
 	// A failed request may end the turn too.
 	if c.step == 0 && !c.request.Side && c.workspace.savesSteps() {
-		c.workspace.coordinator.Rest(turnOverDelay)
+		c.workspace.coordinator.Idle(turnOverDelay)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/run"
@@ -57,19 +58,19 @@ type runJournal struct {
 }
 
 // note is called at each try that gets as far as a workspace.
-func (j *runJournal) note(ctx context.Context, from checkpoint.Startup) string {
+func (j *runJournal) note(ctx context.Context, from coordinator.Startup) string {
 	j.recall(ctx, from, maxRecall)
 	return j.past.Note
 }
 
-func (j *runJournal) recall(ctx context.Context, from checkpoint.Startup, limit time.Duration) {
+func (j *runJournal) recall(ctx context.Context, from coordinator.Startup, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	j.past = j.recorder.Recall(ctx, j.store, from)
 }
 
 // resume is called once a try has succeeded. It returns the highest step number that the journal has used.
-func (j *runJournal) resume(ctx context.Context, from checkpoint.Startup) (lastStep int) {
+func (j *runJournal) resume(ctx context.Context, from coordinator.Startup) (lastStep int) {
 	switch {
 	case j.past != nil:
 	case j.limited:
@@ -85,18 +86,18 @@ func (j *runJournal) resume(ctx context.Context, from checkpoint.Startup) (lastS
 
 // journalled tells the recorder of each checkpoint too.
 type journalled struct {
-	checkpoint.Observer
+	coordinator.Observer
 	recorder *run.Recorder
 }
 
-func (o journalled) Attempted(a checkpoint.Attempt) {
+func (o journalled) Attempted(a coordinator.Attempt) {
 	o.recorder.Saved(a)
 	o.Observer.Attempted(a)
 }
 
-func (s *Server) endJournal(opts StopOptions, result checkpoint.Handoff, deadline time.Time) {
+func (s *Server) endJournal(opts StopOptions, result coordinator.Handoff, deadline time.Time) {
 	stop := journal.Stop{Reason: string(opts.Reason), AgentDone: s.agent.Left(), AgentCode: opts.AgentCode}
-	if result.Final == checkpoint.FinalFenced {
+	if result.Final == coordinator.FinalFenced {
 		stop.Code = exitFenced
 	} else if !result.Safe {
 		stop.Code = exitUnsaved

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/admin"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
@@ -136,16 +136,16 @@ func (s *Server) Used() bool { return s.gate.used.Load() }
 func (s *Server) StopWanted() <-chan struct{} { return s.stop.wanted }
 
 // Started waits for the first try at making the workspace ready, and returns how it went.
-func (s *Server) Started(ctx context.Context) (checkpoint.Startup, error) {
+func (s *Server) Started(ctx context.Context) (coordinator.Startup, error) {
 	if s.workspace == nil {
-		return checkpoint.Startup{}, nil
+		return coordinator.Startup{}, nil
 	}
 	select {
 	case <-s.workspace.tried:
 		last := *s.workspace.last.Load()
 		return last, last.Err
 	case <-ctx.Done():
-		return checkpoint.Startup{}, ctx.Err()
+		return coordinator.Startup{}, ctx.Err()
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/boundary"
 )
 
@@ -59,7 +59,7 @@ type stopSignal struct {
 	request func()
 	wanted  chan struct{}
 	over    chan struct{} // closed once result is set
-	result  checkpoint.Handoff
+	result  coordinator.Handoff
 }
 
 func newStopSignal() *stopSignal {
@@ -68,12 +68,12 @@ func newStopSignal() *stopSignal {
 	return s
 }
 
-func (s *stopSignal) finish(result checkpoint.Handoff) {
+func (s *stopSignal) finish(result coordinator.Handoff) {
 	s.result = result
 	close(s.over)
 }
 
-func (s *stopSignal) await(ctx context.Context) (result checkpoint.Handoff, ok bool) {
+func (s *stopSignal) await(ctx context.Context) (result coordinator.Handoff, ok bool) {
 	select {
 	case <-s.over:
 	case <-ctx.Done():
@@ -101,7 +101,7 @@ func (s *Server) AgentFinished() { s.agent.Apply(boundary.Report{State: boundary
 // Stop drains requests, takes the final checkpoint and flushes telemetry, all
 // within the shutdown timeout. When hurry ends it stops waiting for the agent.
 // The error is an [ErrUnsaved] if the work is not safe. It may be called only once.
-func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Handoff, error) {
+func (s *Server) Stop(hurry context.Context, opts StopOptions) (coordinator.Handoff, error) {
 	start := time.Now()
 	plan := planStop(s.config.ShutdownTimeout, opts.Delay, s.workspace != nil)
 	s.gate.beginStop()
@@ -113,7 +113,7 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (checkpoint.Hando
 	s.gate.close()
 	waitFor(hurry, start.Add(plan.drain), func() bool { return s.inFlight.Load() == 0 && s.gate.toolsDrained() })
 
-	result := checkpoint.Handoff{Safe: true}
+	result := coordinator.Handoff{Safe: true}
 	if s.workspace != nil {
 		waitFor(hurry, start.Add(plan.drain), s.agent.transcriptWritten)
 		// A stream that is still going may yet finish its text meanwhile.
@@ -142,7 +142,7 @@ func (s *Server) Abort() {
 	s.gate.beginStop()
 	if s.workspace != nil {
 		s.workspace.abortStart()
-		s.endJournal(StopOptions{Reason: reasonNotStarted}, checkpoint.Handoff{Safe: true}, time.Now().Add(maxFlush))
+		s.endJournal(StopOptions{Reason: reasonNotStarted}, coordinator.Handoff{Safe: true}, time.Now().Add(maxFlush))
 	}
 	s.closeServers(maxFlush / 4)
 	s.flush(time.Now().Add(maxFlush))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/run"
@@ -37,8 +38,8 @@ const (
 type workspace struct {
 	store           *checkpoint.Store
 	options         handoff.Options
-	coordinator     *checkpoint.Coordinator
-	observer        checkpoint.Observer
+	coordinator     *coordinator.Coordinator
+	observer        coordinator.Observer
 	log             *slog.Logger
 	agent           *agent
 	journal         *runJournal
@@ -49,7 +50,7 @@ type workspace struct {
 	abortStart context.CancelFunc
 	tried      chan struct{} // closed after the first try
 	startOver  chan struct{} // closed after the last
-	last       atomic.Pointer[checkpoint.Startup]
+	last       atomic.Pointer[coordinator.Startup]
 }
 
 func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run.Recorder, report *telemetry.Telemetry) (*workspace, error) {
@@ -88,7 +89,7 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run
 	save.Background, save.ChangeHints = true, cfg.ChangeHints
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
 	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
-	w.coordinator = history.NewCoordinator(checkpoint.CoordinatorOptions{
+	w.coordinator = coordinator.New(history, coordinator.Options{
 		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval, EveryStep: cfg.KeepEveryStep,
 		Boundary: agent.State, Steps: agent.Steps, Observer: journalled{w.observer, recorder}, DeclarationsFile: cfg.DeclarationsFile,
 		Prepare: cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
@@ -124,7 +125,7 @@ func (w *workspace) start(stop func()) {
 			w.observer.Started(result)
 			w.begin(result)
 		case fenced:
-			w.observer.Fenced(checkpoint.Fencing{Time: result.End, Err: result.Err})
+			w.observer.Fenced(coordinator.Fencing{Time: result.End, Err: result.Err})
 		case w.starting.Err() == nil:
 			w.observer.Started(result)
 		}
@@ -145,14 +146,14 @@ func (w *workspace) start(stop func()) {
 	}
 }
 
-func (w *workspace) begin(result checkpoint.Startup) {
-	if result.Outcome == checkpoint.StartRestored && result.Lacks != nil {
+func (w *workspace) begin(result coordinator.Startup) {
+	if result.Outcome == coordinator.StartRestored && result.Lacks != nil {
 		for _, root := range result.Lacks.SkippedRoots {
 			w.log.Warn("saved paths were not restored, since their root is not in --extra-roots", "path", root)
 		}
 	}
 	limit := firstConnect
-	if result.Outcome == checkpoint.StartKept {
+	if result.Outcome == coordinator.StartKept {
 		limit = keptConnect
 	}
 	lastStep := w.journal.resume(w.starting, result)
@@ -168,9 +169,9 @@ func (w *workspace) begin(result checkpoint.Startup) {
 }
 
 // resumeSteps makes step numbers go on from those of the last process or pod.
-func (w *workspace) resumeSteps(ctx context.Context, from checkpoint.Startup) {
+func (w *workspace) resumeSteps(ctx context.Context, from coordinator.Startup) {
 	switch {
-	case from.Outcome == checkpoint.StartKept:
+	case from.Outcome == coordinator.StartKept:
 		memory, ok := w.options.State.ReadSteps()
 		if !ok {
 			if newest, _ := w.options.Run.Generation(ctx, 0); newest.Steps != nil {
@@ -232,7 +233,7 @@ func (w *workspace) keyError() error {
 }
 
 // finalize returns by the deadline.
-func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Duration) checkpoint.Handoff {
+func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Duration) coordinator.Handoff {
 	w.abortStart()
 	select {
 	case <-w.startOver:
@@ -240,7 +241,7 @@ func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Durat
 	}
 	h := w.coordinator.Finalize(string(reason), time.Until(deadline), floor)
 	if last := w.last.Load(); last != nil && errors.Is(last.Err, checkpoint.ErrFenced) {
-		h.Final, h.Safe, h.Err = checkpoint.FinalFenced, false, last.Err
+		h.Final, h.Safe, h.Err = coordinator.FinalFenced, false, last.Err
 	}
 	return h
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/plain"
 	"agent-sidecar/recovery"
 	"agent-sidecar/telemetry"
@@ -102,14 +102,14 @@ func (p *page) recoveries(recent []telemetry.Recovery) {
 	p.more(len(recent))
 }
 
-func (p *page) checkpoints(s *checkpoint.Status) {
+func (p *page) checkpoints(s *coordinator.Status) {
 	if s == nil {
 		p.heading("Checkpoints: off")
 		return
 	}
 	p.heading("Checkpoints")
 	state := fmt.Sprintf("%s; the agent is %s", s.State, s.Agent)
-	if !s.NextDue.IsZero() && s.State == checkpoint.StateIdle {
+	if !s.NextDue.IsZero() && s.State == coordinator.StateIdle {
 		state += "; the timer is due in " + span(s.NextDue.Sub(p.now))
 	}
 	if s.Fenced {

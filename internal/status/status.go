@@ -11,7 +11,7 @@ import (
 	"net/http"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
 )
@@ -28,7 +28,7 @@ type Document struct {
 
 	Proxy       proxy.Status         `json:"proxy"`
 	Recoveries  []telemetry.Recovery `json:"recoveries"`
-	Checkpoints *checkpoint.Status   `json:"checkpoints"` // nil when they are off
+	Checkpoints *coordinator.Status  `json:"checkpoints"` // nil when they are off
 }
 
 // Handler serves the current document as JSON.

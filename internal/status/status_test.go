@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/proxy"
 	"agent-sidecar/recovery"
 	"agent-sidecar/telemetry"
@@ -32,8 +33,8 @@ func busy() Document {
 			{Time: ago(2), TraceID: "t2", Upstream: "a.test", Model: "opus", Action: recovery.Retry, Attempt: 1, MaxAttempts: 3, Wait: "512ms", Cause: "overloaded", Error: "529 Overloaded", UpstreamRequestID: "req_1"},
 			{Time: ago(90), TraceID: "t1", Upstream: "a.test", Action: recovery.GiveUp, Reason: recovery.BudgetExhausted, Attempt: 3, MaxAttempts: 3, Cause: "reset", Error: "cut", Injected: true},
 		},
-		Checkpoints: &checkpoint.Status{
-			State: checkpoint.StateIdle, Agent: "busy", Generation: 42, Trigger: checkpoint.TriggerStep, Clean: true, LastSuccess: ago(65),
+		Checkpoints: &coordinator.Status{
+			State: coordinator.StateIdle, Agent: "busy", Generation: 42, Trigger: checkpoint.TriggerStep, Clean: true, LastSuccess: ago(65),
 			UnsavedSteps: 2, UnsavedSince: ago(60), NextDue: ago(-30), Failures: 1, LastError: "store is down", RestoredFrom: 17,
 		},
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/internal/agents"
 )
 
@@ -130,7 +131,7 @@ func (p *Plan) Apply(ctx context.Context) (saved uint64, err error) {
 	defer saver.Close()
 	before, err := save(ctx, saver, p.From)
 	if err == nil {
-		err = side.Pin(ctx, before)
+		err = maintain.Pin(ctx, side, before)
 	}
 	if err == nil {
 		err = p.checkSaved(ctx, before)
@@ -162,7 +163,7 @@ func save(ctx context.Context, saver *checkpoint.Saver, step int) (uint64, error
 // checkSaved makes sure that the save can be read back, and is what the plan was made for.
 func (p *Plan) checkSaved(ctx context.Context, generation uint64) error {
 	side := p.history.side
-	if _, err := side.Verify(ctx, generation, nil); err != nil {
+	if _, err := maintain.Verify(ctx, side, generation, nil); err != nil {
 		return err
 	}
 	stored, err := side.Tree(ctx, generation)

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/miniotest"
 	"agent-sidecar/internal/testkit/sidecartest"
@@ -62,7 +63,7 @@ type sidecar struct {
 	*sidecartest.Sidecar
 	workspace  string
 	files      map[string]string
-	status     checkpoint.Status
+	status     coordinator.Status
 	handedOver bool
 	note       string
 }
@@ -73,7 +74,7 @@ func serve(t *testing.T, args ...string) sidecar {
 	s.WaitReady()
 
 	_, status := s.Admin("/status")
-	must(t, json.Unmarshal([]byte(status), &struct{ Checkpoints *checkpoint.Status }{&s.status}))
+	must(t, json.Unmarshal([]byte(status), &struct{ Checkpoints *coordinator.Status }{&s.status}))
 	variables, err := os.ReadFile(filepath.Join(state, "agent", "start.env"))
 	must(t, err)
 	s.handedOver = strings.Contains(string(variables), "SIDECAR_HANDED_OVER=true\n")

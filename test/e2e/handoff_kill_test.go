@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
@@ -54,7 +54,7 @@ func (p *pod) workUntilKilled(alive context.Context, stepped func()) bool {
 		changes := killedJobTool(p.workspace, step)
 		for i, change := range changes {
 			// The promise holds while the store keeps up, so no tool here is quicker than an upload.
-			for i == len(changes)-1 && alive.Err() == nil && p.checkpoints().State != checkpoint.StateIdle {
+			for i == len(changes)-1 && alive.Err() == nil && p.checkpoints().State != coordinator.StateIdle {
 				time.Sleep(time.Millisecond)
 			}
 			if time.Sleep(time.Millisecond); alive.Err() != nil {

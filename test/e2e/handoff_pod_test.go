@@ -15,7 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakeagent"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/sidecartest"
@@ -128,8 +128,8 @@ func (p *pod) post(route, body string, status int, want string) {
 	}
 }
 
-func (p *pod) checkpoints() (status checkpoint.Status) {
-	doc := struct{ Checkpoints *checkpoint.Status }{&status}
+func (p *pod) checkpoints() (status coordinator.Status) {
+	doc := struct{ Checkpoints *coordinator.Status }{&status}
 	_, body := p.Admin("/status")
 	_ = json.Unmarshal([]byte(body), &doc) // a sidecar that has been killed has no state
 	return status

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakemodel"
 )
 
@@ -50,7 +51,7 @@ func TestHandoffSavesWhatTheAgentWritesAfterItsTurn(t *testing.T) {
 	p.write("transcript", "Finished.")
 	podEventually(t, "nothing but the timer is left", func() bool {
 		s := p.checkpoints()
-		return s.State == checkpoint.StateIdle && s.NextDue.Sub(s.LastSuccess).Minutes() > 1 && s.Generation > 0
+		return s.State == coordinator.StateIdle && s.NextDue.Sub(s.LastSuccess).Minutes() > 1 && s.Generation > 0
 	})
 	p.Kill()
 	job.ready().wantFiles("transcript", "Finished.")
@@ -65,7 +66,7 @@ func TestHandoffCheckpointRouteWaitsForABusyAgentUnlessForced(t *testing.T) {
 		_, body, _ := podPost(t.Context(), p.URL+"/_sidecar/checkpoint", "")
 		reply <- body
 	}()
-	podEventually(t, "it is due", func() bool { return p.checkpoints().State == checkpoint.StateDue })
+	podEventually(t, "it is due", func() bool { return p.checkpoints().State == coordinator.StateDue })
 	p.write("a", "1")
 	p.post("agent-state", `{"state":"blocked"}`, http.StatusOK, "{}")
 	if body := <-reply; !strings.Contains(body, `"generation":2,"outcome":"committed","clean":true,"forced":false,"partial":false,"files":1`) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
@@ -35,7 +35,7 @@ func (p *pod) awaitUploads() {
 	p.t.Helper()
 	podEventually(p.t, "all that was read is stored", func() bool {
 		s := p.checkpoints()
-		return s.State == checkpoint.StateIdle && s.Generation > 0
+		return s.State == coordinator.StateIdle && s.Generation > 0
 	})
 }
 

@@ -76,8 +76,8 @@ func New(cores float64, cpu func() time.Duration) *Pacer {
 // Lift ends all pacing, for good.
 func (p *Pacer) Lift() { p.lifted.Store(true) }
 
-// Rest is called between small pieces of work. p may be nil.
-func (p *Pacer) Rest() {
+// Throttle is called between small pieces of work. p may be nil.
+func (p *Pacer) Throttle() {
 	if p == nil || p.lifted.Load() {
 		return
 	}
@@ -107,6 +107,6 @@ type reader struct {
 }
 
 func (r reader) ReadAt(buf []byte, offset int64) (int, error) {
-	r.pacer.Rest()
+	r.pacer.Throttle()
 	return r.body.ReadAt(buf, offset)
 }

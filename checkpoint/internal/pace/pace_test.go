@@ -71,7 +71,7 @@ func TestWorkGetsWhatTheStreamsLeave(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := &process{began: time.Now(), streams: c.streams}
-				p.work(t, New(c.cores, p.cpu).Rest, c.want)
+				p.work(t, New(c.cores, p.cpu).Throttle, c.want)
 			})
 		})
 	}
@@ -82,7 +82,7 @@ func TestAnIdleHourBuysNoBurst(t *testing.T) {
 		p := &process{began: time.Now()}
 		pacer := New(0.5, p.cpu)
 		time.Sleep(time.Hour)
-		p.work(t, pacer.Rest, 2*time.Second)
+		p.work(t, pacer.Throttle, 2*time.Second)
 	})
 }
 

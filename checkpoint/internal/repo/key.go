@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"agent-sidecar/checkpoint/internal/pack"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 // maxKeyRaces bounds how often a run's key may be replaced while it is being read.

@@ -9,7 +9,7 @@ import (
 
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 // NewWriter returns a writer of packs for this run. See [pack.NewWriter].
@@ -111,13 +111,8 @@ func (r *Repo) Packs(ctx context.Context) (map[pack.ID]store.Object, error) {
 	return packs, err
 }
 
-// RottenPacks records that the content of some packs is damaged, and returns all that are known to be.
-func (r *Repo) RottenPacks(ctx context.Context, found []pack.ID) (map[pack.ID]bool, error) {
-	for _, id := range found {
-		if err := r.Touch(ctx, Rotten, id.String()); err != nil {
-			return nil, err
-		}
-	}
+// RottenPacks returns the packs whose content is known to be damaged.
+func (r *Repo) RottenPacks(ctx context.Context) (map[pack.ID]bool, error) {
 	names, err := r.Names(ctx, Rotten)
 	rotten := map[pack.ID]bool{}
 	for _, name := range names {
@@ -134,7 +129,7 @@ func (r *Repo) LinkPacks(ctx context.Context, from *Repo, ids []pack.ID) error {
 	if numbers, err := from.Numbers(ctx, Keys); err != nil || len(numbers) > 0 || r.keyring != nil {
 		return err // Each encrypted run has its own data key.
 	}
-	rotten, err := from.RottenPacks(ctx, nil)
+	rotten, err := from.RottenPacks(ctx)
 	if err != nil {
 		return err
 	}

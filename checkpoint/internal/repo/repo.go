@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 
 	"agent-sidecar/checkpoint/internal/parallel"
-	"agent-sidecar/checkpoint/internal/store"
+	"agent-sidecar/checkpoint/store"
 )
 
 // A Folder holds a run's objects of one kind.

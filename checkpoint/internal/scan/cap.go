@@ -53,15 +53,15 @@ func (s *scanner) overCap(trees []*tree.Node) error {
 
 // weigh returns the size of n, under the deepest path that holds nearly all of it.
 func (s *scanner) weigh(dir string, n *tree.Node) weighed {
-	whole := weighed{tree.Join(dir, n.Name), n.Size - s.holes.sizes[n]}
+	total := weighed{tree.Join(dir, n.Name), n.Size - s.holes.sizes[n]}
 	var heaviest weighed
 	for _, c := range n.Children {
-		child := s.weigh(whole.path, c)
+		child := s.weigh(total.path, c)
 		heaviest = slices.MaxFunc([]weighed{heaviest, child}, func(a, b weighed) int { return cmp.Compare(a.size, b.size) })
-		whole.size += child.size
+		total.size += child.size
 	}
-	if heaviest.size > 0 && heaviest.size >= whole.size-whole.size/100 {
-		whole.path = heaviest.path
+	if heaviest.size > 0 && heaviest.size >= total.size-total.size/100 {
+		total.path = heaviest.path
 	}
-	return whole
+	return total
 }

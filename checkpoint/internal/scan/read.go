@@ -193,7 +193,7 @@ func (r *reader) lookAgain(j *job) {
 	if j.seen == (tree.Stamp{}) || j.node.Kind != tree.File || j.root.moved.Load() {
 		return
 	}
-	r.Pacer.Rest()
+	r.Pacer.Throttle()
 	dir, err := r.at(j.root, j.dir)
 	var info dirfd.Info
 	if err == nil {
@@ -229,7 +229,7 @@ func (r *reader) chunks(f dirfd.File, offset, size int64) (hashes []pack.Hash, t
 			}
 			continue
 		}
-		r.Pacer.Rest()
+		r.Pacer.Throttle()
 		n := r.chunker.Cut(pending)
 		hash, err := r.Writer.Add(pack.Content, pending[:n])
 		if err != nil {

@@ -114,7 +114,7 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node
 			}
 		}
 		if w.Thorough {
-			w.Pacer.Rest()
+			w.Pacer.Throttle()
 		}
 		examined++
 		info, err := dir.Stat(name)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run/journal"
 )
 
@@ -14,7 +15,7 @@ const signalled = 129
 // describePod says how a pod ended. beat is its last heartbeat, if it left one.
 func describePod(p *journal.Pod, live bool, beat time.Time, turnOver bool) Pod {
 	pod := Pod{Host: p.Host, Version: p.Version, Started: p.Began, Ended: later(p.Last, beat)}
-	if p.Outcome == string(checkpoint.StartRestored) {
+	if p.Outcome == string(coordinator.StartRestored) {
 		pod.Restored = p.Generation
 	}
 	switch {

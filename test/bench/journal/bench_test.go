@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
@@ -54,7 +55,7 @@ func BenchmarkStep(b *testing.B) {
 	r := run.NewRecorder(run.Options{
 		Prices: new(price.List), Arguments: run.ArgumentsAlways, Limits: run.Limits{Cost: 1e6}, Alarm: func(a telemetry.Alarm) { b.Error(a) },
 	})
-	r.Resume(r.Recall(b.Context(), stored, checkpoint.Startup{}))
+	r.Resume(r.Recall(b.Context(), stored, coordinator.Startup{}))
 	defer r.Close(b.Context(), journal.Stop{})
 
 	observer, peerDir, result := r.Requests(silent{}), b.TempDir(), strings.Repeat("a line of output\n", 500)
@@ -73,7 +74,7 @@ func BenchmarkStep(b *testing.B) {
 			steps = append(steps, time.Since(req.Start))
 
 			held = held.With(n)
-			r.Saved(checkpoint.Attempt{Outcome: checkpoint.OutcomeCommitted, Generation: uint64(n + 1), Steps: &checkpoint.Steps{Held: held}})
+			r.Saved(coordinator.Attempt{Outcome: coordinator.OutcomeCommitted, Generation: uint64(n + 1), Steps: &checkpoint.Steps{Held: held}})
 			start := time.Now()
 			writeDurably(b, peerDir, n)
 			peers = append(peers, time.Since(start))

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/status"
 	"agent-sidecar/internal/testkit/sidecartest"
@@ -130,7 +130,7 @@ func (n *node) crash() {
 	n.waitAgent()
 }
 
-func (n *node) checkpoints() checkpoint.Status {
+func (n *node) checkpoints() coordinator.Status {
 	n.t.Helper()
 	_, body := n.sidecar.Admin("/status")
 	var doc status.Document

@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"context"
@@ -9,12 +9,14 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 const maxPrepare = time.Minute
 
 // prepare runs the operator's command. The checkpoint goes ahead whatever becomes of it.
-func (o *CoordinatorOptions) prepare(ctx context.Context, trigger Trigger, limit time.Duration) {
+func (o *Options) prepare(ctx context.Context, trigger checkpoint.Trigger, limit time.Duration) {
 	p := Preparation{Start: time.Now(), Trigger: trigger}
 	timed, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -37,7 +39,7 @@ func (o *CoordinatorOptions) prepare(ctx context.Context, trigger Trigger, limit
 	o.Observer.Prepared(p)
 }
 
-func (o *CoordinatorOptions) runPrepare(ctx context.Context, output string) error {
+func (o *Options) runPrepare(ctx context.Context, output string) error {
 	out, err := os.OpenFile(output, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return err

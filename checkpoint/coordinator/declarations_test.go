@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"fmt"
@@ -8,14 +8,16 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"agent-sidecar/checkpoint"
 )
 
 // declaring returns declarations for the workspace /ws and the extra root /data.
 func declaring(t *testing.T) (*declarations, *rig) {
 	r := &rig{t: t}
 	state := t.TempDir()
-	return newDeclarations(CoordinatorOptions{
-		Save:             SaveOptions{Workspace: "/ws", StateDir: state, ExtraRoots: []string{"/data"}},
+	return newDeclarations(Options{
+		Save:             checkpoint.SaveOptions{Workspace: "/ws", StateDir: state, ExtraRoots: []string{"/data"}},
 		DeclarationsFile: filepath.Join(state, "declarations.jsonl"), Observer: (*rigObserver)(r),
 	}), r
 }
@@ -134,7 +136,7 @@ func TestDeclareOutlivesARestart(t *testing.T) {
 		t.Fatal(err)
 	}
 	target, _ = filepath.EvalSymlinks(target)
-	r := newRig(t, func(o *CoordinatorOptions) { o.Save.Workspace = link })
+	r := newRig(t, func(o *Options) { o.Save.Workspace = link })
 	if err := r.Declare(filepath.Join(target, ".env")); err != nil {
 		t.Fatal(err)
 	}

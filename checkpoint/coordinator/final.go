@@ -1,10 +1,12 @@
-package checkpoint
+package coordinator
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 const (
@@ -34,7 +36,7 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 		h.Final, h.Err = c.final(deadline, floor)
 	} else {
 		h.Final = FinalNotReady
-		if state, _ := InspectWorkspace(c.opts.Save.Workspace); state == WorkspaceFilled {
+		if state, _ := checkpoint.InspectWorkspace(c.opts.Save.Workspace); state == checkpoint.WorkspaceFilled {
 			h.Err = errors.New("the workspace holds files, and was never tied to the run")
 		}
 	}
@@ -60,8 +62,8 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 		if c.fenced != nil {
 			h.Final, h.Err = FinalFenced, c.fenced
 		}
-		s := c.tally.current()
-		h.End, h.Safe, h.Generation, h.InTool = time.Now(), h.Err == nil, s.Generation, c.tally.inTool
+		s := c.saved.current()
+		h.End, h.Safe, h.Generation, h.InTool = time.Now(), h.Err == nil, s.Generation, c.saved.inTool
 		if !h.Safe && s.UnsavedSteps > 0 {
 			h.UnsavedSteps, h.Unsaved = s.UnsavedSteps, h.End.Sub(s.UnsavedSince)
 		}
@@ -82,7 +84,7 @@ func (c *Coordinator) final(deadline time.Time, floor time.Duration) (Final, err
 		return final, err
 	}
 	if len(c.opts.Prepare) > 0 {
-		c.opts.prepare(c.life, TriggerFinal, min(maxPrepare, (time.Until(deadline)-floor)/2))
+		c.opts.prepare(c.life, checkpoint.TriggerFinal, min(maxPrepare, (time.Until(deadline)-floor)/2))
 	}
 	for try := 1; ; try++ {
 		result := make(chan Attempt, 1)
@@ -93,7 +95,7 @@ func (c *Coordinator) final(deadline time.Time, floor time.Duration) (Final, err
 		select {
 		case a := <-result:
 			switch {
-			case errors.Is(a.Err, errStale) && try < finalTries:
+			case errors.Is(a.Err, checkpoint.ErrStale) && try < finalTries:
 				continue
 			case a.Err != nil:
 				return FinalFailed, a.Err

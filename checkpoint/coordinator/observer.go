@@ -1,6 +1,10 @@
-package checkpoint
+package coordinator
 
-import "time"
+import (
+	"time"
+
+	"agent-sidecar/checkpoint"
+)
 
 // Observer is told what happens to a run's checkpoints, from the start of a
 // pod to its end. Its methods may be called from several goroutines at once,
@@ -24,30 +28,6 @@ type Observer interface {
 	Stopped(Handoff)
 }
 
-type noObserver struct{}
-
-func (noObserver) Watch(func() Status)  {}
-func (noObserver) Started(Startup)      {}
-func (noObserver) Attempted(Attempt)    {}
-func (noObserver) Prepared(Preparation) {}
-func (noObserver) Refused(Refusal)      {}
-func (noObserver) Pruned(Pruning)       {}
-func (noObserver) Fenced(Fencing)       {}
-func (noObserver) Stopped(Handoff)      {}
-
-// Trigger says why a checkpoint was taken.
-type Trigger string
-
-// The triggers.
-const (
-	TriggerStep    Trigger = "step"    // a model request arrived
-	TriggerIdle    Trigger = "idle"    // the agent's turn ended, or it said that it is quiet
-	TriggerTimer   Trigger = "timer"   // the interval passed, or a failed attempt came due again
-	TriggerRequest Trigger = "request" // POST /_sidecar/checkpoint
-	TriggerFinal   Trigger = "final"   // the sidecar is stopping
-	TriggerManual  Trigger = "manual"  // sidecar checkpoint create
-)
-
 // Outcome says how an attempt ended.
 type Outcome string
 
@@ -61,7 +41,7 @@ const (
 
 // Attempt describes one read of the workspace and its upload.
 type Attempt struct {
-	Trigger Trigger
+	Trigger checkpoint.Trigger
 	// TraceID is that of the model request whose step this is, in hex, or "".
 	TraceID string
 	// The read lasts from Start to ReadEnd, and the upload from UploadStart to
@@ -80,20 +60,20 @@ type Attempt struct {
 	// Overran is whether tool calls gave up waiting for the read.
 	Overran bool
 	// Steps are those that the read holds, and those that were running. It is nil after a failed read.
-	Steps *Steps
+	Steps *checkpoint.Steps
 
 	Files, Bytes int64 // in the whole checkpoint
 	ChangedFiles int64 // that had to be read
 	StoredBytes  int64 // uploaded, after compression
-	// Changes and MassDeletion are as in [UploadResult].
-	Changes      *Changes
-	MassDeletion *MassDeletion
+	// Changes and MassDeletion are as in [checkpoint.UploadResult].
+	Changes      *checkpoint.Changes
+	MassDeletion *checkpoint.MassDeletion
 	// Unreadable files keep their last good content, which makes the checkpoint
 	// partial. Unstable ones kept changing while they were read.
 	Unreadable, Unstable int64
-	Problems             []Problem // the first few of both
+	Problems             []checkpoint.Problem // the first few of both
 	// Hints is zero where the attempt only sent an earlier read again.
-	Hints HintReport
+	Hints checkpoint.HintReport
 
 	// Stage, "read" or "upload", and Cause are set with Err. Cause is one of
 	// "timeout", "too_large", "disk_full", "fenced", "workspace" and "store".
@@ -127,16 +107,16 @@ type Startup struct {
 	// Newest is above Generation if newer generations were passed over.
 	Newest  uint64
 	SavedAt time.Time
-	Trigger Trigger
+	Trigger checkpoint.Trigger
 	// Partial is whether some paths could not be read. Such a generation is not called clean.
 	Clean, Partial bool
 	Files, Bytes   int64
 	// Lacks is how the workspace differs from the last pod's, or nil if it does not.
-	Lacks *Shortfall
+	Lacks *Losses
 	// Origin is RUN or RUN@STEP if this start copied another run's state, and else "".
 	Origin string
 	// Steps are those of the restored generation, if it names them.
-	Steps *Steps
+	Steps *checkpoint.Steps
 	// Note is the path of the plain-text note for the agent, or "" if there is nothing to tell.
 	Note string
 	// HandedOver is whether the last pod stopped in order, and this one has exactly what it had.
@@ -150,7 +130,7 @@ type Startup struct {
 // Preparation describes one run of the prepare command. Its output is not kept.
 type Preparation struct {
 	Start, End time.Time
-	Trigger    Trigger
+	Trigger    checkpoint.Trigger
 	// Err is set if the command failed or ran out of time. The attempt goes on regardless.
 	Err error
 }
@@ -236,8 +216,8 @@ type Status struct {
 	Fenced bool   `json:"fenced"`
 
 	// Generation is the newest that this sidecar stored or restored, or 0.
-	Generation uint64  `json:"generation"`
-	Trigger    Trigger `json:"trigger,omitempty"`
+	Generation uint64             `json:"generation"`
+	Trigger    checkpoint.Trigger `json:"trigger,omitempty"`
 	// Partial is whether some paths could not be read. Such a generation is not called clean.
 	Clean   bool `json:"clean"`
 	Partial bool `json:"partial"`
@@ -255,8 +235,8 @@ type Status struct {
 
 	// RestoredFrom is the generation that this pod started from, or 0, and
 	// HandedOver whether it got exactly what the pod before it had. The rest is as in [Startup].
-	RestoredFrom uint64     `json:"restored_from"`
-	HandedOver   bool       `json:"handed_over"`
-	Lacks        *Shortfall `json:"restore_lacks,omitempty"`
-	Origin       string     `json:"origin,omitempty"`
+	RestoredFrom uint64  `json:"restored_from"`
+	HandedOver   bool    `json:"handed_over"`
+	Lacks        *Losses `json:"restore_lacks,omitempty"`
+	Origin       string  `json:"origin,omitempty"`
 }

@@ -1,4 +1,4 @@
-package checkpoint
+package maintain
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
@@ -17,8 +18,8 @@ import (
 
 // VerifyResult says what Verify found.
 type VerifyResult struct {
-	// Whole and Damaged list generations. One with a damaged record is in neither.
-	Whole   []uint64 `json:"whole"`
+	// Intact and Damaged list generations. One with a damaged record is in neither.
+	Intact  []uint64 `json:"whole"`
 	Damaged []uint64 `json:"damaged"`
 	Packs   int      `json:"packs"`
 	// Bytes counts what was fetched and checked, as it is stored.
@@ -30,8 +31,8 @@ type VerifyResult struct {
 
 // Verify fetches all the data of a generation, or for 0 of every one and of the
 // journal, and checks it against its hashes. If there are problems it returns them, with ErrDamaged.
-func (r *Run) Verify(ctx context.Context, generation uint64, progress Progress) (VerifyResult, error) {
-	v := newVerifier(r)
+func Verify(ctx context.Context, run *checkpoint.Run, generation uint64, progress checkpoint.Progress) (VerifyResult, error) {
+	v := newVerifier(run)
 	records, err := v.records(ctx, generation)
 	if err == nil {
 		err = v.check(ctx, records, progress)
@@ -45,32 +46,30 @@ func (r *Run) Verify(ctx context.Context, generation uint64, progress Progress) 
 	}
 	switch v.JournalProblems = len(v.Problems) - inGenerations; {
 	case inGenerations > 0:
-		return v.VerifyResult, fmt.Errorf("%w: run %q has generations that are not whole, or packs with faults", ErrDamaged, r.id)
+		return v.VerifyResult, fmt.Errorf("%w: run %q has generations that are not whole, or packs with faults", checkpoint.ErrDamaged, run.ID())
 	case v.JournalProblems > 0:
-		return v.VerifyResult, fmt.Errorf("%w: the journal of run %q has faults; its generations are whole", ErrDamaged, r.id)
+		return v.VerifyResult, fmt.Errorf("%w: the journal of run %q has faults; its generations are whole", checkpoint.ErrDamaged, run.ID())
 	}
 	return v.VerifyResult, nil
 }
 
 type verifier struct {
 	VerifyResult
-	run     *Run
+	run     *checkpoint.Run
 	indexes map[pack.ID]*pack.Pack
 	bad     map[*pack.Frame]bool
-	// rotten are the packs with bad frames.
-	rotten map[pack.ID]bool
 }
 
-func newVerifier(r *Run) *verifier {
+func newVerifier(run *checkpoint.Run) *verifier {
 	return &verifier{
-		VerifyResult{Whole: []uint64{}, Damaged: []uint64{}, Problems: []string{}},
-		r, map[pack.ID]*pack.Pack{}, map[*pack.Frame]bool{}, map[pack.ID]bool{},
+		VerifyResult{Intact: []uint64{}, Damaged: []uint64{}, Problems: []string{}},
+		run, map[pack.ID]*pack.Pack{}, map[*pack.Frame]bool{},
 	}
 }
 
 // check sorts records into whole and damaged. It fetches no pack that an earlier call has.
-func (v *verifier) check(ctx context.Context, records []*record, progress Progress) error {
-	ids := slices.DeleteFunc(slices.Collect(maps.Keys(packsOf(records...))), func(id pack.ID) bool { return v.indexes[id] != nil })
+func (v *verifier) check(ctx context.Context, records []*checkpoint.Record, progress checkpoint.Progress) error {
+	ids := slices.DeleteFunc(slices.Collect(maps.Keys(checkpoint.PacksOf(records...))), func(id pack.ID) bool { return v.indexes[id] != nil })
 	err := v.checkPacks(ctx, ids, progress)
 	for _, rec := range records {
 		if err == nil {
@@ -82,40 +81,37 @@ func (v *verifier) check(ctx context.Context, records []*record, progress Progre
 
 // note keeps an error that is damage, and returns any other.
 func (v *verifier) note(err error) error {
-	if !errors.Is(err, ErrDamaged) {
+	if !errors.Is(err, checkpoint.ErrDamaged) {
 		return err
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
-		v.Problems = append(v.Problems, strings.Replace(line, ErrDamaged.Error()+": ", "", 1))
+		v.Problems = append(v.Problems, strings.Replace(line, checkpoint.ErrDamaged.Error()+": ", "", 1))
 	}
 	return nil
 }
 
-func (v *verifier) records(ctx context.Context, generation uint64) ([]*record, error) {
+func (v *verifier) records(ctx context.Context, generation uint64) ([]*checkpoint.Record, error) {
 	if generation != 0 {
-		rec, err := v.run.findRecord(ctx, generation)
+		rec, err := v.run.Record(ctx, generation)
 		if err != nil {
 			return nil, v.note(err)
 		}
-		return []*record{rec}, nil
+		return []*checkpoint.Record{rec}, nil
 	}
-	records, err := v.run.allRecords(ctx)
-	if err == nil && len(records) == 0 {
-		return nil, v.run.notFound()
-	}
+	records, err := v.run.Records(ctx)
 	return records, v.note(err)
 }
 
 // checkObjects reads all of a folder whose objects each have a checksum or a seal.
 func (v *verifier) checkObjects(ctx context.Context, folder repo.Folder) error {
-	names, err := v.run.repo.Names(ctx, folder)
+	names, err := v.run.Repo().Names(ctx, folder)
 	if err != nil {
 		return err
 	}
 	damage := make([]error, len(names))
 	err = parallel.Each(ctx, parallel.Requests, names, func(ctx context.Context, i int, name string) error {
-		_, err := v.run.repo.Get(ctx, folder, name)
-		if errors.Is(err, ErrDamaged) {
+		_, err := v.run.Repo().Get(ctx, folder, name)
+		if errors.Is(err, checkpoint.ErrDamaged) {
 			damage[i], err = err, nil
 		}
 		return err
@@ -124,8 +120,8 @@ func (v *verifier) checkObjects(ctx context.Context, folder repo.Folder) error {
 }
 
 // checkPacks reads each pack once, however many generations share it.
-func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progress) error {
-	packs, damage, err := v.run.repo.Indexes(ctx, ids)
+func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress checkpoint.Progress) error {
+	packs, damage, err := v.run.Repo().Indexes(ctx, ids)
 	if err != nil {
 		return err
 	}
@@ -141,7 +137,7 @@ func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progr
 		v.Bytes += f.Stored
 	}
 	v.Packs = len(ids)
-	reader, checked := v.run.repo.NewReader(nil), progress.adder(v.Bytes)
+	reader, checked := v.run.Repo().NewReader(nil), progress.Counter(v.Bytes)
 	var mu sync.Mutex
 	err = parallel.Each(ctx, parallel.Requests, frames, func(ctx context.Context, _ int, f *pack.Frame) error {
 		_, err := reader.Frame(ctx, f, nil)
@@ -150,7 +146,7 @@ func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progr
 		}
 		mu.Lock()
 		defer mu.Unlock()
-		v.bad[f], v.rotten[f.Pack.ID] = true, true
+		v.bad[f] = true
 		return v.note(err)
 	})
 	slices.Sort(v.Problems)
@@ -158,45 +154,17 @@ func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress Progr
 	return err
 }
 
-func (v *verifier) checkGeneration(ctx context.Context, rec *record) error {
-	reader := v.run.repo.NewReader(new(pack.Catalog))
+func (v *verifier) checkGeneration(ctx context.Context, rec *checkpoint.Record) error {
+	reader := v.run.Repo().NewReader(new(pack.Catalog))
 	for _, id := range rec.Packs {
 		if p := v.indexes[id]; p != nil {
 			reader.Add(p)
 		}
 	}
-	trees, err := loadTrees(ctx, rec, reader)
-	if err == nil {
-		err = trees.checkChunks(reader)
-	}
-	if err == nil {
-		err = v.checkFrames(trees, reader)
-	}
-	if err != nil {
+	if err := rec.Check(ctx, reader, v.bad); err != nil {
 		v.Damaged = append(v.Damaged, rec.Number)
 		return v.note(fmt.Errorf("generation %d: %w", rec.Number, err))
 	}
-	v.Whole = append(v.Whole, rec.Number)
-	return nil
-}
-
-func (v *verifier) checkFrames(trees rootTrees, reader *pack.Reader) error {
-	var first string
-	lost := 0
-	for _, root := range trees {
-		for path, n := range root.Paths(root.path) {
-			if slices.ContainsFunc(n.Chunks, func(h pack.Hash) bool {
-				place, _ := reader.Find(h)
-				return v.bad[place.Frame]
-			}) {
-				if lost++; lost == 1 {
-					first = path
-				}
-			}
-		}
-	}
-	if lost > 0 {
-		return pack.Damaged("%q cannot be restored (%d such in all)", first, lost)
-	}
+	v.Intact = append(v.Intact, rec.Number)
 	return nil
 }

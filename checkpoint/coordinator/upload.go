@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/recovery"
 )
 
@@ -30,7 +31,7 @@ func (c *Coordinator) uploadAll() {
 		if q.reported {
 			// A new attempt, with no read.
 			attempt.Start, attempt.ReadEnd, attempt.Deferred, attempt.ChangedFiles = attempt.UploadStart, attempt.UploadStart, 0, 0
-			attempt.Hints = HintReport{}
+			attempt.Hints = checkpoint.HintReport{}
 		}
 		result, err := c.upload(q)
 		c.noteFencing(err)
@@ -62,19 +63,19 @@ func (c *Coordinator) nextUpload() *queued {
 	return c.queue.take()
 }
 
-func (c *Coordinator) upload(q *queued) (UploadResult, error) {
+func (c *Coordinator) upload(q *queued) (checkpoint.UploadResult, error) {
 	ctx, cancel := context.WithTimeout(c.life, minUpload+time.Duration(q.unsent/uploadRate)*time.Second)
 	defer cancel()
 	for try := 1; ; try++ {
 		result, err := c.backend.commit(ctx, q.snap)
-		hopeless := errors.Is(err, ErrFenced) || errors.Is(err, errStale) || try == finalTries
+		hopeless := errors.Is(err, checkpoint.ErrFenced) || errors.Is(err, checkpoint.ErrStale) || try == finalTries
 		if err == nil || hopeless || c.routine.Err() == nil || !sleep(ctx, recovery.Backoff(try, rand.Float64())) {
 			return result, err
 		}
 	}
 }
 
-func (c *Coordinator) uploaded(q *queued, a Attempt, result UploadResult) {
+func (c *Coordinator) uploaded(q *queued, a Attempt, result checkpoint.UploadResult) {
 	a.Outcome, a.Generation, a.StoredBytes = OutcomeCommitted, result.Generation.Number, result.BytesUploaded
 	a.Changes, a.MassDeletion = result.Changes, result.MassDeletion
 	if a.Changes != nil {
@@ -86,7 +87,7 @@ func (c *Coordinator) uploaded(q *queued, a Attempt, result UploadResult) {
 	c.backend.release(q.snap)
 	var waiters []chan<- Attempt
 	c.update(func() {
-		c.tally.stored(q, result.Generation)
+		c.saved.stored(q, result.Generation)
 		waiters = c.queue.pop()
 	})
 	c.report(a, waiters)
@@ -96,8 +97,8 @@ func (c *Coordinator) uploadFailed(q *queued, a Attempt, err error) {
 	var waiters []chan<- Attempt
 	var replaced []*queued
 	c.update(func() {
-		a = c.tally.failed(a, q.number, "upload", err)
-		if !errors.Is(err, errStale) {
+		a = c.saved.failed(a, q.number, "upload", err)
+		if !errors.Is(err, checkpoint.ErrStale) {
 			waiters, replaced = c.queue.putBack(time.Now().Add(retryDelay(a.Failures, rand.Float64())))
 			return
 		}

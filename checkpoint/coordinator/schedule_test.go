@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"fmt"
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 var midnight = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -24,7 +26,7 @@ func TestSchedule(t *testing.T) {
 		e    event
 		want string
 	}
-	step := evStep{trigger: TriggerStep, lag: 250 * ms}
+	step := evStep{trigger: checkpoint.TriggerStep, lag: 250 * ms}
 	busy, safe := evAnswer{AgentBusy}, evAnswer{AgentSafe}
 	for name, story := range map[string][]line{
 		"a step is read after its lag, without asking": {{0, step, ""}, {249 * ms, evTick{}, ""}, {250 * ms, evTick{}, "read step"}},
@@ -32,9 +34,9 @@ func TestSchedule(t *testing.T) {
 			{0, step, ""}, {200 * ms, step, ""}, {250 * ms, evTick{}, "read step"}, {300 * ms, evRead{}, ""}, {450 * ms, evTick{}, "read step"},
 		},
 		"steps that end during a read share the next": {
-			{0, evRest{}, "read idle"}, {1, step, ""}, {2, evWork{}, ""}, {3, step, ""}, {minute, evRead{}, "read step"}, {minute, evRead{}, ""},
+			{0, evIdle{}, "read idle"}, {1, step, ""}, {2, evWork{}, ""}, {3, step, ""}, {minute, evRead{}, "read step"}, {minute, evRead{}, ""},
 		},
-		"another conversation's tool does not cancel a rest": {{0, evRest{minute}, ""}, {1, evWork{}, ""}, {minute, evTick{}, "read idle"}},
+		"another conversation's tool does not cancel a rest": {{0, evIdle{minute}, ""}, {1, evWork{}, ""}, {minute, evTick{}, "read idle"}},
 		"a quiet answer is stale once the agent went to work": {
 			{0, evRequest{}, "ask"}, {1, evWork{}, ""}, {2, safe, "ask"}, {3, busy, ""}, {3 * time.Second, evTick{}, "ask"}, {3 * time.Second, safe, "read request"},
 		},
@@ -44,7 +46,7 @@ func TestSchedule(t *testing.T) {
 		},
 		"and else is forced after ten minutes": {{5 * minute, evTick{}, "ask"}, {15 * minute, busy, "read timer forced"}},
 		"a failed read is repeated, busy or not": {
-			{0, evRest{}, "read idle"}, {0, evFailed{1}, ""}, {0, evRead{}, ""}, {1, evWork{}, ""}, {10 * time.Second, evTick{}, "read timer"},
+			{0, evIdle{}, "read idle"}, {0, evFailed{1}, ""}, {0, evRead{}, ""}, {1, evWork{}, ""}, {10 * time.Second, evTick{}, "read timer"},
 		},
 		"after the seal only the final read begins": {{0, step, ""}, {1, evSeal{}, ""}, {minute, evTick{}, ""}, {minute, evFinal{}, "read final"}},
 	} {
@@ -80,8 +82,8 @@ func TestScheduleRandomWalk(t *testing.T) {
 		last := midnight
 		for range 100 {
 			last = last.Add(upTo([]time.Duration{time.Second, time.Minute}[random.IntN(2)]))
-			step := evStep{trigger: TriggerStep, lag: upTo(time.Second)}
-			events := []event{step, step, evWork{}, evWork{}, evRest{upTo(time.Minute)}, evRequest{random.IntN(2) == 0}, evFailed{1}}
+			step := evStep{trigger: checkpoint.TriggerStep, lag: upTo(time.Second)}
+			events := []event{step, step, evWork{}, evWork{}, evIdle{upTo(time.Minute)}, evRequest{random.IntN(2) == 0}, evFailed{1}}
 			coming = append(coming, timed{last, events[random.IntN(len(events))]})
 		}
 		s := startedSchedule(seed%2 == 0)
@@ -122,7 +124,7 @@ func TestScheduleRandomWalk(t *testing.T) {
 				}
 				coming = append(coming, timed{freeAt, evRead{}})
 				unread = slices.DeleteFunc(unread, func(at time.Time) bool { return !at.After(now) })
-				if do.trigger == TriggerRequest {
+				if do.trigger == checkpoint.TriggerRequest {
 					requested = time.Time{}
 				}
 			}

@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 func wantFinal(r *rig, h Handoff, final Final, safe bool) {
@@ -64,7 +66,7 @@ func TestFinalize(t *testing.T) {
 			if _, err := r.Checkpoint(r.t.Context(), false); err != nil {
 				r.t.Fatal(err)
 			}
-			r.Stir()
+			r.NoteActivity()
 			wantFinal(r, r.stop(budget), FinalSaved, true)
 		})
 	})
@@ -115,7 +117,7 @@ func TestFinalize(t *testing.T) {
 	})
 	t.Run("reads again if the run was deleted under it", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
-			r.set(func(w *world) { w.storeErr = errStale })
+			r.set(func(w *world) { w.storeErr = checkpoint.ErrStale })
 			r.onAttempt = func() { r.set(func(w *world) { w.storeErr = nil }) }
 			wantFinal(r, r.stop(budget), FinalSaved, true)
 			r.want("final failed store", "final committed clean")
@@ -148,7 +150,7 @@ func TestFinalize(t *testing.T) {
 	})
 	t.Run("saves nothing of a workspace that was never tied to the run", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, func(*CoordinatorOptions) {})
+			r := newRig(t, func(*Options) {})
 			if err := os.WriteFile(filepath.Join(r.opts.Save.Workspace, "from-the-image"), nil, 0o600); err != nil {
 				t.Fatal(err)
 			}

@@ -1,15 +1,15 @@
-package checkpoint
+package coordinator
 
 import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 var errStoreDown = errors.New("connection refused")
@@ -21,11 +21,11 @@ func TestCoordinatorTimer(t *testing.T) {
 			r.pass(time.Hour)
 			last, gaps := r.begun, map[time.Duration]bool{}
 			for _, a := range r.seen() {
-				gap := a.Start.Sub(last)
-				if gap < 5*time.Minute || gap > 5*time.Minute+30*time.Second || a.Trigger != TriggerTimer {
-					r.t.Errorf("a %s attempt came %v after the last", a.Trigger, gap)
+				missing := a.Start.Sub(last)
+				if missing < 5*time.Minute || missing > 5*time.Minute+30*time.Second || a.Trigger != checkpoint.TriggerTimer {
+					r.t.Errorf("a %s attempt came %v after the last", a.Trigger, missing)
 				}
-				last, gaps[gap] = a.ReadEnd, true
+				last, gaps[missing] = a.ReadEnd, true
 			}
 			if len(gaps) < 8 {
 				r.t.Errorf("an hour had %d different gaps, want one for each of about 9 attempts", len(gaps))
@@ -194,7 +194,7 @@ func TestCoordinatorSteps(t *testing.T) {
 	})
 	t.Run("and with EveryStep all of them", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, func(o *CoordinatorOptions) { o.EveryStep = true })
+			r := newRig(t, func(o *Options) { o.EveryStep = true })
 			r.Start(t.Context(), Startup{Outcome: StartFresh})
 			for range 8 {
 				r.request("")
@@ -207,7 +207,7 @@ func TestCoordinatorSteps(t *testing.T) {
 	})
 	t.Run("a workspace that was kept is read at once, and is not called saved before", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, func(*CoordinatorOptions) {})
+			r := newRig(t, func(*Options) {})
 			r.agentIs(AgentUnknown)
 			r.Start(t.Context(), Startup{Outcome: StartKept})
 			before := r.Status().UnsavedSteps
@@ -219,12 +219,12 @@ func TestCoordinatorSteps(t *testing.T) {
 	})
 	t.Run("a rest is saved once it has lasted", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
-			r.Rest(2 * time.Second)
+			r.Idle(2 * time.Second)
 			r.pass(time.Second)
 			r.request("")
 			r.pass(time.Minute)
 			r.want("step committed clean")
-			r.Rest(2 * time.Second)
+			r.Idle(2 * time.Second)
 			r.pass(time.Minute)
 			r.want("step committed clean", "idle committed clean")
 		})
@@ -251,7 +251,7 @@ func TestCoordinatorRequest(t *testing.T) {
 		time.AfterFunc(time.Minute, func() { r.request("") })
 		start := time.Now()
 		a, err := r.Checkpoint(r.t.Context(), false)
-		if err != nil || !a.Clean || a.Generation != 2 || a.Trigger != TriggerRequest || time.Since(start) < time.Minute {
+		if err != nil || !a.Clean || a.Generation != 2 || a.Trigger != checkpoint.TriggerRequest || time.Since(start) < time.Minute {
 			r.t.Errorf("without force, after %v: %+v, %v", time.Since(start), a, err)
 		}
 		r.set(func(w *world) { w.storeErr = errStoreDown })
@@ -264,7 +264,7 @@ func TestCoordinatorRequest(t *testing.T) {
 func TestCoordinatorFailures(t *testing.T) {
 	t.Run("a failed read comes due again within seconds", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
-			r.set(func(w *world) { w.readErr = fmt.Errorf("%w: big.iso", ErrTooLarge) })
+			r.set(func(w *world) { w.readErr = fmt.Errorf("%w: big.iso", checkpoint.ErrTooLarge) })
 			r.request("")
 			r.pass(time.Second)
 			if s := r.Status(); s.State != StateIdle || s.Failures != 1 || s.LastError == "" {
@@ -279,7 +279,7 @@ func TestCoordinatorFailures(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.request("")
 			r.release()
-			r.set(func(w *world) { w.readErr = fmt.Errorf("%w: big.iso", ErrTooLarge) })
+			r.set(func(w *world) { w.readErr = fmt.Errorf("%w: big.iso", checkpoint.ErrTooLarge) })
 			r.request("")
 			r.pass(2 * time.Second)
 			if s := r.Status(); s.Generation != 1 || s.Failures != 1 || s.LastError == "" {
@@ -325,7 +325,7 @@ func TestCoordinatorFailures(t *testing.T) {
 	})
 	t.Run("a store that was never reached holds nobody, and is used once it answers", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			r := newRig(t, func(*CoordinatorOptions) {})
+			r := newRig(t, func(*Options) {})
 			r.set(func(w *world) { w.unreached, w.storeErr = true, errStoreDown })
 			r.Start(t.Context(), Startup{Outcome: StartKept})
 			r.request("")
@@ -341,7 +341,7 @@ func TestCoordinatorFailures(t *testing.T) {
 	})
 	t.Run("data that has left the store is read again at once", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
-			r.set(func(w *world) { w.storeErr = errStale })
+			r.set(func(w *world) { w.storeErr = checkpoint.ErrStale })
 			r.onAttempt = func() { r.set(func(w *world) { w.storeErr = nil }) }
 			r.request("")
 			r.pass(2200 * time.Millisecond)
@@ -350,13 +350,13 @@ func TestCoordinatorFailures(t *testing.T) {
 	})
 	t.Run("an idle sidecar learns that it is fenced", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
-			r.set(func(w *world) { w.storeErr = ErrFenced })
+			r.set(func(w *world) { w.storeErr = checkpoint.ErrFenced })
 			r.pass(claimPoll)
 			r.wantState(StateStopped)
 			r.request("")
 			r.pass(time.Hour)
 			r.want()
-			if err := r.BeginStep(r.t.Context(), r.t.Fail); !errors.Is(err, ErrFenced) || r.fencings != 1 {
+			if err := r.BeginStep(r.t.Context(), r.t.Fail); !errors.Is(err, checkpoint.ErrFenced) || r.fencings != 1 {
 				r.t.Errorf("got %v and %d reports", err, r.fencings)
 			}
 			if h := r.stop(time.Minute); h.Final != FinalFenced || h.Safe || r.handedOver {
@@ -372,36 +372,13 @@ func TestObserverMayAskForTheStatus(t *testing.T) {
 		r.onAttempt = func() { generations = append(generations, r.Status().Generation) }
 		r.request("")
 		r.pass(time.Minute)
-		r.set(func(w *world) { w.readErr = ErrFenced })
+		r.set(func(w *world) { w.readErr = checkpoint.ErrFenced })
 		r.request("")
 		r.pass(time.Minute)
 		if !slices.Equal(generations, []uint64{1, 1}) || r.fencings != 1 {
 			r.t.Errorf("the observer saw generations %v, and %d fencings", generations, r.fencings)
 		}
 	})
-}
-
-func TestCoordinatorNeedsOnlyAWorkspace(t *testing.T) {
-	store, err := Open(t.Context(), t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer store.Close()
-	run, _ := store.Run("job")
-	save := SaveOptions{Workspace: t.TempDir()}
-	c := run.NewCoordinator(CoordinatorOptions{Save: save})
-	c.Start(t.Context(), Startup{})
-	if err := errors.Join(c.BeginStep(t.Context(), nil), os.WriteFile(filepath.Join(save.Workspace, "a"), nil, 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	if c.Declare("relative") == nil || c.Status().Agent != "busy" {
-		t.Errorf("a relative path was accepted, or the status is wrong: %+v", c.Status())
-	}
-	c.Step("", 0)
-	h := c.Finalize("request", time.Minute, 0)
-	if g, err := run.StartingGeneration(t.Context()); err != nil || !h.Safe || g.Files != 1 {
-		t.Errorf("got %+v, %v, after %+v", g, err, h)
-	}
 }
 
 // Whatever the timing and the failures, every caller gets its answer, stages

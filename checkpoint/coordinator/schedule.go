@@ -1,9 +1,10 @@
-package checkpoint
+package coordinator
 
 import (
 	"slices"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/recovery"
 )
 
@@ -26,12 +27,12 @@ type (
 	evTick struct{}
 	// evStep wants a read after the lag, whatever else is busy.
 	evStep struct {
-		trigger Trigger
+		trigger checkpoint.Trigger
 		traceID string
 		lag     time.Duration
 	}
-	// evRest wants one after the delay, unless a step's comes first.
-	evRest struct{ delay time.Duration }
+	// evIdle wants one after the delay, unless a step's comes first.
+	evIdle struct{ delay time.Duration }
 	// evWork says that the agent may be writing: it was given tool calls, which may have stopped waiting for a read.
 	evWork    struct{ released, late bool }
 	evRequest struct{ force bool }
@@ -41,8 +42,8 @@ type (
 	// evScanned says that the read has seen its last file, and evStalled that it waits for the store.
 	evScanned struct{}
 	evStalled struct{}
-	// evRead ends actRead. whole is whether it was clean, and lacks nothing.
-	evRead struct{ whole bool }
+	// evRead ends actRead. complete is whether it was clean, and lacks nothing.
+	evRead struct{ complete bool }
 	// evFailed says that the workspace must be read again, after this many failures in a row.
 	evFailed struct{ failures int }
 	// evSeal ends all routine work, and evFinal begins the last read.
@@ -62,7 +63,7 @@ const (
 // An action is what a schedule wants done.
 type action struct {
 	kind    actionKind
-	trigger Trigger
+	trigger checkpoint.Trigger
 	traceID string
 	since   time.Time // when it came due
 	forced  bool
@@ -71,14 +72,14 @@ type action struct {
 // dueStep is a read that does not wait for the agent to be quiet.
 type dueStep struct {
 	ticket    uint64
-	trigger   Trigger
+	trigger   checkpoint.Trigger
 	traceID   string
 	since, at time.Time
 }
 
 // dueFull is the timer's read or a requested one. It waits for the agent to be quiet.
 type dueFull struct {
-	trigger         Trigger // empty if none is due
+	trigger         checkpoint.Trigger // empty if none is due
 	since           time.Time
 	prepared, force bool
 }
@@ -94,7 +95,7 @@ type schedule struct {
 	steps           []dueStep  // oldest first
 	full            dueFull
 	// These are zero when not armed.
-	timerAt, retryAt, restAt time.Time
+	timerAt, retryAt, idleAt time.Time
 
 	agent agentView
 	// tickets numbers the wishes for a read. held is the oldest that the read
@@ -104,7 +105,7 @@ type schedule struct {
 	// disturbed is whether the agent went to work since the last read began, and
 	// overran whether it had to give up waiting for that read.
 	disturbed, overran bool
-	// inStep lasts from the release of tool calls until the next step or rest.
+	// inStep lasts from the release of tool calls until the next step or idle turn.
 	inStep bool
 	// settled is whether a finished agent asked for the last read, and has done nothing since.
 	settled bool
@@ -124,7 +125,7 @@ func (v *agentView) forget() { v.state, v.outdated = "", v.asking }
 func (s *schedule) on(e event, now time.Time) (do []action, wake time.Time) {
 	e.apply(s, now)
 	if _, final := e.(evFinal); final {
-		return []action{s.beginRead(action{trigger: TriggerFinal, since: now}, now)}, wake
+		return []action{s.beginRead(action{trigger: checkpoint.TriggerFinal, since: now}, now)}, wake
 	}
 	if !s.started || s.sealed {
 		return nil, wake
@@ -138,7 +139,7 @@ func (s *schedule) on(e event, now time.Time) (do []action, wake time.Time) {
 			do = append(do, next)
 		}
 	}
-	wakes := []time.Time{s.timerAt, s.retryAt, s.restAt}
+	wakes := []time.Time{s.timerAt, s.retryAt, s.idleAt}
 	if len(s.steps) > 0 {
 		wakes = append(wakes, s.firstReady(), s.firstReady().Add(boundaryGrace))
 	}
@@ -154,8 +155,8 @@ func (evStalled) apply(s *schedule, _ time.Time) { s.held, s.stalled = 0, true }
 func (evSeal) apply(s *schedule, _ time.Time)    { s.sealed = true }
 func (evFinal) apply(s *schedule, _ time.Time)   { s.full = dueFull{} }
 
-func (e evRest) apply(s *schedule, now time.Time) {
-	s.restAt, s.settled, s.inStep = now.Add(e.delay), false, false
+func (e evIdle) apply(s *schedule, now time.Time) {
+	s.idleAt, s.settled, s.inStep = now.Add(e.delay), false, false
 	s.agent.forget()
 }
 
@@ -166,7 +167,7 @@ func (evStart) apply(s *schedule, now time.Time) {
 
 func (e evStep) apply(s *schedule, now time.Time) {
 	s.want(dueStep{trigger: e.trigger, traceID: e.traceID, since: now, at: now.Add(e.lag)})
-	s.restAt, s.settled, s.inStep = time.Time{}, false, false
+	s.idleAt, s.settled, s.inStep = time.Time{}, false, false
 	s.agent.forget()
 }
 
@@ -183,7 +184,7 @@ func (e evWork) apply(s *schedule, _ time.Time) {
 }
 
 func (e evRequest) apply(s *schedule, now time.Time) {
-	s.full = dueFull{trigger: TriggerRequest, since: earliest(s.full.since, now), force: s.full.force || e.force}
+	s.full = dueFull{trigger: checkpoint.TriggerRequest, since: earliest(s.full.since, now), force: s.full.force || e.force}
 	s.agent.forget()
 }
 
@@ -200,7 +201,7 @@ func (evPrepared) apply(s *schedule, _ time.Time) {
 }
 
 func (e evRead) apply(s *schedule, now time.Time) {
-	s.doing, s.held, s.stalled, s.settled = actNone, 0, false, s.settled && e.whole
+	s.doing, s.held, s.stalled, s.settled = actNone, 0, false, s.settled && e.complete
 	// Steps do not put the timer off: only its reads prepare, and look into mapped files.
 	if s.timerAt.IsZero() && s.full.trigger == "" {
 		s.armTimer(now)
@@ -233,14 +234,14 @@ func (s *schedule) fireTimers(now time.Time) {
 		*at = time.Time{}
 		return true
 	}
-	if passed(&s.restAt) {
-		s.want(dueStep{trigger: TriggerIdle, since: now, at: now})
+	if passed(&s.idleAt) {
+		s.want(dueStep{trigger: checkpoint.TriggerIdle, since: now, at: now})
 	}
 	if passed(&s.retryAt) && len(s.steps) == 0 {
-		s.want(dueStep{trigger: TriggerTimer, since: now, at: now})
+		s.want(dueStep{trigger: checkpoint.TriggerTimer, since: now, at: now})
 	}
 	if passed(&s.timerAt) && s.full.trigger == "" {
-		s.full = dueFull{trigger: TriggerTimer, since: now}
+		s.full = dueFull{trigger: checkpoint.TriggerTimer, since: now}
 	}
 	if !s.agent.asking && now.Sub(s.agent.at) >= boundaryPoll {
 		s.agent.forget()
@@ -258,7 +259,7 @@ func (s *schedule) choose(now time.Time) action {
 	case s.full.trigger == "":
 	case s.agent.asking && now.Sub(s.firstReady()) < boundaryGrace:
 		return action{} // one read may serve both
-	case s.agent.state == AgentGone && s.full.trigger == TriggerTimer:
+	case s.agent.state == AgentGone && s.full.trigger == checkpoint.TriggerTimer:
 		// The timer stops here. The next read starts it again, should the agent come back.
 		s.full = dueFull{}
 	case step.kind == actRead || len(s.steps) == 0: // else a transcript may lag
@@ -286,7 +287,7 @@ func (s *schedule) chooseFull(step action, now time.Time) action {
 		return action{kind: actPrepare, trigger: full.trigger}
 	}
 	// Parallel conversations may never all be quiet, so the timer makes do with a step's moment.
-	withStep := step.kind == actRead && full.trigger == TriggerTimer
+	withStep := step.kind == actRead && full.trigger == checkpoint.TriggerTimer
 	if !quiet && !overdue && !withStep {
 		return action{}
 	}

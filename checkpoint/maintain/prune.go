@@ -1,4 +1,4 @@
-package checkpoint
+package maintain
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
@@ -36,10 +37,10 @@ type Retention struct {
 }
 
 // split divides records, oldest first, into those to keep and those to drop.
-func (r Retention) split(records []*record, pinned []uint64, now time.Time) (kept, dropped []*record) {
-	hourly := map[int64]*record{}
-	hour := func(rec *record) int64 { return rec.Time.Truncate(time.Hour).Unix() }
-	starting := startingAmong(records)
+func (r Retention) split(records []*checkpoint.Record, pinned []uint64, now time.Time) (kept, dropped []*checkpoint.Record) {
+	hourly := map[int64]*checkpoint.Record{}
+	hour := func(rec *checkpoint.Record) int64 { return rec.Time.Truncate(time.Hour).Unix() }
+	starting := checkpoint.StartingAmong(records)
 	for _, rec := range records {
 		if best := hourly[hour(rec)]; now.Sub(rec.Time) < r.KeepHourly && (best == nil || rec.Clean || !best.Clean) {
 			hourly[hour(rec)] = rec
@@ -80,22 +81,22 @@ type PruneResult struct {
 // That goes in two phases: one pass marks a pack, so that no save reuses it, and
 // a pass an hour later deletes it if it is still unused. So Prune is safe beside
 // saves, restores and other passes.
-func (r *Run) Prune(ctx context.Context, opts PruneOptions) (PruneResult, error) {
+func Prune(ctx context.Context, run *checkpoint.Run, opts PruneOptions) (PruneResult, error) {
 	// The order matters: a mark must have been old before the records were read,
 	// and must still be there afterwards.
 	began := time.Now()
-	records, err := r.allRecords(ctx)
-	if errors.Is(err, ErrDamaged) {
+	records, err := run.Records(ctx)
+	if errors.Is(err, checkpoint.ErrDamaged) {
 		return PruneResult{}, fmt.Errorf("nothing is pruned while a record in %s/%s is damaged, since what it needs is unknown; delete that record: %w",
-			r.store, r.repo.Path(repo.Generations), err)
-	} else if err != nil {
+			run.Store(), run.Repo().Path(repo.Generations), err)
+	} else if err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
 		return PruneResult{}, err
 	}
-	inv, err := r.repo.Inventory(ctx)
+	inv, err := run.Repo().Inventory(ctx)
 	if err != nil {
 		return PruneResult{}, err
 	}
-	pinned, err := r.Pinned(ctx)
+	pinned, err := Pinned(ctx, run)
 	if err != nil {
 		return PruneResult{}, err
 	}
@@ -103,10 +104,10 @@ func (r *Run) Prune(ctx context.Context, opts PruneOptions) (PruneResult, error)
 	if opts.DryRun {
 		return plan.result, nil
 	}
-	if err := r.CheckClaim(ctx); err != nil {
+	if err := run.CheckClaim(ctx); err != nil {
 		return PruneResult{}, err
 	}
-	return plan.result, r.carryOut(ctx, plan)
+	return plan.result, carryOut(ctx, run, plan)
 }
 
 // A prunePlan holds the names of objects, in the order in which they are dealt with.
@@ -116,14 +117,14 @@ type prunePlan struct {
 	result                                    PruneResult
 }
 
-func planPrune(records []*record, pinned []uint64, inv repo.Inventory, opts PruneOptions, now time.Time) prunePlan {
+func planPrune(records []*checkpoint.Record, pinned []uint64, inv repo.Inventory, opts PruneOptions, now time.Time) prunePlan {
 	kept, dropped := opts.split(records, pinned, now)
 	plan := prunePlan{result: PruneResult{Kept: len(kept), Removed: []uint64{}}}
 	for _, rec := range dropped {
 		plan.generations = append(plan.generations, repo.NumberName(rec.Number))
 		plan.result.Removed = append(plan.result.Removed, rec.Number)
 	}
-	needed, wasNeeded := packsOf(kept...), packsOf(records...)
+	needed, wasNeeded := checkpoint.PacksOf(kept...), checkpoint.PacksOf(records...)
 	gone := map[pack.ID]bool{}
 	for id, o := range inv.Packs {
 		// A save may have trusted a pack for being in a generation, whatever its
@@ -154,19 +155,19 @@ func planPrune(records []*record, pinned []uint64, inv repo.Inventory, opts Prun
 	return plan
 }
 
-func (r *Run) carryOut(ctx context.Context, plan prunePlan) error {
+func carryOut(ctx context.Context, run *checkpoint.Run, plan prunePlan) error {
 	for _, step := range []struct {
 		folder repo.Folder
 		names  []string
 	}{
 		{repo.Marks, plan.voidMarks}, {repo.Generations, plan.generations}, {repo.Packs, plan.packs}, {repo.Marks, plan.spentMarks},
 	} {
-		if err := r.repo.Delete(ctx, step.folder, step.names...); err != nil {
+		if err := run.Repo().Delete(ctx, step.folder, step.names...); err != nil {
 			return err
 		}
 	}
 	err := parallel.Each(ctx, parallel.Requests, plan.toMark, func(ctx context.Context, _ int, id pack.ID) error {
-		return r.repo.Touch(ctx, repo.Marks, repo.MarkName(id, time.Now().Unix()))
+		return run.Repo().Touch(ctx, repo.Marks, repo.MarkName(id, time.Now().Unix()))
 	})
-	return cmp.Or(err, r.repo.Tidy(ctx))
+	return cmp.Or(err, run.Repo().Tidy(ctx))
 }

@@ -1,15 +1,18 @@
-package checkpoint
+// Package coordinator decides when a run's workspace is saved: after each step of
+// its agent, on a timer, on request and at a stop. A schedule chooses the reads, a
+// queue holds them, and one uploader commits them, so that no agent waits for the store.
+package coordinator
 
 import (
 	"cmp"
 	"context"
-	crand "crypto/rand"
 	"errors"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 const (
@@ -33,18 +36,20 @@ const (
 	AgentUnknown AgentState = "unknown"
 )
 
-// CoordinatorOptions configures a [Coordinator]. Only Save.Workspace is required.
-type CoordinatorOptions struct {
-	Save      SaveOptions
-	Retention Retention
+// Options configures a [Coordinator]. Save.Workspace, Save.StateDir and Observer are required.
+type Options struct {
+	Save      checkpoint.SaveOptions
+	Retention maintain.Retention
 	// Interval is the time from one timed or requested read to the next, before jitter. Zero means no timer.
 	Interval time.Duration
 	// Boundary reports what the agent is doing. It may be slow. If it is nil,
-	// the agent is busy from BeginStep until the next Step or Rest.
+	// the agent is busy from BeginStep until the next Step or Idle.
 	Boundary func() AgentState
 	// Steps, if set, reports what a read that began now would hold. It must be quick.
 	// Without it, a starting pod can only go by which generations are clean.
-	Steps func() Steps
+	Steps func() checkpoint.Steps
+	// Connected, if set, is called once the run is claimed, before anything is saved. After an error it is called again.
+	Connected func(context.Context) error
 	// EveryStep stores each read, where a store that lags would be sent only the newest.
 	EveryStep bool
 	// DeclarationsFile is the JSONL file in which the agent names more to save.
@@ -59,7 +64,7 @@ type CoordinatorOptions struct {
 // Reads never overlap, nor do uploads, but a read may run beside an upload.
 // It is safe for concurrent use.
 type Coordinator struct {
-	opts         CoordinatorOptions
+	opts         Options
 	backend      backend
 	declarations *declarations
 
@@ -72,27 +77,20 @@ type Coordinator struct {
 	monitor  // guards the rest
 	schedule schedule
 	queue    snapshotQueue
-	tally    tally
+	saved    savedWork
 	// waiters want the result of the next requested or final read.
 	waiters []chan<- Attempt
 	fenced  error
 	stopped bool
 }
 
-// NewCoordinator returns a coordinator that saves nothing until [Coordinator.Start].
+// New returns a coordinator that saves nothing until [Coordinator.Start].
 // The caller must call [Coordinator.Finalize].
-func (r *Run) NewCoordinator(opts CoordinatorOptions) *Coordinator {
-	temporary := opts.Save.StateDir == ""
-	if temporary {
-		opts.Save.StateDir = filepath.Join(os.TempDir(), "agent-sidecar-"+crand.Text())
-	}
-	return newCoordinator(&runBackend{run: r, opts: opts, temporary: temporary, pacer: opts.Save.pacer(), connecting: make(chan struct{}, 1)}, opts)
+func New(run *checkpoint.Run, opts Options) *Coordinator {
+	return newCoordinator(&runBackend{run: run, opts: opts, connecting: make(chan struct{}, 1)}, opts)
 }
 
-func newCoordinator(b backend, opts CoordinatorOptions) *Coordinator {
-	if opts.Observer == nil {
-		opts.Observer = noObserver{}
-	}
+func newCoordinator(b backend, opts Options) *Coordinator {
 	c := &Coordinator{
 		opts: opts, backend: b, declarations: newDeclarations(opts),
 		schedule: schedule{interval: opts.Interval, prepares: len(opts.Prepare) > 0, jitter: rand.Float64},
@@ -114,14 +112,14 @@ func (c *Coordinator) Start(ctx context.Context, from Startup) {
 		if c.schedule.sealed {
 			return
 		}
-		c.tally.start(from, time.Now())
+		c.saved.start(from, time.Now())
 		c.handle(evStart{})
 		c.workers.Go(c.uploadAll)
 		c.workers.Go(c.watchClaim)
 	})
 	c.noteFencing(c.backend.connect(ctx))
 	if from.Outcome == StartKept {
-		c.tell(evStep{trigger: TriggerTimer})
+		c.tell(evStep{trigger: checkpoint.TriggerTimer})
 	}
 }
 
@@ -129,14 +127,14 @@ func (c *Coordinator) Start(ctx context.Context, from Startup) {
 // after the lag, in which the agent may still be noting down its last step,
 // even if another conversation is busy. Step does not block.
 func (c *Coordinator) Step(traceID string, lag time.Duration) {
-	c.tell(evStep{trigger: TriggerStep, traceID: traceID, lag: lag})
+	c.tell(evStep{trigger: checkpoint.TriggerStep, traceID: traceID, lag: lag})
 }
 
-// Rest asks for a checkpoint after the delay, unless a step has asked for one by then.
-func (c *Coordinator) Rest(delay time.Duration) { c.tell(evRest{delay}) }
+// Idle asks for a checkpoint after the delay, unless a step has asked for one by then.
+func (c *Coordinator) Idle(delay time.Duration) { c.tell(evIdle{delay}) }
 
-// Stir notes that the agent may be writing, which makes a read under way unclean.
-func (c *Coordinator) Stir() { c.tell(evWork{}) }
+// NoteActivity notes that the agent may be writing, which makes a read under way unclean.
+func (c *Coordinator) NoteActivity() { c.tell(evWork{}) }
 
 // BeginStep waits up to 2 s for the workspace to be read, and never for the
 // store. It then calls begin, which must make the boundary busy and must not
@@ -154,7 +152,7 @@ func (c *Coordinator) BeginStep(ctx context.Context, begin func()) error {
 	if begin != nil {
 		begin()
 	}
-	c.tally.beginStep(time.Now())
+	c.saved.beginStep(time.Now())
 	c.handle(evWork{released: true, late: !inTime})
 	return nil
 }
@@ -181,7 +179,7 @@ func (c *Coordinator) Checkpoint(ctx context.Context, force bool) (Attempt, erro
 	}
 }
 
-// Err returns nil while new work can be saved, and else an [ErrFenced] or [ErrStopping].
+// Err returns nil while new work can be saved, and else an [checkpoint.ErrFenced] or [ErrStopping].
 func (c *Coordinator) Err() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -200,7 +198,7 @@ func (c *Coordinator) Status() Status {
 	agent := c.agentState()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, plan := c.tally.current(), &c.schedule
+	s, plan := c.saved.current(), &c.schedule
 	s.Agent, s.Fenced = string(agent), c.fenced != nil
 	switch {
 	case c.stopped || s.Fenced:
@@ -214,7 +212,7 @@ func (c *Coordinator) Status() Status {
 	case plan.due():
 		s.State = StateDue
 	default:
-		s.State, s.NextDue = StateIdle, earliest(plan.timerAt, plan.retryAt, plan.restAt, c.queue.retryAt)
+		s.State, s.NextDue = StateIdle, earliest(plan.timerAt, plan.retryAt, plan.idleAt, c.queue.retryAt)
 	}
 	return s
 }
@@ -253,8 +251,8 @@ func (c *Coordinator) handle(e event) {
 			})
 		case actRead:
 			q := &queued{Attempt: Attempt{Trigger: do.trigger, TraceID: do.traceID, Start: now, Deferred: now.Sub(do.since), Forced: do.forced}}
-			q.number, q.saves = c.tally.beginAttempt()
-			if do.trigger == TriggerRequest || do.trigger == TriggerFinal {
+			q.number, q.saves = c.saved.beginAttempt()
+			if do.trigger == checkpoint.TriggerRequest || do.trigger == checkpoint.TriggerFinal {
 				q.waiters, c.waiters = c.waiters, nil
 			}
 			c.workers.Go(func() { c.read(q) })
@@ -274,7 +272,7 @@ func (c *Coordinator) watchClaim() {
 
 // noteFencing stops the schedule for good if err says that a newer pod has the run.
 func (c *Coordinator) noteFencing(err error) {
-	if !errors.Is(err, ErrFenced) {
+	if !errors.Is(err, checkpoint.ErrFenced) {
 		return
 	}
 	var first bool
@@ -294,7 +292,7 @@ func (c *Coordinator) noteFencing(err error) {
 // dismissWaiters answers those who wait for a read that will not be made.
 func (c *Coordinator) dismissWaiters(err error) {
 	for _, waiter := range c.waiters {
-		waiter <- Attempt{Trigger: TriggerRequest, Outcome: OutcomeFailed, Err: err}
+		waiter <- Attempt{Trigger: checkpoint.TriggerRequest, Outcome: OutcomeFailed, Err: err}
 	}
 	c.waiters = nil
 }

@@ -1,14 +1,16 @@
-package checkpoint
+package coordinator
 
 import (
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+
+	"agent-sidecar/checkpoint"
 )
 
-// A Shortfall says how a restored workspace differs from the one that the last pod had.
-type Shortfall struct {
+// Losses say how a restored workspace differs from the one that the last pod had.
+type Losses struct {
 	// Abrupt is whether that pod died, or stopped without saving all its work.
 	Abrupt bool `json:"abrupt,omitempty"`
 	// Damaged are the newer generations that could not be restored.
@@ -20,15 +22,15 @@ type Shortfall struct {
 	Unclean    bool  `json:"unclean,omitempty"`
 	Unfinished []int `json:"unfinished_steps,omitempty"`
 	// Missing are the first of the paths that are absent or out of date, and MissingCount counts them all.
-	Missing      []Gap `json:"missing,omitempty"`
-	MissingCount int64 `json:"missing_count,omitempty"`
+	Missing      []checkpoint.MissingPath `json:"missing,omitempty"`
+	MissingCount int64                    `json:"missing_count,omitempty"`
 	// SkippedRoots hold saved paths, and are no longer among the extra roots.
 	SkippedRoots []string `json:"skipped_roots,omitempty"`
 }
 
-// Lines explains the shortfall to a person or a model, a sentence or a path in
-// each. Paths are quoted, so a line is safe to print. A nil Shortfall has none.
-func (s *Shortfall) Lines() (lines []string) {
+// Lines explains the losses to a person or a model, a sentence or a path in
+// each. Paths are quoted, so a line is safe to print. For nil there are none.
+func (s *Losses) Lines() (lines []string) {
 	if s == nil {
 		return nil
 	}
@@ -46,15 +48,15 @@ func (s *Shortfall) Lines() (lines []string) {
 	for _, root := range s.SkippedRoots {
 		add(true, "Not restored: what was saved under %q, which is not in --extra-roots.", root)
 	}
-	for _, gap := range s.Missing {
-		add(true, "%s: %.300q", gapWords(gap.Reason), gap.Path)
+	for _, missing := range s.Missing {
+		add(true, "%s: %.300q", missingWords(missing.Reason), missing.Path)
 	}
 	more := s.MissingCount - int64(len(s.Missing))
 	add(more > 0, "%d more paths are missing; 'sidecar checkpoint list --left-out' names them.", more)
 	return lines
 }
 
-func gapWords(reason string) string {
+func missingWords(reason string) string {
 	switch reason {
 	case "unreadable":
 		return "Missing, since it was unreadable"
@@ -82,7 +84,9 @@ func listNumbers[N int | uint64](noun string, numbers []N) string {
 }
 
 // LostWork reports whether more is lacking than the paths that the rules of a checkpoint leave out.
-func (s *Shortfall) LostWork() bool {
+func (s *Losses) LostWork() bool {
 	return s != nil && (s.Abrupt || s.RolledBack || len(s.Damaged)+len(s.Unfinished)+len(s.SkippedRoots) > 0 ||
-		slices.ContainsFunc(s.Missing, func(gap Gap) bool { return gap.Reason == "unreadable" || gap.Reason == "stale" }))
+		slices.ContainsFunc(s.Missing, func(missing checkpoint.MissingPath) bool {
+			return missing.Reason == "unreadable" || missing.Reason == "stale"
+		}))
 }

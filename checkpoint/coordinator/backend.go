@@ -1,12 +1,12 @@
-package checkpoint
+package coordinator
 
 import (
 	"context"
-	"os"
 	"sync/atomic"
 	"time"
 
-	"agent-sidecar/checkpoint/internal/pace"
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 const maxConnect = 2 * time.Minute
@@ -16,14 +16,14 @@ type backend interface {
 	// connect must have succeeded before capture or commit is called. It is free after that.
 	connect(context.Context) error
 	connected() bool
-	capture(context.Context, ReadOptions) (*snapshot, error)
-	commit(context.Context, *snapshot) (UploadResult, error)
-	release(*snapshot)
-	deletedMost(before, after *snapshot) bool
+	capture(context.Context, checkpoint.ReadOptions) (*checkpoint.Snapshot, error)
+	commit(context.Context, *checkpoint.Snapshot) (checkpoint.UploadResult, error)
+	release(*checkpoint.Snapshot)
+	deletedMost(before, after *checkpoint.Snapshot) bool
 	// confirm returns nil if a new pod could restore the last commit.
 	confirm(context.Context) error
 	checkClaim(context.Context) error
-	prune(context.Context) (PruneResult, error)
+	prune(context.Context) (maintain.PruneResult, error)
 	// hurry stops work from making way for streams.
 	hurry()
 	// leave ends the claim, and tells the next pod if all the work was saved.
@@ -33,12 +33,11 @@ type backend interface {
 
 // runBackend connects late, so that a sidecar which restarts while the store is down still serves its agent.
 type runBackend struct {
-	run        *Run
-	opts       CoordinatorOptions
-	pacer      *pace.Pacer
+	run        *checkpoint.Run
+	opts       Options
 	connecting chan struct{} // a lock that a context can give up on
-	temporary  bool          // the state directory is removed at the end
-	saver      atomic.Pointer[Saver]
+	hurried    atomic.Bool
+	saver      atomic.Pointer[checkpoint.Saver]
 }
 
 func (b *runBackend) connect(ctx context.Context) error {
@@ -59,30 +58,38 @@ func (b *runBackend) connect(ctx context.Context) error {
 	if err := b.run.Claim(ctx, b.opts.Save.StateDir); err != nil {
 		return err
 	}
-	saver, err := b.run.newSaver(ctx, b.opts.Save, b.pacer)
-	if err == nil {
-		b.saver.Store(saver)
+	if b.opts.Connected != nil {
+		if err := b.opts.Connected(ctx); err != nil {
+			return err
+		}
 	}
-	return err
+	saver, err := b.run.NewSaver(ctx, b.opts.Save)
+	if err != nil {
+		return err
+	}
+	if b.saver.Store(saver); b.hurried.Load() {
+		saver.Hurry()
+	}
+	return nil
 }
 
 func (b *runBackend) connected() bool { return b.saver.Load() != nil }
 
-func (b *runBackend) capture(ctx context.Context, opts ReadOptions) (*snapshot, error) {
-	return b.saver.Load().capture(ctx, opts)
+func (b *runBackend) capture(ctx context.Context, opts checkpoint.ReadOptions) (*checkpoint.Snapshot, error) {
+	return b.saver.Load().Read(ctx, opts)
 }
 
-func (b *runBackend) commit(ctx context.Context, snap *snapshot) (UploadResult, error) {
-	return b.saver.Load().commit(ctx, snap)
+func (b *runBackend) commit(ctx context.Context, snap *checkpoint.Snapshot) (checkpoint.UploadResult, error) {
+	return b.saver.Load().Commit(ctx, snap)
 }
 
-func (b *runBackend) release(snap *snapshot) { b.saver.Load().release(snap) }
+func (b *runBackend) release(snap *checkpoint.Snapshot) { b.saver.Load().Release(snap) }
 
-func (*runBackend) deletedMost(before, after *snapshot) bool {
-	return deletedMost(before.trees, after.trees)
+func (*runBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
+	return after.DeletedMostOf(before)
 }
 
-func (b *runBackend) confirm(ctx context.Context) error { return b.saver.Load().committer.confirm(ctx) }
+func (b *runBackend) confirm(ctx context.Context) error { return b.saver.Load().Confirm(ctx) }
 
 func (b *runBackend) checkClaim(ctx context.Context) error {
 	if !b.connected() {
@@ -91,11 +98,15 @@ func (b *runBackend) checkClaim(ctx context.Context) error {
 	return b.run.KeepClaim(ctx)
 }
 
-func (b *runBackend) prune(ctx context.Context) (PruneResult, error) {
-	return b.run.Prune(ctx, PruneOptions{Retention: b.opts.Retention})
+func (b *runBackend) prune(ctx context.Context) (maintain.PruneResult, error) {
+	return maintain.Prune(ctx, b.run, maintain.PruneOptions{Retention: b.opts.Retention})
 }
 
-func (b *runBackend) hurry() { b.pacer.Lift() }
+func (b *runBackend) hurry() {
+	if b.hurried.Store(true); b.connected() {
+		b.saver.Load().Hurry()
+	}
+}
 
 func (b *runBackend) leave(ctx context.Context, saved bool) error {
 	if saved {
@@ -105,9 +116,6 @@ func (b *runBackend) leave(ctx context.Context, saved bool) error {
 }
 
 func (b *runBackend) close() error {
-	if b.temporary {
-		defer os.RemoveAll(b.opts.Save.StateDir)
-	}
 	if !b.connected() {
 		return nil
 	}

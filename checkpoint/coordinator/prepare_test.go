@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"os"
@@ -7,13 +7,15 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 // These run real processes, and so on the real clock.
 func preparing(t *testing.T, interval time.Duration, script string) *rig {
 	t.Helper()
 	t.Parallel()
-	r := newRig(t, func(o *CoordinatorOptions) {
+	r := newRig(t, func(o *Options) {
 		o.DeclarationsFile, o.Interval = filepath.Join(t.TempDir(), "declarations.jsonl"), interval
 		o.Prepare, o.PrepareEnv = []string{"sh", "-c", script}, []string{"PATH=" + os.Getenv("PATH"), "LIST=" + o.DeclarationsFile, "WS=" + o.Save.Workspace}
 	})
@@ -22,7 +24,7 @@ func preparing(t *testing.T, interval time.Duration, script string) *rig {
 	return r
 }
 
-func (r *rig) preparedFor() (triggers []Trigger) {
+func (r *rig) preparedFor() (triggers []checkpoint.Trigger) {
 	r.with(func() {
 		for _, p := range r.preparations {
 			triggers = append(triggers, p.Trigger)
@@ -45,14 +47,14 @@ func TestPrepareRunsBeforeAllButSteps(t *testing.T) {
 		t.Errorf("the same attempt was to save %s; it had %q (%v)", dump, r.declared, err)
 	}
 	r.stop(time.Minute)
-	if got := r.preparedFor(); !slices.Equal(got, []Trigger{TriggerRequest, TriggerFinal}) {
+	if got := r.preparedFor(); !slices.Equal(got, []checkpoint.Trigger{checkpoint.TriggerRequest, checkpoint.TriggerFinal}) {
 		t.Errorf("prepared for %v", got)
 	}
 }
 
 func TestPrepareIsNotStarvedBySteps(t *testing.T) {
 	r := preparing(t, 200*time.Millisecond, "true")
-	for deadline := time.Now().Add(20 * time.Second); !slices.Contains(r.preparedFor(), TriggerTimer); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(20 * time.Second); !slices.Contains(r.preparedFor(), checkpoint.TriggerTimer); time.Sleep(5 * time.Millisecond) {
 		if r.request(""); time.Now().After(deadline) {
 			t.Fatal("the timer never came due")
 		}

@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"encoding/json"
@@ -42,7 +42,7 @@ type declarations struct {
 	agent, own declarationsFile
 }
 
-func newDeclarations(opts CoordinatorOptions) *declarations {
+func newDeclarations(opts Options) *declarations {
 	return &declarations{
 		roots:    append([]string{opts.Save.Workspace}, opts.Save.ExtraRoots...),
 		observer: opts.Observer,

@@ -1,10 +1,13 @@
-package checkpoint
+package coordinator
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 // A read can be a first save of many GiB that drains to the store as it goes.
@@ -27,7 +30,7 @@ func (c *Coordinator) read(q *queued) {
 	if err != nil {
 		var failed Attempt
 		c.update(func() {
-			failed = c.tally.failed(q.Attempt, q.number, stage, c.explain(err))
+			failed = c.saved.failed(q.Attempt, q.number, stage, c.explain(err))
 			c.handle(evFailed{failed.Failures})
 			c.handle(evRead{})
 		})
@@ -35,41 +38,41 @@ func (c *Coordinator) read(q *queued) {
 		return
 	}
 
-	result := q.snap.result
+	result := q.snap.Result
 	q.Clean, q.Files, q.Bytes, q.ChangedFiles = result.Clean, result.Files, result.Bytes, result.FilesRead
 	q.Unreadable, q.Unstable, q.Problems, q.unsent = result.Unreadable, result.Unstable, result.Problems, result.BytesRead
 	q.Hints = result.Hints
-	var last *snapshot
+	var last *checkpoint.Snapshot
 	c.update(func() { last = c.queue.newest() })
 	// The store must see both sides of a mass deletion, to keep the first.
 	q.kept = last != nil && c.backend.deletedMost(last, q.snap)
 	var replaced []*queued
 	c.update(func() {
-		c.handle(evRead{whole: result.Clean && !result.Partial()})
+		c.handle(evRead{complete: result.Clean && !result.Partial()})
 		replaced = c.queue.push(q)
 	})
 	c.discard(replaced)
 }
 
 // readOptions notes what the agent is doing as the read begins, and has it noted again at the end.
-func (c *Coordinator) readOptions(q *queued) ReadOptions {
-	var before Steps
+func (c *Coordinator) readOptions(q *queued) checkpoint.ReadOptions {
+	var before checkpoint.Steps
 	if c.opts.Steps != nil {
 		before = c.opts.Steps()
 	}
 	agent := c.agentStateSoon()
-	if q.inTool = agent == AgentBusy || before.busy(); q.inTool {
+	if q.inTool = agent == AgentBusy || before.Busy(); q.inTool {
 		q.saves -= max(len(before.Running), 1)
 	}
-	return ReadOptions{
+	return checkpoint.ReadOptions{
 		Trigger: q.Trigger, Forced: q.Forced, TraceID: q.TraceID, Declared: c.declarations.collect(),
 		Overflow: func() { c.tell(evStalled{}) },
-		Steps:    func() *Steps { return q.Steps },
+		Steps:    func() *checkpoint.Steps { return q.Steps },
 		Quiet: func() bool {
 			c.update(func() {
 				q.inTool, q.Overran = q.inTool || c.schedule.disturbed, c.schedule.overran
 				if c.opts.Steps != nil {
-					if q.Steps = new(before.through(c.opts.Steps())); q.inTool {
+					if q.Steps = new(stepsDuring(before, c.opts.Steps())); q.inTool {
 						q.Steps.BusySince = earliest(q.Steps.BusySince, q.Start.UTC())
 					}
 				}
@@ -123,4 +126,12 @@ func (c *Coordinator) report(a Attempt, waiters []chan<- Attempt) {
 	for _, waiter := range waiters {
 		waiter <- a
 	}
+}
+
+// stepsDuring describes a read that began at start and ended at end.
+func stepsDuring(start, end checkpoint.Steps) checkpoint.Steps {
+	running := slices.Concat(start.Running, end.Running, end.Held.Without(start.Held))
+	slices.Sort(running)
+	end.Held, end.Running, end.BusySince = start.Held, slices.Compact(running), earliest(start.BusySince, end.BusySince)
+	return end
 }

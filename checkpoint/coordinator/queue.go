@@ -1,8 +1,10 @@
-package checkpoint
+package coordinator
 
 import (
 	"slices"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 // maxQueued bounds the snapshots that are kept although a newer one waits.
@@ -11,7 +13,7 @@ const maxQueued = 100
 // A queued is a snapshot on its way from the reader to the uploader, and the attempt that it is part of.
 type queued struct {
 	Attempt
-	snap   *snapshot
+	snap   *checkpoint.Snapshot
 	number uint64 // among attempts
 	// saves is how many of this process's steps it holds.
 	saves  int
@@ -37,7 +39,7 @@ type snapshotQueue struct {
 }
 
 // newest returns the last snapshot, or nil.
-func (sq *snapshotQueue) newest() *snapshot {
+func (sq *snapshotQueue) newest() *checkpoint.Snapshot {
 	if len(sq.items) == 0 {
 		return nil
 	}
@@ -59,7 +61,7 @@ func (sq *snapshotQueue) skip() (replaced []*queued) {
 	first, newest := sq.items[0], sq.items[len(sq.items)-1]
 	var restorable *queued
 	for _, q := range sq.items {
-		if g := newest.snap.generation; q.snap.generation.atRest() && !g.atRest() && g.mayFallBackTo(q.snap.generation) {
+		if g := newest.snap.Generation; q.snap.Generation.AtRest() && !g.AtRest() && g.MayFallBackTo(q.snap.Generation) {
 			restorable = q
 		}
 	}

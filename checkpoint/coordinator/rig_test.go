@@ -1,4 +1,4 @@
-package checkpoint
+package coordinator
 
 import (
 	"cmp"
@@ -10,6 +10,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 )
 
 // rig plays the agent, the disk and the store for a coordinator, on synctest's clock.
@@ -20,9 +23,9 @@ type rig struct {
 
 	lock                sync.Mutex
 	world               world
-	spooled             map[*snapshot]bool // captured, and not released
-	stored              []Generation
-	steps               Steps
+	spooled             map[*checkpoint.Snapshot]bool // captured, and not released
+	stored              []checkpoint.Generation
+	steps               checkpoint.Steps
 	inRead, inUpload    bool
 	declared            []string
 	hurried, handedOver bool
@@ -48,16 +51,16 @@ type world struct {
 func coordinate(t *testing.T, story func(*rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, func(*CoordinatorOptions) {})
+		r := newRig(t, func(*Options) {})
 		r.Start(t.Context(), Startup{Outcome: StartFresh})
 		story(r)
 	})
 }
 
-func newRig(t *testing.T, change func(*CoordinatorOptions)) *rig {
-	r := &rig{t: t, spooled: map[*snapshot]bool{}, begun: time.Now(), world: world{agent: AgentSafe, readTime: 100 * time.Millisecond, uploadTime: time.Second}}
-	opts := CoordinatorOptions{
-		Save:     SaveOptions{Workspace: t.TempDir(), StateDir: t.TempDir()},
+func newRig(t *testing.T, change func(*Options)) *rig {
+	r := &rig{t: t, spooled: map[*checkpoint.Snapshot]bool{}, begun: time.Now(), world: world{agent: AgentSafe, readTime: 100 * time.Millisecond, uploadTime: time.Second}}
+	opts := Options{
+		Save:     checkpoint.SaveOptions{Workspace: t.TempDir(), StateDir: t.TempDir()},
 		Interval: 5 * time.Minute, Observer: (*rigObserver)(r),
 		Boundary: func() AgentState {
 			if stall := r.now().stall; stall != nil {
@@ -65,7 +68,7 @@ func newRig(t *testing.T, change func(*CoordinatorOptions)) *rig {
 			}
 			return r.now().agent
 		},
-		Steps: func() (steps Steps) {
+		Steps: func() (steps checkpoint.Steps) {
 			r.with(func() { steps = r.steps })
 			return steps
 		},
@@ -145,11 +148,13 @@ func (r *rig) release() time.Duration {
 }
 
 // restored returns the generation that a new pod would start from.
-func (r *rig) restored() (g Generation) {
+func (r *rig) restored() (g checkpoint.Generation) {
 	r.with(func() {
-		newestFirst := slices.Clone(r.stored)
-		slices.Reverse(newestFirst)
-		g = startingGeneration(slices.Values(newestFirst))
+		var records []*checkpoint.Record
+		for _, stored := range r.stored {
+			records = append(records, &checkpoint.Record{Generation: stored})
+		}
+		g = checkpoint.StartingAmong(records)
 	})
 	return g
 }
@@ -233,25 +238,25 @@ func (b *rigBackend) connect(ctx context.Context) error {
 
 func (b *rigBackend) connected() bool { return !(*rig)(b).now().unreached }
 
-func (b *rigBackend) capture(ctx context.Context, opts ReadOptions) (*snapshot, error) {
+func (b *rigBackend) capture(ctx context.Context, opts checkpoint.ReadOptions) (*checkpoint.Snapshot, error) {
 	r := (*rig)(b)
-	g := Generation{Time: time.Now(), Trigger: opts.Trigger, Contents: Contents{Files: r.now().files, Unreadable: r.now().unreadable}}
+	g := checkpoint.Generation{Time: time.Now(), Trigger: opts.Trigger, Contents: checkpoint.Contents{Files: r.now().files, Unreadable: r.now().unreadable}}
 	if err := cmp.Or(b.occupy(ctx, &b.inRead, r.now().readTime), r.now().readErr); err != nil {
 		return nil, err
 	}
 	g.Clean = opts.Quiet() && !opts.Forced
 	g.Steps = opts.Steps()
-	snap := &snapshot{generation: g, result: ReadResult{Clean: g.Clean, Contents: g.Contents}}
+	snap := &checkpoint.Snapshot{Generation: g, Result: checkpoint.ReadResult{Clean: g.Clean, Contents: g.Contents}}
 	r.with(func() { b.declared, b.spooled[snap] = opts.Declared, true })
 	return snap, nil
 }
 
-func (b *rigBackend) commit(ctx context.Context, snap *snapshot) (UploadResult, error) {
+func (b *rigBackend) commit(ctx context.Context, snap *checkpoint.Snapshot) (checkpoint.UploadResult, error) {
 	r := (*rig)(b)
 	if err := cmp.Or(b.occupy(ctx, &b.inUpload, r.now().uploadTime), r.now().storeErr); err != nil {
-		return UploadResult{}, err
+		return checkpoint.UploadResult{}, err
 	}
-	g := snap.generation
+	g := snap.Generation
 	r.with(func() {
 		if !b.spooled[snap] {
 			b.t.Error("a snapshot was uploaded after its release")
@@ -259,10 +264,10 @@ func (b *rigBackend) commit(ctx context.Context, snap *snapshot) (UploadResult, 
 		g.Number = uint64(len(b.stored) + 1)
 		b.stored = append(b.stored, g)
 	})
-	return UploadResult{Generation: g}, nil
+	return checkpoint.UploadResult{Generation: g}, nil
 }
 
-func (b *rigBackend) release(snap *snapshot) {
+func (b *rigBackend) release(snap *checkpoint.Snapshot) {
 	(*rig)(b).with(func() {
 		if !b.spooled[snap] {
 			b.t.Error("a snapshot was released twice")
@@ -271,20 +276,22 @@ func (b *rigBackend) release(snap *snapshot) {
 	})
 }
 
-func (b *rigBackend) deletedMost(before, after *snapshot) bool {
-	return after.generation.Files*2 < before.generation.Files
+func (b *rigBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
+	return after.Generation.Files*2 < before.Generation.Files
 }
 
 func (b *rigBackend) confirm(context.Context) error {
 	if len(b.stored) == 0 {
-		return errStale
+		return checkpoint.ErrStale
 	}
 	return nil
 }
 
 func (b *rigBackend) checkClaim(context.Context) error { return (*rig)(b).now().storeErr }
 
-func (b *rigBackend) prune(context.Context) (PruneResult, error) { return PruneResult{}, nil }
+func (b *rigBackend) prune(context.Context) (maintain.PruneResult, error) {
+	return maintain.PruneResult{}, nil
+}
 
 func (b *rigBackend) hurry() { (*rig)(b).with(func() { b.hurried = true }) }
 
