@@ -32,9 +32,6 @@ services:
       SIDECAR_INSTALL_WRAPPER: "true"
       SIDECAR_HOLD: 8m
       SIDECAR_ROUTE_KEY_ANTHROPIC: ${ANTHROPIC_API_KEY:-}
-      SIDECAR_KEY_SCOPE: model # these three limit the agent: see docs/reference/security.md
-      SIDECAR_SHUTDOWN_ROUTE: "false"
-      SIDECAR_DECLARE_CREDENTIALS: "false"
       SIDECAR_SHUTDOWN_TIMEOUT: 60s
       SIDECAR_LOG_FORMAT: text
       # These come from the shell, if it has them.

@@ -15,7 +15,7 @@ routes:
   - name: anthropic
     url: https://api.anthropic.com
     # key_env: ANTHROPIC_API_KEY     # the sidecar adds the key, so the agent never holds it
-    # key_scope: model               # as below, for this route alone
+    # key_scope: any                 # as below, for this route alone
     # fallbacks:                     # recoveries move on to these, on the same budget
     #   - url: https://gateway.example.com/anthropic
     #     key_file: /run/secrets/gateway-key
@@ -40,10 +40,10 @@ routes:
 # upstream_aws_sign: true
 # upstream_aws_region: us-east-1
 
-# Limits on the agent. With key_scope: model, a key that the sidecar holds goes only on model calls.
-key_scope: any
-shutdown_route: true
-declare_credentials: true
+# Limits on the agent. With key_scope: any, a key that the sidecar holds goes on every request.
+key_scope: model
+shutdown_route: false
+declare_credentials: false
 
 # Recovery. Retries and resumes share the attempts.
 max_recovery_attempts: 3

@@ -16,6 +16,7 @@ import (
 	"agent-sidecar/proxy/internal/dialect"
 	"agent-sidecar/proxy/internal/framing/sse"
 	"agent-sidecar/proxy/internal/scrub"
+	"agent-sidecar/proxy/internal/sigv4"
 	"agent-sidecar/proxy/internal/upstream"
 	"agent-sidecar/recovery"
 )
@@ -37,6 +38,8 @@ type inbound struct {
 	record   Request
 	// signable marks what a client of Bedrock's models needs, on a route that may sign it.
 	signable bool
+	// signature is the agent's own, on a route that may sign again.
+	signature *sigv4.Signature
 	// mendAnswer, if set, changes the JSON answer to what is only passed through.
 	mendAnswer func(string) string
 }
@@ -109,6 +112,9 @@ func (in *inbound) read(req *http.Request, opts *Options, memory *account, seed 
 		// Compressors hold tokens back, and the saving is small.
 		in.original.Header.Set("Accept-Encoding", "identity")
 		in.original.Body, f = readBody(req.Body, req.ContentLength, limit, memory)
+	}
+	if in.signable && in.route.AWSResign != nil {
+		in.signature = sigv4.Received(req, in.original.Body.Reader())
 	}
 	client := agents.Recognise(req.Header)
 	in.record.Bytes = max(int64(in.original.Body.Len()), in.original.UploadLen)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"agent-sidecar/proxy/internal/sigv4"
 	"agent-sidecar/recovery"
 )
 
@@ -59,10 +60,7 @@ type Upstream struct {
 }
 
 // AWSCredentials are keys or a profile. The zero value stands for AWS's default chain.
-type AWSCredentials struct {
-	Profile                                    string
-	AccessKeyID, SecretAccessKey, SessionToken string
-}
+type AWSCredentials = sigv4.Source
 
 // Route sends the requests under one path prefix to an upstream.
 type Route struct {
@@ -79,12 +77,12 @@ type Route struct {
 	NoContinuation bool
 	// RepeatServerTools allows another send after a server-side tool with side effects may have run.
 	RepeatServerTools bool
-	// KeyForModelsOnly keeps the upstreams' own keys to model calls and the list of models.
-	KeyForModelsOnly bool
+	// KeyForAnyRequest lends the upstreams' own keys beyond model calls and the list of models.
+	KeyForAnyRequest bool
 	// TrustDone takes [DONE] for the end of a Chat Completions stream that has neither a finish reason nor usage.
 	TrustDone bool
-	// AWSResign, if set, signs again the model calls that came signed for Bedrock, since a signature
-	// does not survive a proxy. It is not checked, so these must be credentials that the agent has anyway.
+	// AWSResign, if set, signs again the model calls that came signed for Bedrock with these
+	// credentials, since a signature does not survive a proxy. Those of another identity are refused.
 	AWSResign *AWSCredentials
 	// AWSFollow is for an Upstream that is one of Bedrock's public hosts. A request goes to
 	// the one that its client would have chosen, in the region that it came signed for.

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -49,7 +50,7 @@ func (t *target) newSigner(agents *AWSCredentials) *sigv4.Signer {
 	case t.AWSSign:
 		return sigv4.New(sigv4.Source{Profile: t.AWSProfile}, stsRegion)
 	case agents != nil && !t.foreign && !t.hasKey():
-		return sigv4.New(sigv4.Source(*agents), stsRegion)
+		return sigv4.New(*agents, stsRegion)
 	}
 	return nil
 }
@@ -77,10 +78,20 @@ func (a *attempt) sign(out *upstream.Request, t *target) *failure {
 	host, asked := t.hostScope(), sigv4.OfRequest(agents)
 	scope := sigv4.Scope{Region: cmp.Or(t.AWSRegion, host.Region, asked.Region), Service: cmp.Or(host.Service, asked.Service, sigv4.Bedrock)}
 	var err error
-	a.clock.idle(func() { out.Header, err = t.signer.Sign(a.exchange, *out, t.server.URL(*out), scope) })
+	a.clock.idle(func() {
+		if !t.AWSSign {
+			err = t.signer.Check(a.exchange, a.in.signature)
+		}
+		if err == nil {
+			out.Header, err = t.signer.Sign(a.exchange, *out, t.server.URL(*out), scope)
+		}
+	})
 	switch {
 	case a.exchange.Err() != nil:
 		return a.broke(a.exchange.Err())
+	case errors.Is(err, sigv4.ErrOtherIdentity):
+		return final(http.StatusForbidden, recovery.CauseConfig, "the request is signed with AWS credentials that the sidecar does not have, so it cannot be signed again as the same identity; "+
+			"put them in the environment of 'sidecar run', or give the program Bedrock's own endpoint, or lend it the sidecar's with --upstream and --upstream-aws-sign")
 	case err != nil:
 		return final(http.StatusInternalServerError, recovery.CauseConfig,
 			"the sidecar has no AWS credentials to sign with; give it some by AWS_PROFILE, AWS_ACCESS_KEY_ID or a role: %v", err)
@@ -89,12 +100,15 @@ func (a *attempt) sign(out *upstream.Request, t *target) *failure {
 	return nil
 }
 
-// explainSignature adds to the record of a refusal what the sidecar had to do with the signature.
+// explainSignature adds to the record of a refusal what the sidecar had to do with the credentials.
 func (a *attempt) explainSignature(t *target, f *failure) {
-	if f == nil || f.Cause != recovery.CauseKeyRefused || t.hasKey() {
+	if f == nil || f.Cause != recovery.CauseKeyRefused {
 		return
 	}
 	switch agents := a.in.original.Header; {
+	case t.hasKey() && a.in.record.Key == KeyWithheld:
+		f.Message += "; the route's key is for model calls, and this path is not known as one: put a gateway's own path in the route's url, or set key_scope: any"
+	case t.hasKey():
 	case t.signs(agents) && !a.in.signable:
 		f.Message += "; the sidecar signs only model calls, and this is none"
 	case t.signs(agents):

@@ -1,13 +1,19 @@
 package proxy_test
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	"agent-sidecar/internal/testkit/fakeaws"
@@ -47,6 +53,49 @@ func signedFor(region, service string) []string {
 	}
 }
 
+// signedBy returns the headers with which an account's client sends a request to the rig.
+func signedBy(t *testing.T, a fakeaws.Account, method, path, body string) []string {
+	req, _ := http.NewRequest(method, "http://sidecar"+path, nil)
+	keys := aws.Credentials{AccessKeyID: a.KeyID, SecretAccessKey: a.Secret, SessionToken: a.SessionToken}
+	if err := v4.NewSigner().SignHTTP(t.Context(), keys, req, fmt.Sprintf("%x", sha256.Sum256([]byte(body))), a.Service, a.Region, time.Now()); err != nil {
+		t.Fatal(err)
+	}
+	var header []string
+	for name := range req.Header {
+		header = append(header, name, req.Header.Get(name))
+	}
+	return header
+}
+
+func TestARequestIsSignedAgainOnlyAsTheSameIdentity(t *testing.T) {
+	own, p := fakeaws.Dummy(), fakeagent.Converse()
+	with := func(edit func(*fakeaws.Account)) fakeaws.Account {
+		a := own
+		edit(&a)
+		return a
+	}
+	for name, agent := range map[string]fakeaws.Account{
+		"another key":                  with(func(a *fakeaws.Account) { a.KeyID, a.Secret = "LESSER", "lesser-secret" }),
+		"the key's id, and no secret":  with(func(a *fakeaws.Account) { a.Secret = "guessed" }),
+		"another session with the key": with(func(a *fakeaws.Account) { a.SessionToken = "narrower" }),
+	} {
+		withAWS(t, name, own.Environ(), func(t *testing.T) {
+			model := fm.Script(fm.Say(sentence))
+			got := newRig(t, model, resigning).do(http.MethodPost, p.Path, "{}", signedBy(t, agent, http.MethodPost, p.Path, "{}")...)
+			equal(t, "status", got.status, http.StatusForbidden)
+			contains(t, "the error", got.body, "cannot be signed again as the same identity")
+			equal(t, "sends", len(model.Requests()), 0)
+		})
+	}
+	withAWS(t, "either side may renew its keys first", own.Environ(), func(t *testing.T) {
+		r, renewed := newRig(t, fm.Script(fm.Say(sentence)), resigning), with(func(a *fakeaws.Account) { a.Secret = "renewed" })
+		for _, agent := range []fakeaws.Account{own, renewed, own} {
+			equal(t, "status", r.do(http.MethodPost, p.Path, "{}", signedBy(t, agent, http.MethodPost, p.Path, "{}")...).status, http.StatusOK)
+			t.Setenv("AWS_SECRET_ACCESS_KEY", renewed.Secret)
+		}
+	})
+}
+
 func TestEveryAttemptIsSignedAfresh(t *testing.T) {
 	messages, arn := fakeagent.Anthropic(), fakeagent.Converse()
 	messages.Path = "/anthropic/v1/messages?beta=true"
@@ -62,12 +111,15 @@ func TestEveryAttemptIsSignedAfresh(t *testing.T) {
 		"an agent with no credentials":  {fakeagent.Invoke(), fakeaws.Dummy(), signing, nil},
 		"an agent with dummy ones":      {arn, fakeaws.Dummy(), signing, signedFor("us-east-1", "bedrock")},
 		"an agent with a dummy API key": {messages, fakeaws.Dummy(), signing, []string{"X-Api-Key", "dummy"}},
-		"signed again":                  {fakeagent.Converse(), fakeaws.Dummy(), resigning, signedFor("eu-west-1", "bedrock")},
-		"signed again for Mantle":       {messages, mantle, resigning, signedFor("eu-west-1", "bedrock-mantle")},
+		"signed again":                  {fakeagent.Converse(), fakeaws.Dummy(), resigning, nil},
+		"signed again for Mantle":       {messages, mantle, resigning, nil},
 	} {
 		withAWS(t, name, c.account.Environ(), func(t *testing.T) {
 			// The first signature has expired by the time of the second send, and the third has another body.
 			model := fm.Script(fm.Refuse(503).After(6*time.Minute), fm.Say(start).Then(fm.Reset), fm.Say(sentence).Resuming())
+			if strings.HasPrefix(name, "signed again") {
+				c.header = signedBy(t, c.account, http.MethodPost, c.Path, c.Request("Why is the invoice wrong?"))
+			}
 			got := newRig(t, c.account.Guard(model), c.route).ask(c.Protocol, c.header...)
 			whole(t, got, sentence)
 			equal(t, "decisions", got.decided(), "overloaded:retry, reset:resume")
@@ -93,9 +145,10 @@ func TestOnlyWhatAModelsClientNeedsIsSigned(t *testing.T) {
 					guarded.ServeHTTP(w, req)
 				}), route)
 				method, path, _ := strings.Cut(request, " ")
-				got := r.do(method, path, "{}", signedFor("eu-west-1", "bedrock")...)
+				own := signedBy(t, fakeaws.Dummy(), method, path, "{}")
+				got := r.do(method, path, "{}", own...)
 				equal(t, "let in", got.status == http.StatusOK, signed)
-				equal(t, "has the sidecar's key", strings.Contains(authorization, fakeaws.Dummy().KeyID), signed)
+				equal(t, "has the sidecar's signature", !slices.Contains(own, authorization), signed)
 			}
 		})
 	}
@@ -137,7 +190,7 @@ func TestSigning(t *testing.T) {
 			})
 			r.serve("other", other)
 			r.serve("bedrock-runtime.us-west-2.amazonaws.com", west.Guard(fm.Script(fm.Say(sentence))))
-			whole(t, r.ask(p, asSigned...), sentence)
+			whole(t, r.ask(p, signedBy(t, account, http.MethodPost, p.Path, p.Request("Why is the invoice wrong?"))...), sentence)
 			header := other.Requests()[0].Header
 			equal(t, "credentials", header.Get("Authorization")+header.Get("X-Amz-Security-Token"), "")
 		}

@@ -59,7 +59,7 @@ func (f *createFlags) create(ctx context.Context, call *storeCall) error {
 		return err
 	}
 	opts := call.cfg.SaveOptions()
-	opts.Reupload = f.reupload
+	opts.Reupload, opts.NoDeclaredCredentials = f.reupload, false // --declare is the user's word, not an agent's
 	opts.StateDir = call.stateDir()
 	saver, err := call.run.NewSaver(ctx, opts)
 	if err != nil {

@@ -72,9 +72,6 @@ spec:
                 Object.spec.initContainers.env{name: 'SIDECAR_WORKSPACE', value: '/workspace'},
                 Object.spec.initContainers.env{name: 'SIDECAR_STATE_DIR', value: '/var/lib/sidecar'},
                 Object.spec.initContainers.env{name: 'SIDECAR_INSTALL_WRAPPER', value: 'true'},
-                Object.spec.initContainers.env{name: 'SIDECAR_KEY_SCOPE', value: 'model'},
-                Object.spec.initContainers.env{name: 'SIDECAR_SHUTDOWN_ROUTE', value: 'false'},
-                Object.spec.initContainers.env{name: 'SIDECAR_DECLARE_CREDENTIALS', value: 'false'},
                 Object.spec.initContainers.env{name: 'SIDECAR_SHUTDOWN_TIMEOUT', value: '60s'},
                 Object.spec.initContainers.env{name: 'OTEL_RESOURCE_ATTRIBUTES', value: 'k8s.namespace.name=$(POD_NAMESPACE)'}
               ],

@@ -62,12 +62,6 @@ spec:
               value: /var/lib/sidecar
             - name: SIDECAR_INSTALL_WRAPPER # as /var/lib/sidecar/agent/sidecar
               value: "true"
-            - name: SIDECAR_KEY_SCOPE # these three limit the agent: see docs/reference/security.md
-              value: model
-            - name: SIDECAR_SHUTDOWN_ROUTE
-              value: "false"
-            - name: SIDECAR_DECLARE_CREDENTIALS
-              value: "false"
             - name: SIDECAR_SHUTDOWN_TIMEOUT
               value: 60s
             - name: OTEL_RESOURCE_ATTRIBUTES

@@ -111,7 +111,10 @@ func pointClaudeAtBedrock(l *Launch, s Sidecar, given settings, all layers) sett
 	var urls map[string]string
 	// What that command prints is Claude Code's alone, so the sidecar would sign as somebody else.
 	if !all.get("awsCredentialExport").Exists() {
-		urls = s.Bedrock(own.place.Env)
+		var command string
+		if urls, command = s.Bedrock(own.place.Env); command != "" {
+			given = given.set("awsCredentialExport", command)
+		}
 	}
 	for _, name := range []string{"ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"} {
 		given = given.set("env."+name, cmp.Or(urls[name], own.getenv(name)))

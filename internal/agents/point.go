@@ -32,7 +32,8 @@ type Sidecar struct {
 	Via func(api API, server string) string
 	// Bedrock, which may be nil, is for an agent whose settings add to its environment. Given all of that, it
 	// takes on the AWS credentials there, and returns the variables that lead Bedrock's clients through the sidecar.
-	Bedrock func(environ []string) map[string]string
+	// If it gives a command, the agent must sign with the keys that this prints.
+	Bedrock func(environ []string) (urls map[string]string, credentialCommand string)
 	// Hooks is the URL that takes hooks' payloads, or "" if there is no use for them.
 	Hooks string
 	// Env has the variables that point the SDKs at it, as NAME=VALUE.

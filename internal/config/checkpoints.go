@@ -24,7 +24,7 @@ func (c *Config) SaveOptions() checkpoint.SaveOptions {
 	return checkpoint.SaveOptions{
 		Workspace: c.Workspace, StateDir: c.StateDir, ExtraRoots: c.ExtraRoots,
 		Include: c.Include, Exclude: c.Exclude, GitIgnore: c.ExcludeGitignored,
-		NoDeclaredCredentials: c.NoDeclaredCredentials,
+		NoDeclaredCredentials: !c.DeclareCredentials,
 		MaxSize:               c.MaxCheckpointBytes, SpoolSize: c.MaxSpoolBytes,
 	}
 }

@@ -38,33 +38,33 @@ type Config struct {
 	// AgentAWS, which is no setting, is set where the agent's AWS credentials are the sidecar's too.
 	AgentAWS *proxy.AWSCredentials
 	// KeyScope is for the routes that have none of their own.
-	KeyScope        string
-	NoShutdownRoute bool
+	KeyScope      string
+	ShutdownRoute bool
 	// Proxy holds the limits and timeouts. Use [Config.ProxyOptions] to get the routes too.
 	Proxy proxy.Options
 
 	Workspace, Store, RunID, StateDir string
 
-	CheckpointInterval    time.Duration
-	StepCheckpoints       bool
-	ChangeHints           bool
-	TranscriptDelay       time.Duration
-	FilledWorkspace       string
-	DamagedCheckpoint     string
-	From                  string // RUN or RUN@STEP
-	Include, Exclude      []string
-	ExcludeGitignored     bool
-	ExtraRoots            []string
-	InstallWrapper        bool
-	DeclarationsFile      string
-	NoDeclaredCredentials bool
-	PrepareCommand        []string
-	MaxCheckpointBytes    int64
-	MaxSpoolBytes         int64
-	KeepLast              int
-	KeepHourly            int
-	StoreKeyFile          string
-	StoreRecipients       []string
+	CheckpointInterval time.Duration
+	StepCheckpoints    bool
+	ChangeHints        bool
+	TranscriptDelay    time.Duration
+	FilledWorkspace    string
+	DamagedCheckpoint  string
+	From               string // RUN or RUN@STEP
+	Include, Exclude   []string
+	ExcludeGitignored  bool
+	ExtraRoots         []string
+	InstallWrapper     bool
+	DeclarationsFile   string
+	DeclareCredentials bool
+	PrepareCommand     []string
+	MaxCheckpointBytes int64
+	MaxSpoolBytes      int64
+	KeepLast           int
+	KeepHourly         int
+	StoreKeyFile       string
+	StoreRecipients    []string
 
 	Run Run
 	// KeepEveryStep, which is no setting, overrides those two.
@@ -84,7 +84,7 @@ func Default() Config {
 		Listen:             "127.0.0.1:7461",
 		AdminListen:        ":7462",
 		ShutdownTimeout:    25 * time.Second,
-		KeyScope:           keyForAny,
+		KeyScope:           keyForModels,
 		LogFormat:          "json",
 		Proxy:              proxy.DefaultOptions(),
 		CheckpointInterval: 5 * time.Minute,

@@ -31,7 +31,7 @@ func (c *Config) findRouteKeys(environ []string) {
 
 // holdKey sets a route's key from its variable, unless the file gave it one, and how far that key may go.
 func (c *Config) holdKey(route *proxy.Route, from Route, environ []string) {
-	route.KeyForModelsOnly = cmp.Or(from.KeyScope, c.KeyScope) == keyForModels
+	route.KeyForAnyRequest = cmp.Or(from.KeyScope, c.KeyScope) == keyForAny
 	if up := &route.Upstream; up.Key == "" && up.KeyFile == "" && !from.added {
 		up.Key = strings.TrimSpace(Getenv(environ, routeKeyName(route.Name)))
 	}

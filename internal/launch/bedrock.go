@@ -3,6 +3,8 @@ package launch
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
+	"fmt"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -17,12 +19,13 @@ import (
 const (
 	awsRuntimeVariable = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 	runtimeVariable    = "ANTHROPIC_BEDROCK_BASE_URL"
+	bearerVariable     = "AWS_BEARER_TOKEN_BEDROCK"
 	mantleVariable     = "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"
 )
 
 // Bedrock returns the function for [agents.Sidecar], on a sidecar at base. It adds to the routes.
-func (g *Gateways) Bedrock(base string) func(environ []string) map[string]string {
-	return func(environ []string) map[string]string {
+func (g *Gateways) Bedrock(base string) func(environ []string) (urls map[string]string, credentialCommand string) {
+	return func(environ []string) (urls map[string]string, credentialCommand string) {
 		get := func(name string) string { return config.Getenv(environ, name) }
 		// As in AWS's SDK for JavaScript, a profile comes before keys.
 		from := proxy.AWSCredentials{Profile: get("AWS_PROFILE")}
@@ -30,18 +33,36 @@ func (g *Gateways) Bedrock(base string) func(environ []string) map[string]string
 			from.AccessKeyID, from.SecretAccessKey, from.SessionToken = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY"), get("AWS_SESSION_TOKEN")
 		}
 		g.cfg.AgentAWS = &from
-		urls := map[string]string{}
-		for variable, path := range g.routeBedrock(environ) {
+		settings := readAWS(environ)
+		if settings.ownSessions && get(bearerVariable) == "" {
+			// The sidecar knows its requests by these keys, and signs them as the profile that it would have used.
+			from.StandIn.AccessKeyID, from.StandIn.SecretAccessKey, from.StandIn.SessionToken = "SIDECAR", rand.Text(), rand.Text()
+			credentialCommand = fmt.Sprintf(`echo '{"Credentials":{"AccessKeyId":%q,"SecretAccessKey":%q,"SessionToken":%q}}'`,
+				from.StandIn.AccessKeyID, from.StandIn.SecretAccessKey, from.StandIn.SessionToken)
+			settings.ownSessions = false
+		}
+		urls = map[string]string{}
+		for variable, path := range g.routeBedrockWith(settings, environ) {
 			urls[variable] = base + path
 		}
-		return urls
+		return urls, credentialCommand
 	}
 }
 
 // routeBedrock leads each of Bedrock's variables to where its clients would have gone.
 // One that cannot be made to is left out.
 func (g *Gateways) routeBedrock(environ []string) Paths {
-	settings, paths := readAWS(environ), Paths{}
+	return g.routeBedrockWith(readAWS(environ), environ)
+}
+
+func (g *Gateways) routeBedrockWith(settings awsSettings, environ []string) Paths {
+	paths := Paths{}
+	_, routed := standing(g.files, "bedrock")
+	routed = routed || g.cfg.Upstream.URL != ""
+	hasKey := config.Getenv(environ, bearerVariable) != ""
+	if settings.ownSessions && !hasKey && !routed {
+		return paths
+	}
 	// It is the default of Anthropic's clients. A signed request brings its own region.
 	region := cmp.Or(settings.region, "us-east-1")
 	add := func(variable, name, given, public, tail string) {
@@ -50,9 +71,8 @@ func (g *Gateways) routeBedrock(environ []string) Paths {
 		}
 	}
 	// AWS's SDKs for Python and Go send an API key over HTTPS only, and would stop working.
-	_, routed := standing(g.files, "bedrock")
-	needsTLS := config.Getenv(environ, "AWS_BEARER_TOKEN_BEDROCK") != "" && !strings.HasPrefix(settings.endpoint, "http://")
-	if !settings.fixedHosts && (!needsTLS || routed || g.cfg.Upstream.URL != "") {
+	needsTLS := hasKey && !strings.HasPrefix(settings.endpoint, "http://")
+	if !settings.fixedHosts && (!needsTLS || routed) {
 		add(awsRuntimeVariable, "bedrock", settings.endpoint, runtimeURL(region), "")
 	}
 	add(runtimeVariable, "bedrock", config.Getenv(environ, runtimeVariable), runtimeURL(region), "")
@@ -91,6 +111,8 @@ type awsSettings struct {
 	region, endpoint string
 	// fixedHosts means that the SDKs would refuse or ignore another endpoint.
 	fixedHosts bool
+	// ownSessions means that each process gets keys of its own, so that the sidecar cannot tell whose a signature is.
+	ownSessions bool
 }
 
 func readAWS(environ []string) awsSettings {
@@ -109,6 +131,9 @@ func readAWS(environ []string) awsSettings {
 		fixedHosts: on("AWS_USE_FIPS_ENDPOINT") || profile.UseFIPSEndpoint == aws.FIPSEndpointStateEnabled ||
 			on("AWS_USE_DUALSTACK_ENDPOINT") || profile.UseDualStackEndpoint == aws.DualStackEndpointStateEnabled ||
 			on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS") || aws.ToBool(profile.IgnoreConfiguredEndpoints),
+	}
+	if get("AWS_ACCESS_KEY_ID") == "" || get("AWS_PROFILE") != "" {
+		s.ownSessions = cmp.Or(profile.RoleARN, profile.SSORoleName, profile.CredentialProcess, profile.LoginSession, get("AWS_WEB_IDENTITY_TOKEN_FILE")) != ""
 	}
 	if proxy.AWSRegionOf(runtimeURL(s.region)) != s.region {
 		s.region = "" // such as "auto", for a store that is not AWS's

@@ -209,7 +209,7 @@ func parseDeclarations(body io.Reader) ([]declaration, error) {
 
 func (c control) postShutdown(r *http.Request) (int, reply) {
 	if !c.mayStop {
-		return failure(http.StatusForbidden, errors.New("this route is switched off by shutdown_route; the sidecar stops on SIGTERM"))
+		return failure(http.StatusForbidden, errors.New("this route is off unless shutdown_route is true; the sidecar stops on SIGTERM"))
 	}
 	c.stop.request()
 	h, ok := c.stop.await(r.Context())

@@ -12,6 +12,7 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 func TestHandoffStepRecordsItsTriggerAndTrace(t *testing.T) {
@@ -135,9 +136,27 @@ func TestHandoffDeclarationsAndThePrepareCommand(t *testing.T) {
 	podWantFiles(t, extra, "model.bin", "weights")
 }
 
+func TestByDefaultAnAgentCannotUseTheKeyStopTheSidecarOrStoreACredential(t *testing.T) {
+	job, keys := newPodJob(t), make(chan string, 1)
+	job.model = sidecartest.Upstream(t, http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { keys <- req.Header.Get("Authorization") })).URL
+	job.env = []string{"SIDECAR_ROUTE_KEY_DEFAULT=held"}
+	p := job.ready()
+	for path, want := range map[string]string{"/v1/files": "", "/v1/completions": "Bearer held"} {
+		if _, _, err := podPost(t.Context(), p.URL+path, "{}"); err != nil || <-keys != want {
+			t.Errorf("%s did not go with the key %q (%v)", path, want, err)
+		}
+	}
+	p.post("shutdown", "", http.StatusForbidden, "shutdown_route")
+	p.write(".netrc", "password")
+	p.write("work", "done")
+	p.post("declare", fmt.Sprintf(`{"path":%q}`, p.workspace+"/.netrc"), http.StatusOK, "")
+	p.wantExit(p.Stop(), 0)
+	job.ready().wantFiles("work", "done")
+}
+
 func TestHandoffRoutesWithoutCheckpoints(t *testing.T) {
 	job := newPodJob(t)
-	p := &pod{podJob: job, Sidecar: binary.Serve(t, nil, "--upstream", job.model)}
+	p := &pod{podJob: job, Sidecar: binary.Serve(t, nil, "--upstream", job.model, "--shutdown-route")}
 	p.WaitReady()
 	p.beginStep()
 	p.post("agent-state", `{"state":"busy"}`, http.StatusOK, "{}")

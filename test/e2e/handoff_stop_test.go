@@ -100,7 +100,7 @@ func TestHandoffPlainContainerServesItsAgentAfterSIGTERM(t *testing.T) {
 
 func TestHandoffAgentThatDiedInAToolResumesBeforeIt(t *testing.T) {
 	job := newPodJob(t)
-	p := job.ready("--shutdown-timeout", "10m") // so a wait for the dead agent would outlast the test
+	p := job.ready("--shutdown-route", "--shutdown-timeout", "10m") // so a wait for the dead agent would outlast the test
 	p.write("code", "whole")
 	p.beginStep()
 	podEventually(t, "the step is saved", func() bool { return p.checkpoints().Generation == 1 })

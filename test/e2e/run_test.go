@@ -180,7 +180,7 @@ func TestRunForwardsSignalsAndSavesWhatTheAgentWritesOnItsWayOut(t *testing.T) {
 
 func TestRunEndsAnAgentThatIgnoresTheStop(t *testing.T) {
 	l := newLaptop(t)
-	s := l.piped(l.command(`trap '' TERM; echo "url=$SIDECAR_URL"; read -r _`, "--shutdown-timeout", "1s", "--no-checkpoints"))
+	s := l.piped(l.command(`trap '' TERM; echo "url=$SIDECAR_URL"; read -r _`, "--shutdown-timeout", "1s", "--shutdown-route", "--no-checkpoints"))
 	_, _, _ = podPost(t.Context(), s.line("url=")+"/_sidecar/shutdown", "") // so short a timeout may cut the reply
 	s.wantExit(128 + int(syscall.SIGKILL))
 }

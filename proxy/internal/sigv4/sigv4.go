@@ -4,14 +4,13 @@ package sigv4
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -33,12 +32,24 @@ const (
 )
 
 // Signer signs with the credentials of one Source. It looks for them at its first use.
-type Signer struct{ credentials *aws.CredentialsCache }
+type Signer struct {
+	credentials *aws.CredentialsCache
+	standIn     Keys
+
+	mu sync.Mutex
+	// used has the source's latest keys, since a client may go on with those before a renewal.
+	used []Keys
+}
+
+// Keys are what signs.
+type Keys struct{ AccessKeyID, SecretAccessKey, SessionToken string }
 
 // Source says where credentials come from. The zero value is AWS's default chain.
 type Source struct {
-	Profile                                    string
-	AccessKeyID, SecretAccessKey, SessionToken string
+	Profile string
+	Keys
+	// StandIn, if set, are keys that AWS does not know, and that a client was given in place of the source's.
+	StandIn Keys
 }
 
 // New returns a Signer. The region is for STS, if the chain needs that and names none.
@@ -63,7 +74,39 @@ func New(from Source, region string) *Signer {
 		}
 		return found, err
 	}
-	return &Signer{credentials: aws.NewCredentialsCache(aws.CredentialsProviderFunc(find))}
+	return &Signer{standIn: from.StandIn, credentials: aws.NewCredentialsCache(aws.CredentialsProviderFunc(find))}
+}
+
+// ErrOtherIdentity means that a request was not signed with the Signer's credentials.
+var ErrOtherIdentity = errors.New("signed with other credentials")
+
+// Check returns nil if whoever made a signature has the Signer's credentials, and so gains no right by them.
+func (s *Signer) Check(ctx context.Context, signature *Signature) error {
+	if signature.madeWith(s.standIn) {
+		return nil
+	}
+	for range 2 {
+		found, err := s.credentials.Retrieve(ctx)
+		if err != nil {
+			return cmp.Or(errors.Unwrap(err), err)
+		}
+		if slices.ContainsFunc(s.remember(Keys{found.AccessKeyID, found.SecretAccessKey, found.SessionToken}), signature.madeWith) {
+			return nil
+		}
+		s.credentials.Invalidate() // The client may have renewed them first.
+	}
+	return ErrOtherIdentity
+}
+
+// remember returns the keys in use, which now include k.
+func (s *Signer) remember(k Keys) []Keys {
+	const most = 4
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !slices.Contains(s.used, k) {
+		s.used = append([]Keys{k}, s.used[:min(len(s.used), most-1)]...)
+	}
+	return s.used
 }
 
 // Sign returns the headers with which the request is to be sent to the address. They have none of its own credentials.
@@ -84,10 +127,8 @@ func (s *Signer) Sign(ctx context.Context, req upstream.Request, address *url.UR
 			signed.Header[name] = values
 		}
 	}
-	hash := sha256.New()
-	_, _ = io.Copy(hash, req.Body.Reader()) // neither can fail
 	// One that was kept would go on with its first secret for a key, even if that was mistyped.
-	if err := v4.NewSigner().SignHTTP(ctx, credentials, signed, hex.EncodeToString(hash.Sum(nil)), scope.Service, scope.Region, time.Now()); err != nil {
+	if err := v4.NewSigner().SignHTTP(ctx, credentials, signed, digest(req.Body.Reader()), scope.Service, scope.Region, time.Now()); err != nil {
 		return nil, err
 	}
 	maps.Copy(header, signed.Header)

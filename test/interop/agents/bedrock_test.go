@@ -76,6 +76,15 @@ func TestRunSignsAgainForClaudeCode(t *testing.T) {
 				account.Region, bedrock(t, account, model)))
 			return p
 		},
+		"a profile that gives each process its own session": func(t *testing.T, model http.Handler) *pod {
+			p := claudeInAWS(t, "CLAUDE_CODE_USE_BEDROCK=1", "AWS_REGION="+account.Region, "ANTHROPIC_BEDROCK_BASE_URL="+bedrock(t, account, model))
+			// Only the sidecar's session is one that the model lets in.
+			p.write("session", fmt.Sprintf(`#!/bin/sh
+id=OTHER; [ -n "$SIDECAR_URL" ] || id=%s
+echo '{"Version":1,"AccessKeyId":"'$id'","SecretAccessKey":%q,"SessionToken":%q}'`, account.KeyID, account.Secret, account.SessionToken))
+			p.write(".aws/config", "[default]\ncredential_process = sh "+filepath.Join(p.home, "session")+"\n")
+			return p
+		},
 		"Mantle, with SIDECAR_UPSTREAM": func(t *testing.T, model http.Handler) *pod {
 			return claudeInAWS(t, append(mantle.Environ(), "CLAUDE_CODE_USE_MANTLE=1", "SIDECAR_UPSTREAM="+bedrock(t, mantle, model))...)
 		},
@@ -86,7 +95,7 @@ func TestRunSignsAgainForClaudeCode(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			if name != "a profile in its settings" {
+			if !strings.HasPrefix(name, "a profile") {
 				slow(t)
 			}
 			a, log := claudeCode(), filepath.Join(t.TempDir(), "log")
