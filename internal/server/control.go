@@ -13,6 +13,7 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/boundary"
+	"agent-sidecar/internal/secret"
 )
 
 const (
@@ -65,7 +66,8 @@ type control struct {
 	agent     *agent
 	workspace *workspace // nil without checkpoints
 	stop      *stopSignal
-	mayStop   bool
+	// These say what the operator has opened to the agent.
+	mayStop, mayDeclareCredentials bool
 }
 
 func (c control) handler() http.Handler {
@@ -170,7 +172,9 @@ func (c control) postDeclare(r *http.Request) (int, reply) {
 		if d.Kind == "transcript" {
 			declare = c.workspace.coordinator.DeclareTranscript
 		}
-		if err := declare(d.Path); err != nil {
+		if !c.mayDeclareCredentials && secret.IsCredential(d.Path) {
+			result.Refused = append(result.Refused, refusal{Path: d.Path, Error: "it is a credential file, and declare_credentials is off"})
+		} else if err := declare(d.Path); err != nil {
 			result.Refused = append(result.Refused, refusal{Path: d.Path, Error: err.Error()})
 		} else {
 			result.Accepted++

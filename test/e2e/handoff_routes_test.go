@@ -149,7 +149,10 @@ func TestByDefaultAnAgentCannotUseTheKeyStopTheSidecarOrStoreACredential(t *test
 	p.post("shutdown", "", http.StatusForbidden, "shutdown_route")
 	p.write(".netrc", "password")
 	p.write("work", "done")
-	p.post("declare", fmt.Sprintf(`{"path":%q}`, p.workspace+"/.netrc"), http.StatusOK, "")
+	p.post("declare", fmt.Sprintf(`{"path":%q}`, p.workspace+"/.netrc"), http.StatusUnprocessableEntity, "declare_credentials")
+	if err := os.WriteFile(p.state+"/agent/declarations.jsonl", fmt.Appendf(nil, `{"version":1,"kind":"file","path":%q}`+"\n", p.workspace+"/.netrc"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	p.wantExit(p.Stop(), 0)
 	job.ready().wantFiles("work", "done")
 }
