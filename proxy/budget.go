@@ -30,6 +30,8 @@ type budget struct {
 type spent struct {
 	used    int
 	reached reach
+	// lent counts the recoveries given to retries with a longer history.
+	lent int
 }
 
 func (b *budget) left() bool { return b.used < b.max }

@@ -233,7 +233,7 @@ func (s subject) sharesABudget(t *testing.T) {
 		"in place of the last try's": func(try int) string { return s.grown(question, fmt.Sprint(start, try), "Go on.") },
 		"to its prompt":              func(try int) string { return s.grown(question + strings.Repeat("\nYou said: "+start, try)) },
 	} {
-		story(t, "an agent that adds what it got "+name+" has one recovery for each retry", func(t *testing.T) {
+		story(t, "an agent that adds what it got "+name+" has one recovery for each of three retries", func(t *testing.T) {
 			model := fm.Script(cut)
 			r := newRig(t, model)
 			r.post(s.Protocol, s.grown(question))
@@ -241,7 +241,7 @@ func (s subject) sharesABudget(t *testing.T) {
 				time.Sleep(30 * time.Second)
 				equal(t, "marked as a retry", r.post(s.Protocol, retry(try)).request.Resend, true)
 			}
-			equal(t, "sends for six tries", len(model.Requests()), 4+5*2)
+			equal(t, "sends for six tries", len(model.Requests()), 4+3*2+2)
 			equal(t, "sends of another conversation", len(r.post(s.Protocol, s.grown("Why?", start, "Go on.")).attempts), 4)
 		})
 	}
@@ -255,12 +255,16 @@ func (s subject) sharesABudget(t *testing.T) {
 	})
 }
 
-func TestARetryIsKnownThoughItsCacheMarkerHasMoved(t *testing.T) {
+func TestClaudeCodesRetry(t *testing.T) {
 	const marked = `,"cache_control":{"type":"ephemeral","ttl":"1h"}}]}`
-	story(t, "anthropic", func(t *testing.T) {
-		r, p := newRig(t, fm.Script(fm.Say(start).Then(fm.Reset))), fakeagent.Anthropic()
-		r.post(p, `{"stream":true,"messages":[{"role":"user","content":[{"type":"text","text":"Why?"`+marked+`]}`)
-		got := r.post(p, `{"stream":true,"messages":[{"role":"user","content":"Why?"},{"role":"user","content":[{"type":"text","text":"Go on."`+marked+`]}`)
-		equal(t, "sends", len(got.attempts), 2)
+	const last = `,{"role":"system","content":"The date is today."}]}`
+	story(t, "is known though its cache marker and system message have moved, and ends as it would directly", func(t *testing.T) {
+		r := newRig(t, fm.Script(fm.Say(start).Then(fm.Reset)))
+		ask := func(messages string) reply {
+			return r.post(fakeagent.Anthropic(), `{"stream":true,"messages":[`+messages+marked+last, "X-Claude-Code-Session-Id", "s")
+		}
+		explicit(t, ask(`{"role":"user","content":[{"type":"text","text":"Why?"`), start)
+		got := ask(`{"role":"user","content":"Why?"},{"role":"user","content":[{"type":"text","text":"Go on."`)
+		equal(t, "sends, and a broken connection", []any{len(got.attempts), got.broken != nil}, []any{2, true})
 	})
 }

@@ -286,6 +286,12 @@ func (l *loop) giveUp(d Decision, last outcome) {
 	if l.in.info.FailInStream && spentOrExpired || l.in.request.Quirks.PrefersStreamError && opened {
 		l.delivery.commit()
 	}
-	l.delivery.fail(f)
+	// Its own retry is left to end as it would directly, or there would be many more of them.
+	cut := f.Cause == recovery.CauseReset || f.Cause == recovery.CauseTruncated || f.Cause == recovery.CauseGoAway
+	if l.in.request.Quirks.RetriesErrorsLonger && l.in.record.Resend && l.delivery.seen.begun && cut {
+		l.delivery.abort = true
+	} else {
+		l.delivery.fail(f)
+	}
 	l.tally.failed(OutcomeFailed, &d.Failure, "")
 }

@@ -102,7 +102,7 @@ type Seam string
 const (
 	SeamExact        Seam = "exact"         // a cursor or prefill went straight on
 	SeamAnchored     Seam = "anchored"      // the quoted last words were repeated, and trimmed
-	SeamOverlap      Seam = "overlap"       // another long repeat of the tail was trimmed
+	SeamOverlap      Seam = "overlap"       // more of the text than the quoted words was repeated, and trimmed
 	SeamRestart      Seam = "restart"       // the answer began again word for word, and was trimmed
 	SeamUnanchored   Seam = "unanchored"    // nothing was repeated; the attempt failed
 	SeamReworded     Seam = "reworded"      // the answer began again in other words; the attempt failed

@@ -56,14 +56,13 @@ func (f *failedRequests) budgetFor(in *inbound, recoveries int) (b budget, match
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, p := range prints {
-		r, ok := f.known[p]
-		if !ok || time.Now().After(r.until) {
-			continue
+		if r, ok := f.known[p]; ok && !time.Now().After(r.until) {
+			b.spent, b.inherited, matched = r.spent, true, append(matched, p)
 		}
-		b.spent, b.inherited, matched = r.spent, true, append(matched, p)
-		if p.length > 0 { // it may be a new prompt after all, so it is left one recovery
-			b.used = min(b.used, max(recoveries-1, 0))
-		}
+	}
+	// One that has grown may be a new prompt after all, so the first few are lent a recovery each.
+	if n := len(matched); n > 0 && matched[n-1].length > 0 && b.lent < b.max && !b.left() {
+		b.used, b.lent = b.max-1, b.lent+1
 	}
 	if _, ok := f.known[whole]; ok { // if this one works, the next step must not pass for a retry
 		matched = append(matched, whole)
@@ -143,12 +142,12 @@ func (f *failedRequests) ofHistory(in *inbound, lengths []int) (beginnings []fin
 }
 
 // eachText visits the strings in messages, as they are written up to the closing quote. It leaves out what agents change
-// as they add to a history: cache markers move, and a string becomes a list of typed parts.
+// as they add to a history: cache markers and system messages move, and a string becomes a list of typed parts.
 func eachText(value gjson.Result, depth int, visit func(string)) {
 	const deepest = 6 // a part of a tool's result
 	if value.Type == gjson.String || value.Type == gjson.JSON && depth > deepest {
 		visit(strings.TrimSuffix(value.Raw, `"`))
-	} else if value.Type == gjson.JSON {
+	} else if value.Type == gjson.JSON && (depth != 1 || !slices.Contains([]string{"system", "developer"}, value.Get("role").Str)) {
 		value.ForEach(func(key, member gjson.Result) bool {
 			if !slices.Contains([]string{"type", "role", "cache_control", "cachePoint"}, key.Str) {
 				eachText(member, depth+1, visit)

@@ -22,7 +22,7 @@ const (
 	CauseRateLimited Cause = "rate_limited" // a temporary 429
 	CauseOverloaded  Cause = "overloaded"   // 503 or 529, or the same in a stream
 	CauseServerError Cause = "server_error" // any other 5xx, or the same in a stream
-	// CauseBadContinuation is a continuation that began again in other words,
+	// CauseBadContinuation is a continuation that could not be joined,
 	// left out a tool call that was due, or was refused.
 	CauseBadContinuation Cause = "bad_continuation"
 )

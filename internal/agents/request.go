@@ -21,6 +21,8 @@ type Request struct {
 type Quirks struct {
 	// PrefersStreamError marks a client that takes an HTTP error worse than an error inside a stream.
 	PrefersStreamError bool
+	// RetriesErrorsLonger marks a client that retries an error after text more often than a broken connection there.
+	RetriesErrorsLonger bool
 	// WaitsWhileOffline marks a client that by itself waits for as long as it cannot connect.
 	WaitsWhileOffline bool
 	// NeedsKeepAliveEvents marks a client whose idle timer ignores SSE comments.

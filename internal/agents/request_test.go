@@ -21,7 +21,7 @@ func TestRecognise(t *testing.T) {
 		},
 		"a subagent of Claude Code asks for a summary": {
 			http.Header{"X-Claude-Code-Session-Id": {"s"}, "X-Claude-Code-Agent-Id": {"a"}, "X-Claude-Code-Request-Class": {"auxiliary"}},
-			Request{Conversation: "s", Subagent: "a", Side: true, Quirks: Quirks{PrefersStreamError: true}},
+			Request{Conversation: "s", Subagent: "a", Side: true, Quirks: Quirks{PrefersStreamError: true, RetriesErrorsLonger: true}},
 		},
 		"Codex's main thread": {
 			http.Header{"Session-Id": {"s"}, "Thread-Id": {"s"}, "X-Codex-Turn-Metadata": {`{"thread_source":"user"}`}},

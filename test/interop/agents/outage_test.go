@@ -147,14 +147,13 @@ func TestAnOutageThatTheBareAgentSurvivesIsSurvived(t *testing.T) {
 	})
 }
 
-// Agents retry such a cut with what they got of the answer, so to the sidecar each retry is a new request.
-func TestEndlessCutsInTextCostABudgetForEachRetry(t *testing.T) {
+// Agents retry such a cut with what they got of the answer, so no two of their requests are the same.
+func TestEndlessCutsInTextAtMostDoubleTheRequests(t *testing.T) {
 	slow(t)
 	eachAgent(t, func(t *testing.T, a agent) {
-		const sendsEach, mostTries = 4, 11
 		bare, through := compare(t, a, failing(fm.Think("Hm.").Say("Totals round").Pause(time.Second).Then(fm.Reset), time.Hour))
-		if bare.finished || through.finished || through.requests > sendsEach*mostTries {
-			t.Error("want both to fail, and at most four requests for each of the agent's tries")
+		if bare.finished || through.finished || through.requests > 2*bare.requests+3 {
+			t.Error("want both to fail, and at most twice the requests through the sidecar, plus its budget")
 		}
 	})
 }
