@@ -38,11 +38,14 @@ spec:
     - name: urls
       expression: >-
         [['ANTHROPIC_BASE_URL', '/anthropic'], ['OPENAI_BASE_URL', '/openai/v1'], ['GOOGLE_GEMINI_BASE_URL', '/gemini']]
+    - name: ownURLs # the agent's own, where the sidecar's default routes are to lead
+      expression: variables.agent.?env.orValue([]).filter(e, variables.urls.exists(u, u[0] == e.name))
     - name: runID
       expression: >-
         'agent-sidecar/run-id' in variables.annotations ? string(variables.annotations['agent-sidecar/run-id'])
         : 'batch.kubernetes.io/job-completion-index' in variables.annotations
           ? '$(POD_NAMESPACE).job.' + object.metadata.labels['batch.kubernetes.io/job-name'] + '.' + variables.annotations['batch.kubernetes.io/job-completion-index']
+            + '.' + object.metadata.labels['batch.kubernetes.io/controller-uid']
         : 'agent-sidecar/deployment' in variables.annotations ? '$(POD_NAMESPACE).deployment.' + variables.annotations['agent-sidecar/deployment']
         : 'statefulset.kubernetes.io/pod-name' in object.metadata.labels ? '$(POD_NAMESPACE).statefulset.$(POD_NAME)'
         : '$(POD_NAMESPACE).pod.$(POD_NAME)'
@@ -97,6 +100,12 @@ spec:
               ]
             }}
           ] +
+          variables.ownURLs.map(e, JSONPatch{op: 'add', path: '/spec/initContainers/0/env/-', value: has(e.valueFrom)
+            ? Object.spec.initContainers.env{name: 'SIDECAR_AGENT_' + e.name, valueFrom: dyn(e.valueFrom)}
+            : Object.spec.initContainers.env{name: 'SIDECAR_AGENT_' + e.name, value: e.?value.orValue('')}}) +
+          variables.agent.?envFrom.orValue([]).map(e, JSONPatch{op: 'add', path: '/spec/initContainers/0/envFrom/-', value: has(e.secretRef)
+            ? Object.spec.initContainers.envFrom{prefix: 'SIDECAR_AGENT_' + e.?prefix.orValue(''), secretRef: dyn(e.secretRef)}
+            : Object.spec.initContainers.envFrom{prefix: 'SIDECAR_AGENT_' + e.?prefix.orValue(''), configMapRef: dyn(e.configMapRef)}}) +
           (object.spec.?terminationGracePeriodSeconds.orValue(30) >= 90 ? [] : [JSONPatch{op: 'add', path: '/spec/terminationGracePeriodSeconds', value: 90}])
     - patchType: JSONPatch
       jsonPatch:
@@ -104,7 +113,7 @@ spec:
           (has(variables.agent.env) ? [] : [JSONPatch{op: 'add', path: variables.at + '/env', value: []}]) +
           (has(variables.agent.volumeMounts) ? [] : [JSONPatch{op: 'add', path: variables.at + '/volumeMounts', value: []}]) +
           (has(variables.agent.securityContext) ? [] : [JSONPatch{op: 'add', path: variables.at + '/securityContext', value: {}}]) +
-          variables.urls.map(u, JSONPatch{
+          variables.urls.map(u, !variables.ownURLs.exists(e, e.name == u[0] && e.?value.orValue('').startsWith('http://127.0.0.1:7461')), JSONPatch{
             op: u[0] in variables.names ? 'replace' : 'add',
             path: variables.at + '/env/' + (u[0] in variables.names ? string(variables.names.lastIndexOf(u[0])) : '-'),
             value: {'name': u[0], 'value': 'http://127.0.0.1:7461' + u[1]}}) +

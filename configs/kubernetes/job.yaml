@@ -1,10 +1,10 @@
 # One task for Claude Code, which a new pod carries on when the last one dies.
 # It needs Kubernetes 1.29 or later, and the ConfigMap and the Secret that
-# docs/reference/deploy.md makes. Change the Job's name, TASK and the two images.
+# docs/reference/deploy.md makes. Change TASK and the two images.
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: count # names the run: the same name carries on, so a new task needs a new one
+  name: count
 spec:
   completionMode: Indexed # gives each completion a number that its replacement inherits
   completions: 1
@@ -54,8 +54,12 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+            - name: JOB_UID # a Job that is made again under this name is a new run
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - name: SIDECAR_RUN_ID
-              value: $(POD_NAMESPACE).job.$(JOB_NAME).$(JOB_INDEX)
+              value: $(POD_NAMESPACE).job.$(JOB_NAME).$(JOB_INDEX).$(JOB_UID)
             - name: SIDECAR_WORKSPACE
               value: /workspace
             - name: SIDECAR_STATE_DIR

@@ -257,3 +257,19 @@ func FuzzFile(f *testing.F) {
 		}
 	})
 }
+
+func TestADefaultRouteLeadsToTheAgentsOwnServer(t *testing.T) {
+	const own, key = "SIDECAR_AGENT_ANTHROPIC_BASE_URL=", " SIDECAR_ROUTE_KEY_ANTHROPIC=held"
+	for environ, want := range map[string]string{
+		own + "https://gateway/claude/":          "https://gateway/claude",
+		own + "http://localhost:7461/anthropic":  "https://api.anthropic.com",
+		own + "https://api.anthropic.com/" + key: "https://api.anthropic.com",
+		own + "https://gateway" + key:            "may be that server's key or the provider's",
+		own + "https://$(HOST)":                  "is not a URL",
+	} {
+		options, err := new(Default()).ProxyOptions(strings.Fields(environ))
+		if got := options.Routes[0].Upstream.URL; err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %s, %v", environ, got, err)
+		}
+	}
+}

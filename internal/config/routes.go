@@ -51,10 +51,11 @@ func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
 		options.Routes = nil
 	}
 	options.Routes = slices.Clone(options.Routes)
+	var errs []error
 	for i := range options.Routes {
 		c.holdKey(&options.Routes[i], Route{}, environ)
+		errs = append(errs, c.followAgent(&options.Routes[i], environ))
 	}
-	var errs []error
 	resolve := func(key string, u Upstream) proxy.Upstream {
 		secret := strings.TrimSpace(Getenv(environ, u.KeyEnv))
 		switch {

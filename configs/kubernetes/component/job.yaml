@@ -22,5 +22,9 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+            - name: JOB_UID # a Job that is made again under this name is a new run
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - name: SIDECAR_RUN_ID
-              value: $(POD_NAMESPACE).job.$(JOB_NAME).$(JOB_INDEX)
+              value: $(POD_NAMESPACE).job.$(JOB_NAME).$(JOB_INDEX).$(JOB_UID)

@@ -54,10 +54,27 @@ patches:
   - target: {labelSelector: mountPath}
     patch: |
       - {op: move, from: /spec/ownLabels, path: /metadata/labels}
+  # The agent's own base URLs go to the sidecar, whose default routes then lead there.
+  - target: *workloads
+    patch: |
+      kind: Deployment
+      apiVersion: apps/v1
+      metadata: {name: any}
+      spec: {template: {spec: {containers: [{name: first-container, env: [{name: ANTHROPIC_BASE_URL}, {name: OPENAI_BASE_URL}, {name: GOOGLE_GEMINI_BASE_URL}]}]}}}
+  - target: *workloads
+    patch: |
+      - {op: copy, from: /spec/template/spec/containers/0/env, path: /spec/ownEnv}
+      - {op: replace, path: /spec/ownEnv/0/name, value: SIDECAR_AGENT_ANTHROPIC_BASE_URL}
+      - {op: replace, path: /spec/ownEnv/1/name, value: SIDECAR_AGENT_OPENAI_BASE_URL}
+      - {op: replace, path: /spec/ownEnv/2/name, value: SIDECAR_AGENT_GOOGLE_GEMINI_BASE_URL}
   - target: *workloads
     path: pod.yaml
   - target: *workloads
     patch: |
+      - {op: copy, from: /spec/ownEnv/0, path: /spec/template/spec/initContainers/0/env/-}
+      - {op: copy, from: /spec/ownEnv/1, path: /spec/template/spec/initContainers/0/env/-}
+      - {op: copy, from: /spec/ownEnv/2, path: /spec/template/spec/initContainers/0/env/-}
+      - {op: remove, path: /spec/ownEnv}
       - {op: move, from: /spec/agentName, path: /spec/template/spec/containers/0/name}
 
   - target: {kind: Job, labelSelector: agent-sidecar=enabled}

@@ -47,13 +47,13 @@ func oneLabelGivesEachKindItsRun(t *testing.T, n namespace) {
 	n.kubectl("create", "job", "nightly-1", "--from=cronjob/nightly")
 	runs := func(pods []pod) (ids []string) {
 		for _, p := range pods {
-			id := n.variables(p, p.sidecar())["SIDECAR_RUN_ID"]
+			id := n.run(p)
 			ids = append(ids, strings.TrimPrefix(strings.Replace(id, ".pod."+p.Metadata.Name, ".pod.NAME", 1), n.name))
 		}
 		slices.Sort(ids)
 		return ids
 	}
-	want := []string{".deployment.single", ".job.batch.0", ".job.batch.1", ".job.nightly-1.0", ".pod.NAME", ".pod.NAME", ".statefulset.team-0"}
+	want := []string{".deployment.single", ".job.batch.0.UID", ".job.batch.1.UID", ".job.nightly-1.0.UID", ".pod.NAME", ".pod.NAME", ".statefulset.team-0"}
 	old := n.newPods(len(want))
 	if diff := cmp.Diff(want, runs(old)); diff != "" {
 		t.Fatalf("run ids (-want +got):\n%s", diff)
@@ -77,18 +77,22 @@ func oneLabelGivesEachKindItsRun(t *testing.T, n namespace) {
 }
 
 func policyKeepsWhatAPodHas(t *testing.T, n namespace) {
+	n.kubectl("create", "configmap", "gateway", "--from-literal", "GOOGLE_GEMINI_BASE_URL=https://gateway.test/google")
 	p, err := n.admit(labelled+", annotations: {agent-sidecar/container: agent, agent-sidecar/run-id: mine}", `
 		terminationGracePeriodSeconds: 300, securityContext: {runAsUser: 2000}, volumes: [{name: data}],
 		initContainers: [{name: clone, image: a, `+restricted+`}],
 		containers: [{name: logs, image: a, `+restricted+`}, {name: agent, image: a, `+restricted+`,
 			volumeMounts: [{name: data, mountPath: /workspace, subPath: work}],
-			env: [{name: MODE, value: review}, {name: OPENAI_BASE_URL, valueFrom: {secretKeyRef: {name: none, key: url}}}]}]`)
+			env: [{name: MODE, value: review}, {name: OPENAI_BASE_URL, valueFrom: {secretKeyRef: {name: gateway, key: url}}},
+				{name: ANTHROPIC_BASE_URL, value: "http://127.0.0.1:7461/own"}],
+			envFrom: [{configMapRef: {name: gateway}}]}]`)
 	check(t, err)
 	sidecar, agent := n.process(p, p.sidecar()), n.process(p, p.Spec.Containers[1])
-	got := []string{p.Spec.InitContainers[1].Name, sidecar.env["SIDECAR_RUN_ID"], sidecar.mounts["/workspace"], agent.env["MODE"], agent.env["OPENAI_BASE_URL"]}
-	if diff := cmp.Diff([]string{"clone", "mine", "data/work", "review", "http://127.0.0.1:7461/openai/v1"}, got); diff != "" {
+	got := []string{p.Spec.InitContainers[1].Name, sidecar.env["SIDECAR_RUN_ID"], sidecar.mounts["/workspace"], agent.env["MODE"], agent.env["OPENAI_BASE_URL"], agent.env["ANTHROPIC_BASE_URL"]}
+	if diff := cmp.Diff([]string{"clone", "mine", "data/work", "review", "http://127.0.0.1:7461/openai/v1", "http://127.0.0.1:7461/own"}, got); diff != "" {
 		t.Error(diff)
 	}
+	wantRoutes(t, sidecar, "/openai/v1 -> "+gatewayURL, "/gemini -> https://gateway.test/google", "/anthropic -> https://api.anthropic.com")
 	if *p.sidecar().SecurityContext.RunAsUser != 2000 || p.Spec.TerminationGracePeriodSeconds != 300 || len(p.Spec.Containers[0].Env) > 0 {
 		t.Errorf("the pod became %+v", p.Spec)
 	}

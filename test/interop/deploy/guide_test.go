@@ -24,10 +24,10 @@ func followTheGuide(t *testing.T, c cluster) {
 	n := namespace{cluster: c, t: t, name: "agents"}
 	var runs []string
 	for _, p := range n.newPods(3) {
-		runs = append(runs, n.variables(p, p.sidecar())["SIDECAR_RUN_ID"])
+		runs = append(runs, n.run(p))
 	}
 	slices.Sort(runs)
-	if want := []string{"agents.job.count.0", "agents.pod.reviewer", "agents.statefulset.reviewer-0"}; !slices.Equal(runs, want) {
+	if want := []string{"agents.job.count.0.UID", "agents.pod.reviewer", "agents.statefulset.reviewer-0"}; !slices.Equal(runs, want) {
 		t.Errorf("the guide's pods have the runs %q, want %q", runs, want)
 	}
 }

@@ -21,7 +21,11 @@ import (
 	"agent-sidecar/internal/testkit/miniotest"
 )
 
-const jobFile = configs + "/kubernetes/job.yaml"
+const (
+	jobFile = configs + "/kubernetes/job.yaml"
+	// gatewayURL is an agent's own base URL. Nothing is sent there.
+	gatewayURL = "https://gateway.test/api/v4"
+)
 
 func TestKubernetes(t *testing.T) {
 	store := miniotest.Start(t).NewBucket(t)
@@ -34,6 +38,7 @@ func TestKubernetes(t *testing.T) {
 	}{
 		{"job-outlives-its-pods", jobOutlivesItsPods},
 		{"job-starts-over-without-a-conversation", jobStartsOverWithoutAConversation},
+		{"job-made-again", jobMadeAgainIsANewRun},
 		{"job-fails-if-its-agent-does", jobFailsIfItsAgentDoes},
 		{"replicas-restore-their-own-work", replicasRestoreTheirOwnWork},
 		{"job-and-example-agree", jobAndExampleAgree},
@@ -50,6 +55,7 @@ func TestKubernetes(t *testing.T) {
 				secret = append(secret, "--from-literal", variable)
 			}
 			n.kubectl(secret...)
+			n.kubectl("create", "secret", "generic", "gateway", "--from-literal", "url="+gatewayURL)
 			n.kubectl("create", "configmap", "agent-sidecar", "--from-literal", "SIDECAR_STORE="+store)
 			test.run(t, n)
 		})
@@ -108,7 +114,7 @@ func jobOutlivesItsPods(t *testing.T, n namespace) {
 
 	result := t.TempDir()
 	_, err := output(binary.Command(t, miniotest.Env(), "checkpoint", "restore", "--workspace", result,
-		"--store", n.variables(third, third.sidecar())["SIDECAR_STORE"], "--run-id", n.name+".job.count.0"))
+		"--store", n.variables(third, third.sidecar())["SIDECAR_STORE"], "--run-id", n.name+".job.count.0."+n.kubectl("get", "job/count", "-o", "jsonpath={.metadata.uid}")))
 	check(t, err)
 	if got := read(t, result+"/project/count.txt") + read(t, result+"/project/answer.txt"); got != sixSteps+"Done." {
 		t.Errorf("the store holds %q", got)
@@ -129,6 +135,46 @@ func jobStartsOverWithoutAConversation(t *testing.T, n namespace) {
 	}
 	model.work(node, n.process(p, p.agent()), 1)
 	node.wantAgentSaid("the task starts again")
+}
+
+func jobMadeAgainIsANewRun(t *testing.T, n namespace) {
+	model := startCounter(t)
+	batch := func(file string, index int) string {
+		return strings.ReplaceAll(strings.Split(read(t, file), "---\n")[index], ": 2\n", ": 1\n")
+	}
+	component, err := render(t, batch("testdata/workloads.yaml", 2))
+	check(t, err)
+	labelled := batch("testdata/labelled.yaml", 3)
+	named := strings.NewReplacer("name: batch", "name: named", "      labels:", "      annotations: {agent-sidecar/run-id: $(POD_NAMESPACE).mine}\n      labels:").Replace(labelled)
+
+	var seen []pod
+	for manifest, carriesOn := range map[string]bool{read(t, jobFile): false, component: false, labelled: false, named: true} {
+		for try := range 2 {
+			n.apply(manifest)
+			p := n.newPods(1, seen...)[0]
+			node := startSidecar(t, n.process(p, p.sidecar()), model.url)
+			if restored := node.checkpoints().RestoredFrom > 0; restored != (carriesOn && try > 0) {
+				t.Errorf("Job %d of run %s: restored is %v", try+1, n.run(p), restored)
+			}
+			write(t, node.path("work"), "of the old task")
+			node.sidecar.Stop()
+			n.kubectl("delete", "jobs", "--all", "--wait=false")
+			seen = append(seen, p)
+		}
+	}
+}
+
+// wantRoutes checks where a sidecar would send requests, and sends none.
+func wantRoutes(t *testing.T, sidecar process, routes ...string) {
+	t.Helper()
+	_, env := (&node{t: t, volumes: t.TempDir()}).place(sidecar)
+	out, err := output(binary.Command(t, env, "config", "check"))
+	check(t, err)
+	for _, route := range routes {
+		if !strings.Contains(out, route+"\n") {
+			t.Errorf("no route %q in:\n%s", route, out)
+		}
+	}
 }
 
 func jobFailsIfItsAgentDoes(t *testing.T, n namespace) {
@@ -170,10 +216,13 @@ func replicasRestoreTheirOwnWork(t *testing.T, n namespace) {
 	for _, p := range n.newPods(5, old...) {
 		sidecar := n.process(p, p.sidecar())
 		startSidecar(t, sidecar, model.url).want("owner", sidecar.env["SIDECAR_RUN_ID"])
-		runs = append(runs, strings.TrimPrefix(sidecar.env["SIDECAR_RUN_ID"], n.name))
+		runs = append(runs, strings.TrimPrefix(n.run(p), n.name))
+		if p.Metadata.Labels["app"] == "single" {
+			wantRoutes(t, sidecar, "/openai/v1 -> "+gatewayURL, "/anthropic -> https://api.anthropic.com")
+		}
 	}
 	slices.Sort(runs)
-	want := []string{".deployment.blue-single", ".job.blue-batch.0", ".job.blue-batch.1", ".statefulset.blue-team-0", ".statefulset.blue-team-1"}
+	want := []string{".deployment.blue-single", ".job.blue-batch.0.UID", ".job.blue-batch.1.UID", ".statefulset.blue-team-0", ".statefulset.blue-team-1"}
 	if diff := cmp.Diff(want, runs); diff != "" {
 		t.Errorf("run ids (-want +got):\n%s", diff)
 	}

@@ -3,7 +3,6 @@
 package deploy_test
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,7 +31,7 @@ func (p pod) agent() container   { return p.Spec.Containers[0] }
 type container struct {
 	Name, Image, RestartPolicy string
 	Command, Args              []string
-	EnvFrom                    []struct{ ConfigMapRef, SecretRef *reference }
+	EnvFrom                    []source
 	Env                        []variable
 	VolumeMounts               []struct{ Name, MountPath, SubPath string }
 	SecurityContext            securityContext
@@ -47,6 +46,11 @@ type variable struct {
 		FieldRef     *struct{ FieldPath string }
 		SecretKeyRef *reference
 	}
+}
+
+type source struct {
+	Prefix                  string
+	ConfigMapRef, SecretRef *reference
 }
 
 type reference struct{ Name, Key string }
@@ -81,11 +85,13 @@ func (n namespace) variables(p pod, c container) map[string]string {
 	env := map[string]string{}
 	for _, from := range c.EnvFrom {
 		if from.ConfigMapRef != nil {
-			maps.Copy(env, get[struct{ Data map[string]string }](n, "configmap", from.ConfigMapRef.Name).Data)
+			for key, value := range get[struct{ Data map[string]string }](n, "configmap", from.ConfigMapRef.Name).Data {
+				env[from.Prefix+key] = value
+			}
 			continue
 		}
 		for key, value := range secret(from.SecretRef.Name) {
-			env[key] = string(value)
+			env[from.Prefix+key] = string(value)
 		}
 	}
 	for _, v := range c.Env {
@@ -97,11 +103,20 @@ func (n namespace) variables(p pod, c container) map[string]string {
 		default:
 			env[v.Name] = expand(v.Value, env)
 		}
-		if env[v.Name] == "" || strings.Contains(env[v.Name], "$(") {
+		if env[v.Name] == "" && !strings.HasPrefix(v.Name, "SIDECAR_AGENT_") || strings.Contains(env[v.Name], "$(") {
 			n.t.Fatalf("%s of %s comes out as %q", v.Name, p.Metadata.Name, env[v.Name])
 		}
 	}
 	return env
+}
+
+// run returns a pod's run id, with its Job's UID by name.
+func (n namespace) run(p pod) string {
+	id := n.variables(p, p.sidecar())["SIDECAR_RUN_ID"]
+	if uid, ok := p.Metadata.Labels["batch.kubernetes.io/controller-uid"]; ok {
+		return strings.Replace(id, uid, "UID", 1)
+	}
+	return id
 }
 
 // expand follows Kubernetes: $$ is $, and $(NAME) is a variable that is already defined.
