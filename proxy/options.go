@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 
 	"agent-sidecar/proxy/internal/sigv4"
@@ -87,6 +88,10 @@ type Route struct {
 	// AWSFollow is for an Upstream that is one of Bedrock's public hosts. A request goes to
 	// the one that its client would have chosen, in the region that it came signed for.
 	AWSFollow bool
+	// Header is set on every request to the Upstream.
+	Header http.Header
+	// Egress, if set, chooses the proxy for a URL in place of HTTPS_PROXY and its like.
+	Egress func(*url.URL) (*url.URL, error)
 }
 
 // Options configures a [Proxy]. In a literal, what is left at zero gets its default;

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -37,6 +38,9 @@ type target struct {
 }
 
 func (r *route) add(u Upstream, server *upstream.Server) {
+	if r.Egress != nil {
+		server.UseEgress(r.Egress)
+	}
 	t := &target{Upstream: u, server: server}
 	t.status = UpstreamStatus{Route: r.Name, Host: server.Host(), Fallback: len(r.targets) > 0, State: "unused"}
 	if t.status.Fallback {
@@ -129,6 +133,9 @@ func (in *inbound) address(req upstream.Request, t *target) (upstream.Request, s
 		if rest, ok := strings.CutPrefix(req.Path, strings.TrimSuffix(first.server.Path(""), "/")); ok {
 			req.Path = t.server.Path(rest)
 		}
+	} else if in.route.Header != nil {
+		req.Header = req.Header.Clone()
+		maps.Copy(req.Header, in.route.Header)
 	}
 	key, err := t.key()
 	if in.record.Key == KeyWithheld {

@@ -27,6 +27,8 @@ at every step, under a new run id. The store and the log are in
 
 These agents need no set-up: ` + strings.Join(agents.Names(), ", ") + `.
 Their conversation is saved too, and with --restore the same command resumes it.
+If their settings in the workspace name a server, the agent is not started:
+--trust-workspace-settings accepts that server, and --upstream overrides it.
 
 The exit code is the agent's. If that is 0 and its work was not saved, it is 3 or 4.`,
 		Example: `  sidecar run -- claude
@@ -37,7 +39,7 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 	cmd.Flags().SetInterspersed(false)
 	restore := cmd.Flags().Bool("restore", false, "carry on from the checkpoint of --run-id, if it has one")
 	unsaved := cmd.Flags().Bool("no-checkpoints", false, "only proxy, and save nothing")
-	name := agentFlag(cmd)
+	agent := bindAgentFlags(cmd)
 	defaults := config.Default()
 	defaults.Listen, defaults.AdminListen, defaults.LogFormat = "127.0.0.1:0", "127.0.0.1:0", "text"
 	settings := config.Bind(cmd.Flags(), defaults)
@@ -56,7 +58,7 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 		if err := launch.Find(argv[0]); err != nil && (!*restore || !strings.Contains(argv[0], "/")) {
 			return err
 		}
-		command, err := newAgentCommand(*name, argv, environ)
+		command, err := agent.command(argv, environ)
 		if err != nil {
 			return err
 		}
@@ -88,17 +90,27 @@ func needAgent(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-func agentFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("agent", "", fmt.Sprintf("`name` of the agent, if the command's does not tell: %s or %s",
-		strings.Join(agents.Names(), ", "), launch.NoAgent))
+// agentFlags are those that run and wrap share.
+type agentFlags struct {
+	name  string
+	trust bool
 }
 
-func newAgentCommand(name string, argv, environ []string) (*launch.Command, error) {
-	command, err := launch.NewCommand(name, argv, environ)
+func bindAgentFlags(cmd *cobra.Command) *agentFlags {
+	f := new(agentFlags)
+	cmd.Flags().StringVar(&f.name, "agent", "", fmt.Sprintf("`name` of the agent, if the command's does not tell: %s or %s",
+		strings.Join(agents.Names(), ", "), launch.NoAgent))
+	cmd.Flags().BoolVar(&f.trust, agents.TrustFlag, false, "let the agent's settings in the workspace name the server that gets your key")
+	return f
+}
+
+func (f *agentFlags) command(argv, environ []string) (*launch.Command, error) {
+	command, err := launch.NewCommand(f.name, argv, environ)
 	if errors.Is(err, agents.ErrUnknown) {
 		return nil, usageError{fmt.Errorf("--agent: %w", err)}
 	} else if err != nil {
 		return nil, err
 	}
+	command.TrustWorkspace = f.trust
 	return command, command.ReadPrompt()
 }

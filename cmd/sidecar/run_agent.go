@@ -128,14 +128,15 @@ func (r *agentRun) prepare(ctx context.Context, gateways *launch.Gateways, resto
 	origin := r.announce(started, restore)
 
 	base := config.LocalURL(r.server.Addr().String())
-	sidecar := agents.Sidecar{Via: gateways.Via(base), Bedrock: gateways.Bedrock(base), Env: launch.Environment(r.environ, base, gateways.Paths(), r.cfg.KeyVariables())}
+	sidecar := gateways.Sidecar(base, r.environ)
+	sidecar.Say = r.say
 	sidecar.Env = append(sidecar.Env, "SIDECAR_ADMIN_LISTEN="+r.server.AdminAddr().String(), "SIDECAR_RUN_ID="+r.cfg.RunID)
 	if r.cfg.Checkpoints() {
 		sidecar.Hooks = base + launch.HooksPath
 		sidecar.Env = append(append(sidecar.Env, handoff.Variables(started)...), "SIDECAR_DECLARATIONS_FILE="+r.server.DeclarationsFile())
 	}
-	if err := r.command.Point(sidecar); err != nil {
-		return usageError{err}
+	if err := point(ctx, r.command, sidecar); err != nil {
+		return err
 	}
 	if err := r.server.Reroute(r.cfg, r.environ); err != nil {
 		return err
@@ -150,6 +151,13 @@ func (r *agentRun) prepare(ctx context.Context, gateways *launch.Gateways, resto
 	}
 	if origin == launch.Fresh {
 		r.saveStepZero(ctx)
+	}
+	return nil
+}
+
+func point(ctx context.Context, command *launch.Command, sidecar agents.Sidecar) error {
+	if err := command.Point(ctx, sidecar); err != nil {
+		return usageError{err}
 	}
 	return nil
 }

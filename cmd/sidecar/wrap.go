@@ -34,14 +34,14 @@ complete half done, and 3 if the agent succeeded and its work could not be store
 		Args:    needAgent,
 	}
 	cmd.Flags().SetInterspersed(false)
-	name := agentFlag(cmd)
+	agent := bindAgentFlags(cmd)
 	dir := cmd.Flags().String("agent-dir", string(launch.FindAgentDir()), "the `directory` agent of the sidecar's state directory, as it is mounted here")
 	grace := cmd.Flags().Duration("grace", 25*time.Second, "`time` that the agent gets after SIGTERM, before it is killed")
 	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
 		if err := launch.Find(argv[0]); err != nil {
 			return err
 		}
-		command, err := newAgentCommand(*name, argv, os.Environ())
+		command, err := agent.command(argv, os.Environ())
 		if err != nil {
 			return err
 		}
@@ -78,8 +78,9 @@ func (w wrapper) run() error {
 	} else {
 		w.say("%s is missing, so nothing is saved or resumed; if the sidecar has a --workspace, mount its agent directory, and wait for /readyz", w.dir.StartFile())
 	}
-	if err := w.command.Point(sidecar); err != nil {
-		return usageError{err}
+	sidecar.Say = w.say
+	if err := unlessSignalled(signals, func(ctx context.Context) error { return point(ctx, w.command, sidecar) }); err != nil {
+		return err
 	}
 	if start.Saves && w.command.Known != nil {
 		start.Say = w.say

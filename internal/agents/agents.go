@@ -2,7 +2,10 @@
 // An agent is one [Agent] value in a file of its own, and one entry in known.
 package agents
 
-import "slices"
+import (
+	"context"
+	"slices"
+)
 
 // Agent is what is known of one agent.
 type Agent struct {
@@ -29,7 +32,7 @@ type Agent struct {
 	// understand reads the command line.
 	understand func(*Launch) Command
 	// point sends the agent's model calls and hooks to the sidecar, and changes no file of the user's.
-	point func(*Launch, Sidecar) error
+	point func(context.Context, *pointer) error
 	// resumeFlags ask for an earlier session. They are taken off the command before resume or begin is called.
 	resumeFlags string
 	// resume makes the command carry on a session. begin makes it start one, and returns its id.

@@ -2,12 +2,9 @@ package agents
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 )
 
@@ -59,67 +56,6 @@ func claude() Agent {
 		resume:      resumeByID,
 		transcripts: claudeTranscripts,
 	}
-}
-
-// pointClaude passes settings, since a base URL in a file of them beats the environment's.
-func pointClaude(l *Launch, s Sidecar) error {
-	var given settings
-	if text := l.line.value("--settings"); text != "" {
-		if !strings.HasPrefix(strings.TrimSpace(text), "{") {
-			content, err := os.ReadFile(l.path(text))
-			if err != nil {
-				return fmt.Errorf("claude's --settings: %w", err)
-			}
-			text = string(content)
-		}
-		var ok bool
-		if given, ok = parseSettings(text); !ok {
-			return errors.New("claude's --settings is not a JSON object")
-		}
-	}
-	all := layers{given}
-	sources := cmp.Or(l.line.value("--setting-sources"), "user,project,local")
-	for _, source := range [][2]string{
-		{"local", l.path(".claude/settings.local.json")}, {"project", l.path(".claude/settings.json")},
-		{"user", filepath.Join(l.home(), "settings.json")},
-	} {
-		if strings.Contains(sources, source[0]) && !l.line.has("--restricted") {
-			all = append(all, readSettings(source[1]))
-		}
-	}
-	const key = "env.ANTHROPIC_BASE_URL"
-	given = given.set(key, s.Via(Anthropic, all.get(key).Str))
-	given = pointClaudeAtBedrock(l, s, given, all)
-	given = withHTTPHooks(given, s.Hooks, `UserPromptSubmit PreToolUse PermissionRequest PostToolUse PostToolUseFailure
-		Notification SubagentStop Stop StopFailure SessionEnd`)
-	file, err := l.writeScratch("claude-settings.json", string(given))
-	l.line.drop("--settings")
-	l.line.add("--settings", file)
-	return err
-}
-
-func pointClaudeAtBedrock(l *Launch, s Sidecar, given settings, all layers) settings {
-	own := Launch{place: Place{Env: slices.Clone(l.place.Env)}}
-	for _, layer := range slices.Backward(all) {
-		for name, value := range layer.get("env").Map() {
-			own.setenv(name, value.String())
-		}
-	}
-	if s.Bedrock == nil || own.getenv("CLAUDE_CODE_USE_BEDROCK")+own.getenv("CLAUDE_CODE_USE_MANTLE") == "" {
-		return given
-	}
-	var urls map[string]string
-	// What that command prints is Claude Code's alone, so the sidecar would sign as somebody else.
-	if !all.get("awsCredentialExport").Exists() {
-		var command string
-		if urls, command = s.Bedrock(own.place.Env); command != "" {
-			given = given.set("awsCredentialExport", command)
-		}
-	}
-	for _, name := range []string{"ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"} {
-		given = given.set("env."+name, cmp.Or(urls[name], own.getenv(name)))
-	}
-	return given
 }
 
 func claudeTranscripts(l *Launch) (string, []string) {

@@ -3,12 +3,9 @@ package agents
 import (
 	"cmp"
 	"net/http"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/tidwall/gjson"
 )
 
@@ -103,82 +100,6 @@ func resumeCodex(l *Launch, s Session) {
 	l.line.remove(l.prompt)
 	l.line = append(l.line, &arg{values: []string{"resume"}}, &arg{values: []string{s.ID}}, &arg{flag: "--"})
 	l.line = append(l.line, l.prompt...)
-}
-
-// codexConfig is the part of config.toml that says where model calls go.
-type codexConfig struct {
-	Provider  string `toml:"model_provider"`
-	OpenAI    string `toml:"openai_base_url"`
-	Providers map[string]struct {
-		BaseURL string `toml:"base_url"`
-	} `toml:"model_providers"`
-	Notify      []string `toml:"notify"`
-	Credentials string   `toml:"cli_auth_credentials_store"`
-}
-
-// readCodexConfig lays each source over the last. Codex will say what is wrong with one that cannot be read.
-func readCodexConfig(l *Launch) (config codexConfig, servers map[string]string) {
-	servers = map[string]string{}
-	apply := func(text string) bool {
-		config.Providers = nil
-		err := toml.Unmarshal([]byte(strings.TrimPrefix(text, "\ufeff")), &config)
-		for name, provider := range config.Providers {
-			servers[name] = cmp.Or(provider.BaseURL, servers[name])
-		}
-		return err == nil
-	}
-	files := []string{"/etc/codex/config.toml"}
-	if !l.line.has("--ignore-user-config") {
-		files = append(files, filepath.Join(l.home(), "config.toml"))
-	}
-	if profile := l.line.value("-p --profile"); profile != "" {
-		files = append(files, filepath.Join(l.home(), profile+".config.toml"))
-	}
-	for _, file := range files {
-		text, _ := os.ReadFile(file)
-		apply(string(text))
-	}
-	for _, override := range l.line.all("-c --config") {
-		if key, value, _ := strings.Cut(override.value(), "="); !apply(override.value()) {
-			apply(key + "=" + plainQuote(value)) // what is not TOML is a string
-		}
-	}
-	return config, servers
-}
-
-// pointCodex overrides a setting, since Codex reads no base URL from the environment.
-func pointCodex(l *Launch, s Sidecar) error {
-	config, servers := readCodexConfig(l)
-	// Overrides on one side of a subcommand hide those on the other, so ours go with the user's.
-	override := func(key, value string) {
-		at := 0
-		if given := l.line.all("-c --config"); len(given) > 0 {
-			at = slices.Index(l.line, given[len(given)-1]) + 1
-		}
-		l.line = slices.Insert(l.line, at, &arg{flag: "-c", values: []string{key + "=" + value}})
-	}
-	// Other hooks run only once the user has trusted them.
-	if s.Hooks != "" && l.Mode == Interactive && config.Notify == nil {
-		override("notify", `["curl","-s","-m","2","--noproxy","*","-o","/dev/null",`+plainQuote(s.Hooks)+`,"--data-raw"]`)
-	}
-
-	login := readSettings(filepath.Join(l.home(), "auth.json"))
-	keyed := l.Mode != Interactive && l.getenv("CODEX_API_KEY") != ""
-	switch provider := cmp.Or(config.Provider, "openai"); {
-	case l.line.has("--oss"):
-	case provider != "openai":
-		if servers[provider] != "" {
-			override("model_providers."+provider+".base_url", plainQuote(s.Via(Other, servers[provider])))
-		}
-	case config.OpenAI == "" && !keyed && login == "" && listed("keyring auto", config.Credentials):
-		// The kind of login decides the server, and cannot be seen.
-	case !keyed && login.get("tokens").IsObject() && login.get("auth_mode").Str != "apikey":
-		override("openai_base_url", plainQuote(s.Via(OpenAI, cmp.Or(config.OpenAI, "https://chatgpt.com/backend-api/codex"))))
-		override("features.enable_request_compression", "false") // a continuation edits the request
-	default:
-		override("openai_base_url", plainQuote(s.Via(OpenAI, config.OpenAI)))
-	}
-	return nil
 }
 
 func readCodex(h http.Header, r Request) Request {

@@ -57,26 +57,6 @@ func promptByFlag(l *Launch, headless bool) Command {
 	return c
 }
 
-func pointGemini(l *Launch, s Sidecar) error {
-	dotenv := l.dotenv()
-	getenv := func(name string) string { return cmp.Or(l.getenv(name), dotenv[name]) }
-	for _, variable := range []string{"GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"} {
-		if server := getenv(variable); server != "" && (l.getenv(variable) == "" || variable == "GOOGLE_VERTEX_BASE_URL") {
-			l.setenv(variable, s.Via(Gemini, server))
-		}
-	}
-	chosen := layers{
-		readSettings(cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), "/etc/gemini-cli/settings.json")),
-		readSettings(l.path(".gemini/settings.json")), readSettings(filepath.Join(l.home(), "settings.json")),
-	}.get("security.auth.selectedType").Str
-	// Seeing a base URL, it would choose the kind of login "gateway", which it then refuses with exit code 41.
-	if chosen == "" && getenv("GEMINI_API_KEY") != "" && getenv("GEMINI_CLI_AUTH_OVERRIDE") == "" &&
-		getenv("GOOGLE_GENAI_USE_VERTEXAI") != "true" && getenv("GOOGLE_GENAI_USE_GCA") != "true" {
-		l.setenv("GEMINI_CLI_AUTH_OVERRIDE", "gemini-api-key")
-	}
-	return nil
-}
-
 var notInGeminiSlug = regexp.MustCompile(`[^a-z0-9]+`)
 
 // geminiProject returns the directory that is marked as this project's. If there is none, it

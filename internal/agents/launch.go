@@ -164,12 +164,17 @@ func headlessIf(headless bool) Mode {
 }
 
 func (l *Launch) getenv(name string) string {
-	for _, entry := range slices.Backward(l.place.Env) {
+	value, _ := lookup(l.place.Env, name)
+	return value
+}
+
+func lookup(env []string, name string) (value string, set bool) {
+	for _, entry := range slices.Backward(env) {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
+			return value, true
 		}
 	}
-	return ""
+	return "", false
 }
 
 func (l *Launch) setenv(name, value string) {

@@ -1,7 +1,6 @@
 package agents
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -81,56 +80,6 @@ func TestAnAgentIsNamedByItsCommandOrByTheUser(t *testing.T) {
 	}
 	if _, err := New("cloud", script, Place{}); err == nil || !strings.Contains(err.Error(), "claude, codex") {
 		t.Errorf("an unknown name gave %v", err)
-	}
-}
-
-func TestAGatewayInTheSettingsBecomesTheUpstream(t *testing.T) {
-	const chatGPT = `{"auth_mode":"chatgpt","tokens":{}}`
-	for _, c := range []struct {
-		command, file, content string
-		env                    []string
-		want                   string
-	}{
-		{"claude", "", "", nil, `"ANTHROPIC_BASE_URL":"<anthropic >"`},
-		{"claude", ".claude/settings.json", "\ufeff{\r\n\"env\": {\"ANTHROPIC_BASE_URL\": \"http://gw\"}}\r\n", nil, "<anthropic http://gw>"},
-		{"claude", "project/.claude/settings.local.json", `{"env":{"ANTHROPIC_BASE_URL":"http://gw"}}`, nil, "<anthropic http://gw>"},
-		{"claude --setting-sources user", "project/.claude/settings.json", `{"env":{"ANTHROPIC_BASE_URL":"http://gw"}}`, nil, "<anthropic >"},
-		{"claude", "moved/settings.json", `{"env":{"ANTHROPIC_BASE_URL":"http://gw"}}`, []string{"CLAUDE_CONFIG_DIR=~/moved"}, "<anthropic http://gw>"},
-		{`claude --settings {"hooks":{"Stop":["mine"]}}`, "", "", nil, `"Stop":["mine",{"hooks":[{"type":"http","url":"HOOKS"`},
-		{"codex", "", "", nil, `openai_base_url="<openai >"`},
-		{"codex -c openai_base_url=http://gw/v1", "", "", nil, `gw/v1 -c openai_base_url="<openai http://gw/v1>"`},
-		{"codex -p work", ".codex/work.config.toml", "\ufeffmodel_provider='c' # ours\r\nmodel_providers.c.base_url='http://gw'", nil, `model_providers.c.base_url="< http://gw>"`},
-		{"codex", ".codex/auth.json", chatGPT, nil, "<openai https://chatgpt.com/backend-api/codex>"},
-		{"codex exec", ".codex/auth.json", chatGPT, []string{"CODEX_API_KEY=k"}, "<openai >"},
-		{"gemini", "", "", []string{"GEMINI_API_KEY=k"}, "GEMINI_CLI_AUTH_OVERRIDE=gemini-api-key"},
-		{"gemini", "project/.env", "\ufeffnot a line\r\nGOOGLE_GEMINI_BASE_URL='http://gw'\r\n", nil, "GOOGLE_GEMINI_BASE_URL=<gemini http://gw>"},
-		{"qwen --openai-base-url http://gw", "", "", nil, "--openai-base-url <openai http://gw>"},
-		{"qwen", ".qwen/settings.json", `{"security":{"auth":{"selectedType":"openai","baseUrl":"$GW"}}}`, []string{"GW=http://gw"}, "OPENAI_BASE_URL=<openai http://gw>"},
-		{"qwen --auth-type openai", "", "", nil, "OPENAI_BASE_URL=<openai https://dashscope"},
-		{"opencode", "", "", []string{"ANTHROPIC_API_KEY=k"}, `{"provider":{"anthropic":{"options":{"baseURL":"<anthropic >/v1"}}}}`},
-		{"opencode", "project/opencode.json", `{"provider":{"a.b":{"options":{"baseURL":"{env:GW}/v1"}}}}`, []string{"GW=http://gw", "OPENAI_API_KEY=k"},
-			`{"provider":{"a.b":{"options":{"baseURL":"< http://gw/v1>"}}}}`},
-		{"pi", ".pi/agent/models.json", `{"providers":{"ollama":{"baseUrl":"http://gw/v1","models":[{"id":"m"}]}}}`, nil, `"ollama", {baseUrl: "< http://gw/v1>"}`},
-	} {
-		home := t.TempDir()
-		if path := filepath.Join(home, c.file); c.file != "" {
-			if os.MkdirAll(filepath.Dir(path), 0o700) != nil || os.WriteFile(path, []byte(c.content), 0o600) != nil {
-				t.Fatal("cannot write", path)
-			}
-		}
-		l := launchIn(t, home, c.command, c.env...)
-		via := func(api API, server string) string { return "<" + string(api) + " " + server + ">" }
-		if err := l.Point(Sidecar{Via: via, Hooks: map[bool]string{true: "HOOKS"}[l.Name() == "claude"], Env: []string{"OPENAI_BASE_URL=usual", "GOOGLE_GEMINI_BASE_URL=usual"}}); err != nil {
-			t.Fatal(err)
-		}
-		got := strings.Join(append(l.Argv(), l.Env()...), " ")
-		for _, word := range l.Argv()[1:] {
-			content, _ := os.ReadFile(word)
-			got += string(content)
-		}
-		if got = strings.NewReplacer(`\u003c`, "<", `\u003e`, ">").Replace(got); !strings.Contains(got, c.want) {
-			t.Errorf("%s with %s lacks %s:\n%s", c.command, c.file, c.want, got)
-		}
 	}
 }
 

@@ -2,14 +2,10 @@ package agents
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/tidwall/gjson"
 )
 
 func pi() Agent {
@@ -57,41 +53,8 @@ func piSessions(l *Launch) string {
 	if file := l.line.value("--session"); strings.HasSuffix(file, ".jsonl") {
 		return filepath.Dir(l.path(file))
 	}
-	all := layers{readSettings(l.path(".pi/settings.json")), readSettings(filepath.Join(l.home(), "settings.json"))}
+	all := userFiles(fromJSON, l.path(".pi/settings.json"), filepath.Join(l.home(), "settings.json"))
 	name := "--" + strings.NewReplacer("/", "-", `\`, "-", ":", "-").Replace(strings.TrimPrefix(l.place.Dir, "/")) + "--"
 	return l.path(cmp.Or(l.line.value("--session-dir"), l.getenv("PI_CODING_AGENT_SESSION_DIR"), all.get("sessionDir").Str,
 		filepath.Join(l.home(), "sessions", name)))
-}
-
-// pointPi loads an extension, since pi reads no base URL from the environment.
-func pointPi(l *Launch, s Sidecar) error {
-	servers := map[string]string{"anthropic": "", "openai": "", "google": ""}
-	logins := readSettings(filepath.Join(l.home(), "auth.json"))
-	for name, server := range hosted {
-		if l.getenv(strings.ToUpper(name)+"_API_KEY") != "" || logins.get(name).Exists() || l.line.value("--provider") == name {
-			servers[name] = server
-		}
-	}
-	readSettings(filepath.Join(l.home(), "models.json")).get("providers").ForEach(func(name, provider gjson.Result) bool {
-		server := provider.Get("baseUrl").Str
-		// An extension can only give all of a provider's models the same server.
-		if slices.ContainsFunc(provider.Get("models.#.baseUrl").Array(), func(own gjson.Result) bool { return own.Str != server }) {
-			delete(servers, name.Str)
-		} else if server != "" {
-			servers[name.Str] = server
-		}
-		return true
-	})
-
-	var code strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(servers)) {
-		api, version := apiOf(name, "")
-		fmt.Fprintf(&code, "  pi.registerProvider(%s, {baseUrl: %s});\n", quote(name), quote(s.withVersion(api, servers[name], version)))
-	}
-	if s.Hooks != "" {
-		fmt.Fprintf(&code, `  pi.on("agent_end", () => { fetch(%s, {method: "POST", body: '{"state":"idle"}'}).catch(() => {}); });`+"\n", quote(s.Hooks))
-	}
-	file, err := l.writeScratch("agent-sidecar.mjs", "export default function (pi) {\n"+code.String()+"}\n")
-	l.line.add("--extension", file)
-	return err
 }

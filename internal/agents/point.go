@@ -1,16 +1,15 @@
 package agents
 
 import (
-	"cmp"
+	"context"
+	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"net/url"
+	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
-
-	"github.com/joho/godotenv"
-	"github.com/tidwall/gjson"
-	"github.com/tidwall/jsonc"
-	"github.com/tidwall/sjson"
+	"time"
 )
 
 // API is a family of protocols that share a base URL.
@@ -25,123 +24,138 @@ const (
 	Other API = ""
 )
 
+// Routes are a sidecar's ways to servers.
+type Routes interface {
+	// Via returns the base URL on the sidecar that leads to a server, or the server if none can. With no
+	// server it is the one that the API's SDKs are given, which leads where the environment did.
+	Via(api API, server string) string
+	// Fixed reports whether the sidecar's own settings choose the API's server, whichever Via is asked for.
+	Fixed(api API) bool
+	// Upstream returns the server that a URL on the sidecar leads to, or "" if that is unknown.
+	Upstream(url string) string
+	// AddHeader has a header sent with all that goes a URL's way. It reports whether it could.
+	AddHeader(url, name, value string) bool
+	// UseProxy has the sidecar reach its servers through the agent's proxy.
+	UseProxy(proxy, noProxy string)
+}
+
 // Sidecar is what an agent is pointed at.
 type Sidecar struct {
-	// Via returns the base URL on the sidecar that leads to a server. With no server it is the
-	// one that the API's SDKs are given, which leads where the environment did.
-	Via func(api API, server string) string
+	Routes
+	// URL is its own, with no path.
+	URL string
+	// Shared is set for one that is not the agent's parent, and has its operator's routes.
+	Shared bool
+	// TrustWorkspace lets the workspace's files name servers.
+	TrustWorkspace bool
 	// Bedrock, which may be nil, is for an agent whose settings add to its environment. Given all of that, it
 	// takes on the AWS credentials there, and returns the variables that lead Bedrock's clients through the sidecar.
 	// If it gives a command, the agent must sign with the keys that this prints.
 	Bedrock func(environ []string) (urls map[string]string, credentialCommand string)
+	// Tunnel returns a proxy that reaches the sidecar itself, and all else through the given one.
+	Tunnel func(proxy string) (string, error)
 	// Hooks is the URL that takes hooks' payloads, or "" if there is no use for them.
 	Hooks string
 	// Env has the variables that point the SDKs at it, as NAME=VALUE.
 	Env []string
+	// Say tells the user something.
+	Say func(format string, args ...any)
 }
 
-// Point sends the agent's model calls through the sidecar, for this start alone.
-func (l *Launch) Point(s Sidecar) error {
+// pointer points one start of an agent at a sidecar.
+type pointer struct {
+	*Launch
+	Sidecar
+	// powerless is set if nothing that the sidecar sets outranks the workspace's files.
+	powerless bool
+	stops     []string
+}
+
+// Point sends the agent's model calls through the sidecar, for this start alone. It fails if
+// a workspace file would choose where a key goes, or if the agent would not work as it does directly.
+func (l *Launch) Point(ctx context.Context, s Sidecar) error {
 	// The agent's file needs to see the variables as the user left them, and has the last word.
-	before := l.place.Env
-	l.place.Env = append([]string{}, before...)
-	if err := l.agent.point(l, s); err != nil {
+	user := Launch{place: Place{Env: slices.Clone(l.place.Env)}}
+	p := &pointer{Launch: l, Sidecar: s}
+	if err := l.agent.point(ctx, p); err != nil {
 		return err
 	}
-	user := Launch{place: Place{Env: before}}
+	if p.stopped() {
+		return errors.New(strings.Join(p.stops, "\n"))
+	}
 	for _, entry := range s.Env {
-		if name, value, _ := strings.Cut(entry, "="); l.getenv(name) == user.getenv(name) {
+		if name, value, _ := strings.Cut(entry, "="); l.getenv(name) == user.getenv(name) && value != user.getenv(name) {
 			l.setenv(name, value)
 		}
 	}
 	return nil
 }
 
-// settings is a JSON document. The zero value is an empty one.
-type settings string
-
-// parseSettings allows what the agents do: comments, trailing commas and a byte order mark.
-func parseSettings(text string) (_ settings, ok bool) {
-	text = string(jsonc.ToJSON([]byte(strings.TrimPrefix(text, "\ufeff"))))
-	if !gjson.Valid(text) || !gjson.Parse(text).IsObject() {
-		return "", false
+// stop notes a reason not to start the agent. The user gets them all at once.
+func (p *pointer) stop(format string, args ...any) {
+	if reason := p.agent.Name + " was not started: " + fmt.Sprintf(format, args...); !slices.Contains(p.stops, reason) {
+		p.stops = append(p.stops, reason)
 	}
-	return settings(text), true
 }
 
-// readSettings takes a file that cannot be used for an empty one. The agent will say what is wrong with it.
-func readSettings(path string) settings {
-	text, _ := os.ReadFile(path)
-	s, _ := parseSettings(string(text))
-	return s
-}
+func (p *pointer) stopped() bool { return len(p.stops) > 0 }
 
-func (s settings) get(path string) gjson.Result { return gjson.Get(string(s), path) }
-
-func (s settings) set(path, value string) settings { return s.setRaw(path, quote(value)) }
-
-func (s settings) setRaw(path, json string) settings {
-	edited, _ := sjson.SetRaw(cmp.Or(string(s), "{}"), path, json) // it fails only on an empty path
-	return settings(edited)
-}
-
-func quote(s string) string { return string(gjson.AppendJSONString(nil, s)) }
-
-// layers are settings, the strongest first.
-type layers []settings
-
-func (ls layers) get(path string) gjson.Result {
-	for _, s := range ls {
-		if value := s.get(path); value.Exists() {
-			return value
+// proxy returns the agent's, from the first of these variables that is set, and has the sidecar use it too.
+func (p *pointer) proxy(names string, variable func(name string) choices, pin func(name, value string)) string {
+	for name := range strings.FieldsSeq(names) {
+		proxy := p.unrouted(name, variable(name), pin)
+		if proxy == "" {
+			continue
 		}
-	}
-	return gjson.Result{}
-}
-
-// upward returns a directory and those above it, the nearest first.
-func upward(dir string) []string {
-	dirs := []string{dir}
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		dirs = append(dirs, filepath.Dir(dir))
-	}
-	return dirs
-}
-
-// dotenv reads the one .env file that Gemini CLI and Qwen Code load: the nearest, or else the home's.
-func (l *Launch) dotenv() map[string]string {
-	var paths []string
-	for _, dir := range upward(l.place.Dir) {
-		paths = append(paths, filepath.Join(dir, l.agent.home, ".env"), filepath.Join(dir, ".env"))
-	}
-	for _, path := range append(paths, filepath.Join(l.home(), ".env"), l.path("~/.env")) {
-		if text, err := os.ReadFile(path); err == nil {
-			// The agents skip a line that they cannot read, where godotenv would stop.
-			variables := map[string]string{}
-			for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
-				parsed, _ := godotenv.Unmarshal(line)
-				for name, value := range parsed {
-					variables[name] = value
-				}
-			}
-			return variables
+		hosts := slices.Concat(variable("NO_PROXY"), variable("no_proxy"))
+		if !p.TrustWorkspace {
+			hosts = hosts.own()
 		}
+		p.UseProxy(proxy, hosts.first())
+		pin("NO_PROXY", NoProxy(hosts.first(), p.URL))
+		pin("no_proxy", NoProxy(hosts.first(), p.URL))
+		return proxy
 	}
-	return nil
+	return ""
 }
 
-// withHTTPHooks adds a hook for each event, in the form that Claude Code and Qwen Code share.
-func withHTTPHooks(s settings, url, events string) settings {
-	if url == "" {
-		return s
+// NoProxy adds a URL's host to a value of NO_PROXY.
+func NoProxy(hosts, address string) string {
+	u, err := url.Parse(address)
+	if err != nil || hosts == "*" {
+		return hosts
 	}
-	for event := range strings.FieldsSeq(events) {
-		if !s.get("hooks." + event).IsArray() {
-			s = s.setRaw("hooks."+event, "[]")
-		}
-		s = s.setRaw("hooks."+event+".-1", fmt.Sprintf(`{"hooks":[{"type":"http","url":%s,"timeout":2}]}`, quote(url)))
+	return strings.TrimPrefix(hosts+","+u.Hostname(), ",")
+}
+
+var domainName = regexp.MustCompile(`(?i)[a-z]\.[a-z]`)
+
+// showingUpstream is for an agent that knows a provider by its name anywhere in the base URL. It puts the
+// upstream in a path segment that the next one, "..", takes back, so that requests have the route's usual path.
+func (p *pointer) showingUpstream(base string) string {
+	_, upstream, _ := strings.Cut(p.Upstream(base), "://")
+	if !domainName.MatchString(upstream) {
+		return base
 	}
-	return s
+	return p.URL + "/" + url.PathEscape(upstream) + "/.." + strings.TrimPrefix(base, p.URL)
+}
+
+// helper prepares a command of the agent's own that runs no task. It starts outside the workspace, with the user's environment.
+func (p *pointer) helper(ctx context.Context, args ...string) (*exec.Cmd, error) {
+	program := p.program
+	if p.hidden {
+		program = []string{p.agent.Name}
+	}
+	cmd := exec.CommandContext(ctx, program[0], slices.Concat(program[1:], args)...)
+	if strings.Contains(program[0], "/") {
+		cmd.Path = p.path(program[0])
+	}
+	dir, err := p.place.Scratch()
+	if len(program) > 1 {
+		dir = p.place.Dir // npx and its like find the program from there
+	}
+	cmd.Dir, cmd.Env, cmd.WaitDelay = dir, slices.Clone(p.place.Env), time.Second
+	return cmd, err
 }
 
 // apiOf returns the API of a provider, by the name that opencode and pi give it,
@@ -168,15 +182,10 @@ var hosted = map[string]string{
 }
 
 // withVersion is Via for a client that adds no version itself. A server of the user's has it already.
-func (s Sidecar) withVersion(api API, server, version string) string {
-	base := s.Via(api, server)
+func (p *pointer) withVersion(api API, server, version string) string {
+	base := p.Via(api, server)
 	if server == "" && !strings.HasSuffix(base, version) {
 		return base + version
 	}
 	return base
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }

@@ -2,11 +2,7 @@ package agents
 
 import (
 	"cmp"
-	"fmt"
-	"os"
 	"path/filepath"
-
-	"github.com/tidwall/gjson"
 )
 
 func qwen() Agent {
@@ -48,60 +44,4 @@ func qwen() Agent {
 			return filepath.Join(dir, "projects", slug(l.place.Dir), "chats"), []string{"*.jsonl"}
 		},
 	}
-}
-
-func qwenSystemFile(l *Launch) string {
-	return cmp.Or(l.getenv("QWEN_CODE_SYSTEM_SETTINGS_PATH"), "/etc/qwen-code/settings.json")
-}
-
-func qwenSettings(l *Launch) layers {
-	return layers{readSettings(qwenSystemFile(l)), readSettings(l.path(".qwen/settings.json")), readSettings(filepath.Join(l.home(), "settings.json"))}
-}
-
-// pointQwen follows its order: a model's own base URL, the flag, the environment, and then the setting.
-func pointQwen(l *Launch, s Sidecar) error {
-	all, dotenv := qwenSettings(l), l.dotenv()
-	getenv := func(name string) string { return cmp.Or(l.getenv(name), dotenv[name], all.get("env."+name).Str) }
-	apis := map[string]API{"openai": OpenAI, "anthropic": Anthropic, "gemini": Gemini}
-
-	// The system's file is the only one that beats the user's, and that a variable can name.
-	system := all[0]
-	if providers := all.get("modelProviders"); providers.IsObject() {
-		system = system.setRaw("modelProviders", providers.Raw)
-		providers.ForEach(func(kind, models gjson.Result) bool {
-			for i, model := range models.Array() {
-				if server := os.Expand(model.Get("baseUrl").Str, getenv); server != "" && apis[kind.Str] != Other {
-					system = system.set(fmt.Sprintf("modelProviders.%s.%d.baseUrl", kind.Str, i), s.Via(apis[kind.Str], server))
-				}
-			}
-			return true
-		})
-	}
-
-	kind := cmp.Or(l.line.value("--auth-type"), all.get("security.auth.selectedType").Str)
-	for _, flag := range l.line.all("--openai-base-url") {
-		flag.values = []string{s.Via(cmp.Or(apis[kind], OpenAI), flag.value())}
-	}
-	for api, variable := range map[API]string{OpenAI: "OPENAI_BASE_URL", Anthropic: "ANTHROPIC_BASE_URL"} {
-		server := getenv(variable)
-		if server == "" && apis[kind] == api {
-			server = os.Expand(all.get("security.auth.baseUrl").Str, getenv)
-		}
-		if server == "" && apis[kind] == OpenAI && api == OpenAI {
-			server = "https://dashscope.aliyuncs.com/compatible-mode/v1" // its default, which is not the SDK's
-		}
-		if server != "" && l.getenv(variable) == "" {
-			l.setenv(variable, s.Via(api, server))
-		}
-	}
-
-	if system == all[0] {
-		return nil
-	}
-	file, err := l.writeScratch("qwen-settings.json", string(system))
-	// It looks for this one beside the other.
-	l.setenv("QWEN_CODE_SYSTEM_DEFAULTS_PATH",
-		cmp.Or(l.getenv("QWEN_CODE_SYSTEM_DEFAULTS_PATH"), filepath.Join(filepath.Dir(qwenSystemFile(l)), "system-defaults.json")))
-	l.setenv("QWEN_CODE_SYSTEM_SETTINGS_PATH", file)
-	return err
 }

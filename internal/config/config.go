@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/url"
 	"strings"
 	"time"
 
@@ -37,6 +38,8 @@ type Config struct {
 	Routes []Route
 	// AgentAWS, which is no setting, is set where the agent's AWS credentials are the sidecar's too.
 	AgentAWS *proxy.AWSCredentials
+	// AgentEgress, which is none either, is set where the agent has a proxy.
+	AgentEgress func(*url.URL) (*url.URL, error)
 	// KeyScope is for the routes that have none of their own.
 	KeyScope      string
 	ShutdownRoute bool

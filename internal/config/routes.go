@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -25,6 +26,8 @@ type Route struct {
 	Upstream
 	// AWSFollow is no setting: it marks a route that stands in for a client's own choice of host.
 	AWSFollow bool
+	// Header is none either: the agent would have sent it to this server.
+	Header http.Header
 
 	Name, Prefix      string
 	Fallbacks         []Upstream
@@ -79,7 +82,7 @@ func (c *Config) ProxyOptions(environ []string) (proxy.Options, error) {
 		route := proxy.Route{
 			Name: r.Name, Prefix: r.Prefix, Upstream: resolve(key, r.Upstream),
 			Protocol: r.Protocol, Prefill: r.Prefill, NoContinuation: r.NoContinuation, RepeatServerTools: r.RepeatServerTools, TrustDone: r.TrustDone,
-			AWSResign: c.AgentAWS, AWSFollow: r.AWSFollow,
+			AWSResign: c.AgentAWS, AWSFollow: r.AWSFollow, Header: r.Header, Egress: c.AgentEgress,
 		}
 		if route.Prefix == "" {
 			route.Prefix = "/" + r.Name

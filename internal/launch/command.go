@@ -28,9 +28,12 @@ type Command struct {
 	Terminal bool
 	// OnlyChild promises that nothing else is started meanwhile, so that orphans may be reaped.
 	OnlyChild bool
+	// TrustWorkspace lets the workspace's files name the agent's server.
+	TrustWorkspace bool
 
 	argv, env []string
 	scratch   string
+	tunnel    *tunnel
 	// input is the prompt, if standard input had it.
 	input        string
 	conversation atomic.Pointer[Conversation]
@@ -123,12 +126,19 @@ func realPath(path string) string {
 }
 
 // Point sends the agent's model calls to the sidecar.
-func (c *Command) Point(s agents.Sidecar) error {
+func (c *Command) Point(ctx context.Context, s agents.Sidecar) error {
 	if c.Known == nil {
 		c.env = s.Env
 		return nil
 	}
-	return c.Known.Point(s)
+	s.TrustWorkspace = c.TrustWorkspace
+	s.Tunnel = func(proxy string) (_ string, err error) {
+		if c.tunnel, err = openTunnel(s.URL, proxy); err != nil {
+			return "", err
+		}
+		return c.tunnel.url(), nil
+	}
+	return c.Known.Point(ctx, s)
 }
 
 // Converse makes a known agent start or resume the run's conversation, which is kept in dir.
@@ -178,4 +188,9 @@ func (c *Command) Start() (*Agent, error) {
 }
 
 // Close removes the settings that were made for this start.
-func (c *Command) Close() { _ = os.RemoveAll(c.scratch) }
+func (c *Command) Close() {
+	_ = os.RemoveAll(c.scratch)
+	if c.tunnel != nil {
+		_ = c.tunnel.Close()
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 )
 
@@ -125,11 +126,9 @@ func Environment(environ []string, base string, paths Paths, keyVariables []stri
 	}
 	proxied := slices.ContainsFunc([]string{"HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"},
 		func(name string) bool { return config.Getenv(environ, name) != "" })
-	if u, err := url.Parse(base); err == nil && proxied {
+	if proxied {
 		for name, other := range map[string]string{"NO_PROXY": "no_proxy", "no_proxy": "NO_PROXY"} {
-			if hosts := cmp.Or(config.Getenv(environ, name), config.Getenv(environ, other)); hosts != "*" {
-				set(name, strings.TrimPrefix(hosts+","+u.Hostname(), ","))
-			}
+			set(name, agents.NoProxy(cmp.Or(config.Getenv(environ, name), config.Getenv(environ, other)), base))
 		}
 	}
 	return env

@@ -1,34 +1,32 @@
 package launch
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/proxy"
 )
 
-// Gateways gives each server that an agent's own settings name a route.
+// Gateways gives each server that an agent's own settings name a route. It implements [agents.Routes].
 type Gateways struct {
 	cfg   *config.Config
+	base  string // the sidecar's URL
 	paths Paths
 	files []config.Route // the routes that the user gave
-	// fixed holds the APIs whose server the sidecar's own settings have chosen.
-	fixed map[agents.API]bool
 }
 
 // NewGateways gives cfg its first routes, as [Route] does, and those for Bedrock.
 func NewGateways(cfg *config.Config, environ []string) *Gateways {
-	g := &Gateways{cfg: cfg, files: slices.Clone(cfg.Routes), fixed: map[agents.API]bool{agents.Other: cfg.Upstream.URL != ""}}
-	for _, p := range providers() {
-		g.fixed[agents.API(p.route)] = cfg.Upstream.URL != "" ||
-			slices.ContainsFunc(cfg.Routes, func(r config.Route) bool { return r.Name == p.route || r.Prefix == "/" })
-	}
+	g := &Gateways{cfg: cfg, files: slices.Clone(cfg.Routes)}
 	g.paths = Route(cfg, environ)
 	maps.Copy(g.paths, g.routeBedrock(environ))
 	cfg.AgentAWS = new(proxy.AWSCredentials) // the agent inherits the sidecar's chain
@@ -38,28 +36,76 @@ func NewGateways(cfg *config.Config, environ []string) *Gateways {
 // Paths returns where the base URL variables lead.
 func (g *Gateways) Paths() Paths { return g.paths }
 
-var apiVersion = regexp.MustCompile(`/v\d+(beta\d*)?$`)
+// Sidecar returns what to point an agent at, once the sidecar listens at base. Pointing it adds to the routes.
+func (g *Gateways) Sidecar(base string, environ []string) agents.Sidecar {
+	g.base = base
+	return agents.Sidecar{Routes: g, URL: base, Bedrock: g.Bedrock(base), Env: Environment(environ, base, g.paths, g.cfg.KeyVariables())}
+}
 
-// Via returns the function for [agents.Sidecar], on a sidecar at base. It adds to the routes.
-func (g *Gateways) Via(base string) func(agents.API, string) string {
-	return func(api agents.API, server string) string {
-		usual := base + g.paths[variableOf(api)]
-		trimmed := strings.TrimRight(strings.TrimSpace(server), "/")
-		// The version stays in the request's path, where the proxy looks for the protocol.
-		version := apiVersion.FindString(trimmed)
-		upstream := strings.TrimSuffix(trimmed, version)
-		switch u, err := url.Parse(upstream); {
-		case server == "":
-			return usual
-		case g.fixed[api] && (api == agents.OpenAI || api == agents.Other):
-			return usual
-		case g.fixed[api]:
-			return usual + version
-		case err != nil || !routable(u) || "http://"+u.Host == base:
-			return server
-		}
-		return base + g.route("gateway", upstream, false) + version
+// Fixed implements [agents.Routes].
+func (g *Gateways) Fixed(api agents.API) bool {
+	_, routed := standing(g.files, string(api))
+	return g.cfg.Upstream.URL != "" || api != agents.Other && routed
+}
+
+// Via implements [agents.Routes].
+func (g *Gateways) Via(api agents.API, server string) string {
+	usual := g.base + g.paths[variableOf(api)]
+	// The version stays in the request's path, where the proxy looks for the protocol.
+	upstream, version := agents.SplitVersion(server)
+	switch u, err := url.Parse(upstream); {
+	case server == "", g.Fixed(api) && (api == agents.OpenAI || api == agents.Other):
+		return usual
+	case g.Fixed(api):
+		return usual + version
+	case err != nil || !routable(u) || "http://"+u.Host == g.base:
+		return server
 	}
+	return g.base + g.route("gateway", upstream, false) + version
+}
+
+// Upstream implements [agents.Routes].
+func (g *Gateways) Upstream(address string) string {
+	if route, rest := g.find(address); route != nil {
+		return strings.TrimRight(route.URL, "/") + rest
+	}
+	return ""
+}
+
+// AddHeader implements [agents.Routes].
+func (g *Gateways) AddHeader(address, name, value string) bool {
+	route, _ := g.find(address)
+	if route != nil {
+		route.Header = http.Header{name: {value}}
+	}
+	return route != nil
+}
+
+// UseProxy implements [agents.Routes].
+func (g *Gateways) UseProxy(proxy, noProxy string) {
+	g.cfg.AgentEgress = (&httpproxy.Config{HTTPProxy: proxy, HTTPSProxy: proxy, NoProxy: noProxy}).ProxyFunc()
+}
+
+// find returns the route that a URL on the sidecar takes, and the rest of its path.
+func (g *Gateways) find(address string) (*config.Route, string) {
+	routes := map[string]*config.Route{}
+	for i, r := range g.cfg.Routes {
+		routes[cmp.Or(r.Prefix, "/"+r.Name)] = &g.cfg.Routes[i]
+	}
+	if g.cfg.Upstream.URL != "" {
+		routes = map[string]*config.Route{"/": &g.cfg.Upstream}
+	}
+	return byLongestPrefix(routes, g.base, address)
+}
+
+func byLongestPrefix[T any](routes map[string]T, base, address string) (found T, rest string) {
+	longest := -1
+	for prefix, route := range routes {
+		if tail, ok := strings.CutPrefix(address+"/", base+strings.TrimSuffix(prefix, "/")+"/"); ok && len(prefix) > longest {
+			found, rest, longest = route, strings.TrimSuffix("/"+tail, "/"), len(prefix)
+		}
+	}
+	return found, rest
 }
 
 func routable(u *url.URL) bool {
@@ -90,26 +136,4 @@ func variableOf(api agents.API) string {
 		}
 	}
 	return variableOf(agents.OpenAI)
-}
-
-// InPod returns what to point an agent at beside a sidecar at base, whose routes are its operator's.
-// Base URL variables that are set stand, and the others get the default routes.
-func InPod(base string, environ []string, say func(format string, args ...any)) agents.Sidecar {
-	env := slices.Clone(environ)
-	for _, p := range providers() {
-		if config.Getenv(environ, p.variables[0]) == "" {
-			env = append(without(env, p.variables[0]), p.variables[0]+"="+base+"/"+p.route+p.version)
-		}
-	}
-	env = Environment(env, base, nil, nil)
-	return agents.Sidecar{Env: env, Via: func(api agents.API, server string) string {
-		if server == "" {
-			return config.Getenv(env, variableOf(api))
-		}
-		// A default route would take the gateway's key to the provider.
-		if u, err := url.Parse(server); err == nil && !strings.HasPrefix(server, base) {
-			say("the agent's settings name %s, and its calls there go round the sidecar; give the sidecar a route to it, and the agent that route's URL", u.Host)
-		}
-		return server
-	}}
 }

@@ -195,7 +195,7 @@ func TestAnAgentThatNamesNoSessionIsFollowedByWhatGrows(t *testing.T) {
 
 func TestGatewaysGetRoutes(t *testing.T) {
 	cfg := config.Default()
-	via := NewGateways(&cfg, nil).Via("http://sc")
+	via := NewGateways(&cfg, nil).Sidecar("http://sc", nil).Via
 	for _, c := range [][2]string{
 		{"", "http://sc/anthropic"},
 		{"https://gw/api/v1/", "http://sc/gateway/v1"},
@@ -213,7 +213,7 @@ func TestGatewaysGetRoutes(t *testing.T) {
 	}
 	cfg = config.Default()
 	cfg.Upstream.URL = "http://llm"
-	if got := NewGateways(&cfg, nil).Via("http://sc")(agents.Anthropic, "https://gw/v1"); got != "http://sc/v1" || len(cfg.Routes) > 0 {
+	if got := NewGateways(&cfg, nil).Sidecar("http://sc", nil).Via(agents.Anthropic, "https://gw/v1"); got != "http://sc/v1" || len(cfg.Routes) > 0 {
 		t.Errorf("--upstream lost to %s", got)
 	}
 }

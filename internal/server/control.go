@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"strconv"
 
@@ -14,6 +15,7 @@ import (
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/boundary"
 	"agent-sidecar/internal/secret"
+	"agent-sidecar/proxy"
 )
 
 const (
@@ -29,6 +31,8 @@ const (
 type reply struct {
 	Error      string `json:"error,omitempty"`
 	Generation uint64 `json:"generation,omitempty"`
+	// Routes maps each prefix to its upstream's origin.
+	Routes map[string]string `json:"routes,omitempty"`
 	*saved
 	*stopped
 	*declared
@@ -66,6 +70,7 @@ type control struct {
 	agent     *agent
 	workspace *workspace // nil without checkpoints
 	stop      *stopSignal
+	routes    []proxy.Route
 	// These say what the operator has opened to the agent.
 	mayStop, mayDeclareCredentials bool
 }
@@ -75,6 +80,7 @@ func (c control) handler() http.Handler {
 		checkpointRoute:         c.postCheckpoint,
 		"/_sidecar/agent-state": c.postAgentState,
 		"/_sidecar/declare":     c.postDeclare,
+		"/_sidecar/routes":      c.postRoutes,
 		"/_sidecar/shutdown":    c.postShutdown,
 	}
 	return withBodyLimits(func(w http.ResponseWriter, r *http.Request) {
@@ -82,7 +88,7 @@ func (c control) handler() http.Handler {
 		var body reply
 		switch route := routes[r.URL.Path]; {
 		case route == nil:
-			code, body = failure(http.StatusNotFound, errors.New("no such route; /_sidecar/ has checkpoint, agent-state, declare and shutdown"))
+			code, body = failure(http.StatusNotFound, errors.New("no such route; /_sidecar/ has checkpoint, agent-state, declare, routes and shutdown"))
 		case r.Method != http.MethodPost:
 			w.Header().Set("Allow", http.MethodPost)
 			code, body = failure(http.StatusMethodNotAllowed, errors.New("use POST"))
@@ -156,6 +162,17 @@ func (c control) postAgentState(r *http.Request) (int, reply) {
 		c.workspace.coordinator.Idle(0)
 	}
 	return http.StatusOK, reply{}
+}
+
+// postRoutes tells `wrap` which provider its agent will reach. A path may hold a secret, and is left out.
+func (c control) postRoutes(*http.Request) (int, reply) {
+	origins := map[string]string{}
+	for _, route := range c.routes {
+		if u, err := url.Parse(route.Upstream.URL); err == nil {
+			origins[route.Prefix] = u.Scheme + "://" + u.Host
+		}
+	}
+	return http.StatusOK, reply{Routes: origins}
 }
 
 func (c control) postDeclare(r *http.Request) (int, reply) {

@@ -103,7 +103,7 @@ func Start(opts Options) (_ *Server, err error) {
 	s.gate = &gate{agent: s.agent, recorder: s.recorder, workspace: s.workspace}
 	proxyOptions.Observer, proxyOptions.Gate = s.recorder.Requests(s.telemetry.Requests()), s.gate
 	proxyOptions.RefuseWebSockets = limitsOf(&cfg).Any()
-	proxyOptions.Control = control{agent: s.agent, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}.handler()
+	proxyOptions.Control = control{routes: proxyOptions.Routes, agent: s.agent, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}.handler()
 	if s.proxy, err = newRouting(proxyOptions); err != nil {
 		return nil, blame(&cfg, err)
 	}

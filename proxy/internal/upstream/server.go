@@ -119,6 +119,13 @@ func New(u *url.URL, roots *x509.CertPool, dial Dialer) *Server {
 	return &Server{base: &base, transport: t}
 }
 
+// UseEgress chooses the proxy in place of the environment. It is for before the first request.
+func (s *Server) UseEgress(proxy func(*url.URL) (*url.URL, error)) {
+	if s.transport.Proxy != nil {
+		s.transport.Proxy = func(req *http.Request) (*url.URL, error) { return proxy(req.URL) }
+	}
+}
+
 // Host returns the server's host[:port].
 func (s *Server) Host() string { return s.base.Host }
 

@@ -29,7 +29,7 @@ type script struct {
 // newScript calls play with each request for work, and with how many came before it with as many steps done.
 func newScript(t *testing.T, play func(req fm.Request, try int) fm.Turn) *script {
 	s := new(script)
-	s.url = sidecartest.Upstream(t, fm.Func(func(req fm.Request) fm.Turn {
+	model := fm.Func(func(req fm.Request) fm.Turn {
 		if !isWork(req) {
 			return fm.Say(`{"title":"Invoice"}`)
 		}
@@ -38,6 +38,13 @@ func newScript(t *testing.T, play func(req fm.Request, try int) fm.Turn) *script
 		try := len(slices.DeleteFunc(slices.Clone(s.got), func(old fm.Request) bool { return stepsDone(old) != stepsDone(req) }))
 		s.got = append(s.got, req)
 		return play(req, try).Resuming()
+	})
+	s.url = sidecartest.Upstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Upgrade") != "" {
+			w.WriteHeader(http.StatusUpgradeRequired)
+			return
+		}
+		model.ServeHTTP(w, r)
 	})).URL
 	return s
 }
