@@ -9,7 +9,6 @@ import (
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
-	"agent-sidecar/checkpoint/store"
 )
 
 // maxReadBack is how much a final save fetches of the packs that it needs, the smallest first.
@@ -37,7 +36,7 @@ func (c *committer) audit(ctx context.Context, needed []pack.ID, final bool) err
 		switch o := listed[p.ID]; {
 		case o.Size != p.Stored:
 			c.packs.lose(p.ID)
-		case p.version != "" && p.version != o.Version:
+		case p.version != "" && p.version != o.Version, p.version == "" && !p.loadedAt.IsZero() && o.ModTime.After(p.loadedAt):
 			doubtful = append(doubtful, p.ID)
 		case final && readBack+p.Stored <= maxReadBack && slices.Contains(needed, p.ID):
 			doubtful, readBack = append(doubtful, p.ID), readBack+p.Stored
@@ -67,23 +66,13 @@ func (c *committer) rollbackIsBroken(ctx context.Context, g Generation) (bool, e
 	if g.AtRest() || c.head == nil {
 		return false, nil
 	}
-	numbers, err := c.run.repo.Numbers(ctx, repo.Generations)
-	if err != nil {
-		return false, err
-	}
-	var rec *Record
 	g.Number, g.NoRollback = c.head.Number+1, false
-	starting := startingGeneration(func(yield func(Generation) bool) {
-		for more := yield(g); more && len(numbers) > 0; numbers = numbers[:len(numbers)-1] {
-			rec, err = c.run.readRecord(ctx, lastOf(numbers))
-			more = err == nil && yield(rec.Generation)
-		}
-	})
-	if err == nil && starting.Number != g.Number {
+	rec, err := c.run.startingFrom(ctx, &Record{Generation: g})
+	if err == nil && rec.Number != g.Number {
 		unknown := slices.DeleteFunc(rec.Packs, func(id pack.ID) bool { return c.packs.holds(id) })
 		err = parallel.Each(ctx, parallelPacks, unknown, func(ctx context.Context, _ int, id pack.ID) error { return c.run.repo.CheckPack(ctx, id) })
 	}
-	if errors.Is(err, ErrDamaged) || errors.Is(err, store.ErrMissing) {
+	if errors.Is(err, ErrDamaged) {
 		return true, nil
 	}
 	return false, err
@@ -94,7 +83,7 @@ func (c *committer) confirm(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.suspect = true
-	if err := c.refresh(ctx); err != nil {
+	if err := c.refresh(ctx, true); err != nil {
 		return err
 	}
 	if c.head == nil || !c.head.AtRest() || !sameRoots(c.head.Roots, c.parent.trees.recordRoots()) {

@@ -1,16 +1,21 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/store"
 )
 
 const (
@@ -127,46 +132,73 @@ func (r *Run) checkConditionalWrites(ctx context.Context, c *claim) error {
 	return err
 }
 
-// CheckClaim returns ErrFenced if another process has claimed the run since r
-// did. It costs two small requests. It returns nil if r has not claimed.
+// CheckClaim returns ErrFenced if another process has claimed the run since r did.
+// It costs one small request, since claims are numbered without gaps. It returns
+// nil if r has not claimed.
 func (r *Run) CheckClaim(ctx context.Context) error {
 	c := r.claim.Load()
 	if c == nil {
 		return nil
 	}
+	if err := r.checkHolder(ctx, c, c.Number+1); !errors.Is(err, store.ErrMissing) {
+		return err
+	}
+	return nil
+}
+
+// checkHolder returns nil if the claim with this number is c, and store.ErrMissing if there is none.
+func (r *Run) checkHolder(ctx context.Context, c *claim, number uint64) error {
 	if err := c.fenced.Load(); err != nil {
 		return *err
 	}
-	taken, err := r.repo.Numbers(ctx, repo.Claims)
-	if err != nil {
-		return err
-	}
-	if len(taken) == 0 {
-		// The run was deleted under a live sidecar. Nobody else wants it, so it starts afresh.
-		c.deletions.Add(1)
-		if err := r.repo.KeepKey(ctx); err != nil {
-			return err
-		}
-		if won, err := r.putClaim(ctx, c); won || err != nil {
-			return err
-		}
-		taken = []uint64{c.Number}
-	}
-	data, err := r.repo.Get(ctx, repo.Claims, repo.NumberName(lastOf(taken)))
+	data, err := r.repo.Get(ctx, repo.Claims, repo.NumberName(number))
 	if err != nil {
 		return err
 	}
 	var holder claimRecord
-	if err := json.Unmarshal(data, &holder); err != nil && lastOf(taken) == c.Number {
+	if err := json.Unmarshal(data, &holder); err != nil && number == c.Number {
 		return fmt.Errorf("%w: claim %d of run %q cannot be read", ErrDamaged, c.Number, r.id)
 	}
 	if holder.Token == c.Record.Token {
 		return nil
 	}
 	err = fmt.Errorf("%w: host %.100q took over run %q at %s, with claim %d; this sidecar's claim is %d",
-		ErrFenced, holder.Host, r.id, holder.Time.Format(time.RFC3339), lastOf(taken), c.Number)
+		ErrFenced, holder.Host, r.id, holder.Time.Format(time.RFC3339), number, c.Number)
 	c.fenced.Store(&err)
 	return err
+}
+
+// holdClaim is CheckClaim, and also finds out whether the run has been deleted.
+// It lists the claims only then, or if it is to be thorough.
+func (r *Run) holdClaim(ctx context.Context, thorough bool) error {
+	c := r.claim.Load()
+	if c == nil {
+		return nil
+	}
+	if !thorough || c.fenced.Load() != nil {
+		var next errgroup.Group
+		next.Go(func() error { return r.CheckClaim(ctx) })
+		own := r.checkHolder(ctx, c, c.Number)
+		if err := cmp.Or(next.Wait(), own); !errors.Is(err, store.ErrMissing) {
+			return err
+		}
+	}
+	taken, err := r.repo.Numbers(ctx, repo.Claims)
+	if err != nil {
+		return err
+	}
+	if len(taken) > 0 {
+		return r.checkHolder(ctx, c, lastOf(taken))
+	}
+	// The run was deleted under a live sidecar. Nobody else wants it, so it starts afresh.
+	c.deletions.Add(1)
+	if err := r.repo.KeepKey(ctx); err != nil {
+		return err
+	}
+	if won, err := r.putClaim(ctx, c); won || err != nil {
+		return err
+	}
+	return r.checkHolder(ctx, c, c.Number)
 }
 
 // deletions counts how often r, while it held a claim, has found its run deleted.

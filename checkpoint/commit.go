@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/store"
 )
 
 const (
@@ -62,6 +64,8 @@ type committer struct {
 	mu sync.Mutex
 	// head is the newest record that has been seen, or nil.
 	head *Record
+	// outdated is set while the store may have a newer one.
+	outdated bool
 	// suspect is set while even the packs that head lists may be gone.
 	suspect bool
 	// deletions is the Run's count when it was last looked at.
@@ -132,7 +136,7 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 		}
 
 		deadline := time.Now().Add(commitWindow)
-		if err := c.refresh(ctx); err != nil {
+		if err := c.refresh(ctx, c.headHolds(snap)); err != nil {
 			return false, err
 		}
 		if err := c.audit(ctx, idsOf(needed), final); err != nil {
@@ -146,7 +150,7 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 		if c.headHolds(snap) {
 			return true, nil
 		}
-		moving, err := c.checkPacks(ctx, needed)
+		moving, err := c.checkPacks(ctx, usage, snap.Generation.Trigger.thorough())
 		if err != nil {
 			return false, err
 		}
@@ -166,18 +170,37 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 	return false, fmt.Errorf("another writer took the next generation's number %d times in a row", maxRounds)
 }
 
-// refresh checks the claim, and brings c.head up to date.
-func (c *committer) refresh(ctx context.Context) error {
+// refresh checks the claim, and brings c.head up to date. A sidecar's step takes a
+// sidecar's record for the newest, and lists nothing: retention spares the number
+// after it, so the commit finds that taken if another has written. Only a step that
+// will commit nothing has to look.
+func (c *committer) refresh(ctx context.Context, unchanged bool) error {
+	if !c.outdated && !c.suspect && c.run.ClaimNumber() != 0 && (c.head == nil || c.head.Claim != 0) {
+		if err := c.run.holdClaim(ctx, false); err != nil {
+			return err
+		}
+		if c.run.deletions() == c.deletions && (!unchanged || c.headIsNewest(ctx)) {
+			return nil
+		}
+	}
 	var group errgroup.Group
-	group.Go(func() error { return c.run.CheckClaim(ctx) })
+	group.Go(func() error { return c.run.holdClaim(ctx, true) })
 	head, err := c.run.readHead(ctx)
 	if err := cmp.Or(group.Wait(), err); err != nil {
 		return err
 	}
 	deletions := c.run.deletions()
 	c.suspect = c.suspect || deletions != c.deletions || (c.head != nil && (head == nil || head.Number < c.head.Number))
-	c.head, c.deletions = head, deletions
+	c.head, c.outdated, c.deletions = head, false, deletions
 	return nil
+}
+
+func (c *committer) headIsNewest(ctx context.Context) bool {
+	if _, err := c.run.readRecord(ctx, c.head.Number+1); !errors.Is(err, store.ErrMissing) {
+		return false
+	}
+	stored, err := c.run.readRecord(ctx, c.head.Number)
+	return err == nil && stored.Nonce == c.head.Nonce
 }
 
 // headHolds reports whether a new generation would add nothing to the newest.
@@ -186,14 +209,20 @@ func (c *committer) headHolds(snap *Snapshot) bool {
 		!snap.Generation.addsTo(c.head.Generation) && c.packs.holds(c.head.Packs...)
 }
 
-// checkPacks returns the packs that are marked for deletion, and ErrStale if
-// some are gone. The newest generation's are safe, and so are fresh uploads; so
-// an ordinary step has nothing to ask the store.
-func (c *committer) checkPacks(ctx context.Context, needed []*pack.Pack) (marked []*pack.Pack, err error) {
+// checkPacks returns the packs that must be copied, since pruning may take them, and
+// ErrStale if some are gone. The newest generation's are safe, and so are fresh
+// uploads. A step would rather copy a little than list all the packs to find out.
+func (c *committer) checkPacks(ctx context.Context, usage map[*pack.Pack]int64, thorough bool) (marked []*pack.Pack, err error) {
+	var doubtful []*pack.Pack
+	var size int64
 	safe := PacksOf(c.head)
-	doubtful := slices.DeleteFunc(slices.Clone(needed), func(p *pack.Pack) bool { return safe[p.ID] || c.packs.justSent(p.ID) })
-	if len(doubtful) == 0 {
-		return nil, nil
+	for p, live := range usage {
+		if !safe[p.ID] && !c.packs.justSent(p.ID) {
+			doubtful, size = append(doubtful, p), size+live
+		}
+	}
+	if len(doubtful) == 0 || !thorough && c.head != nil && size <= maxCompaction {
+		return doubtful, nil
 	}
 	inventory, err := c.run.repo.Inventory(ctx)
 	if err != nil {
@@ -212,7 +241,7 @@ func (c *committer) checkPacks(ctx context.Context, needed []*pack.Pack) (marked
 
 // putRecord writes the record after c.head, and reports whether it got that number.
 func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *Snapshot, needed []*pack.Pack) (bool, error) {
-	rec := &Record{Version: formatVersion, Generation: snap.Generation, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
+	rec := &Record{Version: formatVersion, Generation: snap.Generation, Claim: c.run.ClaimNumber(), Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
 	if rec.Number = 1; c.head != nil {
 		rec.Number = c.head.Number + 1
 	}
@@ -223,7 +252,7 @@ func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *Sna
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	won, err := c.run.repo.Put(ctx, repo.Generations, repo.NumberName(rec.Number), data)
-	if won {
+	if c.outdated = !won; won {
 		c.head = rec
 		c.packs.committed(rec.Packs, len(data))
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math/bits"
 	"slices"
 
 	"agent-sidecar/checkpoint/internal/pack"
@@ -13,13 +12,14 @@ import (
 )
 
 const (
-	// Small packs fall into tiers by the bytes needed of them: under 32 KiB,
-	// 256 KiB and 2 MiB. A full tier is merged, so a byte moves at most a few times.
-	tiers    = 3
-	tierSize = 8
+	// A pack of which less than smallSize is needed is small. Once there are maxSmall,
+	// the minMerged smallest are merged, and with them each that is not much larger
+	// than their sum. So the sizes grow apart, and a byte moves only a few times.
+	smallSize           = 2 << 20
+	maxSmall, minMerged = 10, 6
 	// sparseSize is the least that a pack must hold for its waste to matter.
 	sparseSize = 1 << 20
-	// maxCompaction bounds the bytes that one upload moves out of sparse packs.
+	// maxCompaction bounds the bytes that one upload moves, for each of its reasons.
 	maxCompaction = 16 << 20
 )
 
@@ -27,19 +27,24 @@ const (
 // Each step adds a pack, so without this a generation would need ever more of
 // them, and keep ever more dead data alive.
 func worthCompacting(usage map[*pack.Pack]int64) (chosen []*pack.Pack) {
-	var small [tiers][]*pack.Pack
-	var moved int64
+	var small []*pack.Pack
+	var moved, merged int64
 	for p, live := range usage {
-		if tier := bits.Len64(uint64(live)>>13) / 3; p.Size >= sparseSize && live < p.Size/4 && moved < maxCompaction {
+		if p.Size >= sparseSize && live < p.Size/4 && moved < maxCompaction {
 			chosen, moved = append(chosen, p), moved+live
-		} else if tier < tiers {
-			small[tier] = append(small[tier], p)
+		} else if live < smallSize {
+			small = append(small, p)
 		}
 	}
-	for _, tier := range small {
-		if len(tier) >= tierSize {
-			chosen = append(chosen, tier[:min(len(tier), 8*tierSize)]...)
+	if len(small) < maxSmall {
+		return chosen
+	}
+	slices.SortFunc(small, func(a, b *pack.Pack) int { return cmp.Compare(usage[a], usage[b]) })
+	for i, p := range small {
+		if i >= minMerged && (usage[p] > 3*merged || merged >= maxCompaction) {
+			break
 		}
+		chosen, merged = append(chosen, p), merged+usage[p]
 	}
 	return chosen
 }

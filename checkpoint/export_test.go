@@ -6,8 +6,7 @@ import (
 )
 
 const (
-	TierSize      = tierSize
-	MaxSmallPacks = tiers * tierSize
+	MaxSmallPacks = maxSmall
 	KeepUnusedFor = keepUnusedFor
 	MaxReadBack   = maxReadBack
 	DeadAfter     = deadAfter

@@ -23,8 +23,8 @@ func TestAFailureAtEachStoreOperationLeavesTheOldOrTheNewGenerationWhole(t *test
 	// So many small packs that the save compacts, and marks that are old enough to act on.
 	template := newFixture(t, nil)
 	saver := template.saver()
-	for i := range checkpoint.TierSize {
-		template.write(files{fmt.Sprint("file", min(i, checkpoint.TierSize-2)): noise(uint64(i), 300)})
+	for i := range checkpoint.MaxSmallPacks {
+		template.write(files{fmt.Sprint("file", min(i, checkpoint.MaxSmallPacks-2)): noise(uint64(i), 300)})
 		template.step(saver)
 	}
 	template.prune(maintain.PruneOptions{Retention: maintain.Retention{KeepLast: 2}})

@@ -119,7 +119,7 @@ func (f *FileReader) open(ctx context.Context, generation uint64) ([]RecordRoot,
 			return nil, err
 		}
 		// A pack that cannot be read shows once a blob of it is wanted.
-		packs, _, err := f.run.repo.Indexes(ctx, slices.DeleteFunc(rec.Packs, func(id pack.ID) bool { return f.indexed[id] }))
+		packs, _, err := f.run.repo.Indexes(ctx, slices.DeleteFunc(rec.Packs, func(id pack.ID) bool { return f.indexed[id] }), false)
 		if err != nil {
 			return nil, err
 		}

@@ -74,6 +74,8 @@ func contentsOf(rec tree.Counts) Contents {
 type Record struct {
 	Version int `json:"version"`
 	Generation
+	// Claim is that of the sidecar which wrote it, or 0.
+	Claim uint64 `json:"claim,omitempty"`
 	// Nonce lets a writer tell its own record from an equal one of another's.
 	Nonce string       `json:"nonce"`
 	Roots []RecordRoot `json:"roots"`

@@ -32,12 +32,16 @@ func (h *heartbeat) beat(ctx context.Context, r *repo.Repo, claim uint64) error 
 	if h.ended || now.Sub(h.last).Abs() < beatEvery {
 		return nil
 	}
-	name := fmt.Sprintf("%s.%d", repo.NumberName(claim), now.Unix())
-	if err := r.Touch(ctx, repo.Beats, name); err != nil {
+	name := func(at time.Time) string { return fmt.Sprintf("%s.%d", repo.NumberName(claim), at.Unix()) }
+	if err := r.Touch(ctx, repo.Beats, name(now)); err != nil {
 		return err
 	}
-	h.last = now
-	return deleteBeats(ctx, r, claim, name)
+	previous := h.last
+	if h.last = now; previous.IsZero() {
+		// An earlier process may have left some.
+		return deleteBeats(ctx, r, claim, name(now))
+	}
+	return r.Delete(ctx, repo.Beats, name(previous))
 }
 
 func (h *heartbeat) end(ctx context.Context, r *repo.Repo, claim uint64) error {
@@ -70,7 +74,7 @@ func deleteBeats(ctx context.Context, r *repo.Repo, claim uint64, except string)
 // Call it at least twice a minute.
 func (r *Run) KeepClaim(ctx context.Context) error {
 	c := r.claim.Load()
-	if err := r.CheckClaim(ctx); err != nil || c == nil {
+	if err := r.holdClaim(ctx, false); err != nil || c == nil {
 		return err
 	}
 	return c.heartbeat.beat(ctx, r.repo, c.Number)

@@ -261,7 +261,14 @@ func (f *fixture) leftOut() map[string]string {
 }
 
 func (f *fixture) names(folder repo.Folder) []string {
-	return must(f.backend.Backend.Names(f.t.Context(), f.run.Repo().Path(folder)))
+	return namesIn(f.t, f.backend.Backend, f.run.Repo().Path(folder), "")
+}
+
+func namesIn(t *testing.T, b store.Backend, folder, after string) (names []string) {
+	for _, o := range must(b.List(t.Context(), folder, after)) {
+		names = append(names, o.Name)
+	}
+	return names
 }
 
 func (f *fixture) prune(opts maintain.PruneOptions) maintain.PruneResult {
@@ -359,13 +366,8 @@ func (s *faultyStore) Read(ctx context.Context, key string, offset, n int64) (da
 	return data, err
 }
 
-func (s *faultyStore) Names(ctx context.Context, folder string) (names []string, err error) {
-	err = s.pass("names "+folder, func() (err error) { names, err = s.Backend.Names(ctx, folder); return err })
-	return names, err
-}
-
-func (s *faultyStore) List(ctx context.Context, folder string) (list []store.Object, err error) {
-	err = s.pass("list "+folder, func() (err error) { list, err = s.Backend.List(ctx, folder); return err })
+func (s *faultyStore) List(ctx context.Context, folder, after string) (list []store.Object, err error) {
+	err = s.pass("list "+folder, func() (err error) { list, err = s.Backend.List(ctx, folder, after); return err })
 	return list, err
 }
 

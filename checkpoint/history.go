@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -27,73 +28,78 @@ func (r *Run) readRecord(ctx context.Context, number uint64) (*Record, error) {
 	return decodeRecord(data, number)
 }
 
-// relisting calls use with the generations' numbers, and again if one of them is
-// pruned before use has read it.
-func relisting[T any](ctx context.Context, r *Run, use func(numbers []uint64) (T, error)) (result T, err error) {
-	var before []uint64
-	for {
-		numbers, listErr := r.repo.Numbers(ctx, repo.Generations)
-		if listErr != nil {
-			return result, listErr
-		}
-		if err != nil && slices.Equal(numbers, before) {
-			return result, pack.Damaged("a generation is listed but cannot be read: %w", err)
-		}
-		if result, err = use(numbers); !errors.Is(err, store.ErrMissing) {
-			return result, err
-		}
-		before = numbers
-	}
-}
-
 // Record returns the record with this number, or the newest for 0.
 func (r *Run) Record(ctx context.Context, number uint64) (*Record, error) {
-	return relisting(ctx, r, func(numbers []uint64) (*Record, error) {
+	if number == 0 {
+		_, rec, err := r.newestRecord(ctx)
+		return rec, err
+	}
+	rec, err := r.readRecord(ctx, number)
+	if !errors.Is(err, store.ErrMissing) {
+		return rec, err
+	}
+	numbers, err := r.repo.Numbers(ctx, repo.Generations)
+	if err != nil || len(numbers) == 0 {
+		return nil, cmp.Or(err, r.notFound())
+	}
+	return nil, errorOf(ErrNotFound, "run %q has no generation %d; its oldest is %d, and its newest %d", r.id, number, numbers[0], lastOf(numbers))
+}
+
+// newestRecord gives the number even with ErrDamaged. It lists again if the record is pruned before it is read.
+func (r *Run) newestRecord(ctx context.Context) (number uint64, rec *Record, err error) {
+	for {
+		numbers, listErr := r.repo.NewestGenerations(ctx)
 		switch {
-		case len(numbers) == 0:
-			return nil, r.notFound()
-		case number == 0:
-			return r.readRecord(ctx, lastOf(numbers))
-		case !slices.Contains(numbers, number):
-			return nil, errorOf(ErrNotFound, "run %q has no generation %d; its oldest is %d, and its newest %d", r.id, number, numbers[0], lastOf(numbers))
+		case listErr != nil || len(numbers) == 0:
+			return 0, nil, cmp.Or(listErr, r.notFound())
+		case lastOf(numbers) == number:
+			return number, nil, pack.Damaged("a generation is listed but cannot be read: %w", err)
 		}
-		return r.readRecord(ctx, number)
-	})
+		number = lastOf(numbers)
+		if rec, err = r.readRecord(ctx, number); !errors.Is(err, store.ErrMissing) {
+			return number, rec, err
+		}
+	}
 }
 
 // readHead returns the newest record, or nil. A damaged one gives only its number.
 func (r *Run) readHead(ctx context.Context) (*Record, error) {
-	return relisting(ctx, r, func(numbers []uint64) (*Record, error) {
-		if len(numbers) == 0 {
-			return nil, nil
-		}
-		rec, err := r.readRecord(ctx, lastOf(numbers))
-		if errors.Is(err, ErrDamaged) {
-			return &Record{Generation: Generation{Number: lastOf(numbers)}}, nil
-		}
-		return rec, err
-	})
+	number, rec, err := r.newestRecord(ctx)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return nil, nil
+	case errors.Is(err, ErrDamaged):
+		return &Record{Generation: Generation{Number: number}}, nil
+	}
+	return rec, err
 }
 
 // Records returns the records, oldest first, or ErrNotFound if there are none. If
 // some are damaged it returns the others, with ErrDamaged.
 func (r *Run) Records(ctx context.Context) ([]*Record, error) {
-	return relisting(ctx, r, func(numbers []uint64) ([]*Record, error) {
-		if len(numbers) == 0 {
-			return nil, r.notFound()
+	var before []uint64
+	for {
+		numbers, err := r.repo.Numbers(ctx, repo.Generations)
+		if err != nil || len(numbers) == 0 {
+			return nil, cmp.Or(err, r.notFound())
 		}
 		records, damage := make([]*Record, len(numbers)), make([]error, len(numbers))
-		err := parallel.Each(ctx, parallel.Requests, numbers, func(ctx context.Context, i int, number uint64) (err error) {
+		err = parallel.Each(ctx, parallel.Requests, numbers, func(ctx context.Context, i int, number uint64) (err error) {
 			if records[i], err = r.readRecord(ctx, number); errors.Is(err, ErrDamaged) {
 				damage[i], err = err, nil
 			}
 			return err
 		})
-		if err != nil {
+		switch {
+		case err == nil:
+			return slices.DeleteFunc(records, func(rec *Record) bool { return rec == nil }), errors.Join(damage...)
+		case !errors.Is(err, store.ErrMissing):
 			return nil, err
+		case slices.Equal(numbers, before):
+			return nil, pack.Damaged("a generation is listed but cannot be read: %w", err)
 		}
-		return slices.DeleteFunc(records, func(rec *Record) bool { return rec == nil }), errors.Join(damage...)
-	})
+		before = numbers // One was pruned meanwhile.
+	}
 }
 
 // Generation returns the generation with this number, or the newest for 0.
@@ -124,18 +130,43 @@ func (r *Run) Generations(ctx context.Context) ([]Generation, error) {
 //
 // It returns ErrNotFound only if the store was read and the run has no history.
 func (r *Run) StartingGeneration(ctx context.Context) (Generation, error) {
-	return relisting(ctx, r, func(numbers []uint64) (g Generation, err error) {
-		if len(numbers) == 0 {
-			return g, r.notFound()
+	rec, err := r.Record(ctx, 0)
+	if err == nil {
+		rec, err = r.startingFrom(ctx, rec)
+	}
+	if err != nil {
+		return Generation{}, err
+	}
+	return rec.Generation, nil
+}
+
+// startingFrom returns the record that a starting pod takes if this one is the newest.
+func (r *Run) startingFrom(ctx context.Context, newest *Record) (_ *Record, err error) {
+	rec := newest
+	starting := startingGeneration(func(yield func(Generation) bool) {
+		for rec != nil && yield(rec.Generation) {
+			rec, err = r.recordBefore(ctx, rec.Number)
 		}
-		g = startingGeneration(func(yield func(Generation) bool) {
-			for _, number := range slices.Backward(numbers) {
-				var rec *Record
-				if rec, err = r.readRecord(ctx, number); err != nil || !yield(rec.Generation) {
-					return
-				}
-			}
-		})
-		return g, err
 	})
+	if starting.Number == newest.Number {
+		return newest, err
+	}
+	return rec, err
+}
+
+// recordBefore returns nil if there is none. It lists only to cross a gap that retention has left.
+func (r *Run) recordBefore(ctx context.Context, number uint64) (*Record, error) {
+	for number--; number > 0; {
+		rec, err := r.readRecord(ctx, number)
+		if !errors.Is(err, store.ErrMissing) {
+			return rec, err
+		}
+		numbers, err := r.repo.Numbers(ctx, repo.Generations)
+		if err != nil {
+			return nil, err
+		}
+		below, _ := slices.BinarySearch(numbers, number)
+		number = lastOf(numbers[:below])
+	}
+	return nil, nil
 }

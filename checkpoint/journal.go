@@ -35,7 +35,7 @@ func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error)
 			return id, err
 		}
 		// An earlier process wrote under this claim.
-		ids, err := r.ListJournal(ctx)
+		ids, err := r.JournalTail(ctx)
 		if err != nil {
 			return JournalID{}, err
 		}
@@ -58,7 +58,16 @@ func (r *Run) ClaimNumber() uint64 {
 
 // ListJournal returns the objects of the run's journal, oldest first.
 func (r *Run) ListJournal(ctx context.Context) ([]JournalID, error) {
-	names, err := r.repo.Names(ctx, repo.Journal)
+	return journalIDs(r.repo.Names(ctx, repo.Journal))
+}
+
+// JournalTail returns the end of ListJournal's result, at a cost that does not grow
+// with the run: at least the newest 128 objects, unless some of them are lost.
+func (r *Run) JournalTail(ctx context.Context) ([]JournalID, error) {
+	return journalIDs(r.repo.Tail(ctx, repo.Journal))
+}
+
+func journalIDs(names []string, err error) ([]JournalID, error) {
 	var ids []JournalID
 	for _, name := range names {
 		first, second, _ := strings.Cut(name, "-")

@@ -61,6 +61,8 @@ type heldPack struct {
 	usedAt int
 	// version is the store's, or "" if that is not known.
 	version string
+	// loadedAt is when the index was read from the store, or zero for a pack of this process.
+	loadedAt time.Time
 }
 
 func newPackSet(r *repo.Repo, pacer *pace.Pacer) *packSet {
@@ -74,7 +76,9 @@ func (s *packSet) add(p *pack.Pack, spooled *pack.Spooled) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.packs[p.ID] = &heldPack{Pack: p, spooled: spooled, usedAt: s.commits}
-	s.catalog.Add(p)
+	if s.catalog.Add(p); spooled == nil {
+		s.packs[p.ID].loadedAt = time.Now()
+	}
 }
 
 // forget needs s.mu.

@@ -168,7 +168,7 @@ func (r *Run) Restore(ctx context.Context, opts RestoreOptions) (result RestoreR
 		return o.explain(o.unpack(ctx, trees, opts, counts.Bytes))
 	})
 	if err == nil && allPaths {
-		r.restored.Store(&restoredAt{opts.Workspace, o.Number})
+		r.restored.Store(&restoredAt{opts.Workspace, o.Record, o.packs})
 	}
 	if err == nil && allPaths && opts.StateDir != "" {
 		// The stamps hold only once a further write would change them.

@@ -80,6 +80,7 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 			return nil, err
 		}
 	}
+	r.restored.Store(nil)
 	s.state.loadStamps(parent.trees)
 
 	spooler := spooler{packs: s.packs, dir: string(s.state)}
@@ -103,7 +104,26 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 // loadPacks enters the stored packs that are worth reusing, and returns the state
 // that the workspace began with. Whatever is damaged is passed over, so that the next save heals it.
 func (r *Run) loadPacks(ctx context.Context, head *Record, workspace string, set *packSet) (savedState, error) {
-	inventory, err := r.repo.Inventory(ctx)
+	parent, packs := head, []*pack.Pack(nil)
+	if at := r.restored.Load(); at != nil && head != nil && at.workspace == workspace {
+		// A pod that was rolled back goes on from there.
+		parent, packs = at.record, slices.DeleteFunc(slices.Clone(at.packs), func(p *pack.Pack) bool { return p == nil })
+	}
+	wanted := PacksOf(head, parent)
+	var ids []pack.ID
+	// A sidecar that takes a run over must not list all that it has stored.
+	if head == nil || r.ClaimNumber() == 0 {
+		inventory, err := r.repo.Inventory(ctx)
+		if err != nil {
+			return savedState{}, err
+		}
+		ids = spares(inventory, head, wanted)
+	}
+	for _, p := range packs {
+		delete(wanted, p.ID)
+	}
+	// The packs in use come last, so that they win in the catalog.
+	fetched, _, err := r.repo.Indexes(ctx, slices.AppendSeq(ids, maps.Keys(wanted)), true)
 	if err != nil {
 		return savedState{}, err
 	}
@@ -111,24 +131,11 @@ func (r *Run) loadPacks(ctx context.Context, head *Record, workspace string, set
 	if err != nil {
 		return savedState{}, err
 	}
-	parent := head
-	if at := r.restored.Load(); at != nil && head != nil && at.workspace == workspace && at.generation != head.Number {
-		// A pod that was rolled back goes on from there. The record may have been pruned since.
-		if rec, err := r.readRecord(ctx, at.generation); err == nil {
-			parent = rec
-		}
-	}
-	// The packs in use come last, so that they win in the catalog.
-	used := PacksOf(head, parent)
-	ids := slices.AppendSeq(slices.DeleteFunc(spares(inventory, head), func(id pack.ID) bool { return used[id] }), maps.Keys(used))
-	packs, _, err := r.repo.Indexes(ctx, ids)
-	if err != nil {
-		return savedState{}, err
-	}
-	for _, p := range packs {
-		if p != nil && !rotten[p.ID] && inventory.Packs[p.ID].Size == p.Stored {
+	ids = nil
+	for _, p := range append(fetched, packs...) {
+		if p != nil && !rotten[p.ID] {
 			set.add(p, nil)
-			set.saw(p.ID, inventory.Packs[p.ID].Version)
+			ids = append(ids, p.ID)
 		}
 	}
 	if head == nil {
@@ -145,9 +152,8 @@ func (r *Run) loadPacks(ctx context.Context, head *Record, workspace string, set
 
 // spares returns the packs that failed attempts uploaded after the newest
 // generation, and a few from before it.
-func spares(inv repo.Inventory, head *Record) []pack.ID {
+func spares(inv repo.Inventory, head *Record, used map[pack.ID]bool) []pack.ID {
 	var ids []pack.ID
-	used := PacksOf(head)
 	for id := range inv.Packs {
 		if !used[id] && inv.Marks[id] == nil {
 			ids = append(ids, id)

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"agent-sidecar/checkpoint/internal/pack"
+
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/store"
@@ -118,8 +120,9 @@ type Run struct {
 }
 
 type restoredAt struct {
-	workspace  string
-	generation uint64
+	workspace string
+	record    *Record
+	packs     []*pack.Pack
 }
 
 // ID returns the run's id.

@@ -55,9 +55,10 @@ func testObjects(t *testing.T, f *fixture) {
 	wantEqual(t, "a range over the end", string(must(b.Read(ctx, "a/big", 9<<20-3, 10))), big[9<<20-3:])
 	wantEqual(t, "a range past the end", len(must(b.Read(ctx, "ab/y", 7, 10))), 0)
 	wantEqual(t, "an empty object", len(must(b.Read(ctx, "a/empty", 0, 10))), 0)
-	wantEqual(t, "names", must(b.Names(ctx, "a")), []string{"big", "empty", "sub"})
-	wantEqual(t, "names of nothing", len(must(b.Names(ctx, "none"))), 0)
-	if o := must(b.List(ctx, "a"))[0]; o.Size != 9<<20 || time.Since(o.ModTime).Abs() > time.Hour {
+	wantEqual(t, "names", namesIn(t, b, "a", ""), []string{"big", "empty", "sub"})
+	wantEqual(t, "names after one", namesIn(t, b, "a", "big"), []string{"empty", "sub"})
+	wantEqual(t, "names of nothing", len(namesIn(t, b, "none", "")), 0)
+	if o := must(b.List(ctx, "a", ""))[0]; o.Size != 9<<20 || time.Since(o.ModTime).Abs() > time.Hour {
 		t.Errorf("listed as %+v", o)
 	}
 	for range 2 {
@@ -226,6 +227,6 @@ func testRunsAndDelete(t *testing.T, f *fixture) {
 		t.Fatalf("got %+v", runs)
 	}
 	check(t, maintain.Delete(ctx, doomed))
-	wantEqual(t, "runs", must(f.backend.Names(ctx, "runs")), []string{"run-2"})
+	wantEqual(t, "runs", namesIn(t, f.backend, "runs", ""), []string{"run-2"})
 	f.wantGeneration(1, f.tree())
 }

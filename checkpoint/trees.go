@@ -123,7 +123,9 @@ func (rec *Record) Check(ctx context.Context, reader *pack.Reader, bad map[*pack
 // An openGeneration has its trees loaded, and can fetch its files.
 type openGeneration struct {
 	*Record
-	trees  rootTrees
+	trees rootTrees
+	// packs has nil for those whose index could not be read.
+	packs  []*pack.Pack
 	reader *pack.Reader
 	// lost is what is wrong with the first pack whose index could not be read.
 	lost error
@@ -136,11 +138,11 @@ func (r *Run) open(ctx context.Context, number uint64) (*openGeneration, error) 
 	if err != nil {
 		return nil, err
 	}
-	packs, damage, err := r.repo.Indexes(ctx, rec.Packs)
+	packs, damage, err := r.repo.Indexes(ctx, rec.Packs, true)
 	if err != nil {
 		return nil, err
 	}
-	o := &openGeneration{Record: rec, reader: r.repo.NewReader(new(pack.Catalog))}
+	o := &openGeneration{Record: rec, packs: packs, reader: r.repo.NewReader(new(pack.Catalog))}
 	for i, p := range packs {
 		if p != nil {
 			o.reader.Add(p)

@@ -18,12 +18,16 @@ const (
 	finalTries = 3
 
 	pruneEvery = 5 * time.Minute
-	maxPrune   = 15 * time.Minute
+	// A pod's first pass waits this long for each generation so far, which it may have to read and delete.
+	firstPruneWait = 10 * time.Millisecond
+	// A pass reads every record that is kept. If those are more than fewKept, it waits for half as many new ones.
+	fewKept  = 64
+	maxPrune = 15 * time.Minute
 )
 
 // uploadAll does every upload, so that they cannot overlap.
 func (c *Coordinator) uploadAll() {
-	committed := make(chan struct{}, 1)
+	committed := make(chan uint64, 1)
 	c.workers.Go(func() { c.pruneAll(committed) })
 	for q := c.nextUpload(); q != nil; q = c.nextUpload() {
 		attempt := q.Attempt
@@ -41,7 +45,7 @@ func (c *Coordinator) uploadAll() {
 		}
 		c.uploaded(q, attempt, result)
 		if !result.Unchanged && len(committed) == 0 {
-			committed <- struct{}{}
+			committed <- result.Generation.Number
 		}
 	}
 }
@@ -111,14 +115,16 @@ func (c *Coordinator) uploadFailed(q *queued, a Attempt, err error) {
 }
 
 // pruneAll runs retention after a commit, and rests between its passes.
-func (c *Coordinator) pruneAll(committed <-chan struct{}) {
-	for {
+func (c *Coordinator) pruneAll(committed <-chan uint64) {
+	for due := uint64(0); c.routine.Err() == nil; {
+		var generation uint64
 		select {
-		case <-committed:
+		case generation = <-committed:
 		case <-c.routine.Done():
-		}
-		if c.routine.Err() != nil {
 			return
+		}
+		if generation < due || due == 0 && !sleep(c.routine, min(time.Duration(generation)*firstPruneWait, pruneEvery)) {
+			continue
 		}
 		start := time.Now()
 		ctx, cancel := context.WithTimeout(c.routine, maxPrune)
@@ -127,6 +133,9 @@ func (c *Coordinator) pruneAll(committed <-chan struct{}) {
 		c.noteFencing(err)
 		if err == nil || c.routine.Err() == nil {
 			c.opts.Observer.Pruned(Pruning{Start: start, End: time.Now(), Generations: len(result.Removed), Bytes: result.BytesDeleted, Err: err})
+		}
+		if due = 1; result.Kept > fewKept {
+			due = generation + uint64(result.Kept/2)
 		}
 		sleep(c.routine, pruneEvery)
 	}

@@ -25,7 +25,8 @@ const (
 const pruneGrace = time.Hour
 
 // Retention says which generations to keep. These always stay: the first, the
-// newest, the one that a starting pod would restore, and those that are pinned.
+// newest, the one that a starting pod would restore, the one after the last
+// that a sidecar wrote, and those that are pinned.
 type Retention struct {
 	// KeepLast is how many of the newest are kept.
 	KeepLast int
@@ -46,8 +47,15 @@ func (r Retention) split(records []*checkpoint.Record, pinned []uint64, now time
 			hourly[hour(rec)] = rec
 		}
 	}
+	// A sidecar lists nothing before a step's commit, and learns of later records from their first number being taken.
+	afterSidecar := 0
 	for i, rec := range records {
-		always := i == 0 || rec.Number == starting.Number || slices.Contains(pinned, rec.Number)
+		if rec.Claim != 0 {
+			afterSidecar = i + 1
+		}
+	}
+	for i, rec := range records {
+		always := i == 0 || i == afterSidecar || rec.Number == starting.Number || slices.Contains(pinned, rec.Number)
 		if always || r.KeepAll || len(records)-i <= max(r.KeepLast, 1) || hourly[hour(rec)] == rec {
 			kept = append(kept, rec)
 		} else {

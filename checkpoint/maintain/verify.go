@@ -121,7 +121,7 @@ func (v *verifier) checkObjects(ctx context.Context, folder repo.Folder) error {
 
 // checkPacks reads each pack once, however many generations share it.
 func (v *verifier) checkPacks(ctx context.Context, ids []pack.ID, progress checkpoint.Progress) error {
-	packs, damage, err := v.run.Repo().Indexes(ctx, ids)
+	packs, damage, err := v.run.Repo().Indexes(ctx, ids, false)
 	if err != nil {
 		return err
 	}

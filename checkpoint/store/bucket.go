@@ -28,6 +28,8 @@ type bucket struct {
 	// the part of it that is worth reading. The portable error codes will not do:
 	// they report a refused permission and an unknown host as "not found".
 	diagnose func(error) (status int, cause error)
+	// listAfter, if set, edits the SDK's request so that a listing skips the pages before key.
+	listAfter func(as func(any) bool, key string)
 	// once, if set, marks a context so that the SDK does not retry under it.
 	once func(context.Context) context.Context
 }
@@ -68,10 +70,14 @@ func (b *bucket) Read(ctx context.Context, key string, offset, n int64) ([]byte,
 	return buf, b.explain("read", key, err)
 }
 
-func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
+func (b *bucket) List(ctx context.Context, folder, after string) ([]Object, error) {
 	ctx = b.context(ctx)
 	var list []Object
-	for it := b.blobs.List(&blob.ListOptions{Prefix: b.prefix + folder + "/", Delimiter: "/"}); ; {
+	opts := &blob.ListOptions{Prefix: b.prefix + folder + "/", Delimiter: "/"}
+	if after != "" && b.listAfter != nil {
+		opts.BeforeList = func(as func(any) bool) error { b.listAfter(as, opts.Prefix+after); return nil }
+	}
+	for it := b.blobs.List(opts); ; {
 		o, err := it.Next(ctx)
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut connection, not the end of the list
 			slices.SortFunc(list, func(a, b Object) int { return strings.Compare(a.Name, b.Name) })
@@ -79,7 +85,7 @@ func (b *bucket) List(ctx context.Context, folder string) ([]Object, error) {
 		} else if err != nil {
 			return nil, b.explain("list", folder, err)
 		}
-		if o.Key != b.prefix+folder+"/" {
+		if o.Key != opts.Prefix && path.Base(o.Key) > after {
 			list = append(list, Object{Name: path.Base(o.Key), Size: o.Size, ModTime: o.ModTime, Version: hex.EncodeToString(o.MD5)})
 		}
 	}

@@ -33,6 +33,12 @@ func openCloud(ctx context.Context, u *url.URL) (*bucket, error) {
 	if blobs.As(&google) {
 		google.SetRetry(storage.WithPolicy(storage.RetryNever))
 		b.diagnose = diagnoseGoogle
+		b.listAfter = func(as func(any) bool, key string) {
+			var query *storage.Query
+			if as(&query) {
+				query.StartOffset = key
+			}
+		}
 		return b, nil
 	}
 	b.diagnose = diagnoseAzure

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -166,19 +165,13 @@ func (d directory) entries(ctx context.Context, folder string) ([]fs.DirEntry, e
 
 func isTemp(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), tempPrefix) }
 
-func (d directory) Names(ctx context.Context, folder string) ([]string, error) {
-	entries, err := d.entries(ctx, folder)
-	list := make([]string, 0, len(entries))
-	for _, e := range slices.DeleteFunc(entries, isTemp) {
-		list = append(list, e.Name())
-	}
-	return list, err
-}
-
-func (d directory) List(ctx context.Context, folder string) ([]Object, error) {
+func (d directory) List(ctx context.Context, folder, after string) ([]Object, error) {
 	entries, err := d.entries(ctx, folder)
 	list := make([]Object, 0, len(entries))
-	for _, e := range slices.DeleteFunc(entries, isTemp) {
+	for _, e := range entries {
+		if isTemp(e) || e.Name() <= after {
+			continue
+		}
 		info, err := e.Info()
 		if errors.Is(err, fs.ErrNotExist) {
 			continue

@@ -43,12 +43,8 @@ func (r *reopening) Read(ctx context.Context, key string, offset, n int64) ([]by
 	return withCredentials(r, func(b *bucket) ([]byte, error) { return b.Read(ctx, key, offset, n) })
 }
 
-func (r *reopening) Names(ctx context.Context, folder string) ([]string, error) {
-	return names(r.List(ctx, folder))
-}
-
-func (r *reopening) List(ctx context.Context, folder string) ([]Object, error) {
-	return withCredentials(r, func(b *bucket) ([]Object, error) { return b.List(ctx, folder) })
+func (r *reopening) List(ctx context.Context, folder, after string) ([]Object, error) {
+	return withCredentials(r, func(b *bucket) ([]Object, error) { return b.List(ctx, folder, after) })
 }
 
 func (r *reopening) Delete(ctx context.Context, key string) error {

@@ -181,12 +181,8 @@ func (r *retrying) Read(ctx context.Context, key string, offset, n int64) ([]byt
 	return retry(ctx, r, min(n, listSize), func(ctx context.Context) ([]byte, error) { return r.Backend.Read(ctx, key, offset, n) })
 }
 
-func (r *retrying) Names(ctx context.Context, folder string) ([]string, error) {
-	return retry(ctx, r, listSize, func(ctx context.Context) ([]string, error) { return r.Backend.Names(ctx, folder) })
-}
-
-func (r *retrying) List(ctx context.Context, folder string) ([]Object, error) {
-	return retry(ctx, r, listSize, func(ctx context.Context) ([]Object, error) { return r.Backend.List(ctx, folder) })
+func (r *retrying) List(ctx context.Context, folder, after string) ([]Object, error) {
+	return retry(ctx, r, listSize, func(ctx context.Context) ([]Object, error) { return r.Backend.List(ctx, folder, after) })
 }
 
 func (r *retrying) Link(ctx context.Context, from, to string) error {

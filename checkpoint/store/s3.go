@@ -59,7 +59,14 @@ func openS3(ctx context.Context, u *url.URL) (*bucket, error) {
 		}
 		return strings.Trim(aws.ToString(stored.ETag), `"`), nil
 	}
-	return &bucket{blobs: blobs, put: put, diagnose: diagnoseS3}, err
+	listAfter := func(as func(any) bool, key string) {
+		// Directory buckets, which have this suffix, cannot.
+		var input *s3.ListObjectsV2Input
+		if as(&input) && !strings.HasSuffix(u.Host, "--x-s3") {
+			input.StartAfter = &key
+		}
+	}
+	return &bucket{blobs: blobs, put: put, listAfter: listAfter, diagnose: diagnoseS3}, err
 }
 
 func diagnoseS3(err error) (status int, cause error) {

@@ -25,11 +25,9 @@ type Backend interface {
 	Create(ctx context.Context, key string, body Body) (version string, err error)
 	// Read returns n bytes from offset on, or fewer if the object ends sooner.
 	Read(ctx context.Context, key string, offset, n int64) ([]byte, error)
-	// Names returns the sorted names of the objects and folders directly in a
-	// folder. A folder that does not exist is empty.
-	Names(ctx context.Context, folder string) ([]string, error)
-	// List is like Names, but describes each object, and may be slower.
-	List(ctx context.Context, folder string) ([]Object, error)
+	// List describes the objects and folders directly in a folder whose names sort
+	// after this one, in order. A folder that does not exist is empty.
+	List(ctx context.Context, folder, after string) ([]Object, error)
 	// Link gives an object a second key, if that takes no copy and the object exists. Otherwise it does nothing.
 	Link(ctx context.Context, from, to string) error
 	// Delete removes an object, if it exists.
@@ -58,12 +56,4 @@ type Object struct {
 	ModTime time.Time
 	// Version changes if the object is written over. It is "" where the store has none.
 	Version string
-}
-
-func names(objects []Object, err error) ([]string, error) {
-	list := make([]string, len(objects))
-	for i, o := range objects {
-		list[i] = o.Name
-	}
-	return list, err
 }

@@ -201,7 +201,7 @@ func wantOneSend(t *testing.T, locate func(address string) string) {
 		status.Store(code)
 		requests.Store(0)
 		_, readErr := b.Read(ctx, "key", 0, 1)
-		_, listErr := b.List(ctx, "folder")
+		_, listErr := b.List(ctx, "folder", "")
 		for _, err := range []error{readErr, listErr, errorFrom(b.Create(ctx, "key", Bytes([]byte("x")))), b.Delete(ctx, "key")} {
 			if err == nil || errors.Is(err, ErrMissing) || errors.As(err, new(transient)) != wantTransient {
 				t.Errorf("status %d gave %v", code, err)

@@ -17,9 +17,8 @@ import (
 	"agent-sidecar/internal/testkit/sidecartest"
 )
 
-// withFaults returns the URL of the same bucket behind a proxy that delays every
-// request, refuses some, loses the answers to others, and sits on a few.
-func withFaults(t *testing.T, bucket string, seed uint64) string {
+// behind returns the URL of the same bucket behind a proxy.
+func behind(t *testing.T, bucket string, proxy func(forward *httputil.ReverseProxy) http.Handler) string {
 	location, err := url.Parse(bucket)
 	must(t, err)
 	query := location.Query()
@@ -27,10 +26,21 @@ func withFaults(t *testing.T, bucket string, seed uint64) string {
 	must(t, err)
 	forward := httputil.NewSingleHostReverseProxy(endpoint)
 	forward.ErrorLog = log.New(io.Discard, "", 0)
+	query.Set("endpoint", sidecartest.Upstream(t, proxy(forward)).URL)
+	location.RawQuery = query.Encode()
+	return location.String()
+}
 
+// withFaults returns the URL of the same bucket behind a proxy that delays every
+// request, refuses some, loses the answers to others, and sits on a few.
+func withFaults(t *testing.T, bucket string, seed uint64) string {
+	return behind(t, bucket, func(forward *httputil.ReverseProxy) http.Handler { return faulty(forward, seed) })
+}
+
+func faulty(forward http.Handler, seed uint64) http.Handler {
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(seed, 0))
-	query.Set("endpoint", sidecartest.Upstream(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		mu.Lock()
 		fate, delay := random.IntN(100), upTo(random, 60*time.Millisecond)
 		mu.Unlock()
@@ -47,7 +57,5 @@ func withFaults(t *testing.T, bucket string, seed uint64) string {
 		default:
 			forward.ServeHTTP(w, r)
 		}
-	})).URL)
-	location.RawQuery = query.Encode()
-	return location.String()
+	})
 }

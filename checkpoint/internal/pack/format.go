@@ -91,6 +91,8 @@ type Pack struct {
 
 	// aead is nil unless the pack is sealed.
 	aead cipher.AEAD
+	// body, if set, is the whole of a small pack, which came with its index.
+	body []byte
 }
 
 // A Frame is some blobs, joined and then compressed.

@@ -45,7 +45,7 @@ func TestManyBlobsComeBackFromAPackWithALongIndex(t *testing.T) {
 		blobs = append(blobs, []byte{byte(i), byte(i >> 8)})
 	}
 	id, data := packOf(t, blobs...)
-	p, err := ReadIndex(t.Context(), sourceOf(data), nil, id)
+	p, err := ReadIndex(t.Context(), sourceOf(data), nil, id, false)
 	if err != nil || p.Stored != int64(len(data)) {
 		t.Fatalf("got %v, %v", p, err)
 	}
@@ -108,7 +108,7 @@ func FuzzPack(f *testing.F) {
 		// Whoever edits a pack by hand can rename it to match.
 		size, _ := indexSize(data, nil)
 		r.source = sourceOf(data)
-		p, err := ReadIndex(t.Context(), r.source, nil, idOf(data[:min(size, len(data))]))
+		p, err := ReadIndex(t.Context(), r.source, nil, idOf(data[:min(size, len(data))]), true)
 		for i := 0; err == nil && i < len(p.Frames); i++ {
 			var raw []byte
 			frame := p.Frames[i]

@@ -18,8 +18,8 @@ const (
 type Source func(ctx context.Context, id ID, offset, n int64) ([]byte, error)
 
 // ReadIndex fetches the index of a pack, and checks it against the pack's name.
-// aead is nil unless the pack is sealed.
-func ReadIndex(ctx context.Context, source Source, aead cipher.AEAD, id ID) (*Pack, error) {
+// aead is nil unless the pack is sealed. With keep, a small pack needs no further request.
+func ReadIndex(ctx context.Context, source Source, aead cipher.AEAD, id ID, keep bool) (*Pack, error) {
 	index, err := source(ctx, id, 0, firstRead)
 	if err != nil {
 		return nil, err
@@ -42,6 +42,9 @@ func ReadIndex(ctx context.Context, source Source, aead cipher.AEAD, id ID) (*Pa
 	if err != nil {
 		return nil, Damaged("pack %s: %w", id, err)
 	}
+	if keep && int64(len(index)) == p.Stored {
+		p.body = index
+	}
 	return p, nil
 }
 
@@ -51,7 +54,7 @@ func Check(ctx context.Context, id ID, data []byte, aead cipher.AEAD) error {
 		size := int64(len(data))
 		return data[min(offset, size):min(offset+n, size)], nil
 	}
-	p, err := ReadIndex(ctx, source, aead, id)
+	p, err := ReadIndex(ctx, source, aead, id, false)
 	if err != nil {
 		return err
 	}
@@ -90,7 +93,7 @@ func NewReader(source Source, catalog *Catalog) *Reader {
 // Frame returns the blobs of f, joined, in buf if it is large enough. It is
 // safe for concurrent use.
 func (r *Reader) Frame(ctx context.Context, f *Frame, buf []byte) ([]byte, error) {
-	stored, err := r.source(ctx, f.Pack.ID, f.Offset, f.Stored)
+	stored, err := r.fetch(ctx, f)
 	if err != nil {
 		return nil, err
 	}
@@ -115,6 +118,13 @@ func (r *Reader) Frame(ctx context.Context, f *Frame, buf []byte) ([]byte, error
 		rest = rest[b.Size:]
 	}
 	return data, nil
+}
+
+func (r *Reader) fetch(ctx context.Context, f *Frame) ([]byte, error) {
+	if body := f.Pack.body; body != nil {
+		return slices.Clone(body[f.Offset:][:f.Stored]), nil
+	}
+	return r.source(ctx, f.Pack.ID, f.Offset, f.Stored)
 }
 
 // Locate is Find, for a blob that must exist.

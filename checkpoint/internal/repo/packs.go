@@ -53,15 +53,15 @@ func (r *Repo) NewReader(catalog *pack.Catalog) *pack.Reader {
 	return pack.NewReader(r.readPack, catalog)
 }
 
-// Indexes returns the index of each pack, or else what is wrong with it.
-func (r *Repo) Indexes(ctx context.Context, ids []pack.ID) (packs []*pack.Pack, damage []error, err error) {
+// Indexes returns the index of each pack, or else what is wrong with it. keep is as in [pack.ReadIndex].
+func (r *Repo) Indexes(ctx context.Context, ids []pack.ID, keep bool) (packs []*pack.Pack, damage []error, err error) {
 	codec, err := r.readCodec(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
 	packs, damage = make([]*pack.Pack, len(ids)), make([]error, len(ids))
 	err = parallel.Each(ctx, parallel.Requests, ids, func(ctx context.Context, i int, id pack.ID) (err error) {
-		if packs[i], err = pack.ReadIndex(ctx, r.readPack, codec.aead, id); errors.Is(err, pack.ErrDamaged) {
+		if packs[i], err = pack.ReadIndex(ctx, r.readPack, codec.aead, id, keep); errors.Is(err, pack.ErrDamaged) {
 			damage[i], err = err, nil
 		}
 		return err

@@ -26,6 +26,7 @@ const (
 	Rotten      Folder = "rotten"
 	Pins        Folder = "pins"
 	Attachments Folder = "attachments"
+	Bookmarks   Folder = "bookmarks"
 	Beats       Folder = "beats"
 	Keys        Folder = "keys"
 	Claims      Folder = "claims"
@@ -33,13 +34,13 @@ const (
 
 // folders is in the order of deletion: no record outlasts its packs, not even one
 // that a live sidecar adds meanwhile. That sidecar finds out from its claim, which goes last.
-var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Attachments, Beats, Generations, Keys, Claims}
+var folders = [...]Folder{Generations, Packs, Marks, Rotten, Pins, Journal, Attachments, Bookmarks, Beats, Generations, Keys, Claims}
 
 const runsFolder = "runs"
 
 // Runs returns the sorted names of a store's runs.
 func Runs(ctx context.Context, backend store.Backend) ([]string, error) {
-	return backend.Names(ctx, runsFolder)
+	return namesOf(backend.List(ctx, runsFolder, ""))
 }
 
 // A Repo holds the objects of one run. It is safe for concurrent use.
@@ -49,12 +50,13 @@ type Repo struct {
 	// keyring is nil if there is none.
 	keyring *Keyring
 	// key is nil until the run is known to be encrypted or not.
-	key atomic.Pointer[keyState]
+	key       atomic.Pointer[keyState]
+	bookmarks bookmarks
 }
 
 // New returns the Repo of a run, which need not exist. keyring may be nil.
 func New(backend store.Backend, run string, keyring *Keyring) *Repo {
-	return &Repo{backend: backend, run: run, keyring: keyring}
+	return &Repo{backend: backend, run: run, keyring: keyring, bookmarks: bookmarks{tails: map[Folder][]string{}}}
 }
 
 // Path returns where a folder lies in the store.
@@ -65,12 +67,20 @@ func (r *Repo) Key(folder Folder, name string) string { return r.Path(folder) + 
 
 // Names returns the sorted names in a folder.
 func (r *Repo) Names(ctx context.Context, folder Folder) ([]string, error) {
-	return r.backend.Names(ctx, r.Path(folder))
+	return namesOf(r.List(ctx, folder))
 }
 
 // List is like Names, but describes each object.
 func (r *Repo) List(ctx context.Context, folder Folder) ([]store.Object, error) {
-	return r.backend.List(ctx, r.Path(folder))
+	return r.backend.List(ctx, r.Path(folder), "")
+}
+
+func namesOf(objects []store.Object, err error) ([]string, error) {
+	names := make([]string, len(objects))
+	for i, o := range objects {
+		names[i] = o.Name
+	}
+	return names, err
 }
 
 // NumberName names a numbered object, so that names sort as numbers do.
@@ -84,7 +94,10 @@ func ParseNumber(name string) (uint64, bool) {
 
 // Numbers returns the numbers in a folder, in ascending order.
 func (r *Repo) Numbers(ctx context.Context, folder Folder) ([]uint64, error) {
-	names, err := r.Names(ctx, folder)
+	return numbersIn(r.Names(ctx, folder))
+}
+
+func numbersIn(names []string, err error) ([]uint64, error) {
 	numbers := make([]uint64, 0, len(names))
 	for _, name := range names {
 		if number, ok := ParseNumber(name); ok {
@@ -102,6 +115,9 @@ func (r *Repo) Put(ctx context.Context, folder Folder, name string, content []by
 		return false, err
 	}
 	_, err = r.backend.Create(ctx, r.Key(folder, name), store.Bytes(stored))
+	if err == nil && (folder == Generations || folder == Journal) {
+		r.appended(ctx, folder, name)
+	}
 	if !errors.Is(err, store.ErrExists) {
 		return err == nil, err
 	}
