@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"agent-sidecar/proxy"
@@ -40,6 +41,8 @@ type Trial struct {
 	Before    string `json:"before"`
 	After     string `json:"after"`
 	Arguments string `json:"arguments,omitempty"`
+	// FinishReason is the protocol's word for why the answer ended.
+	FinishReason string `json:"finish_reason,omitempty"`
 	// Damage is a fault that a program can see. Others take a reader.
 	Damage     string     `json:"damage,omitempty"`
 	Recoveries []Recovery `json:"recoveries"`
@@ -53,10 +56,12 @@ type Recovery struct {
 	Seam    proxy.Seam   `json:"seam,omitempty"`
 	Failure string       `json:"failure,omitempty"`
 	Text    string       `json:"text"` // as the model sent it
+	// Delivered is whether the agent got any of it, which it can before a failure too.
+	Delivered bool `json:"delivered"`
 }
 
 func newTrial(task Task, at int, x *exchange, api protocol) Trial {
-	t := Trial{Task: task, At: at, Seconds: x.result.Recovering.Seconds()}
+	t := Trial{Task: task, At: at, FinishReason: x.result.FinishReason, Seconds: x.result.Recovering.Seconds()}
 	streams, delivered := x.streams, false
 	for _, a := range x.attempts {
 		text, first := "", len(streams) == len(x.streams)
@@ -68,7 +73,7 @@ func newTrial(task Task, at int, x *exchange, api protocol) Trial {
 			t.Before, delivered = text, a.Delivered
 			continue
 		}
-		r := Recovery{Method: a.Method, Seam: a.Seam, Text: text}
+		r := Recovery{Method: a.Method, Seam: a.Seam, Text: text, Delivered: a.Delivered}
 		if a.Failure != nil {
 			r.Failure = a.Failure.Message
 		}
@@ -103,8 +108,10 @@ func newTrial(task Task, at int, x *exchange, api protocol) Trial {
 var atLimit = regexp.MustCompile(`(?i)length|max_|incomplete`)
 
 func (t Trial) damage(result proxy.Result) string {
+	// An earlier recovery may have given the agent the start of that text.
+	parts := slices.DeleteFunc(slices.Clone(t.Recoveries), func(r Recovery) bool { return !r.Delivered })
 	switch {
-	case len(t.Recoveries) > 0 && !endsIn(t.Recoveries[len(t.Recoveries)-1].Text, t.After):
+	case len(parts) == 1 && !endsIn(parts[0].Text, t.After):
 		return "the text after the cut is not the end of what the model sent"
 	case strings.Contains(t.After, "last_words") || strings.Contains(t.After, "answer_complete"):
 		return "the answer has the tags of the continuation message"

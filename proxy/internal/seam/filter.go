@@ -16,7 +16,8 @@ var markerStarts = []string{"<answer_complete", "</answer_complete"}
 type Filter struct {
 	phrases []string // of the message
 	pending string   // the end of the text, which may not be delivered yet
-	marked  bool     // pending has the marker
+	// begun means that pending has the marker's name, and marked that it has all of the marker.
+	begun, marked bool
 }
 
 // Filter returns the filter for the text that j lets through, or nil if no message was sent.
@@ -37,17 +38,18 @@ func (f *Filter) Feed(piece string) bool {
 	from := len(text)
 	for _, start := range markerStarts {
 		if i := strings.Index(text, start); i >= 0 {
-			from, f.marked = min(from, i), true
+			from, f.begun = min(from, i), true
 		}
 	}
-	if f.marked {
+	if f.begun {
 		tag := strings.Join(strings.Fields(text[from:]), "")
+		f.marked = slices.Contains(markerForms, tag)
 		if len(text)-from > maxSpace || !slices.ContainsFunc(markerForms, func(form string) bool { return strings.HasPrefix(form, tag) }) {
 			return false
 		}
 	}
 	for _, phrase := range slices.Concat(f.phrases, markerStarts) {
-		if !f.marked {
+		if !f.begun {
 			from = min(from, len(text)-overlap(text, phrase))
 		}
 	}
@@ -75,7 +77,7 @@ func (f *Filter) Pending() int {
 
 // Marker returns how many bytes to drop from the end of a text that is over: the marker, or what came of it.
 func (f *Filter) Marker() int {
-	if f == nil || !f.marked && !strings.HasPrefix(trimLeft(f.pending), "<") {
+	if f == nil || !strings.HasPrefix(trimLeft(f.pending), "<") {
 		return 0
 	}
 	return len(f.pending)

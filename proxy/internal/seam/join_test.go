@@ -189,6 +189,7 @@ func TestTheMarker(t *testing.T) {
 		{"another tag", prose, "§ <answer>March</answer>", End, Anchored, " <answer>March</answer>"},
 
 		{"half of it", done, "§<answer_co", End, Unfinished, ""},
+		{"only its opening tag", done, "§<answer_complete>", End, Unfinished, ""},
 		{"in an open code block", code, "§" + marker, End, Unfinished, ""},
 		{"after other words", prose, " March." + marker, End, Unanchored, ""},
 		{"only in reasoning", done, "<think>" + marker + "</think>§", End, Unfinished, ""},

@@ -1,6 +1,6 @@
 package seam
 
-// Kind says how two texts met, or why they did not. The values are those of proxy.Seam.
+// Kind says how two texts met, or why they did not.
 type Kind string
 
 // Undecided asks for more of the continuation.

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,12 +45,11 @@ func TestRandomCuts(t *testing.T) {
 				if len(report.Trials) != n {
 					t.Errorf("%d of %d cuts were made", len(report.Trials), n)
 				}
-				// How often a continuation works is the model's affair. A prefill asks nothing of it.
-				prefilled := func(trial probe.Trial) bool {
-					return trial.Outcome == probe.Exact && trial.Recoveries[0].Method == proxy.MethodPrefill
-				}
-				if method == proxy.MethodPrefill && task != probe.Tool && !slices.ContainsFunc(report.Trials, prefilled) {
-					t.Error("no cut was recovered by a prefill")
+				// How often a recovery works is the model's affair. How each was judged is ours.
+				for _, trial := range report.Trials {
+					if err := judge(trial, method); err != nil {
+						t.Errorf("%v: %+v", err, trial)
+					}
 				}
 			})
 		}
