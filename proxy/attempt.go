@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -61,7 +62,7 @@ type outcome struct {
 func (a *attempt) run(number int) outcome {
 	t := a.in.route.targets[a.plan.target]
 	a.progress.start(a.clock.now())
-	a.record = Attempt{Number: number, Method: Method(a.plan.Method), Upstream: t.server.Host(), Start: time.Now()}
+	a.record = Attempt{Number: number, Method: a.plan.Method, Upstream: t.server.Host(), Start: time.Now()}
 	if a.plan.Method == dialect.Cursor && a.delivery.seen.begun {
 		a.record.Seam = SeamExact
 	}
@@ -143,7 +144,7 @@ func (a *attempt) settle(t *target, f *failure) outcome {
 	r, p, d := &a.record, &a.progress, a.delivery
 	summary := a.call.Summary()
 	r.End, r.Model, r.Delivered = time.Now(), scrub.Name(summary.Model), d.gave || f == nil
-	r.Usage = Usage(summary.Usage).plus(Usage(summary.Uncounted))
+	r.Usage = summary.Usage.Plus(summary.Uncounted)
 	// A cut stream does not report all its usage, and some whole answers report none.
 	if reported := r.Usage.Output > 0 && (f == nil || p.finished); !reported && a.in.generates() && (r.Events > 0 || f == nil && p.hasContent) {
 		r.Usage.Estimated = true
@@ -152,9 +153,7 @@ func (a *attempt) settle(t *target, f *failure) outcome {
 			r.Usage.Input = dialect.Tokens(a.plan.Request.Body.Len())
 		}
 	}
-	if d.held.seam != "" {
-		r.Seam = Seam(d.held.seam)
-	}
+	r.Seam = cmp.Or(d.held.seam, r.Seam)
 	r.FirstChunk, r.LongestGap, r.HeldBytes = p.firstChunk, p.longestGap, 0
 	if f != nil {
 		r.LongestGap, r.HeldBytes = p.gapUntil(a.clock.now()), d.held.bytes

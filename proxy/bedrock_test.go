@@ -108,7 +108,7 @@ func TestConverse(t *testing.T) {
 	story(t, "structured output is replayed", func(t *testing.T) {
 		got := newRig(t, cutOnce()).post(p, `{"messages":[`+question+`],"outputConfig":{"textFormat":{"type":"json_schema"}}}`)
 		whole(t, got, sentence)
-		equal(t, "method", got.attempts[1].Method, proxy.MethodReplay)
+		equal(t, "method", got.attempts[1].Method, "replay")
 	})
 	story(t, "code that the server may have run is not run again", func(t *testing.T) {
 		got := newRig(t, cutOnce()).post(p, `{"messages":[`+question+`],"toolConfig":{"tools":[{"systemTool":{"name":"nova_code_interpreter"}}]}}`)

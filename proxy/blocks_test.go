@@ -155,7 +155,7 @@ func TestStructuredOutputIsReplayed(t *testing.T) {
 			got := newRig(t, model).post(c.Protocol, with(c.Protocol, c.fields))
 			whole(t, got, answer)
 			equal(t, "decisions", got.decided(), "reset:resume, bad_continuation:retry")
-			equal(t, "method and blocks", []any{got.result.Method, got.TextBlocks}, []any{proxy.MethodReplay, 1})
+			equal(t, "method and blocks", []any{got.result.Method, got.TextBlocks}, []any{proxy.Method("replay"), 1})
 			equal(t, "the request", model.Requests()[2].Body, model.Requests()[0].Body)
 		})
 	}

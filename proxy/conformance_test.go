@@ -181,7 +181,7 @@ func (s subject) continues(t *testing.T) {
 		model := fm.Script(fm.Say("[0, 0, ").Then(fm.Reset), fm.Say("0, 0]"), fm.Say("[0, 0, 0, 0]").Resuming())
 		got := newRig(t, model).ask(s.Protocol)
 		whole(t, got, "[0, 0, 0, 0]")
-		equal(t, "seams", []proxy.Seam{got.attempts[1].Seam, got.result.Seam}, []proxy.Seam{proxy.SeamUnanchored, proxy.SeamAnchored})
+		equal(t, "seams", []proxy.Seam{got.attempts[1].Seam, got.result.Seam}, []proxy.Seam{"unanchored", proxy.SeamAnchored})
 	})
 	story(t, "when none fits, the agent has none of them, and is told the remedy", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Say("rm -rf /srv/app/").Then(fm.Reset), fm.Say("Sorry about that."))).ask(s.Protocol)

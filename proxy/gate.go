@@ -36,12 +36,7 @@ type Arrival struct {
 }
 
 // ToolResult is what a tool call returned.
-type ToolResult struct {
-	// Each protocol gives at least one of ID and Name. Content is JSON, and part of the request's body.
-	ID, Name, Content string
-	// Running means that the call goes on, and that this is only how far it has got.
-	Failed, Running bool
-}
+type ToolResult = dialect.ToolResult
 
 // Step is one model call that a Gate let in.
 type Step interface {
@@ -81,7 +76,7 @@ func (s *step) enter(call dialect.Call) *failure {
 		Results: func() (results []ToolResult) {
 			for _, result := range s.in.info.Results {
 				result.ID, result.Name = scrub.Name(result.ID), scrub.Name(result.Name)
-				results = append(results, ToolResult(result))
+				results = append(results, result)
 			}
 			return results
 		},

@@ -235,7 +235,7 @@ func TestGeminiCheckpoints(t *testing.T) {
 		got := newRig(t, model, func(o *proxy.Options) { o.Routes[0].NoContinuation = true }).post(gemini, geminiRequest(config))
 		whole(t, got, "One two three four")
 		equal(t, "decisions", got.decided(), "truncated:resume, truncated:retry, truncated:resume")
-		equal(t, "method", got.result.Method, proxy.MethodNative)
+		equal(t, "method", got.result.Method, "native")
 		for i, token := range []string{"AQ==", "AQ==", "Ag=="} {
 			equal(t, "body", string(model.Requests()[i+1].Body), geminiRequest(config+`,"continuationToken":"`+token+`"`))
 		}

@@ -214,7 +214,7 @@ func (in *inbound) describe(info dialect.Info, client agents.Request, seed mapha
 	rec := &in.record
 	rec.Model, rec.Stream, rec.MaxTokens = scrub.Name(info.Model), info.Stream, info.MaxTokens
 	rec.Conversation, rec.Subagent = scrub.Name(cmp.Or(client.Conversation, info.Conversation)), scrub.Name(client.Subagent)
-	rec.Side = info.Side || client.Side || !in.generates()
+	rec.Side = info.Side || info.Structured && !info.Tools || client.Side || !in.generates()
 	rec.DeclaresTools, rec.Prompted = info.Tools, info.UserSpoke && len(info.Results) == 0
 	if len(info.Opener) > 0 {
 		rec.Thread = strconv.FormatUint(hash(seed, info.Opener...), 16)

@@ -128,7 +128,7 @@ func (l *loop) decide(o outcome) (Decision, plan) {
 	d.Time, d.Decision = time.Now(), recovery.Decide(l.budget.policy(d.Obstacle == ""), situation)
 	switch {
 	case d.Action != recovery.GiveUp:
-		d.Next = Method(next.Method)
+		d.Next = next.Method
 	case l.cause != f:
 		first := l.cause.Failure
 		first.Recoverable, first.Message = d.Failure.Recoverable, first.Message+"; then "+d.Failure.Message

@@ -89,7 +89,7 @@ func TestMultiAgentResumes(t *testing.T) {
 		equal(t, "the rest", rest, wantRest)
 		equal(t, "headers", []string{resume.Path, resume.Header.Get("Authorization"), resume.Header.Get("Proxy-Authorization"), resume.Header.Get("X-Warp-Client-Id")},
 			[]string{warp.Path, "Bearer token", "Bearer staging", "warp-app"})
-		equal(t, "method", got.result.Method, proxy.MethodNative)
+		equal(t, "method", got.result.Method, "native")
 	})
 	story(t, "an open transaction is committed, and an init with the same ids is dropped", func(t *testing.T) {
 		first, second := warpOpening()+warpActions("begin_transaction{}")+warpSay("second", " twice"), warpSay("third", ".")+warpDone()

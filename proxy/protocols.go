@@ -13,6 +13,7 @@ import (
 	"agent-sidecar/proxy/internal/dialect/invoke"
 	"agent-sidecar/proxy/internal/dialect/multiagent"
 	"agent-sidecar/proxy/internal/dialect/responses"
+	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/proxy/internal/framing/sse"
 	"agent-sidecar/proxy/internal/upstream"
 )
@@ -49,18 +50,19 @@ func (all dialects) recognise(named Protocol, req upstream.Request) (dialect.Dia
 				op = cmp.Or(op, d.Operation)
 			}
 			if op != "" && (named == "" || d.Name == string(named)) {
-				return framed(d), op
+				return withDefaults(d), op
 			}
 		}
 	}
 	return passThrough(), ""
 }
 
-func passThrough() dialect.Dialect { return framed(eventsource.Dialect()) }
+func passThrough() dialect.Dialect { return withDefaults(eventsource.Dialect()) }
 
-func framed(d dialect.Dialect) dialect.Dialect {
-	if d.Framing == nil {
-		d.Framing = sse.Framing{}
+func withDefaults(d dialect.Dialect) dialect.Dialect {
+	d.Framing, d.KeyHeader = cmp.Or[framing.Framing](d.Framing, sse.Framing{}), cmp.Or(d.KeyHeader, "Authorization")
+	if d.ErrorBody == nil {
+		d.ErrorBody = dialect.OpenAIError
 	}
 	return d
 }

@@ -3,6 +3,8 @@ package proxy
 import (
 	"time"
 
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/seam"
 	"agent-sidecar/recovery"
 )
 
@@ -83,34 +85,24 @@ type Request struct {
 }
 
 // Method says how an attempt relates to the original request.
-type Method string
+type Method = dialect.Method
 
-// The methods. The first three are exact; the others are new generations, billed again.
+// The commonest methods. The manual lists all.
 const (
-	MethodOriginal     Method = "original"     // the agent's request, byte for byte
-	MethodCursor       Method = "cursor"       // the same generation, read on from a position
-	MethodNative       Method = "native"       // the protocol's own resume request
-	MethodPrefill      Method = "prefill"      // the delivered text as the start of the answer
-	MethodContinuation Method = "continuation" // the delivered text, and a message that asks for the rest
-	MethodReplay       Method = "replay"       // the agent's request, whose answer must begin with the delivered text
+	MethodOriginal     = dialect.Original
+	MethodCursor       = dialect.Cursor
+	MethodPrefill      = dialect.Prefill
+	MethodContinuation = dialect.Continuation
 )
 
-// Seam says how a continuation was joined to the text already delivered.
-type Seam string
+// Seam says how a continuation was joined to the text already delivered, or why it was not. The manual lists the values.
+type Seam = seam.Kind
 
-// The commonest seams. The manual lists all.
+// The seams of a model that did just as it was asked.
 const (
-	SeamExact        Seam = "exact"         // a cursor or prefill went straight on
-	SeamAnchored     Seam = "anchored"      // the quoted last words were repeated, and trimmed
-	SeamOverlap      Seam = "overlap"       // more of the text than the quoted words was repeated, and trimmed
-	SeamRestart      Seam = "restart"       // the answer began again word for word, and was trimmed
-	SeamUnanchored   Seam = "unanchored"    // nothing was repeated; the attempt failed
-	SeamReworded     Seam = "reworded"      // the answer began again in other words; the attempt failed
-	SeamLoose        Seam = "loose"         // the quoted words were found after a preamble or in another style, and trimmed
-	SeamNothingAdded Seam = "nothing_added" // there was no new text, and none was needed
-	SeamUnfinished   Seam = "unfinished"    // nothing was added to an unfinished answer; the attempt failed
-	SeamMisfit       Seam = "misfit"        // what followed the repeat did not go straight on; the attempt failed
-	SeamParroted     Seam = "parroted"      // it went on with the words of the continuation message; the attempt failed
+	SeamExact        = seam.Exact
+	SeamAnchored     = seam.Anchored
+	SeamNothingAdded = seam.NothingAdded
 )
 
 // Attempt describes one send, as far as it has got.
@@ -140,16 +132,7 @@ type Attempt struct {
 }
 
 // Usage counts tokens. Cached tokens are part of Input, and reasoning of Output.
-type Usage struct {
-	Input, CacheRead, CacheWrite int64
-	Output, Reasoning            int64
-	Estimated                    bool
-	// CacheWriteLong is the part of CacheWrite that is kept for an hour.
-	CacheWriteLong int64
-	// CostUSD is what the provider says that it cost, if Priced.
-	CostUSD float64
-	Priced  bool
-}
+type Usage = dialect.Usage
 
 // Decision is the one record from which every surface explains a failure.
 type Decision struct {

@@ -148,11 +148,10 @@ func eachText(value gjson.Result, depth int, visit func(string)) {
 	if value.Type == gjson.String || value.Type == gjson.JSON && depth > deepest {
 		visit(strings.TrimSuffix(value.Raw, `"`))
 	} else if value.Type == gjson.JSON && (depth != 1 || !slices.Contains([]string{"system", "developer"}, value.Get("role").Str)) {
-		value.ForEach(func(key, member gjson.Result) bool {
+		for key, member := range value.ForEach {
 			if !slices.Contains([]string{"type", "role", "cache_control", "cachePoint"}, key.Str) {
 				eachText(member, depth+1, visit)
 			}
-			return true
-		})
+		}
 	}
 }

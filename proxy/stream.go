@@ -36,7 +36,7 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 	if !raw.HasData && strings.HasPrefix(raw.Raw, "{") && !a.in.passthrough() && dialect.Readable(raw.Raw) {
 		raw = a.reframe(raw.Name, raw.Raw) // an error may come as bare JSON
 	}
-	ev := a.call.Read(raw)
+	ev := a.read(raw)
 	a.record.Events++
 	switch ev.Kind {
 	case dialect.Error:
@@ -59,6 +59,13 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 		a.clock.arm()
 	}
 	return a.delivery.take(&ev)
+}
+
+func (a *attempt) read(raw framing.Event) dialect.Event {
+	if !a.in.passthrough() && strings.HasPrefix(raw.Data, "{") && !dialect.Readable(raw.Data) {
+		return dialect.Broke(raw, recovery.CauseMalformed, "an event held broken JSON")
+	}
+	return a.call.Read(raw)
 }
 
 // reframe returns the event that a server would have sent had it kept to the framing.

@@ -27,7 +27,7 @@ func (t *tally) attempted(o outcome, start dialect.Start, now time.Duration) {
 	}
 	switch {
 	case o.Method != MethodCursor:
-		t.billed, t.latest = t.billed.plus(t.latest), o.Usage
+		t.billed, t.latest = t.billed.Plus(t.latest), o.Usage
 	case o.Usage.Input > 0 && !o.Usage.Estimated: // the same generation, so at best a better count of it
 		t.latest = o.Usage
 	}
@@ -65,7 +65,7 @@ func (t *tally) answered(o outcome, written bool) {
 		}
 	}
 	r.FinishReason, r.ToolCalls = scrub.Name(s.FinishReason), toolCalls(s.Calls, false)
-	r.Usage = Usage(t.start.Joined(s.Usage)).plus(Usage(s.Uncounted))
+	r.Usage = t.start.Joined(s.Usage).Plus(s.Uncounted)
 	t.first.ID, t.first.Model = cmp.Or(t.first.ID, s.ID), cmp.Or(t.first.Model, s.Model)
 }
 
@@ -78,27 +78,8 @@ func (t *tally) total() Result {
 	r := t.result
 	r.End, r.ResponseID, r.ResponseModel = time.Now(), scrub.Name(t.first.ID), scrub.Name(t.first.Model)
 	if t.sends > 1 || r.Outcome == OutcomeFailed {
-		r.Extra = t.billed.plus(t.latest).minus(r.Usage)
+		r.Extra = t.billed.Plus(t.latest).Minus(r.Usage)
 		r.Extra.Estimated = r.Extra.Estimated && r.Extra.Input+r.Extra.Output > 0
 	}
 	return r
-}
-
-func (u Usage) plus(v Usage) Usage { return u.add(v, 1) }
-
-// minus stops at 0.
-func (u Usage) minus(v Usage) Usage { return u.add(v, -1) }
-
-func (u Usage) add(v Usage, sign int64) Usage {
-	return Usage{
-		Input:          max(u.Input+sign*v.Input, 0),
-		CacheRead:      max(u.CacheRead+sign*v.CacheRead, 0),
-		CacheWrite:     max(u.CacheWrite+sign*v.CacheWrite, 0),
-		CacheWriteLong: max(u.CacheWriteLong+sign*v.CacheWriteLong, 0),
-		Output:         max(u.Output+sign*v.Output, 0),
-		Reasoning:      max(u.Reasoning+sign*v.Reasoning, 0),
-		CostUSD:        max(u.CostUSD+float64(sign)*v.CostUSD, 0),
-		Estimated:      u.Estimated || v.Estimated,
-		Priced:         u.Priced || sign > 0 && v.Priced,
-	}
 }

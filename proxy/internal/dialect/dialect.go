@@ -33,9 +33,9 @@ type Dialect struct {
 	// Operation is assumed when a route names the dialect and Match finds nothing.
 	// If it is empty, such a request is passed through.
 	Operation string
-	// KeyHeader is where the protocol usually carries an API key.
+	// KeyHeader is where the protocol usually carries an API key. Empty means Authorization.
 	KeyHeader string
-	// ErrorBody words one of the sidecar's own errors as the protocol would.
+	// ErrorBody words one of the sidecar's own errors as the protocol would. Nil means OpenAIError.
 	ErrorBody func(status int, message string) string
 	// Open begins a call. It is on the way to the first token, so it should read little of the body.
 	Open func(Request) Call
@@ -79,7 +79,7 @@ type Call interface {
 type Reader interface {
 	// Opened is told the headers of a response that is no refusal.
 	Opened(http.Header)
-	// Read classifies an event as it arrives.
+	// Read classifies an event as it arrives. In a model's answer, data that begins as a JSON object is one.
 	Read(framing.Event) Event
 	// Complete reports whether a clean EOF now is a proper ending, though no event said so.
 	Complete() bool
@@ -128,6 +128,10 @@ type Info struct {
 	// History is the request's messages, as JSON.
 	History string
 	Side    bool
+	// Structured means that the answer must fit a schema or a grammar, so no model can be asked to go on from a part of it.
+	Structured bool
+	// Obstacle names what rules out a second generation for this request, if anything does.
+	Obstacle string
 	// Tools is whether the request declares any, or the server has them on its behalf.
 	Tools bool
 	// Results are the tool results that follow the model's last message, and UserSpoke whether a user's message does.
@@ -180,48 +184,10 @@ func (c *ToolCall) Add(piece string) {
 	c.Arguments = append(c.Arguments, piece[:min(len(piece), MaxArguments-len(c.Arguments))]...)
 }
 
-// ToolResult is what a call returned. Its fields are those of proxy.ToolResult.
+// ToolResult is what a call returned.
 type ToolResult struct {
+	// Each protocol gives at least one of ID and Name. Content is JSON, and part of the request's body.
 	ID, Name, Content string
-	Failed, Running   bool
+	// Running means that the call goes on, and that this is only how far it has got.
+	Failed, Running bool
 }
-
-// Usage counts tokens. Its fields are those of proxy.Usage.
-type Usage struct {
-	Input, CacheRead, CacheWrite int64
-	Output, Reasoning            int64
-	Estimated                    bool
-	CacheWriteLong               int64
-	CostUSD                      float64
-	Priced                       bool
-}
-
-// Tokens estimates the tokens in so many bytes of text.
-func Tokens(bytes int) int64 { return int64(bytes+3) / 4 }
-
-// Base gives a Call the usual answer to the questions that few protocols care about.
-type Base struct{}
-
-// Opened ignores the headers.
-func (Base) Opened(http.Header) {}
-
-// Complete is false: only an event ends an answer.
-func (Base) Complete() bool { return false }
-
-// Trailer appends nothing.
-func (Base) Trailer(out []byte) []byte { return out }
-
-// KeepAlive appends an SSE comment.
-func (Base) KeepAlive(out []byte) []byte { return append(out, ": keep-alive\n\n"...) }
-
-// Refusal reads the error forms that the providers have in common.
-func (Base) Refusal(status int, _ http.Header, body string) Fault { return ParseError(status, body) }
-
-// Kept is 0.
-func (Base) Kept() int64 { return 0 }
-
-// Repeat allows it always.
-func (Base) Repeat() (Repeat, string) { return Always, "" }
-
-// Reconnect finds no cursor.
-func (Base) Reconnect() (Resumption, bool) { return Resumption{}, false }

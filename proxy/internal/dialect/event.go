@@ -1,6 +1,9 @@
 package dialect
 
-import "agent-sidecar/proxy/internal/framing"
+import (
+	"agent-sidecar/proxy/internal/framing"
+	"agent-sidecar/recovery"
+)
 
 // Kind tells the relay how to hold an event.
 type Kind uint8
@@ -60,4 +63,9 @@ type Event struct {
 // Failed returns the event for an error in a stream.
 func Failed(raw framing.Event, f Fault) Event {
 	return Event{Event: raw, Kind: Error, Fault: &f}
+}
+
+// Broke returns the event for a breach of the protocol.
+func Broke(raw framing.Event, cause recovery.Cause, message string) Event {
+	return Failed(raw, Broken(cause, message))
 }

@@ -91,10 +91,7 @@ func ParseError(status int, body string) Fault {
 	case slices.Contains(codes, "conversation_locked"): // by a request that is still ending, perhaps our own
 		f.Recoverable = true
 	}
-	e.Get("details.#.retryDelay").ForEach(func(_, delay gjson.Result) bool {
-		f.RetryAfter, _ = time.ParseDuration(delay.Str)
-		return false
-	})
+	f.RetryAfter, _ = time.ParseDuration(e.Get("details.#(retryDelay).retryDelay").Str)
 	return f
 }
 

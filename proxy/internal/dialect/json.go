@@ -6,9 +6,6 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/tidwall/sjson"
-
-	"agent-sidecar/proxy/internal/framing"
-	"agent-sidecar/recovery"
 )
 
 // ValidJSON reports whether text is one JSON value.
@@ -44,14 +41,6 @@ func Readable(text string) bool {
 }
 
 var notNumbers = strings.NewReplacer("-Infinity", "null", "Infinity", "null", "NaN", "null")
-
-// Garbled returns the Error event for data that begins as a JSON object and is not one.
-func Garbled(raw framing.Event) (Event, bool) {
-	if !strings.HasPrefix(raw.Data, "{") || Readable(raw.Data) {
-		return Event{}, false
-	}
-	return Failed(raw, Broken(recovery.CauseMalformed, "an event held broken JSON")), true
-}
 
 // Quote returns text as a JSON string.
 func Quote(text string) string { return string(gjson.AppendJSONString(nil, text)) }
@@ -96,21 +85,13 @@ func (d Doc) edited(out string, err error) Doc {
 // Opener returns the text of the first user message, for Info.Opener. It leaves
 // out cache markers, which move from request to request. Key names the field
 // that holds a message's content.
-func Opener(messages gjson.Result, key string) []string {
-	var texts []string
-	messages.ForEach(func(_, message gjson.Result) bool {
-		if message.Get("role").Str != "user" {
-			return true
+func Opener(messages gjson.Result, key string) (texts []string) {
+	for _, part := range messages.Get(`#(role=="user").` + key).ForEach { // a string is its own one part
+		if part.IsObject() {
+			part = part.Get("text")
 		}
-		message.Get(key).ForEach(func(_, part gjson.Result) bool { // a string is its own one part
-			if part.IsObject() {
-				part = part.Get("text")
-			}
-			texts = append(texts, part.Raw)
-			return true
-		})
-		return false
-	})
+		texts = append(texts, part.Raw)
+	}
 	return texts
 }
 

@@ -23,10 +23,9 @@ type member struct {
 // Split takes a valid JSON object apart.
 func Split(object string) *Object {
 	o := &Object{}
-	gjson.Parse(object).ForEach(func(key, value gjson.Result) bool {
+	for key, value := range gjson.Parse(object).ForEach {
 		o.members = append(o.members, member{key.Str, object[key.Index:value.Index], upstream.Body{value.Raw}})
-		return true
-	})
+	}
 	return o
 }
 

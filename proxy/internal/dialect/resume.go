@@ -10,17 +10,17 @@ import (
 	"agent-sidecar/proxy/internal/upstream"
 )
 
-// Method says how an attempt relates to the original request. The values are those of proxy.Method.
+// Method says how an attempt relates to the original request.
 type Method string
 
 // The methods.
 const (
-	Original     Method = "original"
-	Cursor       Method = "cursor"
-	Native       Method = "native"
-	Prefill      Method = "prefill"
-	Continuation Method = "continuation"
-	Replay       Method = "replay"
+	Original     Method = "original"     // the agent's request, byte for byte
+	Cursor       Method = "cursor"       // the same generation, read on from a position
+	Native       Method = "native"       // the protocol's own resume request
+	Prefill      Method = "prefill"      // the delivered text as the start of the answer
+	Continuation Method = "continuation" // the delivered text, and a message that asks for the rest
+	Replay       Method = "replay"       // the agent's request, whose answer must begin with the delivered text
 )
 
 // Regenerates reports whether the method joins a second generation to the first.
@@ -113,11 +113,11 @@ func (c Cut) Message() string {
 	return seam.Message(c.Text, names)
 }
 
-// Remaining lowers an output limit by what the delivered text has used of it.
-func (c Cut) Remaining(limit int64) int64 {
+// Remaining lowers an output limit by what the delivered text has used of it. Claude wants it above the thinking budget.
+func (c Cut) Remaining(limit, thinkingBudget int64) int64 {
 	const floor = 64 // the count is an estimate, so leave room to finish a sentence
 	repeated := Tokens(len(seam.Quote(c.Text)))
-	return min(limit, max(limit-Tokens(len(c.Text)), floor)+repeated)
+	return min(limit, max(max(limit-Tokens(len(c.Text)), floor)+repeated, thinkingBudget+1))
 }
 
 // Editable returns the body for editing, or nil unless it is a JSON object.
@@ -140,11 +140,32 @@ func (r Request) Continue(body *Object, cut Cut) Resumption {
 	return r.With(Continuation, body, seam.AfterMessage(cut.Text, len(cut.Discarded) > 0))
 }
 
-// Again returns the resumption that sends the same request. It suits an answer of which the agent
-// has no text yet, and text that no model can be asked to go on from, such as structured output.
-func (r Request) Again(cut Cut) Resumption {
-	if cut.Said() == "" {
-		return Resumption{Method: Continuation, Request: r.Request}
+// Regenerate returns the request for a second generation, or names the obstacle. Extend adds the delivered
+// text to a copy of the body. It is not asked where the agent has no text yet, or the text is structured.
+func (b *Base) Regenerate(cut Cut, hasHistory bool, extend func(*Object) Resumption) (Resumption, string) {
+	switch body := b.Req.Editable(); {
+	case b.About.Obstacle != "":
+		return Resumption{}, b.About.Obstacle
+	case body == nil:
+	case cut.Said() == "":
+		return Resumption{Method: Continuation, Request: b.Req.Request}, ""
+	case b.About.Structured:
+		return b.Req.Replay(cut), ""
+	case hasHistory:
+		return extend(body), ""
 	}
+	return Resumption{}, UnreadableBody
+}
+
+// Replay returns the resumption that sends the same request, whose answer must begin with the delivered text.
+func (r Request) Replay(cut Cut) Resumption {
 	return Resumption{Method: Replay, Request: r.Request, Seam: seam.AfterReplay(cut.Text)}
 }
+
+// Message returns a message whose content is a list of parts, under a key of the protocol's.
+func Message(role, key, earlier string, parts ...upstream.Body) upstream.Body {
+	return slices.Concat(upstream.Body{`{"role":"` + role + `","` + key + `":`}, Array(earlier, parts...), upstream.Body{"}"})
+}
+
+// TextPart returns a part that has only a text.
+func TextPart(text string) upstream.Body { return upstream.Body{`{"text":`, Quote(text), "}"} }

@@ -68,7 +68,7 @@ func (b workBlock) whole() string {
 	block := dialect.Doc(b.start)
 	var input strings.Builder
 	for _, event := range b.deltas {
-		gjson.Get(event, "delta").ForEach(func(key, value gjson.Result) bool {
+		for key, value := range gjson.Get(event, "delta").ForEach {
 			switch {
 			case key.Str == "partial_json":
 				input.WriteString(value.Str)
@@ -76,8 +76,7 @@ func (b workBlock) whole() string {
 				name := gjson.Escape(key.Str)
 				block = block.SetString(name, block.Get(name).Str+value.Str)
 			}
-			return true
-		})
+		}
 	}
 	if dialect.ValidJSON(input.String()) {
 		block = block.SetRaw("input", input.String())

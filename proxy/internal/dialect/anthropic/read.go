@@ -42,9 +42,6 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 	if !raw.HasData || raw.Name == "ping" {
 		return dialect.Event{Event: raw, Kind: dialect.Heartbeat, Open: c.got.notText > 0}
 	}
-	if ev, garbled := dialect.Garbled(raw); garbled {
-		return ev
-	}
 	ev := dialect.Event{Event: raw}
 	name := raw.Name
 	if name == "" {
@@ -62,21 +59,21 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 		}
 	case "message_start":
 		if c.got.begun { // a gateway has tried again behind our back
-			return dialect.Failed(raw, dialect.Broken(recovery.CauseMalformed, "a second message began inside the first"))
+			return dialect.Broke(raw, recovery.CauseMalformed, "a second message began inside the first")
 		}
 		ev.Tag, ev.Kind = tagMessageStart, dialect.Opening
 		c.got.message(gjson.Get(raw.Data, "message"))
 	case "message_delta":
 		ev.Tag = tagMessageDelta
 		c.got.usage(gjson.Get(raw.Data, "usage"))
-		if reason := gjson.Get(raw.Data, "delta.stop_reason").Str; reason == "compaction" && c.start.Spliced {
-			return dialect.Failed(raw, dialect.Broken(recovery.CauseBadContinuation, "the continuation stopped to compact"))
+		if reason := gjson.Get(raw.Data, "delta.stop_reason").Str; reason == "compaction" && c.Start.Spliced {
+			return dialect.Broke(raw, recovery.CauseBadContinuation, "the continuation stopped to compact")
 		} else if reason != "" {
 			c.got.summary.FinishReason, ev.Ends = reason, dialect.Finish
 		}
 	case "message_stop":
 		if c.got.summary.FinishReason == "" && len(c.got.blocks) > 0 {
-			return dialect.Failed(raw, dialect.Broken(recovery.CauseTruncated, "the message stopped inside a block, with no reason"))
+			return dialect.Broke(raw, recovery.CauseTruncated, "the message stopped inside a block, with no reason")
 		}
 		ev.Ends = dialect.Terminal
 	case "ping":
@@ -124,9 +121,9 @@ func (c *call) block(block gjson.Result) dialect.Kind {
 		c.got.summary.Calls = append(c.got.summary.Calls, call)
 		return dialect.Tool
 	case "mcp_tool_use":
-		c.acted = true
+		c.Acted = true
 	case "server_tool_use":
-		c.acted = c.acted || !c.onlyReads(name)
+		c.Acted = c.Acted || !c.onlyReads(name)
 	}
 	return dialect.Passive
 }
@@ -212,10 +209,9 @@ func (c *call) Answer(body string) *dialect.Fault {
 	}
 	c.got.message(m)
 	c.got.summary.FinishReason = m.Get("stop_reason").Str
-	m.Get("content").ForEach(func(_, block gjson.Result) bool {
+	for _, block := range m.Get("content").ForEach {
 		c.block(block)
-		return true
-	})
+	}
 	return nil
 }
 

@@ -4,6 +4,7 @@ package anthropic
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -14,14 +15,7 @@ import (
 
 // Dialect returns the protocol.
 func Dialect() dialect.Dialect {
-	return dialect.Dialect{
-		Name:      "anthropic",
-		Match:     match,
-		Operation: dialect.OpChat,
-		KeyHeader: "X-Api-Key",
-		ErrorBody: errorBody,
-		Open:      open,
-	}
+	return dialect.Dialect{Name: "anthropic", Match: match, Operation: dialect.OpChat, KeyHeader: "X-Api-Key", ErrorBody: errorBody, Open: open}
 }
 
 const vertexModels = "/publishers/anthropic/models/"
@@ -45,16 +39,10 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-	req  dialect.Request
-	info dialect.Info
 
 	messages, tools gjson.Result
 	mcp             bool
-	structured      bool
-	stored          bool // the server keeps the answer, and a later request builds on its copy
-	acted           bool // a server-side tool with side effects was seen to start
 
-	start    dialect.Start
 	got      received
 	sent     delivered
 	splicing splicing
@@ -66,61 +54,49 @@ func open(req dialect.Request) dialect.Call {
 
 // Open begins a call to the model that the body names, or else to the given one.
 func Open(req dialect.Request, model string) dialect.Call {
-	c := &call{req: req, sent: delivered{openText: none}}
-	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
+	c := &call{Base: dialect.Base{Req: req}, sent: delivered{openText: none}}
+	for key, value := range gjson.Parse(req.JSON()).ForEach {
 		switch key.Str {
 		case "model":
-			c.info.Model = value.Str
+			c.About.Model = value.Str
 		case "stream":
-			c.info.Stream = value.Bool()
+			c.About.Stream = value.Bool()
 		case "max_tokens":
-			c.info.MaxTokens = value.Int()
+			c.About.MaxTokens = value.Int()
 		case "messages":
-			c.messages, c.info.Opener = value, dialect.Opener(value, "content")
+			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
 		case "tools":
 			c.tools = value
 		case "mcp_servers":
 			c.mcp = value.Get("0").Exists()
 		case "output_format":
-			c.structured = c.structured || value.IsObject()
+			c.About.Structured = c.About.Structured || value.IsObject()
 		case "output_config":
-			c.structured = c.structured || value.Get("format").IsObject()
+			c.About.Structured = c.About.Structured || value.Get("format").IsObject()
 		case "thread", "resumption":
-			c.stored = c.stored || value.Type != gjson.Null
+			if value.Type != gjson.Null { // the server keeps the answer, and a later request builds on its copy
+				c.About.Obstacle = dialect.StoredResponse
+			}
 		}
-		return true
-	})
-	c.info.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
-	c.info.Model, c.info.Tools = cmp.Or(c.info.Model, model), c.mcp || c.tools.Get("0").Exists()
-	c.info.Side = c.structured && !c.tools.Get("0").Exists()
+	}
+	c.About.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
+	c.About.Model, c.About.Tools = cmp.Or(c.About.Model, model), c.mcp || c.tools.Get("0").Exists()
 	return c
 }
 
-func (c *call) Info() dialect.Info { return c.info }
-
 func (c *call) Begin(start dialect.Start) {
-	c.start = start
+	c.Start = start
 	c.got = received{blocks: map[int]openBlock{}}
 	c.splicing = splicing{index: map[int]int{}}
 }
 
 func (c *call) Repeat() (dialect.Repeat, string) {
-	if c.acted {
-		return dialect.IfUnsent, dialect.ServerTool
-	}
-	if c.mcp || c.declares("code_execution") || c.declares("mcp_") {
-		return dialect.IfRefused, dialect.ServerTool
-	}
-	return dialect.Always, ""
+	return c.RepeatUnless(c.mcp || c.declares("code_execution") || c.declares("mcp_"))
 }
 
 // declares reports whether the request has a tool whose type begins so.
-func (c *call) declares(kind string) (found bool) {
-	c.tools.ForEach(func(_, tool gjson.Result) bool {
-		found = strings.HasPrefix(tool.Get("type").Str, kind)
-		return !found
-	})
-	return found
+func (c *call) declares(kind string) bool {
+	return slices.ContainsFunc(c.tools.Array(), func(tool gjson.Result) bool { return strings.HasPrefix(tool.Get("type").Str, kind) })
 }
 
 // onlyReads reports whether a tool that the server runs has no side effects.

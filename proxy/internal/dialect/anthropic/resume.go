@@ -10,33 +10,23 @@ import (
 )
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	switch {
-	case c.stored:
-		return dialect.Resumption{}, dialect.StoredResponse
-	case c.structured || cut.Said() == "":
-		return c.req.Again(cut), ""
-	case !c.sent.work.answered():
+	res, obstacle := c.Regenerate(cut, c.messages.IsArray(), func(body *dialect.Object) dialect.Resumption {
+		thinking := body.Get("thinking")
+		body.Update("max_tokens", cut.Remaining(c.About.MaxTokens, thinking.Get("budget_tokens").Int()))
+		answer, endsInText := c.answer(cut.Said())
+		history := dialect.Elements(c.messages)
+		thinks := thinking.IsObject() && thinking.Get("type").Str != "disabled"
+		if cut.MayPrefill() && endsInText && !thinks && c.takesPrefill() {
+			body.Set("messages", dialect.Array(history, answer)...)
+			return c.Req.With(dialect.Prefill, body, seam.AfterPrefill(cut.Text, c.Req.Prefill == "llamacpp"))
+		}
+		body.Set("messages", dialect.Array(history, answer, dialect.Message("user", "content", "", textBlock(cut.Message())))...)
+		return c.Req.Continue(body, cut)
+	})
+	if res.Seam != nil && res.Method != dialect.Replay && !c.sent.work.answered() {
 		return dialect.Resumption{}, "server_tool_unanswered"
 	}
-	body := c.req.Editable()
-	if body == nil || !c.messages.IsArray() {
-		return dialect.Resumption{}, dialect.UnreadableBody
-	}
-
-	thinking := body.Get("thinking")
-	if limit := c.info.MaxTokens; limit > 0 {
-		// The API wants the limit above the thinking budget.
-		body.Update("max_tokens", max(cut.Remaining(limit), min(thinking.Get("budget_tokens").Int()+1, limit)))
-	}
-	answer, endsInText := c.answer(cut.Said())
-	history := dialect.Elements(c.messages)
-	thinks := thinking.IsObject() && thinking.Get("type").Str != "disabled"
-	if cut.MayPrefill() && endsInText && !thinks && c.takesPrefill() {
-		body.Set("messages", dialect.Array(history, answer)...)
-		return c.req.With(dialect.Prefill, body, seam.AfterPrefill(cut.Text, c.req.Prefill == "llamacpp")), ""
-	}
-	body.Set("messages", dialect.Array(history, answer, message("user", textBlock(cut.Message())))...)
-	return c.req.Continue(body, cut), ""
+	return res, obstacle
 }
 
 // answer returns what the agent has as the assistant's message. Thinking may be left out, and is.
@@ -55,11 +45,7 @@ func (c *call) answer(said string) (_ upstream.Body, endsInText bool) {
 		blocks = append(blocks, upstream.Body{block.whole()})
 	}
 	addText(len(said))
-	return message("assistant", blocks...), endsInText
-}
-
-func message(role string, blocks ...upstream.Body) upstream.Body {
-	return slices.Concat(upstream.Body{`{"role":"` + role + `","content":`}, dialect.Array("", blocks...), upstream.Body{"}"})
+	return dialect.Message("assistant", "content", "", blocks...), endsInText
 }
 
 func textBlock(text string) upstream.Body {
@@ -68,10 +54,10 @@ func textBlock(text string) upstream.Body {
 
 // takesPrefill goes by a list of older models, since every model from 4.6 on answers prefill with 400.
 func (c *call) takesPrefill() bool {
-	if c.req.Prefill != "" {
-		return c.req.Prefill == "always" || c.req.Prefill == "llamacpp"
+	if c.Req.Prefill != "" {
+		return c.Req.Prefill == "always" || c.Req.Prefill == "llamacpp"
 	}
-	model := strings.NewReplacer("@", "-", ".", "-").Replace(c.info.Model)
+	model := strings.NewReplacer("@", "-", ".", "-").Replace(c.About.Model)
 	return slices.ContainsFunc([]string{
 		"claude-3-", "claude-haiku-4-5-", "claude-sonnet-4-5-", "claude-opus-4-5-", "claude-opus-4-1-",
 		"claude-sonnet-4-0-", "claude-opus-4-0-", "claude-sonnet-4-2025", "claude-opus-4-2025",

@@ -32,7 +32,7 @@ type splicing struct {
 }
 
 func (c *call) Write(out []byte, ev *dialect.Event) []byte {
-	if c.start.Spliced {
+	if c.Start.Spliced {
 		return c.splice(out, ev)
 	}
 	c.sent.note(ev, ev.Index)
@@ -76,7 +76,7 @@ func (c *call) splice(out []byte, ev *dialect.Event) []byte {
 	case ev.Tag == tagOther:
 		return append(out, ev.Raw...)
 	case ev.Tag == tagBlockStart:
-		if ev.Kind != dialect.Tool && (ev.Trimmed && c.start.Method == dialect.Replay || c.sent.work.has(gjson.Get(ev.Data, "content_block"))) {
+		if ev.Kind != dialect.Tool && (ev.Trimmed && c.Start.Method == dialect.Replay || c.sent.work.has(gjson.Get(ev.Data, "content_block"))) {
 			return out
 		}
 		out = c.closeText(out)
@@ -104,7 +104,7 @@ func (c *call) beginText(out []byte, ev *dialect.Event) []byte {
 	}
 	start, citations := s.waiting[0], s.waiting[1:]
 	// The block that was cut goes on, unless the model had ended it just there.
-	if d.openText != none && len(s.index) == 0 && (s.cutInto || !s.repeated || c.structured) {
+	if d.openText != none && len(s.index) == 0 && (s.cutInto || !s.repeated || c.About.Structured) {
 		s.index[ev.Index] = d.openText
 	} else {
 		out = c.closeText(out)
@@ -147,12 +147,12 @@ func (c *call) closeText(out []byte) []byte {
 }
 
 func (c *call) emit(out []byte, name, data string) []byte {
-	return c.req.Framing.Append(out, name, data)
+	return c.Req.Framing.Append(out, name, data)
 }
 
 // joinUsage rewrites the counts that would overwrite those of the first message_start.
 func (c *call) joinUsage(data dialect.Doc) dialect.Doc {
-	u := c.start.Joined(c.got.summary.Usage)
+	u := c.Start.Joined(c.got.summary.Usage)
 	return data.
 		Update("usage.input_tokens", u.Input-u.CacheRead-u.CacheWrite).
 		Update("usage.cache_read_input_tokens", u.CacheRead).

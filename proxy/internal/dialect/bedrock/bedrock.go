@@ -24,11 +24,24 @@ func Split(escaped string) (model, action string) {
 	return model, action
 }
 
-// Info returns what a request's path says about it.
-func Info(req dialect.Request) dialect.Info {
-	model, action := Split(req.Path)
-	// An ARN's last part names the model or its profile, without the account.
-	return dialect.Info{Model: path.Base(model), Stream: strings.HasSuffix(action, "-stream")}
+// Model returns the name in a request's path. An ARN's last part names the model or its profile, without the account.
+func Model(req dialect.Request) string {
+	model, _ := Split(req.Path)
+	return path.Base(model)
+}
+
+// Wrap gives a call Bedrock's errors, and what its path says.
+func Wrap(req dialect.Request, inner dialect.Call) dialect.Call { return &call{inner, req} }
+
+type call struct {
+	dialect.Call
+	req dialect.Request
+}
+
+func (c *call) Info() dialect.Info {
+	info := c.Call.Info()
+	info.Model, info.Stream = Model(c.req), strings.HasSuffix(c.req.Path, "-stream")
+	return info
 }
 
 // exceptions has the status with which each kind of exception comes outside a stream.
@@ -59,8 +72,7 @@ func ErrorBody(status int, message string) string {
 	return `{"__type":"` + exceptionFor(status) + `","message":` + dialect.Quote(message) + `}`
 }
 
-// Refusal reads an error response.
-func Refusal(status int, header http.Header, body string) dialect.Fault {
+func (*call) Refusal(status int, header http.Header, body string) dialect.Fault {
 	exception, _, _ := strings.Cut(cmp.Or(header.Get("X-Amzn-Errortype"), dialect.Doc(body).Get("__type").Str), ":")
 	return fault(status, exception[strings.LastIndexByte(exception, '#')+1:], body)
 }
@@ -80,21 +92,19 @@ func fault(status int, exception, body string) dialect.Fault {
 	return f
 }
 
-// Failed returns the event for an exception or a corrupt frame.
-func Failed(raw framing.Event) (dialect.Event, bool) {
+func (c *call) Read(raw framing.Event) dialect.Event {
 	if raw.Name == eventstream.Corrupt {
-		return dialect.Failed(raw, dialect.Broken(recovery.CauseMalformed, "a frame of the stream was corrupt")), true
+		return dialect.Broke(raw, recovery.CauseMalformed, "a frame of the stream was corrupt")
 	}
 	name, ok := strings.CutPrefix(raw.Name, eventstream.Exception)
 	if !ok {
-		return dialect.Event{}, false
+		return c.Call.Read(raw)
 	}
 	exception := withInitial(name, strings.ToUpper) // a stream has it in lower case
-	return dialect.Failed(raw, fault(cmp.Or(exceptions[exception], http.StatusInternalServerError), exception, raw.Data)), true
+	return dialect.Failed(raw, fault(cmp.Or(exceptions[exception], http.StatusInternalServerError), exception, raw.Data))
 }
 
-// Fail appends an exception.
-func Fail(out []byte, f dialect.Fault) []byte {
+func (*call) Fail(out []byte, f dialect.Fault) ([]byte, bool) {
 	exception := exceptionFor(f.Status)
 	// SDKs raise an exception by its class only if the stream is meant to have it.
 	if exception == "AccessDeniedException" {
@@ -108,7 +118,7 @@ func Fail(out []byte, f dialect.Fault) []byte {
 			body = body.SetRaw(name, value.Raw)
 		}
 	}
-	return eventstream.Framing{}.Append(out, eventstream.Exception+withInitial(exception, strings.ToLower), string(body))
+	return eventstream.Framing{}.Append(out, eventstream.Exception+withInitial(exception, strings.ToLower), string(body)), true
 }
 
 // Heartbeat names an event that no client knows. Bedrock has no heartbeat, but its

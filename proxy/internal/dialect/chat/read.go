@@ -54,9 +54,6 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 		}
 		ev.Kind, ev.Ends = dialect.Passive, dialect.Terminal
 	default:
-		if bad, garbled := dialect.Garbled(raw); garbled {
-			return bad
-		}
 		if c.chunk(&ev); ev.Fault != nil {
 			return dialect.Failed(raw, *ev.Fault)
 		}
@@ -72,7 +69,7 @@ func (c *call) unfinished() *dialect.Fault {
 	switch {
 	case !r.content:
 		return new(dialect.Broken(recovery.CauseTruncated, "the stream ended without an answer"))
-	case r.done() == len(r.finished) || r.counted || c.req.TrustDone:
+	case r.done() == len(r.finished) || r.counted || c.Req.TrustDone:
 		return nil
 	}
 	return new(dialect.Broken(recovery.CauseTruncated,
@@ -82,7 +79,7 @@ func (c *call) unfinished() *dialect.Fault {
 func (c *call) chunk(ev *dialect.Event) {
 	r := &c.got
 	known, failed, hasUsage, hadUsage := false, ev.Name == "error", false, r.summary.Usage != dialect.Usage{}
-	gjson.Parse(ev.Data).ForEach(func(key, value gjson.Result) bool {
+	for key, value := range gjson.Parse(ev.Data).ForEach {
 		switch key.Str {
 		case "id":
 			r.summary.ID = cmp.Or(r.summary.ID, value.Str)
@@ -90,10 +87,9 @@ func (c *call) chunk(ev *dialect.Event) {
 			r.summary.Model = cmp.Or(r.summary.Model, value.Str)
 		case "choices":
 			known = true
-			value.ForEach(func(_, choice gjson.Result) bool {
+			for _, choice := range value.ForEach {
 				r.choice(ev, choice)
-				return true
-			})
+			}
 		case "usage":
 			if value.IsObject() {
 				r.summary.Usage, r.summary.Uncounted = readUsage(value)
@@ -102,8 +98,7 @@ func (c *call) chunk(ev *dialect.Event) {
 		case "error":
 			failed = failed || dialect.IsError(value)
 		}
-		return true
-	})
+	}
 	if failed {
 		ev.Fault = new(dialect.ParseError(0, ev.Data))
 	} else if !known {
@@ -131,7 +126,7 @@ func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 	var index int64
 	var delta, message gjson.Result
 	var reason string
-	choice.ForEach(func(key, value gjson.Result) bool {
+	for key, value := range choice.ForEach {
 		switch key.Str {
 		case "index":
 			index = value.Int()
@@ -146,8 +141,7 @@ func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 				ev.Fault = new(dialect.ParseError(0, `{"error":`+value.Raw+`}`))
 			}
 		}
-		return true
-	})
+	}
 	// Some servers add the message so far to each delta, and some an empty delta to a whole answer.
 	if r.hasDelta = r.hasDelta || delta.IsObject(); message.IsObject() && !(r.streamed && r.hasDelta) {
 		delta, ev.Tag = message, ev.Tag|tagMessage
@@ -186,9 +180,9 @@ func (r *received) delta(ev *dialect.Event, choice int64, delta gjson.Result) {
 			r.thinking = ev.Kind == dialect.Reasoning
 		}
 	}
-	delta.ForEach(func(key, value gjson.Result) bool {
+	for key, value := range delta.ForEach {
 		if value.Type == gjson.Null || value.Raw == "[]" || value.Raw == `""` {
-			return true
+			continue
 		}
 		switch key.Str {
 		case "content":
@@ -217,7 +211,7 @@ func (r *received) delta(ev *dialect.Event, choice int64, delta gjson.Result) {
 			r.audio = true
 			raise(dialect.Content, 1)
 		case "tool_calls":
-			value.ForEach(func(position, call gjson.Result) bool {
+			for position, call := range value.ForEach {
 				if index := call.Get("index"); index.Exists() {
 					position = index
 				}
@@ -227,14 +221,12 @@ func (r *received) delta(ev *dialect.Event, choice int64, delta gjson.Result) {
 				}
 				r.calls.add(callKey{choice, position.Int()}, p)
 				raise(dialect.Tool, max(len(p.arguments), 1))
-				return true
-			})
+			}
 		case "function_call":
 			r.calls.add(callKey{choice, -1}, piece{name: value.Get("name").Str, arguments: value.Get("arguments").Str})
 			raise(dialect.Tool, len(value.Raw))
 		}
-		return true
-	})
+	}
 }
 
 func (r *received) keepSignatures(details, delta gjson.Result) {

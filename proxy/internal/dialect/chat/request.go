@@ -13,14 +13,7 @@ import (
 
 // Dialect returns the protocol.
 func Dialect() dialect.Dialect {
-	return dialect.Dialect{
-		Name:      "chat",
-		Match:     match,
-		Operation: dialect.OpChat,
-		KeyHeader: "Authorization",
-		ErrorBody: dialect.OpenAIError,
-		Open:      open,
-	}
+	return dialect.Dialect{Name: "chat", Match: match, Operation: dialect.OpChat, Open: open}
 }
 
 func match(req upstream.Request) string {
@@ -35,61 +28,52 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-	req        dialect.Request
-	info       dialect.Info
-	messages   gjson.Result
-	choices    int
-	structured bool
-	obstacle   string // to resuming
+	messages gjson.Result
+	choices  int
 
-	start dialect.Start
-	got   received
-	sent  delivered
+	got  received
+	sent delivered
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, choices: 1}
-	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
+	c := &call{Base: dialect.Base{Req: req}, choices: 1}
+	for key, value := range gjson.Parse(req.JSON()).ForEach {
 		if value.Type == gjson.Null {
-			return true
+			continue
 		}
 		switch key.Str {
 		case "model":
-			c.info.Model = value.Str
+			c.About.Model = value.Str
 		case "stream":
-			c.info.Stream = value.Bool()
+			c.About.Stream = value.Bool()
 		case "max_tokens", "max_completion_tokens":
-			c.info.MaxTokens = value.Int()
+			c.About.MaxTokens = value.Int()
 		case "messages":
-			c.messages, c.info.Opener = value, dialect.Opener(value, "content")
+			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
 		case "tools", "functions":
-			c.info.Tools = c.info.Tools || value.Get("0").Exists()
+			c.About.Tools = c.About.Tools || value.Get("0").Exists()
 		case "n":
 			c.choices = max(int(value.Int()), 1)
 		case "response_format":
-			c.structured = c.structured || value.Get("type").Str != "text"
+			c.About.Structured = c.About.Structured || value.Get("type").Str != "text"
 		case "grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar":
-			c.structured = true
+			c.About.Structured = true
 		case "logprobs":
 			if value.Bool() {
-				c.obstacle = dialect.Logprobs
+				c.About.Obstacle = dialect.Logprobs
 			}
 		}
-		return true
-	})
-	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
-	c.info.Side = c.structured && !c.info.Tools
+	}
+	c.About.Model = cmp.Or(c.About.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
+	c.About.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
 	if c.choices > 1 {
-		c.obstacle = dialect.SeveralChoices
+		c.About.Obstacle = dialect.SeveralChoices
 	}
 	return c
 }
 
-func (c *call) Info() dialect.Info { return c.info }
-
 func (c *call) Begin(start dialect.Start) {
-	c.start = start
+	c.Start = start
 	c.got = received{finished: map[int64]bool{}, keepsSignatures: start.Spliced}
 }
 

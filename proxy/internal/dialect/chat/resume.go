@@ -11,18 +11,12 @@ import (
 )
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	if c.obstacle != "" {
-		return dialect.Resumption{}, c.obstacle
-	}
-	if c.structured || cut.Said() == "" {
-		return c.req.Again(cut), ""
-	}
-	body := c.req.Editable()
-	if body == nil || !c.messages.IsArray() {
-		return dialect.Resumption{}, dialect.UnreadableBody
-	}
+	return c.Regenerate(cut, c.messages.IsArray(), func(body *dialect.Object) dialect.Resumption { return c.extend(body, cut) })
+}
+
+func (c *call) extend(body *dialect.Object, cut dialect.Cut) dialect.Resumption {
 	for _, limit := range []string{"max_tokens", "max_completion_tokens"} {
-		body.Update(limit, cut.Remaining(body.Get(limit).Int()))
+		body.Update(limit, cut.Remaining(body.Get(limit).Int(), 0))
 	}
 	history, answer, begun := c.ownPrefill()
 	answer.Set("content", dialect.Quote(begun+cut.Said()))
@@ -30,13 +24,13 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 		answer.Set("reasoning_content", dialect.Quote(reasoning))
 	}
 
-	profile := c.req.Prefill
+	profile := c.Req.Prefill
 	if profile == "" || profile == "never" || !cut.MayPrefill() {
 		answer.Delete("prefix")
 		body.Delete("continue_final_message", "add_generation_prompt")
 		ask := upstream.Body{`{"role":"user","content":`, dialect.Quote(cut.Message()), "}"}
 		body.Set("messages", dialect.Array(history, answer.Pieces(), ask)...)
-		return c.req.Continue(body, cut), ""
+		return c.Req.Continue(body, cut)
 	}
 
 	switch profile {
@@ -48,11 +42,11 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 		answer.Set("prefix", "true")
 	}
 	body.Set("messages", dialect.Array(history, answer.Pieces())...)
-	res := c.req.With(dialect.Prefill, body, seam.AfterPrefill(begun+cut.Text, profile == "mistral" || profile == "llamacpp"))
+	res := c.Req.With(dialect.Prefill, body, seam.AfterPrefill(begun+cut.Text, profile == "mistral" || profile == "llamacpp"))
 	if profile == "deepseek" {
 		res.Request.Path = betaPath(res.Request.Path)
 	}
-	return res, ""
+	return res
 }
 
 // ownPrefill returns the assistant's message with which the agent itself ended

@@ -22,7 +22,7 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 	if !strings.HasPrefix(ev.Data, "{") {
 		return append(out, ev.Raw...)
 	}
-	if !c.start.Spliced {
+	if !c.Start.Spliced {
 		// Azure opens with a chunk whose id is empty.
 		if d.id == "" && chunk.Get("id").Str != "" {
 			d.id, d.created, d.model = chunk.Get("id").Raw, chunk.Get("created").Raw, chunk.Get("model").Raw
@@ -63,7 +63,7 @@ func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 	}
 	if usage := chunk.Get("usage"); usage.IsObject() {
 		last, _ := readUsage(usage)
-		u := c.start.Joined(last)
+		u := c.Start.Joined(last)
 		chunk = chunk.
 			Update("usage.prompt_tokens", u.Input).
 			Update("usage.prompt_tokens_details.cached_tokens", u.CacheRead).

@@ -36,12 +36,6 @@ type block struct {
 }
 
 func (c *call) Read(raw framing.Event) dialect.Event {
-	if ev, failed := bedrock.Failed(raw); failed {
-		return ev
-	}
-	if ev, garbled := dialect.Garbled(raw); garbled {
-		return ev
-	}
 	r, data := &c.got, gjson.Parse(raw.Data)
 	ev := dialect.Event{Event: raw, Index: int(data.Get("contentBlockIndex").Int())}
 	switch raw.Name {
@@ -59,7 +53,7 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 		delete(r.blocks, ev.Index)
 	case "messageStart":
 		if r.started {
-			return dialect.Failed(raw, dialect.Broken(recovery.CauseMalformed, "a second message began inside the first"))
+			return dialect.Broke(raw, recovery.CauseMalformed, "a second message began inside the first")
 		}
 		r.started, ev.Tag, ev.Kind = true, tagMessageStart, dialect.Opening
 	case "messageStop":
@@ -82,7 +76,7 @@ func (c *call) block(content gjson.Result) block {
 	use, calls := content.Get("toolUse"), &c.got.summary.Calls
 	name := strings.Clone(use.Get("name").Str)
 	if use.Get("type").Str == "server_tool_use" {
-		c.acted = c.acted || !onlyReads(name)
+		c.Acted = c.Acted || !onlyReads(name)
 	} else if use.Exists() {
 		call := dialect.ToolCall{ID: strings.Clone(use.Get("toolUseId").Str), Name: name}
 		call.Add(use.Get("input").Raw)

@@ -26,7 +26,7 @@ type splicing struct {
 }
 
 func (c *call) Write(out []byte, ev *dialect.Event) []byte {
-	if c.start.Spliced {
+	if c.Start.Spliced {
 		return c.splice(out, ev)
 	}
 	c.sent.note(ev, ev.Index)
@@ -53,7 +53,7 @@ func (c *call) splice(out []byte, ev *dialect.Event) []byte {
 	case ev.Tag == tagMessageStop:
 		return append(c.closeText(out), ev.Raw...)
 	case ev.Tag == tagMetadata:
-		return c.req.Framing.Append(out, ev.Name, string(c.joinUsage(data)))
+		return c.Req.Framing.Append(out, ev.Name, string(c.joinUsage(data)))
 	case ev.Tag == tagMessageStart, ev.Tag == tagText && ev.Text == "":
 		return out
 	case !entered && ev.Tag == tagCitation:
@@ -69,7 +69,7 @@ func (c *call) splice(out []byte, ev *dialect.Event) []byte {
 		data = data.SetString("delta.text", ev.Text)
 	}
 	c.sent.note(ev, s.index[ev.Index])
-	return c.req.Framing.Append(out, ev.Name, string(data.SetInt("contentBlockIndex", int64(s.index[ev.Index]))))
+	return c.Req.Framing.Append(out, ev.Name, string(data.SetInt("contentBlockIndex", int64(s.index[ev.Index]))))
 }
 
 // enter gives a block its number. The first new text goes on in the block that was cut.
@@ -92,13 +92,13 @@ func (c *call) enter(out []byte, ev *dialect.Event) []byte {
 func (c *call) closeText(out []byte) []byte {
 	if open := c.sent.openText; open != none {
 		c.sent.openText = none
-		return c.req.Framing.Append(out, "contentBlockStop", `{"contentBlockIndex":`+strconv.Itoa(open)+`}`)
+		return c.Req.Framing.Append(out, "contentBlockStop", `{"contentBlockIndex":`+strconv.Itoa(open)+`}`)
 	}
 	return out
 }
 
 func (c *call) joinUsage(data dialect.Doc) dialect.Doc {
-	u := c.start.Joined(c.got.summary.Usage)
+	u := c.Start.Joined(c.got.summary.Usage)
 	return data.
 		Update("usage.inputTokens", u.Input-u.CacheRead-u.CacheWrite).
 		Update("usage.cacheReadInputTokens", u.CacheRead).
@@ -107,6 +107,4 @@ func (c *call) joinUsage(data dialect.Doc) dialect.Doc {
 		Update("usage.totalTokens", u.Input+u.Output)
 }
 
-func (c *call) KeepAlive(out []byte) []byte { return bedrock.KeepAlive(out, c.req.Header) }
-
-func (*call) Fail(out []byte, f dialect.Fault) ([]byte, bool) { return bedrock.Fail(out, f), true }
+func (c *call) KeepAlive(out []byte) []byte { return bedrock.KeepAlive(out, c.Req.Header) }

@@ -22,11 +22,9 @@ import (
 // Dialect returns the protocol. It has no operation, which tells the relay to hold nothing back.
 func Dialect() dialect.Dialect {
 	return dialect.Dialect{
-		Name:      "sse",
-		Match:     func(upstream.Request) string { return "" },
-		KeyHeader: "Authorization",
-		ErrorBody: dialect.OpenAIError,
-		Open:      func(req dialect.Request) dialect.Call { return &call{req: req} },
+		Name:  "sse",
+		Match: func(upstream.Request) string { return "" },
+		Open:  func(req dialect.Request) dialect.Call { return &call{Base: dialect.Base{Req: req}} },
 	}
 }
 
@@ -34,7 +32,6 @@ const sessionHeader = "Mcp-Session-Id"
 
 type call struct {
 	dialect.Base
-	req dialect.Request
 
 	lastID  string
 	session string        // MCP's, if the response began one
@@ -45,8 +42,6 @@ type call struct {
 	polling bool
 }
 
-func (c *call) Info() dialect.Info { return dialect.Info{} }
-
 func (c *call) Begin(dialect.Start) { c.polling = false }
 
 func (c *call) Opened(header http.Header) { c.session = cmp.Or(header.Get(sessionHeader), c.session) }
@@ -56,7 +51,7 @@ func (c *call) Opened(header http.Header) { c.session = cmp.Or(header.Get(sessio
 func (c *call) awaited() int {
 	if !c.counted {
 		c.counted = true
-		c.due = messages(c.req.JSON(), func(m gjson.Result) bool { return m.Get("method").Exists() && m.Get("id").Exists() })
+		c.due = messages(c.Req.JSON(), func(m gjson.Result) bool { return m.Get("method").Exists() && m.Get("id").Exists() })
 	}
 	return c.due
 }
@@ -99,7 +94,7 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 	}
 	// MCP's older transport says here where to post, and knows nothing of the route's prefix.
 	if ev.Name == "endpoint" {
-		if local := c.req.Local(ev.Data); local != ev.Data {
+		if local := c.Req.Local(ev.Data); local != ev.Data {
 			return append(out, strings.Replace(ev.Raw, ev.Data, local, 1)...)
 		}
 	}
@@ -110,14 +105,10 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 // purpose, to be polled, is not failing: the client sees the close and comes back.
 func (c *call) Complete() bool { return c.awaited() <= 0 || c.polling && c.lastID != "" }
 
-func (c *call) Answer(string) *dialect.Fault { return nil }
-
-func (c *call) Summary() dialect.Summary { return dialect.Summary{} }
-
 func (c *call) Repeat() (dialect.Repeat, string) {
-	switch c.req.Method {
+	switch c.Req.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions:
-		if c.req.Body.Len() == 0 {
+		if c.Req.Body.Len() == 0 {
 			return dialect.Always, ""
 		}
 	}
@@ -128,7 +119,7 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 	if c.lastID == "" || !httpguts.ValidHeaderFieldValue(c.lastID) {
 		return dialect.Resumption{}, false
 	}
-	get := c.req.Request
+	get := c.Req.Request
 	get.Method, get.Body, get.Upload, get.Header = http.MethodGet, nil, nil, get.Header.Clone()
 	get.Header.Del("Content-Type")
 	get.Header.Set("Accept", "text/event-stream")
@@ -142,6 +133,3 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 func (c *call) Resume(dialect.Cut) (dialect.Resumption, string) {
 	return dialect.Resumption{}, "no_event_id"
 }
-
-// Fail has no event to send, and an aborted connection is the one sign that every client notices.
-func (c *call) Fail(out []byte, _ dialect.Fault) ([]byte, bool) { return out, false }

@@ -38,9 +38,6 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 		ev.Open = c.got.thinking
 		return ev
 	}
-	if bad, garbled := dialect.Garbled(raw); garbled {
-		return bad
-	}
 	if c.response(&ev); ev.Fault != nil {
 		return dialect.Failed(raw, *ev.Fault)
 	}
@@ -61,16 +58,15 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 
 func (c *call) response(ev *dialect.Event) {
 	r := &c.got
-	known, blocked := false, false
+	known, failed, blocked := false, false, false
 	ev.Kind = dialect.Opening // until it turns out to say something
-	gjson.Parse(ev.Data).ForEach(func(key, value gjson.Result) bool {
+	for key, value := range gjson.Parse(ev.Data).ForEach {
 		switch key.Str {
 		case "candidates":
 			known = true
-			value.ForEach(func(_, candidate gjson.Result) bool {
+			for _, candidate := range value.ForEach {
 				r.candidate(ev, candidate)
-				return true
-			})
+			}
 		case "usageMetadata":
 			known, r.usage = true, value.Raw
 		case "responseId":
@@ -82,16 +78,14 @@ func (c *call) response(ev *dialect.Event) {
 				blocked, r.summary.FinishReason = true, reason
 			}
 		case "error":
-			known = known && !dialect.IsError(value)
-			return !dialect.IsError(value)
+			failed = dialect.IsError(value)
 		}
-		return true
-	})
-	if !known {
+	}
+	if !known || failed {
 		ev.Fault = dialect.ErrorIn(ev.Event)
 	}
 	ev.Text, r.texts = strings.Join(r.texts, ""), r.texts[:0]
-	c.acted = c.acted || c.mcp && r.serverTool
+	c.Acted = c.Acted || c.mcp && r.serverTool
 
 	// Usage and signatures may follow the finish reason, so only the EOF is terminal.
 	if blocked || r.finished == r.seen && bits.OnesCount64(r.finished) >= c.candidates {
@@ -104,27 +98,20 @@ func (c *call) response(ev *dialect.Event) {
 
 func (r *received) candidate(ev *dialect.Event, candidate gjson.Result) {
 	bit, reason, token := uint64(1), "", false
-	candidate.ForEach(func(key, value gjson.Result) bool {
+	for key, value := range candidate.ForEach {
 		switch key.Str {
 		case "index":
 			bit = 1 << (value.Uint() % maxCandidates)
 		case "content":
-			value.ForEach(func(key, parts gjson.Result) bool {
-				if key.Str == "parts" {
-					parts.ForEach(func(_, part gjson.Result) bool {
-						r.part(ev, part)
-						return true
-					})
-				}
-				return true
-			})
+			for _, part := range value.Get("parts").ForEach {
+				r.part(ev, part)
+			}
 		case "finishReason":
 			reason = value.Str
 		case "continuationToken":
 			token = value.Str != ""
 		}
-		return true
-	})
+	}
 	r.seen |= bit
 	switch {
 	case reason != "" && reason != "FINISH_REASON_UNSPECIFIED":
@@ -139,9 +126,9 @@ func (r *received) part(ev *dialect.Event, part gjson.Result) {
 	var thought bool
 	var tag uint8
 	kind, size := dialect.Opening, 0
-	part.ForEach(func(key, value gjson.Result) bool {
+	for key, value := range part.ForEach {
 		if value.Type == gjson.Null {
-			return true
+			continue
 		}
 		switch key.Str {
 		case "text":
@@ -164,8 +151,7 @@ func (r *received) part(ev *dialect.Event, part gjson.Result) {
 			r.serverTool = r.serverTool || key.Str == "toolCall"
 			kind, size, tag = max(kind, dialect.Reasoning), len(value.Raw), tagToolWork
 		}
-		return true
-	})
+	}
 	switch {
 	case kind == dialect.Tool:
 	case thought:

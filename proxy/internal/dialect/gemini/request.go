@@ -57,94 +57,79 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-	req           dialect.Request
-	info          dialect.Info
 	candidates    int
 	contents      gjson.Result
 	config, limit string // the names of the output limit and its object, as the request spells them
-	structured    bool
-	obstacle      string // to a continuation
 	hasToken      bool   // the agent itself goes on from a continuation token
 	mcp           bool   // the server may call tools that have side effects
-	acted         bool   // and was seen to
 
-	start dialect.Start
-	got   received
-	sent  delivered
+	got  received
+	sent delivered
 }
 
 // open takes both spellings of each field, as the API does.
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, candidates: 1}
-	c.info.Model, _ = target(req.Path)
-	c.info.Stream = req.Operation == dialect.OpGenerate && wantsEvents(req.Query)
-	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
+	c := &call{Base: dialect.Base{Req: req}, candidates: 1}
+	c.About.Model, _ = target(req.Path)
+	c.About.Stream = req.Operation == dialect.OpGenerate && wantsEvents(req.Query)
+	for key, value := range gjson.Parse(req.JSON()).ForEach {
 		switch key.Str {
 		case "contents":
-			c.contents, c.info.Opener = value, dialect.Opener(value, "parts")
+			c.contents, c.About.Opener = value, dialect.Opener(value, "parts")
 		case "generationConfig", "generation_config":
 			c.readConfig(key.Str, value)
 		case "tools":
 			for _, tool := range value.Array() {
-				c.info.Tools = true
+				c.About.Tools = true
 				c.mcp = c.mcp || tool.Get("mcpServers.0").Exists() || tool.Get("mcp_servers.0").Exists()
 			}
 		case "continuationToken", "continuation_token":
 			c.hasToken = value.Str != ""
 		}
-		return true
-	})
-	c.info.ReadHistory(c.contents, dialect.HasRole("model"), results)
-	c.info.Side = c.structured && !c.info.Tools
+	}
+	c.About.ReadHistory(c.contents, dialect.HasRole("model"), results)
 	if c.candidates > 1 {
-		c.obstacle = dialect.SeveralChoices
+		c.About.Obstacle = dialect.SeveralChoices
+	} else if c.hasToken { // the answer's beginning is in the token, where no message can quote it
+		c.About.Obstacle = cmp.Or(c.About.Obstacle, continuationToken)
 	}
 	return c
 }
 
 func (c *call) readConfig(name string, config gjson.Result) {
-	config.ForEach(func(key, value gjson.Result) bool {
+	for key, value := range config.ForEach {
 		if value.Type == gjson.Null {
-			return true
+			continue
 		}
 		switch key.Str {
 		case "maxOutputTokens", "max_output_tokens":
-			c.info.MaxTokens, c.config, c.limit = value.Int(), name, key.Str
+			c.About.MaxTokens, c.config, c.limit = value.Int(), name, key.Str
 		case "candidateCount", "candidate_count":
 			c.candidates = int(min(max(value.Int(), 1), maxCandidates))
 		case "responseMimeType", "response_mime_type":
-			c.structured = c.structured || value.Str != "" && value.Str != "text/plain"
+			c.About.Structured = c.About.Structured || value.Str != "" && value.Str != "text/plain"
 		case "responseSchema", "response_schema", "responseJsonSchema", "response_json_schema", "responseFormat", "response_format":
-			c.structured = true
+			c.About.Structured = true
 		case "responseLogprobs", "response_logprobs":
 			if value.Bool() {
-				c.obstacle = dialect.Logprobs
+				c.About.Obstacle = dialect.Logprobs
 			}
 		}
-		return true
-	})
+	}
 }
 
-func (c *call) Info() dialect.Info { return c.info }
-
 func (c *call) Begin(start dialect.Start) {
-	c.start, c.sent.trimmed = start, 0
+	c.Start, c.sent.trimmed = start, 0
 	c.got = received{pastCheckpoint: c.usesCheckpoints() && (c.hasToken || start.Method == dialect.Native)}
 }
 
 // usesCheckpoints reports whether this attempt's tokens can be resumed from.
 // A continuation's tokens belong to a request that the agent never made.
-func (c *call) usesCheckpoints() bool { return c.candidates == 1 && !c.start.Method.Regenerates() }
+func (c *call) usesCheckpoints() bool { return c.candidates == 1 && !c.Start.Method.Regenerates() }
 
 // Repeat counts only MCP servers as having side effects: searches read, and code runs in a sandbox that is not kept.
 func (c *call) Repeat() (dialect.Repeat, string) {
-	switch {
-	case c.acted:
-		return dialect.IfUnsent, dialect.ServerTool
-	case c.mcp && c.req.Operation == dialect.OpGenerate:
-		return dialect.IfRefused, dialect.ServerTool
-	}
-	return dialect.Always, ""
+	return c.RepeatUnless(c.mcp && c.Req.Operation == dialect.OpGenerate)
 }
 
 func results(content gjson.Result) (all []dialect.ToolResult) {

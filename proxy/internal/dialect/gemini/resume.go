@@ -1,6 +1,7 @@
 package gemini
 
 import (
+	"cmp"
 	"slices"
 
 	"agent-sidecar/proxy/internal/dialect"
@@ -10,41 +11,32 @@ import (
 // Resume goes on from a checkpoint token if the agent has nothing past one, and
 // else asks for a continuation. There is no prefill: newer models refuse it.
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	body := c.req.Editable()
-	switch {
-	case body == nil:
-		return dialect.Resumption{}, dialect.UnreadableBody
-	case c.sent.token != "" && !slices.Contains(cut.Refused, dialect.Native):
-		body.Delete("continuation_token")
-		body.Set("continuationToken", c.sent.token)
-		res := c.req.With(dialect.Native, body, nil)
-		res.SameUpstream = true
-		return res, ""
-	case c.obstacle != "":
-		return dialect.Resumption{}, c.obstacle
-	case c.hasToken: // the answer's beginning is in the token, where no message can quote it
-		return dialect.Resumption{}, continuationToken
-	case c.sent.media:
-		return dialect.Resumption{}, nonTextContent
-	case c.structured || cut.Said() == "":
-		return c.req.Again(cut), ""
+	if c.sent.token != "" && !slices.Contains(cut.Refused, dialect.Native) {
+		if body := c.Req.Editable(); body != nil {
+			body.Delete("continuation_token")
+			body.Set("continuationToken", c.sent.token)
+			res := c.Req.With(dialect.Native, body, nil)
+			res.SameUpstream = true
+			return res, ""
+		}
 	}
-
+	if c.sent.media {
+		return dialect.Resumption{}, cmp.Or(c.About.Obstacle, nonTextContent)
+	}
 	history, last := "", c.contents // the API takes one item for a list
 	if c.contents.IsArray() {
 		history, last = dialect.CutLast(c.contents)
 	}
-	if !last.IsObject() {
-		return dialect.Resumption{}, dialect.UnreadableBody
-	}
-	if c.limit != "" {
-		config := dialect.Split(body.Get(c.config).Raw)
-		config.Update(c.limit, cut.Remaining(c.info.MaxTokens))
-		body.Set(c.config, config.Pieces()...)
-	}
-	turns := append(withAnswer(dialect.Split(last.Raw), c.answer(cut.Said())), turn("user", textPart(cut.Message())))
-	body.Set("contents", dialect.Array(history, turns...)...)
-	return c.req.Continue(body, cut), ""
+	return c.Regenerate(cut, last.IsObject(), func(body *dialect.Object) dialect.Resumption {
+		if c.limit != "" {
+			config := dialect.Split(body.Get(c.config).Raw)
+			config.Update(c.limit, cut.Remaining(c.About.MaxTokens, 0))
+			body.Set(c.config, config.Pieces()...)
+		}
+		turns := append(withAnswer(dialect.Split(last.Raw), c.answer(cut.Said())), dialect.Message("user", "parts", "", dialect.TextPart(cut.Message())))
+		body.Set("contents", dialect.Array(history, turns...)...)
+		return c.Req.Continue(body, cut)
+	})
 }
 
 // answer returns the parts that the agent has, less the thoughts.
@@ -52,7 +44,7 @@ func (c *call) answer(said string) (parts []upstream.Body) {
 	from := 0
 	addText := func(to int) {
 		if to = min(to, len(said)); to > from {
-			parts, from = append(parts, textPart(said[from:to])), to
+			parts, from = append(parts, dialect.TextPart(said[from:to])), to
 		}
 	}
 	for _, work := range c.sent.work {
@@ -72,11 +64,5 @@ func withAnswer(last *dialect.Object, parts []upstream.Body) []upstream.Body {
 	case role == "": // only a request of one turn may leave it out
 		last.Set("role", `"user"`)
 	}
-	return []upstream.Body{last.Pieces(), turn("model", parts...)}
+	return []upstream.Body{last.Pieces(), dialect.Message("model", "parts", "", parts...)}
 }
-
-func turn(role string, parts ...upstream.Body) upstream.Body {
-	return slices.Concat(upstream.Body{`{"role":"` + role + `","parts":`}, dialect.Array("", parts...), upstream.Body{"}"})
-}
-
-func textPart(text string) upstream.Body { return upstream.Body{`{"text":`, dialect.Quote(text), "}"} }

@@ -72,7 +72,7 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 	}
 
 	switch {
-	case c.start.Spliced && strings.HasPrefix(ev.Data, "{"):
+	case c.Start.Spliced && strings.HasPrefix(ev.Data, "{"):
 		if chunk = c.splice(chunk, ev); chunk == "" {
 			return out
 		}
@@ -91,7 +91,7 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 
 // splice makes an event of a later attempt part of the first attempt's answer. It returns "" if nothing is left of it.
 func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
-	if c.start.Method.Regenerates() {
+	if c.Start.Method.Regenerates() {
 		chunk = c.shiftSources(c.rewriteParts(chunk, ev))
 		if ev.Trimmed && ev.Ends == 0 && chunk.Get(partsPath).Raw == noParts {
 			return ""
@@ -107,7 +107,7 @@ func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 		}
 	}
 	if usage := chunk.Get("usageMetadata"); usage.Get("promptTokenCount").Exists() {
-		u := c.start.Joined(readUsage(usage))
+		u := c.Start.Joined(readUsage(usage))
 		chunk = chunk.
 			Update("usageMetadata.promptTokenCount", u.Input).
 			Update("usageMetadata.cachedContentTokenCount", u.CacheRead).
@@ -161,7 +161,7 @@ func (c *call) rewriteParts(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 
 // shiftSources makes the offsets of a continuation's citations count from the start of the whole text.
 func (c *call) shiftSources(chunk dialect.Doc) dialect.Doc {
-	shift := int64(len(c.start.Text) - c.sent.trimmed)
+	shift := int64(len(c.Start.Text) - c.sent.trimmed)
 	for _, list := range []struct{ path, prefix string }{
 		{"candidates.0.groundingMetadata.groundingSupports", "segment."},
 		{"candidates.0.citationMetadata.citationSources", ""},

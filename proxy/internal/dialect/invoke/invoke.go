@@ -3,7 +3,6 @@
 package invoke
 
 import (
-	"net/http"
 	"strings"
 
 	"agent-sidecar/proxy/internal/dialect"
@@ -15,14 +14,7 @@ import (
 
 // Dialect returns the protocol.
 func Dialect() dialect.Dialect {
-	return dialect.Dialect{
-		Name:      "invoke",
-		Framing:   chunks{},
-		Match:     match,
-		KeyHeader: "Authorization",
-		ErrorBody: bedrock.ErrorBody,
-		Open:      open,
-	}
+	return dialect.Dialect{Name: "invoke", Framing: chunks{}, Match: match, ErrorBody: bedrock.ErrorBody, Open: open}
 }
 
 // match leaves out the ids that name another maker's model, since each has a body of its own.
@@ -36,31 +28,15 @@ func match(req upstream.Request) string {
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := call{path: bedrock.Info(req)}
-	if body := dialect.Doc(req.JSON()); body.Get("anthropic_version").Exists() {
-		c.Call = anthropic.Open(req, c.path.Model)
-	} else {
-		c.Call = opaque{header: req.Header}
+	if dialect.Doc(req.JSON()).Get("anthropic_version").Exists() {
+		return bedrock.Wrap(req, claude{anthropic.Open(req, bedrock.Model(req))})
 	}
-	return c
+	return bedrock.Wrap(req, &opaque{dialect.Base{Req: req}})
 }
 
-// call gives a call Bedrock's errors.
-type call struct {
-	dialect.Call
-	path dialect.Info
-}
+type claude struct{ dialect.Call }
 
-func (c call) Info() dialect.Info {
-	info := c.Call.Info()
-	info.Model, info.Stream = c.path.Model, c.path.Stream
-	return info
-}
-
-func (c call) Read(raw framing.Event) dialect.Event {
-	if ev, failed := bedrock.Failed(raw); failed {
-		return ev
-	}
+func (c claude) Read(raw framing.Event) dialect.Event {
 	ev := c.Call.Read(raw)
 	// Bedrock's message_stop has the call's metrics, from which clients take their usage. It cannot be made up.
 	if raw.Name == "message_delta" {
@@ -68,9 +44,3 @@ func (c call) Read(raw framing.Event) dialect.Event {
 	}
 	return ev
 }
-
-func (call) Refusal(status int, header http.Header, body string) dialect.Fault {
-	return bedrock.Refusal(status, header, body)
-}
-
-func (call) Fail(out []byte, f dialect.Fault) ([]byte, bool) { return bedrock.Fail(out, f), true }

@@ -1,8 +1,6 @@
 package invoke
 
 import (
-	"net/http"
-
 	"agent-sidecar/proxy/internal/dialect"
 	"agent-sidecar/proxy/internal/dialect/bedrock"
 	"agent-sidecar/proxy/internal/framing"
@@ -10,16 +8,9 @@ import (
 
 // opaque is a call to a profile that turns out not to be Claude's. Its chunks are passed
 // on unread, so it is retried only until the first.
-type opaque struct {
-	dialect.Base
-	header http.Header
-}
+type opaque struct{ dialect.Base }
 
-func (opaque) Info() dialect.Info { return dialect.Info{} }
-
-func (opaque) Begin(dialect.Start) {}
-
-func (opaque) Read(raw framing.Event) dialect.Event {
+func (*opaque) Read(raw framing.Event) dialect.Event {
 	ev := dialect.Event{Event: raw, Kind: dialect.Content}
 	if dialect.Doc(raw.Data).Get("amazon-bedrock-invocationMetrics").Exists() { // Bedrock adds it to any model's last chunk
 		ev.Ends = dialect.Finish
@@ -27,16 +18,10 @@ func (opaque) Read(raw framing.Event) dialect.Event {
 	return ev
 }
 
-func (opaque) Answer(string) *dialect.Fault { return nil }
+func (*opaque) Write(out []byte, ev *dialect.Event) []byte { return append(out, ev.Raw...) }
 
-func (opaque) Summary() dialect.Summary { return dialect.Summary{} }
+func (o *opaque) KeepAlive(out []byte) []byte { return bedrock.KeepAlive(out, o.Req.Header) }
 
-func (opaque) Write(out []byte, ev *dialect.Event) []byte { return append(out, ev.Raw...) }
-
-func (o opaque) KeepAlive(out []byte) []byte { return bedrock.KeepAlive(out, o.header) }
-
-func (opaque) Fail(out []byte, f dialect.Fault) ([]byte, bool) { return bedrock.Fail(out, f), true }
-
-func (opaque) Resume(dialect.Cut) (dialect.Resumption, string) {
+func (*opaque) Resume(dialect.Cut) (dialect.Resumption, string) {
 	return dialect.Resumption{}, dialect.UnreadableBody
 }

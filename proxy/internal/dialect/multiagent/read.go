@@ -65,7 +65,7 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 	case eventActions:
 		if c.held != nil && !r.broken {
 			if member.body, ok = c.adopt(&ev, event, member.body); !ok {
-				return dialect.Failed(raw, dialect.Broken(recovery.CauseBadContinuation, "the resumed answer began with another root task"))
+				return dialect.Broke(raw, recovery.CauseBadContinuation, "the resumed answer began with another root task")
 			}
 		}
 		for action := range member.body.all(actionsList) {
@@ -97,7 +97,7 @@ func eventMember(event message) (found field, ok bool) {
 }
 
 func malformed(raw framing.Event) dialect.Event {
-	return dialect.Failed(raw, dialect.Broken(recovery.CauseMalformed, "an event was not a protobuf message in base64"))
+	return dialect.Broke(raw, recovery.CauseMalformed, "an event was not a protobuf message in base64")
 }
 
 func (g *received) action(r *reading, action message) {

@@ -34,7 +34,6 @@ func Dialect() dialect.Dialect {
 	return dialect.Dialect{
 		Name:      "multiagent",
 		Match:     match,
-		KeyHeader: "Authorization",
 		ErrorBody: func(_ int, words string) string { return `{"error":` + dialect.Quote(words) + `}` },
 		Open:      open,
 	}
@@ -52,8 +51,6 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-	req      dialect.Request
-	info     dialect.Info
 	encoding *base64.Encoding
 	sends    int
 
@@ -70,7 +67,7 @@ type call struct {
 func open(req dialect.Request) dialect.Call {
 	body := message(req.JSON())
 	input := body.get(requestInput)
-	return &call{req: req, encoding: base64.URLEncoding.Strict(), info: dialect.Info{
+	return &call{encoding: base64.URLEncoding.Strict(), Base: dialect.Base{Req: req, About: dialect.Info{
 		Model:        string(body.get(requestSettings, settingsModelConfig, modelConfigBase)),
 		Conversation: string(body.get(requestMetadata, metadataConversation)),
 		Stream:       true,
@@ -79,7 +76,7 @@ func open(req dialect.Request) dialect.Call {
 		UserSpoke:    prompts(input),
 		// One passive input goes to the agent's own path.
 		Side: input.get(inputAutoCodeDiff) != nil || input.get(inputPassiveSuggestions) != nil || strings.HasSuffix(req.Path, passivePath),
-	}}
+	}}}
 }
 
 // prompts reports whether an input asks for new work. All kinds do but a resume and tools' results.
@@ -91,8 +88,6 @@ func prompts(input message) bool {
 	}
 	return input != nil && input.get(inputResume) == nil && input.get(inputOldResult) == nil
 }
-
-func (c *call) Info() dialect.Info { return c.info }
 
 func (c *call) Kept() int64 { return int64(cap(c.journal.events)) }
 

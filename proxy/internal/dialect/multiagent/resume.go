@@ -9,10 +9,10 @@ import (
 
 // mirror rebuilds what the client holds now, or names the obstacle.
 func (c *call) mirror() (*mirror, string) {
-	request := message(c.req.JSON())
+	request := message(c.Req.JSON())
 	events, kept := c.journal.given()
 	switch {
-	case c.info.Side:
+	case c.About.Side:
 		return nil, dialect.PassiveRequest
 	case !request.valid() || !request.get(requestMetadata).valid() || !request.get(requestInput).valid() || !request.get(requestInput, inputContext).valid():
 		return nil, dialect.UnreadableBody
@@ -37,8 +37,8 @@ func (c *call) Resume(dialect.Cut) (dialect.Resumption, string) {
 		tasks = tasks.put(taskContextTasks, t.encoded())
 	}
 
-	original := message(c.req.JSON())
-	res := dialect.Resumption{Method: dialect.Native, Request: c.req.Request}
+	original := message(c.Req.JSON())
+	res := dialect.Resumption{Method: dialect.Native, Request: c.Req.Request}
 	res.Request.Body = upstream.Body{string(original.without(requestTaskContext, requestInput, requestMetadata).
 		put(requestInput, resumeInput(original.get(requestInput, inputContext), time.Now())).
 		put(requestMetadata, resumeMetadata(original.get(requestMetadata), c.sent.conversation)).

@@ -15,7 +15,7 @@ import (
 // streamError reads an error event, whose fields may be flat or nested.
 func (c *call) streamError(data string) dialect.Fault {
 	// The first may be about the connection alone. One that a cursor meets again is the generation's.
-	if c.start.Method == dialect.Cursor {
+	if c.Start.Method == dialect.Cursor {
 		c.running = ""
 	}
 	event := dialect.Doc(data)
@@ -64,7 +64,7 @@ func askedWait(message string) time.Duration {
 func (c *call) Fail(out []byte, f dialect.Fault) ([]byte, bool) {
 	failure := dialect.Doc(f.Nested(dialect.OpenAIError).Get("error").Raw)
 	code := cmp.Or(failure.Get("code").String(), failure.Get("type").Str, "server_error")
-	if c.req.Quirks.GivesUpOnOverload && (code == "server_is_overloaded" || code == "slow_down") {
+	if c.Req.Quirks.GivesUpOnOverload && (code == "server_is_overloaded" || code == "slow_down") {
 		code = "server_error"
 	}
 	failure = failure.SetString("code", code).SetString("message", f.Words())
@@ -73,6 +73,6 @@ func (c *call) Fail(out []byte, f dialect.Fault) ([]byte, bool) {
 	out = d.emit(out, "error", `"code":`+dialect.Quote(code)+`,"message":`+dialect.Quote(f.Words())+
 		`,"param":`+cmp.Or(failure.Get("param").Raw, "null")+`,"error":`+string(failure))
 	response := dialect.Doc(cmp.Or(d.response, `{"id":`+dialect.Quote(c.got.summary.ID)+`,"object":"response","created_at":`+
-		strconv.FormatInt(time.Now().Unix(), 10)+`,"model":`+dialect.Quote(c.info.Model)+`,"output":[]}`))
+		strconv.FormatInt(time.Now().Unix(), 10)+`,"model":`+dialect.Quote(c.About.Model)+`,"output":[]}`))
 	return d.emit(out, "response.failed", `"response":`+string(response.SetString("status", "failed").SetRaw("error", string(failure)))), true
 }

@@ -32,11 +32,11 @@ func (c *call) item(item gjson.Result) dialect.Kind {
 	case kind == "reasoning", kind == "compaction": // both are sealed over the prompt that they were made for
 		return dialect.Reasoning
 	case kind == "mcp_call", kind == "code_interpreter_call", kind == "shell_call" && inContainer(item):
-		c.acted = true
+		c.Acted = true
 	case kind == "web_search_call", kind == "file_search_call", kind == "image_generation_call", kind == "program",
 		kind == "tool_search_call" && item.Get("execution").Str != "client":
 	case strings.HasSuffix(kind, "_output"): // the server has answered the call itself
-		c.acted = c.acted || kind == "shell_call_output"
+		c.Acted = c.Acted || kind == "shell_call_output"
 		r.summary.Calls = slices.DeleteFunc(r.summary.Calls, func(call dialect.ToolCall) bool { return call.ID == callID })
 	case strings.HasSuffix(kind, "_call"), callID != "", kind == "mcp_approval_request":
 		// A kind of call that is new since this was written is safer held than not.

@@ -86,13 +86,12 @@ func (j *Joins) Body(req dialect.Request) upstream.Body {
 	}
 	if input := body.Get("input"); input.IsArray() {
 		var items []upstream.Body
-		input.ForEach(func(_, item gjson.Result) bool {
+		for _, item := range input.ForEach {
 			mended := j.item(item)
 			if changed = changed || mended != item.Raw; mended != "" {
 				items = append(items, upstream.Body{mended})
 			}
-			return true
-		})
+		}
 		body.Set("input", dialect.Array("", items...)...)
 	}
 	if !changed {

@@ -56,7 +56,7 @@ type fields struct {
 
 func readFields(raw framing.Event) fields {
 	f := fields{kind: raw.Name, sequence: none}
-	gjson.Parse(raw.Data).ForEach(func(key, value gjson.Result) bool {
+	for key, value := range gjson.Parse(raw.Data).ForEach {
 		switch key.Str {
 		case "type":
 			f.kind = value.Str
@@ -69,19 +69,15 @@ func readFields(raw framing.Event) fields {
 		case "response", "item", "part":
 			f.object = value
 		}
-		return true
-	})
+	}
 	return f
 }
 
 func (c *call) Read(raw framing.Event) dialect.Event {
-	if bad, garbled := dialect.Garbled(raw); garbled {
-		return bad
-	}
 	ev := dialect.Event{Event: raw, Index: none}
 	switch {
 	case strings.HasPrefix(raw.Data, "[DONE]"):
-		return dialect.Failed(raw, dialect.Broken(recovery.CauseTruncated, "the stream ended without its terminal event"))
+		return dialect.Broke(raw, recovery.CauseTruncated, "the stream ended without its terminal event")
 	case !strings.HasPrefix(raw.Data, "{") && raw.Name != "error":
 		ev.Kind, ev.Tag = dialect.Heartbeat, tagComment
 	default:
@@ -90,7 +86,7 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 		if raw.Name == "error" || f.kind == "response.error" || !strings.HasPrefix(f.kind, "response.") && dialect.ErrorIn(raw) != nil {
 			return dialect.Failed(raw, c.streamError(raw.Data))
 		}
-		if c.start.Method == dialect.Cursor && f.sequence != none && f.sequence <= c.sent.sequence {
+		if c.Start.Method == dialect.Cursor && f.sequence != none && f.sequence <= c.sent.sequence {
 			ev.Kind, ev.Tag = dialect.Heartbeat, tagReplayed
 		} else {
 			c.classify(&ev, f)
@@ -115,7 +111,7 @@ func (c *call) classify(ev *dialect.Event, f fields) {
 		ev.Kind = dialect.Heartbeat
 	case "created", "queued", "in_progress":
 		if name == "created" && r.begun { // a gateway has tried again behind our back
-			*ev = dialect.Failed(ev.Event, dialect.Broken(recovery.CauseMalformed, "a second response began inside the first"))
+			*ev = dialect.Broke(ev.Event, recovery.CauseMalformed, "a second response began inside the first")
 			return
 		}
 		ev.Tag, ev.Kind = tagLifecycle, dialect.Opening
@@ -192,7 +188,7 @@ func (c *call) ending(ev *dialect.Event, name string, response gjson.Result) {
 // identify reads what a response says of itself from the start.
 func (c *call) identify(response gjson.Result) {
 	s := &c.got.summary
-	response.ForEach(func(key, value gjson.Result) bool {
+	for key, value := range response.ForEach {
 		switch key.Str {
 		case "id":
 			s.ID = cmp.Or(s.ID, value.Str)
@@ -203,8 +199,7 @@ func (c *call) identify(response gjson.Result) {
 		case "store": // OpenRouter and Ollama keep nothing, whatever they are asked
 			c.unstored = c.unstored || value.Type == gjson.False
 		}
-		return true
-	})
+	}
 	if c.background {
 		c.running = s.ID
 	}
@@ -226,13 +221,12 @@ func (c *call) finish(response gjson.Result) {
 	}
 	s.Usage.CostUSD, s.Usage.Priced = dialect.ReportedCost(usage)
 	s.CutShort = response.Get("status").Str == "incomplete" || c.got.refusal
-	if strings.HasSuffix(c.req.Path, compactPath) {
+	if strings.HasSuffix(c.Req.Path, compactPath) {
 		return // its output is the history, whose calls have been run
 	}
-	response.Get("output").ForEach(func(_, item gjson.Result) bool {
+	for _, item := range response.Get("output").ForEach {
 		c.item(item)
-		return true
-	})
+	}
 }
 
 func (c *call) Answer(body string) *dialect.Fault {

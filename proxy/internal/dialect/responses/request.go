@@ -3,6 +3,7 @@ package responses
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -13,14 +14,7 @@ import (
 
 // Dialect returns the protocol.
 func Dialect() dialect.Dialect {
-	return dialect.Dialect{
-		Name:      "responses",
-		Match:     match,
-		Operation: dialect.OpChat,
-		KeyHeader: "Authorization",
-		ErrorBody: dialect.OpenAIError,
-		Open:      open,
-	}
+	return dialect.Dialect{Name: "responses", Match: match, Operation: dialect.OpChat, Open: open}
 }
 
 const compactPath = "/responses/compact"
@@ -37,60 +31,56 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-	req  dialect.Request
-	info dialect.Info
 
 	input, tools gjson.Result
 	include      gjson.Result
-	structured   bool
 	// hiddenTools means that a stored prompt may bring tools with side effects.
 	hiddenTools  bool
 	background   bool
-	conversation bool   // the server adds the answer to a history of its own
-	unstored     bool   // the request, or the server, has said store: false
-	obstacle     string // to resuming
-	acted        bool   // a server-side tool with side effects was seen to start
+	conversation bool // the server adds the answer to a history of its own
+	unstored     bool // the request, or the server, has said store: false
 	// running is the id of the background generation that a cursor can read on in.
 	running string
 
-	start dialect.Start
-	got   received
-	sent  delivered
+	got  received
+	sent delivered
 }
 
 func open(req dialect.Request) dialect.Call {
-	c := &call{req: req, sent: delivered{sequence: none}}
-	gjson.Parse(req.JSON()).ForEach(func(key, value gjson.Result) bool {
+	c := &call{Base: dialect.Base{Req: req}, sent: delivered{sequence: none}}
+	for key, value := range gjson.Parse(req.JSON()).ForEach {
 		if value.Type != gjson.Null {
 			c.field(key.Str, value)
 		}
-		return true
-	})
-	c.info.Model = cmp.Or(c.info.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.info.ReadHistory(c.input, fromModel, results)
-	declared := c.declares(func(gjson.Result) bool { return true })
-	c.info.Tools, c.info.Side = declared || c.hiddenTools, strings.HasSuffix(req.Path, compactPath) || c.structured && !declared
+	}
+	c.About.Model = cmp.Or(c.About.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
+	if c.conversation || c.background {                                                   // the server goes on with a copy of its own, which no later request names
+		c.About.Obstacle = cmp.Or(c.About.Obstacle, dialect.StoredResponse)
+	}
+	c.About.ReadHistory(c.input, fromModel, results)
+	c.About.Tools = c.hiddenTools || c.declares(func(gjson.Result) bool { return true })
+	c.About.Side = strings.HasSuffix(req.Path, compactPath)
 	return c
 }
 
 func (c *call) field(name string, value gjson.Result) {
 	switch name {
 	case "model":
-		c.info.Model = value.Str
+		c.About.Model = value.Str
 	case "stream":
-		c.info.Stream = value.Bool()
+		c.About.Stream = value.Bool()
 	case "max_output_tokens":
-		c.info.MaxTokens = value.Int()
+		c.About.MaxTokens = value.Int()
 	case "input":
 		if c.input = value; value.IsArray() {
-			c.info.Opener = dialect.Opener(value, "content")
+			c.About.Opener = dialect.Opener(value, "content")
 		} else {
-			c.info.Opener = []string{value.Raw}
+			c.About.Opener = []string{value.Raw}
 		}
 	case "tools":
 		c.tools = value
-	case c.req.Quirks.VolatileField:
-		c.info.Volatile = value.Raw
+	case c.Req.Quirks.VolatileField:
+		c.About.Volatile = value.Raw
 	case "prompt":
 		c.hiddenTools = true
 	case "background":
@@ -98,13 +88,13 @@ func (c *call) field(name string, value gjson.Result) {
 	case "store":
 		c.unstored = value.Type == gjson.False
 	case "conversation":
-		c.conversation, c.info.Conversation = true, cmp.Or(value.Str, value.Get("id").Str)
+		c.conversation, c.About.Conversation = true, cmp.Or(value.Str, value.Get("id").Str)
 	case "text":
 		format := value.Get("format.type").Str
-		c.structured = format != "" && format != "text"
+		c.About.Structured = format != "" && format != "text"
 	case "include":
 		if c.include = value; strings.Contains(value.Raw, ".logprobs") {
-			c.obstacle = dialect.Logprobs
+			c.About.Obstacle = dialect.Logprobs
 		}
 	}
 }
@@ -112,21 +102,16 @@ func (c *call) field(name string, value gjson.Result) {
 // declares reports whether any of the request's tools passes a test. Codex
 // lists its tools in an input item, and so does the result of a tool search.
 func (c *call) declares(test func(tool gjson.Result) bool) bool {
-	found := false
-	search := func(tools gjson.Result) bool {
-		tools.ForEach(func(_, tool gjson.Result) bool {
-			found = test(tool)
-			return !found
-		})
-		return !found
+	has := func(tools gjson.Result) bool {
+		for _, tool := range tools.ForEach {
+			if test(tool) {
+				return true
+			}
+		}
+		return false
 	}
-	if search(c.tools) {
-		c.input.ForEach(func(_, item gjson.Result) bool { return search(item.Get("tools")) })
-	}
-	return found
+	return has(c.tools) || has(c.input.Get("0.tools")) || slices.ContainsFunc(c.input.Get("#.tools").Array(), has) // the first is enough for Codex
 }
-
-func (c *call) Info() dialect.Info { return c.info }
 
 func fromModel(item gjson.Result) bool {
 	return item.Get("role").Str == "assistant" || strings.HasSuffix(item.Get("type").Str, "_call")
@@ -141,7 +126,7 @@ func results(item gjson.Result) []dialect.ToolResult {
 }
 
 func (c *call) Begin(start dialect.Start) {
-	c.start = start
+	c.Start = start
 	if start.Method == dialect.Cursor {
 		c.got = received{summary: dialect.Summary{ID: c.running, Model: c.got.summary.Model}, hasText: c.sent.message != nil}
 		return
@@ -153,11 +138,5 @@ func (c *call) Begin(start dialect.Start) {
 }
 
 func (c *call) Repeat() (dialect.Repeat, string) {
-	switch {
-	case c.acted:
-		return dialect.IfUnsent, dialect.ServerTool
-	case c.hiddenTools || c.declares(hasSideEffects):
-		return dialect.IfRefused, dialect.ServerTool
-	}
-	return dialect.Always, ""
+	return c.RepeatUnless(c.hiddenTools || c.declares(hasSideEffects))
 }

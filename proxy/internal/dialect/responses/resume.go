@@ -15,7 +15,7 @@ import (
 // Reconnect reads on in a background response. If the agent has none of it,
 // that is from its start: another POST would leave the first one running.
 func (c *call) Reconnect() (dialect.Resumption, bool) {
-	if c.running == "" || !c.info.Stream || c.sent.unnumbered {
+	if c.running == "" || !c.About.Stream || c.sent.unnumbered {
 		return dialect.Resumption{}, false
 	}
 	query := url.Values{"stream": {"true"}}
@@ -25,7 +25,7 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 	for _, field := range c.include.Array() {
 		query.Add("include[]", field.Str)
 	}
-	get := c.req.Request
+	get := c.Req.Request
 	get.Method, get.Body, get.Header = http.MethodGet, nil, get.Header.Clone()
 	get.Path += "/" + url.PathEscape(c.running)
 	get.Query = strings.TrimPrefix(get.Query+"&"+query.Encode(), "&")
@@ -34,25 +34,15 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 }
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	body := c.req.Editable()
-	switch {
-	case c.obstacle != "":
-		return dialect.Resumption{}, c.obstacle
-	case c.conversation || c.background: // the server goes on with a copy of its own, which no later request names
-		return dialect.Resumption{}, dialect.StoredResponse
-	case body == nil:
-		return dialect.Resumption{}, dialect.UnreadableBody
-	case c.structured || cut.Said() == "":
-		return c.req.Again(cut), ""
-	}
-
-	history, items := dialect.Elements(c.input), c.answer(cut.Said())
-	if c.input.Type == gjson.String {
-		history, items = "", append([]upstream.Body{inputMessage("user", c.input.Raw, "")}, items...)
-	}
-	body.Set("input", dialect.Array(history, append(items, inputMessage("user", dialect.Quote(cut.Message()), ""))...)...)
-	body.Update("max_output_tokens", cut.Remaining(c.info.MaxTokens))
-	return c.req.Continue(body, cut), ""
+	return c.Regenerate(cut, true, func(body *dialect.Object) dialect.Resumption {
+		history, items := dialect.Elements(c.input), c.answer(cut.Said())
+		if c.input.Type == gjson.String {
+			history, items = "", append([]upstream.Body{inputMessage("user", c.input.Raw, "")}, items...)
+		}
+		body.Set("input", dialect.Array(history, append(items, inputMessage("user", dialect.Quote(cut.Message()), ""))...)...)
+		body.Update("max_output_tokens", cut.Remaining(c.About.MaxTokens, 0))
+		return c.Req.Continue(body, cut)
+	})
 }
 
 // answer returns what the agent has as input items. Reasoning is left out: it is refused unless the very

@@ -149,7 +149,7 @@ func (d *delivered) spliceMessageDone(out []byte, ev *dialect.Event) []byte {
 // repeats reports whether an item is work of the server's that it did again on the way to the seam.
 func (c *call) repeats(ev *dialect.Event, item string) bool {
 	d, id := &c.sent, identity(item)
-	if ev.Kind != dialect.Tool && (ev.Trimmed && c.start.Method == dialect.Replay || slices.ContainsFunc(d.items, func(had string) bool { return identity(had) == id })) {
+	if ev.Kind != dialect.Tool && (ev.Trimmed && c.Start.Method == dialect.Replay || slices.ContainsFunc(d.items, func(had string) bool { return identity(had) == id })) {
 		d.dropped = append(d.dropped, id)
 	}
 	return slices.Contains(d.dropped, id)
@@ -176,19 +176,18 @@ func (c *call) snapshot(response dialect.Doc) dialect.Doc {
 	for _, index := range d.index {
 		places[identity(d.items[index])] = index + 1
 	}
-	response.Get("output").ForEach(func(_, item gjson.Result) bool {
+	for _, item := range response.Get("output").ForEach {
 		if kind := c.item(item); kind == dialect.Tool || kind == dialect.Passive && !slices.Contains(d.dropped, identity(item.Raw)) {
 			d.setItem(places[identity(item.Raw)]-1, item.Raw)
 		}
-		return true
-	})
+	}
 	if response.Get("output_text").Exists() {
 		response = response.SetString("output_text", d.text.String())
 	}
 	if !c.unstored {
-		c.req.Joined(joinRecord(gjson.Get(d.response, "id").Str, c.got.summary.ID, array(d.items)))
+		c.Req.Joined(joinRecord(gjson.Get(d.response, "id").Str, c.got.summary.ID, array(d.items)))
 	}
-	u := c.start.Joined(c.got.summary.Usage)
+	u := c.Start.Joined(c.got.summary.Usage)
 	return response.SetRaw("output", array(d.items)).
 		Update("usage.input_tokens", u.Input).
 		Update("usage.input_tokens_details.cached_tokens", u.CacheRead).

@@ -36,7 +36,7 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 	case ev.Tag == tagReplayed:
 		return out
 	case ev.Tag == tagComment:
-	case c.start.Spliced && c.start.Method != dialect.Cursor:
+	case c.Start.Spliced && c.Start.Method != dialect.Cursor:
 		return c.splice(out, ev)
 	default:
 		c.sent.note(ev)
@@ -125,7 +125,7 @@ func (c *call) Kept() int64 { return c.sent.bytes + int64(len(c.sent.response)+c
 
 // KeepAlive gives the SDKs a comment: their helpers throw on the event unless response.created came first.
 func (c *call) KeepAlive(out []byte) []byte {
-	if c.req.Quirks.NeedsKeepAliveEvents {
+	if c.Req.Quirks.NeedsKeepAliveEvents {
 		return sse.Append(out, "keepalive", `{"type":"keepalive"}`)
 	}
 	return c.Base.KeepAlive(out)
