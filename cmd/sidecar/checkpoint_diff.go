@@ -38,7 +38,11 @@ changed only in mode or time. TO is by default the newest, and FROM the one befo
 			return err
 		}
 		if patch {
-			return printPatches(ctx, call, diff, report.Differ{Files: call.run.NewFileReader(), Secrets: secrets})
+			differ, err := report.NewDiffer(ctx, call.run, call.view(secrets), diff.From, diff.To)
+			if err != nil {
+				return err
+			}
+			return printPatches(ctx, call, diff, differ)
 		}
 		return printResult(call, diff, func(w io.Writer) {
 			for _, c := range diff.Changes {

@@ -66,7 +66,7 @@ func checkpointRunsCommand() *cobra.Command {
 
 // summarize returns a line for every run, and the errors of those whose journal could not be read.
 func summarize(ctx context.Context, call *storeCall, runs []checkpoint.RunInfo) ([]runLine, error) {
-	lines, errs, prices := make([]runLine, len(runs)), make([]error, len(runs)), call.prices()
+	lines, errs, view := make([]runLine, len(runs)), make([]error, len(runs)), call.view(false)
 	var group errgroup.Group
 	group.SetLimit(4)
 	for i, info := range runs {
@@ -74,7 +74,7 @@ func summarize(ctx context.Context, call *storeCall, runs []checkpoint.RunInfo) 
 			var s report.Summary
 			run, err := call.store.Run(info.ID)
 			if err == nil {
-				s, err = report.Summarize(ctx, run, info, prices)
+				s, err = report.Summarize(ctx, run, info, view)
 			}
 			if err != nil {
 				errs[i] = fmt.Errorf("run %q: %w", info.ID, err)

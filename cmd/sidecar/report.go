@@ -40,20 +40,19 @@ The run may still be going on.`,
 		case asPage && (page == "" || page == "-" && call.json):
 			return usageError{errors.New("--html needs a file's name")}
 		}
-		r, err := report.Load(ctx, call.run, report.Options{Prices: call.prices(), Secrets: secrets})
+		r, err := report.Load(ctx, call.run, call.view(secrets))
 		if err != nil {
 			return err
 		}
-		differ := report.Differ{Files: call.run.NewFileReader(), Secrets: secrets}
 		if oneStep {
-			return printStep(ctx, call, r, step, differ)
+			return printStep(ctx, call, r, step)
 		}
 		if !asPage || call.json {
 			if err := printResult(call, r, r.WriteText); err != nil || !asPage {
 				return err
 			}
 		}
-		if err := r.AddDiffs(ctx, differ); err != nil {
+		if err := r.AddDiffs(ctx); err != nil {
 			return err
 		}
 		return writePage(call, r, page)
@@ -65,12 +64,14 @@ The run may still be going on.`,
 }
 
 func addSecretsFlag(cmd *cobra.Command, to *bool) {
-	cmd.Flags().BoolVar(to, "show-secrets", false, "also show what is written to files like .env, and to files outside the workspace")
+	cmd.Flags().BoolVar(to, "show-secrets", false, "mask no secret that the store holds, and also show files like .env and those outside the workspace")
 }
 
-func (c *storeCall) prices() *price.List { return &price.List{Overrides: c.cfg.Run.Prices} }
+func (c *storeCall) view(showSecrets bool) report.Options {
+	return report.Options{Prices: &price.List{Overrides: c.cfg.Run.Prices}, ShowSecrets: showSecrets, Environ: os.Environ()}
+}
 
-func printStep(ctx context.Context, call *storeCall, r *report.Report, number int, differ report.Differ) error {
+func printStep(ctx context.Context, call *storeCall, r *report.Report, number int) error {
 	i := slices.IndexFunc(r.Steps, func(s report.Step) bool { return s.Step == number })
 	switch {
 	case len(r.Steps) == 0:
@@ -79,7 +80,7 @@ func printStep(ctx context.Context, call *storeCall, r *report.Report, number in
 		return fmt.Errorf("step %d: %w; the last of run %q is %d", number, checkpoint.ErrNotFound, r.RunID, r.Steps[len(r.Steps)-1].Step)
 	}
 	step := &r.Steps[i]
-	if _, err := differ.AddDiff(ctx, step, math.MaxInt); err != nil {
+	if _, err := r.AddDiff(ctx, step, math.MaxInt); err != nil {
 		return err
 	}
 	return printResult(call, step, step.WriteText)

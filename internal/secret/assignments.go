@@ -57,8 +57,11 @@ func assignedAt(text string, sign int) span {
 	// Without spaces it is a shell's, an option's or a query's, and there a bare word is no expression.
 	tight := text[end:start] == "="
 	shouted := name == strings.ToUpper(name)
-	if lineEnd := skip(text, start, inLine); tight && shouted && !quoted && begin-skipBack(text, begin, inLine) <= 1 && !strings.ContainsAny(text[start:lineEnd], " \t\\") {
-		value.end = lineEnd // a line of a file, where no character is special
+	// A line of a file has no special characters. In a diff it has one before it.
+	if tight && shouted && !quoted && (begin < 2 || strings.Contains(text[begin-2:begin], "\n")) {
+		if lineEnd := skip(text, start, inLine); !strings.ContainsAny(text[start:lineEnd], " \t\\") {
+			value.end = lineEnd
+		}
 	}
 	v := text[value.start:value.end]
 	switch {

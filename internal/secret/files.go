@@ -28,6 +28,9 @@ func (s *Set) AddFile(content string) {
 		s.addJSON("", gjson.Parse(content), gjson.Get(content, "terraform_version").Exists())
 		return
 	}
+	if !strings.ContainsAny(content, " \t\n=:") {
+		s.addSetting("secret", content)
+	}
 	for line := range strings.Lines(publicBlock.ReplaceAllString(content, "")) {
 		line = strings.TrimSpace(line)
 		if m := setting.FindStringSubmatch(line); m != nil && strings.Trim(m[2], "=") != "" {

@@ -23,16 +23,15 @@ type format struct {
 // modelKeys are those of the model providers that the table lacks, or knows only at one length.
 const modelKeys = "model-key\tsk-,xai-,gsk_\t1\t" + `\b((?:c?sk-|xai-|gsk_)[\w-]{20,})`
 
-// formats holds each format under the first two letters of each of its keywords.
-var formats = sync.OnceValue(func() map[[2]byte][]format {
-	all := map[[2]byte][]format{}
+// formats holds each format under the first letter of each of its keywords.
+var formats = sync.OnceValue(func() *[256][]format {
+	all := new([256][]format)
 	for line := range strings.Lines(formatTable + modelKeys) {
 		if columns := strings.Split(strings.TrimSuffix(line, "\n"), "\t"); len(columns) == 4 {
 			f := format{expression: sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(columns[3]) })}
 			f.group, _ = strconv.Atoi(columns[2])
 			for f.keyword = range strings.SplitSeq(columns[1], ",") {
-				start := [2]byte{f.keyword[0], f.keyword[1]}
-				all[start] = append(all[start], f)
+				all[f.keyword[0]] = append(all[f.keyword[0]], f)
 			}
 		}
 	}
@@ -92,17 +91,19 @@ func inToken(c byte) bool { return isNameByte(c) || c == '+' || c == '/' || c ==
 
 // tokensIn tries on one word the formats whose keyword is in it, or shortly before it.
 func tokensIn(text string, word span) (spans []span) {
-	const reach, minToken = 48, 16
+	const reach, minToken, maxToken = 48, 16, 4 << 10
 	if word.end-word.start < minToken {
 		return nil
 	}
 	from := max(word.start-reach, 0)
-	window := text[from:min(word.end+reach, len(text))]
-	lower := strings.ToLower(window[:word.end-from])
+	to := min(word.end, word.start+maxToken)
+	window, lower := text[from:min(to+reach, len(text))], strings.ToLower(text[from:to])
 	var tried []*regexp.Regexp
+	all, v := formats(), text[word.start:to]
 	for i := 0; i+1 < len(lower); i++ {
-		for _, f := range formats()[[2]byte{lower[i], lower[i+1]}] {
-			if !strings.HasPrefix(lower[i:], f.keyword) || slices.Contains(tried, f.expression()) {
+		for _, f := range all[lower[i]] {
+			// Two letters are in many a long name.
+			if f.keyword[1] != lower[i+1] || !strings.HasPrefix(lower[i:], f.keyword) || len(f.keyword) == 2 && !random(v) || slices.Contains(tried, f.expression()) {
 				continue
 			}
 			tried = append(tried, f.expression())
@@ -117,7 +118,7 @@ func tokensIn(text string, word span) (spans []span) {
 	}
 	// As in "aws configure set aws_secret_access_key x", or getenv("API_KEY", "x").
 	end := skipBack(text, word.start, func(c byte) bool { return isBlank(c) || isQuote(c) || c == ',' })
-	if v := text[word.start:word.end]; hintOf(text[skipBack(text, end, isNameByte):end]) == isSecret && random(v) && !standsIn(v) && !strings.Contains(strings.TrimRight(v, "="), "=") {
+	if random(v) && hintOf(text[skipBack(text, end, isNameByte):end]) == isSecret && !standsIn(v) && !strings.Contains(strings.TrimRight(v, "="), "=") {
 		spans = append(spans, word)
 	}
 	return spans

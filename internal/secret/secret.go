@@ -37,6 +37,14 @@ func (s *Set) Values(text string) string {
 	return replace(text, s.find(text))
 }
 
+// Path masks the tokens in a file's name. A word that is some secret's value, such as the project's name, stays.
+func (s *Set) Path(file string) string {
+	if s == nil || !random(file) {
+		return file
+	}
+	return replace(file, slices.DeleteFunc(append(findFormats(file), s.find(file)...), func(at span) bool { return !random(file[at.start:at.end]) }))
+}
+
 // evident finds the secrets that a text gives away by itself.
 func evident(text string) []span { return append(findAssigned(text), findFormats(text)...) }
 

@@ -3,6 +3,7 @@ package secret
 import (
 	"encoding/base64"
 	"encoding/json"
+	"math/rand/v2"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -69,7 +70,7 @@ func TestTextLosesOnlyItsSecrets(t *testing.T) {
 		"source .env && ./deploy.sh staging",
 		`export API_KEY=$OTHER TOKEN="${TOKEN}" SECRET=$(cat f) KEY_FILE=/run/key GOOGLE_APPLICATION_CREDENTIALS=/etc/gcp/sa.json`,
 		`connect(password=password, token=self.token); password = getpass("Password: "); api_key: str`,
-		"Token: cfg.Token,\nif token == other_token {\nkey := \"user.profile.title\"\nsecret = load_secret",
+		"Token: cfg.Token,\nif token == other_token {\nkey := \"user.profile.title\"\nsecret = load_secret\nif s.NegotiatedProtocolIsMutual {",
 		`grep "API_KEY=" .env && echo "done"`,
 		"git checkout 3f9a8c7d5e1b2a4c6d8e0f1a3b5c7d9e2f4a6b8c && docker run -u 1000:1000 -p 80:80 http://localhost:8080/@scope/x",
 		"pytest task-with-a-rather-long-name-2024 --no-password file.txt; mkdir -p dir",
@@ -218,6 +219,25 @@ func TestWatcherFollowsTheWorkspace(t *testing.T) {
 func TestStripURLs(t *testing.T) {
 	if got := StripURLs(`Put "https://u:p@w@host/a@b?sig=1": is it up?`); got != `Put "https://host/a@b": is it up?` {
 		t.Error(got)
+	}
+}
+
+// BenchmarkArguments masks a MiB of texts that could each take quadratic time.
+func BenchmarkArguments(b *testing.B) {
+	blob := make([]byte, 3<<18)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(blob)
+	encoded := base64.StdEncoding.EncodeToString(blob)
+	for name, text := range map[string]string{
+		"code":     strings.Repeat("\tif err := client.Send(ctx, token); err != nil {\n", 1<<20/50),
+		"minified": strings.Repeat(`a.key=b,{token:c}>d;`, 1<<20/20),
+		"base64":   encoded,
+		"value":    "A_TOKEN=" + encoded,
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				new(Set).Arguments(text)
+			}
+		})
 	}
 }
 

@@ -181,12 +181,16 @@ func (s *Set) find(text string) []span {
 	}
 	return throughEscapes(text, func(text string) (spans []span) {
 		var window uint64
+		var last string // the value of the last span
 		for i := range len(text) {
 			window = window<<8 | uint64(text[i])
 			if hash := hashWindow(window); s.hashes[hash/64]&(1<<(hash%64)) != 0 && i+1 >= gram {
 				for _, c := range s.clues[hash] {
+					if last != "" && c.value == last && i < spans[len(spans)-1].end {
+						continue
+					}
 					if found, ok := s.follow(c, text, i+1-gram); ok {
-						spans = append(spans, found)
+						spans, last = append(spans, found), c.value
 					}
 				}
 			}

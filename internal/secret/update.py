@@ -21,12 +21,13 @@ TOKEN_END = re.compile(re.escape(r"""(?:[\x60'"\s;]|\\[nr]|$)""") + "$")
 def main(version: str) -> None:
     module = f"github.com/zricethezav/gitleaks/v8@{version}"
     source = Path(json.loads(subprocess.check_output(["go", "mod", "download", "-json", module]))["Dir"])
-    lines = [f"# From gitleaks {version}, by update.py; see formats.LICENSE. Columns: name, keywords, group, expression."]
+    lines = [f"# From gitleaks {version}; see formats.LICENSE. Columns: name, keywords, group, expression."]
     for rule in tomllib.loads((source / "config/gitleaks.toml").read_text())["rules"]:
         if "path" in rule or rule["id"] in REPLACED:
             continue
         expression = TOKEN_END.sub("", rule["regex"].replace(NAME_START, ""))
-        lines.append("\t".join([rule["id"], ",".join(rule["keywords"]), str(rule.get("secretGroup", 1)), expression]))
+        keywords, group = ",".join(rule["keywords"]), rule.get("secretGroup", 1)
+        lines.append("\t".join([rule["id"], keywords, str(group), expression]))
     here = Path(__file__).parent
     (here / "formats.tsv").write_text("\n".join(lines) + "\n")
     (here / "formats.LICENSE").write_text((source / "LICENSE").read_text())

@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"iter"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,16 +24,17 @@ var (
 func (s *Set) findWritten(text string, cut bool) (spans []span) {
 	spans = patchesOfSecrets(text)
 	edits := cut
-	for start := 0; start < len(text); {
-		end := skip(text, start, func(c byte) bool { return c != '\n' })
-		line := text[start:end]
-		if redirectsToSecrets(line) {
+	for line := range linesWith(text, ">", "tee ") {
+		if head := text[line.start:line.end]; redirectsToSecrets(head) {
 			edits = true
-			if m := hereDoc.FindStringSubmatch(line); m != nil && !strings.Contains(line, "<<<") && end < len(text) {
-				spans = append(spans, hereDocAt(text, end+1, m[1]))
+			if m := hereDoc.FindStringSubmatch(head); m != nil && !strings.Contains(head, "<<<") && line.end < len(text) {
+				spans = append(spans, hereDocAt(text, line.end+1, m[1]))
 			}
 		}
-		edits, start = edits || editsSecrets(line), end+1
+	}
+	for line := range linesWith(text, "sed -", "perl -", "open(", "write_text(", "writeFile") {
+		words := strings.FieldsFunc(text[line.start:line.end], func(r rune) bool { return strings.ContainsRune(" \t\"'`(),;", r) })
+		edits = edits || slices.ContainsFunc(words, HoldsSecrets)
 	}
 	if edits {
 		for _, m := range printed.FindAllStringSubmatchIndex(text, -1) {
@@ -56,16 +58,27 @@ func (s *Set) findWritten(text string, cut bool) (spans []span) {
 	return spans
 }
 
-func redirectsToSecrets(line string) bool {
-	return (strings.Contains(line, ">") || strings.Contains(line, "tee ")) && slices.ContainsFunc(target.FindAllStringSubmatch(line, -1), func(m []string) bool {
-		return HoldsSecrets(strings.Trim(m[1], `"'`))
-	})
+// linesWith yields each line of a text once for each of the parts that it holds.
+func linesWith(text string, parts ...string) iter.Seq[span] {
+	return func(yield func(span) bool) {
+		inside := func(c byte) bool { return c != '\n' }
+		for _, part := range parts {
+			for line := (span{}); ; {
+				at := strings.Index(text[line.end:], part)
+				if at < 0 {
+					break
+				}
+				at += line.end
+				if line = (span{skipBack(text, at, inside), skip(text, at, inside)}); !yield(line) {
+					return
+				}
+			}
+		}
+	}
 }
 
-// editsSecrets reports whether a line names a file of secrets beside a way to change one.
-func editsSecrets(line string) bool {
-	return slices.ContainsFunc([]string{"sed ", "perl ", "open(", "rite"}, func(way string) bool { return strings.Contains(line, way) }) &&
-		slices.ContainsFunc(strings.FieldsFunc(line, func(r rune) bool { return strings.ContainsRune(" \t\"'`(),;", r) }), HoldsSecrets)
+func redirectsToSecrets(line string) bool {
+	return slices.ContainsFunc(target.FindAllStringSubmatch(line, -1), func(m []string) bool { return HoldsSecrets(strings.Trim(m[1], `"'`)) })
 }
 
 func hereDocAt(text string, start int, delimiter string) span {

@@ -61,7 +61,7 @@ func wantOneEvent(t *testing.T, backend *telemetrytest.Backend, cause string) {
 }
 
 func TestADeployThatWasInterruptedIsNotRepeatedBlindly(t *testing.T) {
-	deploy := fakemodel.Call("work", `{"command":"deploy --token hunter2"}`)
+	deploy := fakemodel.Call("work", `{"command":"deploy --to hunter2"}`)
 	job := newPodJob(t, fakemodel.Refuse(529), fakemodel.Call("work", `{"command":"build"}`), deploy)
 	backend := job.withBackend()
 	args := []string{"--journal-arguments", "--prices", "m input=1000 output=1000"}
@@ -80,7 +80,7 @@ func TestADeployThatWasInterruptedIsNotRepeatedBlindly(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	journalWant(t, string(note), "Step 2: work", "deploy --token", "were undone", "may be incomplete")
+	journalWant(t, string(note), "Step 2: work", "deploy --to hunter2", "were undone", "may be incomplete")
 	second.beginStep()
 	journalWant(t, second.WaitLog("interrupted tool call repeated"), `"step":3`)
 	second.wantExit(second.Stop(), 0)

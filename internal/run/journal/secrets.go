@@ -44,6 +44,7 @@ func (s *Start) SetCommand(argv []string, arguments bool, secrets *secret.Set) {
 	if argv = secrets.Command(argv); !arguments {
 		argv = argv[:min(len(argv), 1)]
 	}
+	s.Masked = true
 	room := maxCommand
 	for _, word := range argv {
 		if len(word) >= room {

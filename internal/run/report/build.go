@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/secret"
 )
 
 func (f *facts) pods() []Pod {
@@ -59,11 +60,11 @@ func usageOf(b journal.Bill) Usage {
 	return u
 }
 
-func (f *facts) report(secrets bool) *Report {
+func (f *facts) report() *Report {
 	h := f.history
 	r := &Report{
 		RunID: f.info.ID, Pods: f.pods(), Journal: "whole", Notes: append([]string{}, f.notes...),
-		Alarms: []Alarm{}, Generations: []Generation{},
+		Alarms: []Alarm{}, Generations: []Generation{}, differ: f.differ,
 	}
 	r.Summary = f.summary(r.Pods)
 	switch {
@@ -91,7 +92,7 @@ func (f *facts) report(secrets bool) *Report {
 		}
 	}
 	r.addModelCalls(h)
-	r.addSteps(h, secrets)
+	r.addSteps(h)
 	r.addInterrupted(h)
 	return r
 }
@@ -131,7 +132,7 @@ func (r *Report) addModelCalls(h *journal.History) {
 	r.Recoveries.Usage, r.ModelSeconds = usageOf(wasted), covered(busy).Seconds()
 }
 
-func (r *Report) addSteps(h *journal.History, secrets bool) {
+func (r *Report) addSteps(h *journal.History) {
 	lastRestore := 0
 	for i, p := range r.Pods {
 		if p.Restored != 0 {
@@ -141,7 +142,7 @@ func (r *Report) addSteps(h *journal.History, secrets bool) {
 	var busy []interval
 	r.Steps = make([]Step, len(h.Steps))
 	for i, s := range h.Steps {
-		step := describeStep(s, r.Pods[s.Pod], secrets)
+		step := describeStep(s, r.Pods[s.Pod], r.differ.secrets)
 		if s.Pod < lastRestore && s.Interrupted == "" && s.Generation != 0 {
 			r.Recoveries.StepsRestored++
 		}
@@ -150,7 +151,7 @@ func (r *Report) addSteps(h *journal.History, secrets bool) {
 	r.ToolSeconds = covered(busy).Seconds()
 }
 
-func describeStep(s *journal.Step, pod Pod, secrets bool) Step {
+func describeStep(s *journal.Step, pod Pod, secrets *secret.Set) Step {
 	step := Step{
 		Step: s.Step, Conversation: s.Conversation, Released: s.Released, TraceID: s.TraceID,
 		Changed: make([]string, len(s.Changes)), MoreChanged: s.More, Calls: make([]Call, len(s.Tools)),
@@ -172,21 +173,15 @@ func describeStep(s *journal.Step, pod Pod, secrets bool) Step {
 		step.Generation, step.ChangesUnknown = &s.Generation, s.Before == 0
 	}
 	for i, c := range s.Changes {
-		step.Changed[i] = c.Path
+		step.Changed[i] = secrets.Path(c.Path)
 	}
-	changedSecret := slices.ContainsFunc(step.Changed, holdsSecrets)
 	for i, t := range s.Tools {
-		call := Call{ID: t.ID, Name: t.Name, Failed: i < len(s.Results) && s.Results[i].Failed}
+		call := Call{ID: t.ID, Name: t.Name, Arguments: t.Arguments, Gist: gist(t.Arguments), Failed: i < len(s.Results) && s.Results[i].Failed}
 		switch {
 		case t.Arguments == "" && t.Size > 0:
 			call.Omitted = "the arguments were not recorded; see --journal-arguments"
-		case !secrets && (changedSecret || namesEnvFile(t.Arguments)):
-			call.Omitted = "the arguments may quote a file of secrets; see --show-secrets"
-		default:
-			call.Arguments, call.Gist = t.Arguments, gist(t.Arguments)
-			if t.Size > len(t.Arguments) {
-				call.Omitted = "only the first " + bytesText(int64(len(t.Arguments))) + " of " + bytesText(int64(t.Size)) + " were recorded"
-			}
+		case t.Size > len(t.Arguments):
+			call.Omitted = "only the first " + bytesText(int64(len(t.Arguments))) + " of " + bytesText(int64(t.Size)) + " were recorded"
 		}
 		step.Calls[i] = call
 	}

@@ -38,10 +38,10 @@ const (
 const TraceID = "{trace_id}"
 
 // AddDiffs gives the steps their diffs. Where there is no room for all, the newest get theirs.
-func (r *Report) AddDiffs(ctx context.Context, d Differ) error {
+func (r *Report) AddDiffs(ctx context.Context) error {
 	room := maxPageDiff
 	for i := range slices.Backward(r.Steps) {
-		size, err := d.AddDiff(ctx, &r.Steps[i], min(room, maxStepDiff))
+		size, err := r.AddDiff(ctx, &r.Steps[i], min(room, maxStepDiff))
 		if err != nil {
 			return err
 		}

@@ -15,8 +15,10 @@ import (
 type Options struct {
 	// Prices are for the calls that had none when they were made.
 	Prices *price.List
-	// Secrets includes the files that usually hold secrets, and the arguments of the calls that touch them.
-	Secrets bool
+	// ShowSecrets masks nothing, and includes the files that hold secrets and those outside the workspace.
+	ShowSecrets bool
+	// Environ, as from os.Environ, may hold secrets that the run had too.
+	Environ []string
 }
 
 // facts is what the store says of a run.
@@ -25,20 +27,24 @@ type facts struct {
 	beats   map[uint64]time.Time
 	history *journal.History
 	notes   []string
+	differ  Differ
 }
 
-func gather(ctx context.Context, run *checkpoint.Run, info checkpoint.RunInfo, prices *price.List) (f facts, err error) {
+func gather(ctx context.Context, run *checkpoint.Run, info checkpoint.RunInfo, opts Options) (f facts, err error) {
 	f.info = info
 	if f.beats, err = run.Heartbeats(ctx); err != nil {
 		return f, err
 	}
-	f.history, err = journal.Load(ctx, run, prices)
+	if f.history, err = journal.Load(ctx, run, opts.Prices); err != nil {
+		return f, err
+	}
+	f.differ, err = newDiffer(ctx, run, f.history, opts)
 	return f, err
 }
 
 // Summarize reads as much as a list of runs needs.
-func Summarize(ctx context.Context, run *checkpoint.Run, info checkpoint.RunInfo, prices *price.List) (Summary, error) {
-	f, err := gather(ctx, run, info, prices)
+func Summarize(ctx context.Context, run *checkpoint.Run, info checkpoint.RunInfo, opts Options) (Summary, error) {
+	f, err := gather(ctx, run, info, opts)
 	if err != nil {
 		return Summary{}, err
 	}
@@ -51,7 +57,7 @@ func Load(ctx context.Context, run *checkpoint.Run, opts Options) (*Report, erro
 	if err != nil {
 		return nil, err
 	}
-	f, err := gather(ctx, run, info, opts.Prices)
+	f, err := gather(ctx, run, info, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +72,7 @@ func Load(ctx context.Context, run *checkpoint.Run, opts Options) (*Report, erro
 	if err := f.findChanges(ctx, run); err != nil {
 		return nil, err
 	}
-	return f.report(opts.Secrets), nil
+	return f.report(), nil
 }
 
 // foreseeRestore finds the steps that the last pod left interrupted, though no new pod has said so yet.
@@ -126,7 +132,7 @@ func (f *facts) fromGenerations(ctx context.Context, run *checkpoint.Run) (*Repo
 	} else if err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
 		return nil, err
 	}
-	r := f.report(false)
+	r := f.report()
 	for _, g := range generations {
 		r.Generations = append(r.Generations, Generation{g.Number, g.Time, string(g.Trigger)})
 	}

@@ -2,11 +2,13 @@ package report
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -16,6 +18,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/secret"
 )
 
 const maxDiffedFile = 1 << 20
@@ -33,17 +36,26 @@ type Patch struct {
 
 // A Differ compares the files of a run's generations.
 type Differ struct {
-	Files *checkpoint.FileReader
-	// Secrets includes the files that usually hold secrets, and those outside the workspace.
-	Secrets bool
+	files *checkpoint.FileReader
+	// secrets is nil if they are to be shown.
+	secrets *secret.Set
+}
+
+// NewDiffer returns a differ for two generations of a run. from is 0 for an empty workspace.
+func NewDiffer(ctx context.Context, run *checkpoint.Run, opts Options, from, to uint64) (Differ, error) {
+	history, err := journal.Load(ctx, run, opts.Prices)
+	if err != nil && !opts.ShowSecrets {
+		return Differ{}, fmt.Errorf("find the run's secrets, to mask them: %w", err)
+	}
+	return newDiffer(ctx, run, history, opts, slices.Compact([]uint64{cmp.Or(from, to), to})...)
 }
 
 // Patch compares one path in two generations. from is 0 for an empty workspace.
 func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, error) {
-	p := Patch{Change: c}
+	p := d.named(c)
 	switch {
-	case d.Secrets:
-	case holdsSecrets(c.Path):
+	case d.secrets == nil:
+	case secret.HoldsSecrets(c.Path):
 		p.Omitted = "such a file often holds secrets; see --show-secrets"
 		return p, nil
 	case path.IsAbs(c.Path):
@@ -62,7 +74,7 @@ func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, er
 		if generation == 0 {
 			continue
 		}
-		entry, content, err := d.Files.Read(ctx, generation, c.Path, maxDiffedFile)
+		entry, content, err := d.files.Read(ctx, generation, c.Path, maxDiffedFile)
 		switch {
 		case errors.Is(err, checkpoint.ErrNotFound):
 			p.Omitted = fmt.Sprintf("generation %d is no longer kept", generation)
@@ -78,12 +90,13 @@ func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, er
 			p.Omitted = "it is a binary file"
 		default:
 			texts[i] = string(content)
+			d.secrets.AddKeys(texts[i])
 		}
 		if entries[i] = entry; p.Omitted != "" {
 			return p, nil
 		}
 	}
-	p.Hunks = strings.TrimPrefix(udiff.Unified("a", "b", texts[0], texts[1]), "--- a\n+++ b\n")
+	p.Hunks = d.secrets.Text(strings.TrimPrefix(udiff.Unified("a", "b", texts[0], texts[1]), "--- a\n+++ b\n"))
 	switch {
 	case p.Hunks != "":
 	case from != 0 && to != 0 && entries[0].Mode != entries[1].Mode:
@@ -96,16 +109,23 @@ func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, er
 	return p, nil
 }
 
+// named returns a patch that holds only its file's name.
+func (d Differ) named(c Change) Patch {
+	c.Path = d.secrets.Path(c.Path)
+	return Patch{Change: c}
+}
+
 // AddDiff gives a step the patches of its changes, until they hold limit bytes. It returns their size.
-func (d Differ) AddDiff(ctx context.Context, s *Step, limit int) (size int, err error) {
+func (r *Report) AddDiff(ctx context.Context, s *Step, limit int) (size int, err error) {
 	s.Diff = make([]Patch, len(s.changes))
 	for i, c := range s.changes {
-		tooMuch := Patch{Change: c, Omitted: fmt.Sprintf("there is no room for it here; see sidecar report --step %d", s.Step)}
+		tooMuch := r.differ.named(c)
+		tooMuch.Omitted = fmt.Sprintf("there is no room for it here; see sidecar report --step %d", s.Step)
 		if size >= limit {
 			s.Diff[i] = tooMuch
 			continue
 		}
-		if s.Diff[i], err = d.Patch(ctx, s.before, s.after, c); err != nil {
+		if s.Diff[i], err = r.differ.Patch(ctx, s.before, s.after, c); err != nil {
 			return size, err
 		}
 		if len(s.Diff[i].Hunks) > limit-size {

@@ -71,6 +71,8 @@ type Report struct {
 	Steps       []Step        `json:"steps"`
 	ModelCalls  []ModelCall   `json:"model_calls"`
 	Generations []Generation  `json:"generations"`
+
+	differ Differ
 }
 
 // Recoveries weighs what recovery saved against what it cost.

@@ -25,7 +25,7 @@ func load(t testing.TB, run *checkpoint.Run, opts report.Options) *report.Report
 	}
 	r, err := report.Load(t.Context(), run, opts)
 	if err == nil {
-		err = r.AddDiffs(t.Context(), report.Differ{Files: run.NewFileReader(), Secrets: opts.Secrets})
+		err = r.AddDiffs(t.Context())
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -128,21 +128,30 @@ func TestStates(t *testing.T) {
 	}
 }
 
-func TestSecretsAreShownOnlyOnRequest(t *testing.T) {
-	run := storedrun.New(t, "job", nil)
+// The run is written as the release did that masked nothing.
+func TestStoredSecretsAreShownOnlyOnRequest(t *testing.T) {
+	run := storedrun.New(t, "job", map[string]string{"old.env": "A=hunter2!unchanged\n"})
+	run.Command = []string{"agent", "--api-key", "hunter2-option", "use hunter2!unchanged"}
 	run.Start("a")
 	for _, name := range []string{".env", "api/.env.production", "tls/server.KEY", "prod.tfvars"} {
-		run.Step(storedrun.Step{Tool: "Write", Arguments: `{"content":"hunter2"}`, Files: map[string]string{name: "hunter2\n"}})
+		run.Step(storedrun.Step{Tool: "Write", Arguments: `{"content":"hunter2","path":"` + name + `"}`, Files: map[string]string{name: "hunter2\n"}})
 	}
 	run.Step(storedrun.Step{Tool: "Write", Arguments: `{"content":"process.env.PORT"}`, Files: map[string]string{".env.example": "PORT=80\n", "secrets.go": "package vault\n"}})
+	run.Step(storedrun.Step{Tool: "Bash", Arguments: `{"command":"login hunter2!later hunter2!gone"}`, Files: map[string]string{"gone.env": "B=hunter2!gone\n"}})
+	run.Step(storedrun.Step{Tool: "Bash", Arguments: `{"command":"export A_TOKEN=hunter2!later"}`, Files: map[string]string{
+		"gone.env": storedrun.Removed, "env.bak": "A=hunter2!unchanged\nB=hunter2!viewer\nC=hunter2-option\n",
+	}})
 	run.Step(storedrun.Step{Tool: "Bash", Arguments: `{"command":"echo A=hunter2 >>.env"}`, Unfinished: true})
+	run.Step(storedrun.Step{Tool: "Bash", Arguments: `{"command":"source .env && ./deploy.sh staging"}`, Unfinished: true})
+	run.Add(journal.Entry{Release: &journal.Release{Step: 99, Tools: []journal.ToolCall{{Name: "Write", Arguments: `{"content":"A=hunter2\nB=`, Size: 3000}}}})
 	run.Die()
 
-	text, page := everyForm(t, load(t, run.Run, report.Options{}))
-	if wantParts(t, text, "+PORT=80", "+package vault", "process.env.PORT", "--show-secrets"); strings.Contains(text+page, "hunter2") {
+	text, page := everyForm(t, load(t, run.Run, report.Options{Environ: []string{"MY_SECRET=hunter2!viewer"}}))
+	wantParts(t, text, "+PORT=80", "+package vault", "process.env.PORT", "--show-secrets", "source .env && ./deploy.sh staging", "+A=[secret]", "--api-key [secret]")
+	if strings.Contains(text+page, "hunter2") {
 		t.Errorf("a secret is shown:\n%s", text)
 	}
-	if text, _ = everyForm(t, load(t, run.Run, report.Options{Secrets: true})); strings.Count(text, "+hunter2") != 4 {
+	if text, _ = everyForm(t, load(t, run.Run, report.Options{ShowSecrets: true})); strings.Count(text, "+hunter2") != 4 || strings.Contains(text, "[secret]") {
 		t.Errorf("not every secret is shown:\n%s", text)
 	}
 }

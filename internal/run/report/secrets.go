@@ -1,49 +1,91 @@
 package report
 
 import (
-	"path"
-	"regexp"
-	"strings"
+	"context"
+	"errors"
+	"slices"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/secret"
 )
 
-// secretNames match the files that people keep secrets in. A checkpoint saves
-// them, since the agent needs them, but a report gets passed around.
-var secretNames = []string{
-	".env", ".env[._-]*", "*.env", "*.env.*", ".envrc", ".dev.vars", ".flaskenv",
-	"*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "id_rsa*", "id_ecdsa*", "id_ed25519*",
-	".npmrc", ".pypirc", ".netrc", ".pgpass", ".htpasswd", ".git-credentials", "kubeconfig", "*.kubeconfig",
-	"*.tfvars", "*.tfvars.json", "*.tfstate", "*.tfstate.*",
-	"credentials", "credentials.*", "*-credentials.*", "secret.*", "secrets", "secrets.*", ".secrets*", "*.secret", "*.secrets",
-	"service-account*.json", "client_secret*.json",
-}
-
-// harmless are the endings of templates and of source code, whatever they are named after.
-var harmless = regexp.MustCompile(`\.(example|sample|template|dist|go|py|rs|js|ts|tsx|java|rb|c|h|md)$`)
-
-func holdsSecrets(file string) bool {
-	name := strings.ToLower(path.Base(file))
-	if harmless.MatchString(name) {
-		return false
+// newDiffer returns a differ that knows the run's secrets, and masks the history by them.
+// It takes the values from the secret files of the generations too.
+func newDiffer(ctx context.Context, run *checkpoint.Run, h *journal.History, opts Options, generations ...uint64) (Differ, error) {
+	d := Differ{files: run.NewFileReader()}
+	if opts.ShowSecrets {
+		return d, nil
 	}
-	for _, pattern := range secretNames {
-		if matched, _ := path.Match(pattern, name); matched {
-			return true
+	w := new(secret.Watcher)
+	d.secrets = &w.Set
+	w.AddEnviron(opts.Environ)
+	// An earlier release left no marks, so the values must come from the files: those that are stored, and those that are still here.
+	if i := slices.IndexFunc(h.Pods, func(p *journal.Pod) bool { return !p.Masked }); i >= 0 {
+		w.Workspace = h.Pods[i].Workspace
+		w.Look()
+		if err := d.addChangedSecrets(ctx, h); err != nil {
+			return d, err
+		}
+		generations = append(generations, 0)
+	}
+	for _, number := range generations {
+		if err := d.addStoredSecrets(ctx, run, number); err != nil {
+			return d, err
 		}
 	}
-	return false
+	w.Wait(ctx)
+	h.Mask(d.secrets)
+	return d, nil
 }
 
-var envFile = regexp.MustCompile(`(?:^|[^\w)\]])(\.env[\w.-]*)`)
-
-// namesEnvFile covers a call whose change was never saved, and so is not known.
-func namesEnvFile(arguments string) bool {
-	if !strings.Contains(arguments, ".env") {
-		return false
+// addChangedSecrets reads each secret file before and after each change.
+func (d Differ) addChangedSecrets(ctx context.Context, h *journal.History) error {
+	type version struct {
+		generation uint64
+		path       string
 	}
-	for _, match := range envFile.FindAllStringSubmatch(arguments, -1) {
-		if holdsSecrets(match[1]) {
-			return true
+	versions := map[version]bool{}
+	for _, g := range h.Generations {
+		for _, c := range g.Value.Changes {
+			if secret.HoldsSecrets(c.Path) {
+				versions[version{g.Value.Parent, c.Path}], versions[version{g.Value.Number, c.Path}] = true, true
+			}
 		}
 	}
-	return false
+	for v := range versions {
+		if err := d.addSecretFile(ctx, v.generation, v.path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addStoredSecrets reads the secret files of a generation, the newest for 0.
+func (d Differ) addStoredSecrets(ctx context.Context, run *checkpoint.Run, number uint64) error {
+	g, err := run.Generation(ctx, number)
+	if err != nil {
+		return unlessGone(err)
+	}
+	entries, err := run.Entries(ctx, g.Number)
+	for _, e := range entries {
+		if err == nil && e.Type == "file" && secret.HoldsSecrets(e.Path) {
+			err = d.addSecretFile(ctx, g.Number, e.Path)
+		}
+	}
+	return unlessGone(err)
+}
+
+func (d Differ) addSecretFile(ctx context.Context, generation uint64, path string) error {
+	_, content, err := d.files.Read(ctx, generation, path, secret.MaxFile)
+	d.secrets.AddFile(string(content))
+	return unlessGone(err)
+}
+
+// unlessGone lets a view go on without what retention or damage has taken.
+func unlessGone(err error) error {
+	if errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrDamaged) {
+		return nil
+	}
+	return err
 }

@@ -26,7 +26,7 @@ func pageOf(t *testing.T, run *storedrun.Run) string {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := r.AddDiffs(t.Context(), report.Differ{Files: run.NewFileReader()}); err != nil {
+	if err := r.AddDiffs(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	file, err := os.Create(filepath.Join(t.TempDir(), "report.html"))
