@@ -3,12 +3,10 @@ package checkpoint
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
 )
 
@@ -25,39 +23,29 @@ func (r *Run) Attach(ctx context.Context, data []byte) error {
 // Attachments returns what Attach stored, oldest first. If some are damaged it
 // returns the others, with ErrDamaged.
 func (r *Run) Attachments(ctx context.Context) ([][]byte, error) {
-	var all [][]byte
-	damage, err := r.eachAttachment(ctx, func(_ string, data []byte) error {
-		all = append(all, data)
+	names, err := r.repo.Names(ctx, repo.Attachments)
+	if err != nil {
+		return nil, err
+	}
+	all := make([][]byte, len(names))
+	damage, err := r.repo.GetEach(ctx, repo.Attachments, names, func(i int, data []byte) error {
+		all[i] = data
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return all, errors.Join(damage...)
+	return slices.DeleteFunc(all, func(data []byte) bool { return data == nil }), damage
 }
 
-// eachAttachment visits the sound ones in order, and returns what is wrong with the others.
-func (r *Run) eachAttachment(ctx context.Context, visit func(name string, data []byte) error) (damage []error, err error) {
-	names, err := r.repo.Names(ctx, repo.Attachments)
-	if err != nil {
-		return nil, err
-	}
-	for batch := range slices.Chunk(names, parallel.Requests) {
-		data, errs := make([][]byte, len(batch)), make([]error, len(batch))
-		err := parallel.Each(ctx, len(batch), batch, func(ctx context.Context, i int, name string) error {
-			data[i], errs[i] = r.repo.Get(ctx, repo.Attachments, name)
-			return nil
+// copyAttachments leaves behind those that are damaged, which are of no use to either run.
+func (r *Run) copyAttachments(ctx context.Context, from *Run) error {
+	names, err := from.repo.Names(ctx, repo.Attachments)
+	if err == nil {
+		_, err = from.repo.GetEach(ctx, repo.Attachments, names, func(i int, data []byte) error {
+			_, err := r.repo.Put(ctx, repo.Attachments, names[i], data)
+			return err
 		})
-		for i := 0; i < len(batch) && err == nil; i++ {
-			if errors.Is(errs[i], ErrDamaged) {
-				damage = append(damage, errs[i])
-			} else if err = errs[i]; err == nil {
-				err = visit(batch[i], data[i])
-			}
-		}
-		if err != nil {
-			return nil, err
-		}
 	}
-	return damage, nil
+	return err
 }

@@ -17,7 +17,7 @@ const maxReadBack = 16 << 20
 // audit makes sure of what a commit builds on, if there is reason to. It forgets
 // every pack that is gone or damaged, and returns ErrStale if one of them is needed.
 func (c *committer) audit(ctx context.Context, needed []pack.ID, final bool) error {
-	if !c.suspect {
+	if !c.auditDue {
 		return nil
 	}
 	if err := c.run.repo.KeepKey(ctx); err != nil {
@@ -54,7 +54,7 @@ func (c *committer) audit(ctx context.Context, needed []pack.ID, final bool) err
 		}
 		return err
 	})
-	if c.suspect = err != nil; err == nil && !c.packs.holds(needed...) {
+	if c.auditDue = err != nil; err == nil && !c.packs.holds(needed...) {
 		return ErrStale
 	}
 	return err
@@ -82,7 +82,7 @@ func (c *committer) rollbackIsBroken(ctx context.Context, g Generation) (bool, e
 func (c *committer) confirm(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.suspect = true
+	c.auditDue = true
 	if err := c.refresh(ctx, true); err != nil {
 		return err
 	}

@@ -68,7 +68,6 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 		}
 	}
 	if c.Won {
-		c.heartbeat.resume()
 		r.claim.Store(c)
 		if err := r.KeepClaim(ctx); err != nil {
 			return err
@@ -103,8 +102,11 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 			c.Number = 0
 		}
 	}
-	if err := r.checkConditionalWrites(ctx, c); err != nil {
+	// Some S3 lookalikes ignore If-None-Match.
+	if overwrites, err := r.repo.OverwritesClaim(ctx, repo.NumberName(c.Number), c.encode()); err != nil {
 		return err
+	} else if overwrites {
+		return errorOf(ErrInvalid, "%s ignores conditional writes, so two pods could overwrite each other's checkpoints; use a store that honours If-None-Match", r.store)
 	}
 	if err := state.saveClaim(c.claimState); err != nil {
 		return err
@@ -121,15 +123,6 @@ func (c *claim) encode() []byte {
 // putClaim writes c to the store, and reports whether its number is c's own.
 func (r *Run) putClaim(ctx context.Context, c *claim) (bool, error) {
 	return r.repo.Put(ctx, repo.Claims, repo.NumberName(c.Number), c.encode())
-}
-
-// checkConditionalWrites refuses the S3 lookalikes that ignore If-None-Match.
-func (r *Run) checkConditionalWrites(ctx context.Context, c *claim) error {
-	overwrites, err := r.repo.OverwritesClaim(ctx, repo.NumberName(c.Number), c.encode())
-	if overwrites {
-		return errorOf(ErrInvalid, "%s ignores conditional writes, so two pods could overwrite each other's checkpoints; use a store that honours If-None-Match", r.store)
-	}
-	return err
 }
 
 // CheckClaim returns ErrFenced if another process has claimed the run since r did.

@@ -66,14 +66,14 @@ type committer struct {
 	head *Record
 	// outdated is set while the store may have a newer one.
 	outdated bool
-	// suspect is set while even the packs that head lists may be gone.
-	suspect bool
+	// auditDue is set while even the packs that head lists may be gone.
+	auditDue bool
 	// deletions is the Run's count when it was last looked at.
 	deletions int64
 	// parent is the workspace's last saved or restored state.
 	parent savedState
-	// full is parent, or an earlier state if unclean reads have caught a deletion halfway.
-	full savedState
+	// beforeDeletion is parent, or an earlier state if unclean reads have caught a deletion halfway.
+	beforeDeletion savedState
 }
 
 type savedState struct {
@@ -86,8 +86,8 @@ func (c *committer) commit(ctx context.Context, snap *Snapshot) (UploadResult, e
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var deletion *MassDeletion
-	if deletedMost(c.full.trees, snap.trees) {
-		deletion = &MassDeletion{c.full.number, c.full.files, snap.Generation.Files}
+	if deletedMost(c.beforeDeletion.trees, snap.trees) {
+		deletion = &MassDeletion{c.beforeDeletion.number, c.beforeDeletion.files, snap.Generation.Files}
 		// Before the commit, which is what would let retention take that generation.
 		if err := c.run.repo.Touch(ctx, repo.Pins, repo.NumberName(deletion.Before)); err != nil {
 			return UploadResult{}, err
@@ -109,7 +109,7 @@ func (c *committer) commit(ctx context.Context, snap *Snapshot) (UploadResult, e
 	})
 	halfway := deletion == nil && !snap.Generation.Clean && snap.Generation.Files < c.parent.files
 	if c.parent = (savedState{c.head.Number, c.head.Files, snap.trees}); !halfway {
-		c.full = c.parent
+		c.beforeDeletion = c.parent
 	}
 	return UploadResult{
 		Generation: c.head.Generation, Unchanged: unchanged, BytesUploaded: c.packs.takeSent(),
@@ -123,7 +123,7 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 	final := snap.Generation.Trigger == TriggerFinal
 	mayCompact := !final
 	// The reads that no step waits for can afford to make sure.
-	c.suspect = c.suspect || snap.Generation.Trigger.thorough()
+	c.auditDue = c.auditDue || snap.Generation.Trigger.thorough()
 	for range maxRounds {
 		usage, err := c.packs.needs(snap.trees)
 		if err != nil {
@@ -175,7 +175,7 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 // after it, so the commit finds that taken if another has written. Only a step that
 // will commit nothing has to look.
 func (c *committer) refresh(ctx context.Context, unchanged bool) error {
-	if !c.outdated && !c.suspect && c.run.ClaimNumber() != 0 && (c.head == nil || c.head.Claim != 0) {
+	if !c.outdated && !c.auditDue && c.run.ClaimNumber() != 0 && (c.head == nil || c.head.Claim != 0) {
 		if err := c.run.holdClaim(ctx, false); err != nil {
 			return err
 		}
@@ -190,7 +190,7 @@ func (c *committer) refresh(ctx context.Context, unchanged bool) error {
 		return err
 	}
 	deletions := c.run.deletions()
-	c.suspect = c.suspect || deletions != c.deletions || (c.head != nil && (head == nil || head.Number < c.head.Number))
+	c.auditDue = c.auditDue || deletions != c.deletions || (c.head != nil && (head == nil || head.Number < c.head.Number))
 	c.head, c.outdated, c.deletions = head, false, deletions
 	return nil
 }

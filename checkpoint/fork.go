@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"agent-sidecar/checkpoint/internal/pack"
-	"agent-sidecar/checkpoint/internal/repo"
 )
 
 // Fork makes the first generation of r from one of another run, the newest for 0.
@@ -40,11 +39,7 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 		})
 	})
 	if err == nil {
-		// One that is damaged is of no use to either run.
-		_, err = from.eachAttachment(ctx, func(name string, data []byte) error {
-			_, err := r.repo.Put(ctx, repo.Attachments, name, data)
-			return err
-		})
+		err = r.copyAttachments(ctx, from)
 	}
 	if err == nil {
 		_, err = c.store(ctx, snap)

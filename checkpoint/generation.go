@@ -64,10 +64,10 @@ type Contents struct {
 }
 
 // Partial reports whether some path could not be read.
-func (rec Contents) Partial() bool { return rec.Unreadable > 0 }
+func (c Contents) Partial() bool { return c.Unreadable > 0 }
 
-func contentsOf(rec tree.Counts) Contents {
-	return Contents{rec.Files, rec.Dirs, rec.Bytes, rec.LeftOut, rec.Unstable, rec.Unreadable}
+func contentsOf(c tree.Counts) Contents {
+	return Contents{c.Files, c.Dirs, c.Bytes, c.LeftOut, c.Unstable, c.Unreadable}
 }
 
 // A Record is a generation as it is stored.

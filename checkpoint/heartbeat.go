@@ -51,15 +51,6 @@ func (h *heartbeat) end(ctx context.Context, r *repo.Repo, claim uint64) error {
 	return deleteBeats(ctx, r, claim, "")
 }
 
-// resume undoes end.
-func (h *heartbeat) resume() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.ended {
-		h.ended, h.last = false, time.Time{}
-	}
-}
-
 func deleteBeats(ctx context.Context, r *repo.Repo, claim uint64, except string) error {
 	names, err := r.Names(ctx, repo.Beats)
 	if err != nil {
@@ -70,7 +61,7 @@ func deleteBeats(ctx context.Context, r *repo.Repo, claim uint64, except string)
 	})...)
 }
 
-// KeepClaim is CheckClaim, and also shows others that the claim's holder lives.
+// KeepClaim is CheckClaim, but also shows others that the claim's holder lives, and takes a deleted run up again.
 // Call it at least twice a minute.
 func (r *Run) KeepClaim(ctx context.Context) error {
 	c := r.claim.Load()

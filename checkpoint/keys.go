@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"os"
@@ -60,10 +59,4 @@ func (s *Store) WithKeys(keys *Keys) *Store {
 		with.keyring = keys.ring
 	}
 	return with
-}
-
-// Encrypted reports whether the run is. That takes no key.
-func (r *Run) Encrypted(ctx context.Context) (bool, error) {
-	numbers, err := r.repo.Numbers(ctx, repo.Keys)
-	return len(numbers) > 0, err
 }

@@ -87,7 +87,7 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 	if !opts.Background {
 		spooler.helpers = opts.workers() / 2
 	}
-	s.committer = &committer{run: r, packs: s.packs, spooler: spooler, head: head, parent: parent, full: parent}
+	s.committer = &committer{run: r, packs: s.packs, spooler: spooler, head: head, parent: parent, beforeDeletion: parent}
 	spooler.room = cmp.Or(opts.SpoolSize, DefaultSpoolSize)
 	s.capturer = &capturer{dirs: append([]string{opts.Workspace}, opts.ExtraRoots...), packs: s.packs, spooler: spooler, scan: scan.Options{
 		Rules: rules, Own: []string{opts.StateDir, r.store.location.Dir}, MaxSize: cmp.Or(opts.MaxSize, DefaultMaxSize),
@@ -117,7 +117,7 @@ func (r *Run) loadPacks(ctx context.Context, head *Record, workspace string, set
 		if err != nil {
 			return savedState{}, err
 		}
-		ids = spares(inventory, head, wanted)
+		ids = sparePacksOf(inventory, head, wanted)
 	}
 	for _, p := range packs {
 		delete(wanted, p.ID)
@@ -150,9 +150,9 @@ func (r *Run) loadPacks(ctx context.Context, head *Record, workspace string, set
 	return savedState{parent.Number, parent.Files, trees}, err
 }
 
-// spares returns the packs that failed attempts uploaded after the newest
+// sparePacksOf returns the packs that failed attempts uploaded after the newest
 // generation, and a few from before it.
-func spares(inv repo.Inventory, head *Record, used map[pack.ID]bool) []pack.ID {
+func sparePacksOf(inv repo.Inventory, head *Record, used map[pack.ID]bool) []pack.ID {
 	var ids []pack.ID
 	for id := range inv.Packs {
 		if !used[id] && inv.Marks[id] == nil {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint/internal/pack"
-
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/store"

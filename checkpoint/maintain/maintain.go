@@ -20,14 +20,7 @@ func Delete(ctx context.Context, run *checkpoint.Run) error {
 
 // Rekey changes the public keys whose owners can open a run, and returns them
 // all. It rewrites no data, so whoever has opened the run before may have kept
-// the means to. It returns ErrKey if the run is not encrypted.
+// the means to. It returns nil if the run is not encrypted.
 func Rekey(ctx context.Context, run *checkpoint.Run, add, remove []string) ([]string, error) {
-	recipients, err := run.Repo().Rekey(ctx, add, remove)
-	if recipients != nil || err != nil {
-		return recipients, err
-	}
-	if _, err := run.Info(ctx); err != nil {
-		return nil, err
-	}
-	return nil, fmt.Errorf("%w: run %q is not encrypted; --from with a key makes an encrypted copy", checkpoint.ErrKey, run.ID())
+	return run.Repo().Rekey(ctx, add, remove)
 }

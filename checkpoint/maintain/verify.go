@@ -108,15 +108,8 @@ func (v *verifier) checkObjects(ctx context.Context, folder repo.Folder) error {
 	if err != nil {
 		return err
 	}
-	damage := make([]error, len(names))
-	err = parallel.Each(ctx, parallel.Requests, names, func(ctx context.Context, i int, name string) error {
-		_, err := v.run.Repo().Get(ctx, folder, name)
-		if errors.Is(err, checkpoint.ErrDamaged) {
-			damage[i], err = err, nil
-		}
-		return err
-	})
-	return cmp.Or(err, v.note(errors.Join(damage...)))
+	damage, err := v.run.Repo().GetEach(ctx, folder, names, func(int, []byte) error { return nil })
+	return cmp.Or(err, v.note(damage))
 }
 
 // checkPacks reads each pack once, however many generations share it.

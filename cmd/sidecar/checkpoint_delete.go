@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strings"
 	"time"
 
@@ -19,16 +20,25 @@ import (
 type idleTime time.Duration
 
 func (d *idleTime) Set(text string) error {
-	scale := time.Duration(1)
-	if days, ok := strings.CutSuffix(text, "d"); ok && !strings.ContainsAny(days, "hms") {
-		text, scale = days+"h", 24
-	}
-	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed <= 0 || parsed*scale/scale != parsed {
+	span, ok := parseSpan(text)
+	if !ok {
 		return errors.New("give a time above zero, such as 12h or 30d")
 	}
-	*d = idleTime(parsed * scale)
+	*d = idleTime(span)
 	return nil
+}
+
+// parseSpan reads a duration above zero, which may also be a number of days or weeks.
+func parseSpan(text string) (time.Duration, bool) {
+	unit := time.Duration(1)
+	if number, ok := strings.CutSuffix(text, "d"); ok {
+		text, unit = number+"h", 24
+	} else if number, ok := strings.CutSuffix(text, "w"); ok {
+		text, unit = number+"h", 7*24
+	}
+	span, err := time.ParseDuration(text)
+	mixed := unit > 1 && strings.ContainsAny(text[:len(text)-1], "hms")
+	return span * unit, err == nil && !mixed && span > 0 && span <= math.MaxInt64/unit
 }
 
 func (*idleTime) String() string { return "" }

@@ -86,8 +86,12 @@ func (f *rekeyFlags) rekeyRun(ctx context.Context, store *checkpoint.Store, id s
 	if err != nil {
 		return nil, err
 	}
-	if encrypted, err := run.Encrypted(ctx); err != nil || (f.all && !encrypted) {
+	recipients, err := maintain.Rekey(ctx, run, f.add, f.remove)
+	if err != nil || recipients != nil || f.all {
+		return recipients, err
+	}
+	if _, err := run.Info(ctx); err != nil {
 		return nil, err
 	}
-	return maintain.Rekey(ctx, run, f.add, f.remove)
+	return nil, fmt.Errorf("%w: run %q is not encrypted; --from with a key makes an encrypted copy", checkpoint.ErrKey, id)
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -126,17 +125,11 @@ func (s *sinceTime) Set(text string) (err error) {
 			return nil
 		}
 	}
-	unit := time.Duration(1)
-	if number, ok := strings.CutSuffix(text, "d"); ok {
-		text, unit = number+"h", 24
-	} else if number, ok := strings.CutSuffix(text, "w"); ok {
-		text, unit = number+"h", 7*24
-	}
-	ago, err := time.ParseDuration(text)
-	if err != nil || ago <= 0 || ago > math.MaxInt64/unit {
+	ago, ok := parseSpan(text)
+	if !ok {
 		return errors.New("want how long ago, such as 90m, 24h or 7d, or a time in UTC, such as 2026-12-01 or 2026-12-01T09:00:00Z")
 	}
-	s.Time = time.Now().Add(-ago * unit)
+	s.Time = time.Now().Add(-ago)
 	return nil
 }
 

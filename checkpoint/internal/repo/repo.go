@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
 	"agent-sidecar/checkpoint/store"
 )
@@ -167,6 +168,23 @@ func (r *Repo) Get(ctx context.Context, folder Folder, name string) ([]byte, err
 		return nil, err
 	}
 	return codec.decode(folder, name, stored)
+}
+
+// GetEach fetches objects side by side, and calls visit with the index and content of
+// each. It goes on past pack.ErrDamaged, also from visit, and returns all those apart.
+func (r *Repo) GetEach(ctx context.Context, folder Folder, names []string, visit func(i int, content []byte) error) (damage, err error) {
+	damaged := make([]error, len(names))
+	err = parallel.Each(ctx, parallel.Requests, names, func(ctx context.Context, i int, name string) error {
+		content, err := r.Get(ctx, folder, name)
+		if err == nil {
+			err = visit(i, content)
+		}
+		if errors.Is(err, pack.ErrDamaged) {
+			damaged[i], err = err, nil
+		}
+		return err
+	})
+	return errors.Join(damaged...), err
 }
 
 // Delete removes objects, the last of them only once the others are gone.
