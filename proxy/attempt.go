@@ -42,8 +42,8 @@ type attempt struct {
 	phase    phase
 	events   framing.Reader
 	progress progress
-	// lastWords is a plain sentence in the stream that no content has followed.
-	lastWords string
+	// plainError is a plain sentence in the stream that no content has followed.
+	plainError string
 }
 
 // outcome is how an attempt ended.
@@ -66,7 +66,7 @@ func (a *attempt) run(number int) outcome {
 	if a.plan.Method == dialect.Cursor && a.delivery.seen.begun {
 		a.record.Seam = SeamExact
 	}
-	// The exchange may outlive the request by a moment, to keep its connection: see recycle.
+	// The exchange may outlive the request by a moment, to keep its connection: see drainForReuse.
 	a.exchange, a.stop = context.WithCancelCause(context.WithoutCancel(a.ctx))
 	unlink := context.AfterFunc(a.ctx, func() { a.stop(nil) })
 	a.activity.update(func(s *RequestStatus) { s.State, s.Attempt, s.HeldBytes = "sending", number, 0 })
@@ -82,7 +82,7 @@ func (a *attempt) run(number int) outcome {
 		f = a.delivery.held.seal(a.call.Summary().CutShort)
 	}
 	if f == nil && number == 0 && !a.progress.sawEOF && unlink() {
-		go recycle(resp.Body, a.stop)
+		go drainForReuse(resp.Body, a.stop)
 	} else {
 		unlink()
 		if resp != nil {
@@ -129,9 +129,9 @@ func (a *attempt) broke(err error) *failure {
 	return &failure{Fault: dialect.Fault{Failure: upstream.Classify(err)}}
 }
 
-// recycle reads to the EOF that follows a terminal event, without which an
+// drainForReuse reads to the EOF that follows a terminal event, without which an
 // HTTP/1.1 connection could not be used again. The agent does not wait for it.
-func recycle(body io.ReadCloser, stop context.CancelCauseFunc) {
+func drainForReuse(body io.ReadCloser, stop context.CancelCauseFunc) {
 	const wait, most = time.Second, 64 << 10
 	defer time.AfterFunc(wait, func() { stop(nil) }).Stop()
 	defer stop(nil)
@@ -143,7 +143,7 @@ func recycle(body io.ReadCloser, stop context.CancelCauseFunc) {
 func (a *attempt) settle(t *target, f *failure) outcome {
 	r, p, d := &a.record, &a.progress, a.delivery
 	summary := a.call.Summary()
-	r.End, r.Model, r.Delivered = time.Now(), scrub.Name(summary.Model), d.gave || f == nil
+	r.End, r.Model, r.Delivered = time.Now(), scrub.Name(summary.Model), d.attemptDelivered || f == nil
 	r.Usage = summary.Usage.Plus(summary.Uncounted)
 	// A cut stream does not report all its usage, and some whole answers report none.
 	if reported := r.Usage.Output > 0 && (f == nil || p.finished); !reported && a.in.generates() && (r.Events > 0 || f == nil && p.hasContent) {
@@ -168,7 +168,7 @@ func (a *attempt) settle(t *target, f *failure) outcome {
 
 	o := outcome{Attempt: *r, plan: a.plan, failure: f, summary: summary, tool: d.held.callFollows(), began: p.began, lastUseful: p.began}
 	o.trailer = a.phase == streaming && p.finished && !p.terminated
-	if d.gave {
+	if d.attemptDelivered {
 		o.lastUseful = d.seen.lastAt
 	}
 	return o
@@ -215,7 +215,7 @@ func (a *attempt) timedOut(what string) *failure {
 
 func (a *attempt) report() {
 	r := a.record
-	r.FirstChunk, r.LongestGap, r.HeldBytes, r.Delivered = a.progress.firstChunk, a.progress.longestGap, a.delivery.held.bytes, a.delivery.gave
+	r.FirstChunk, r.LongestGap, r.HeldBytes, r.Delivered = a.progress.firstChunk, a.progress.longestGap, a.delivery.held.bytes, a.delivery.attemptDelivered
 	a.progress.reported = a.clock.now()
 	a.activity.update(func(s *RequestStatus) { s.HeldBytes = r.HeldBytes })
 	a.recorder.Progressed(r)
@@ -230,8 +230,8 @@ type progress struct {
 	firstChunk, longestGap time.Duration
 	hasContent             bool
 	output                 int // bytes that the model generated
-	// finished is set by a finish reason, wentOn by content after one, and terminated by the terminal event.
-	finished, wentOn, terminated bool
+	// finished is set by a finish reason, contentAfterFinish by content after one, and terminated by the terminal event.
+	finished, contentAfterFinish, terminated bool
 	// finishedAtOnce means that the last event had both the first text and a finish reason.
 	finishedAtOnce, hasText bool
 	sawEOF                  bool
@@ -263,7 +263,7 @@ func (p *progress) event(ev *dialect.Event) {
 	switch {
 	case p.finished && isContent(ev.Kind):
 		// A call that comes after the finish reason needs one of its own, or half of it could pass for the whole.
-		p.wentOn, p.finished = true, ev.Kind != dialect.Tool
+		p.contentAfterFinish, p.finished = true, ev.Kind != dialect.Tool
 		p.content()
 	case !p.finished && ev.Kind != dialect.Heartbeat && ev.Kind != dialect.Opening:
 		p.content()

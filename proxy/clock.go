@@ -21,8 +21,8 @@ type clock struct {
 	timer   *time.Timer
 	sources []func() alarm
 	stopped bool
-	// owed is set by a tick that found the lock taken.
-	owed atomic.Bool
+	// missedTick is set by a tick that found the lock taken.
+	missedTick atomic.Bool
 }
 
 // alarm is something to do at a time on the clock. The zero value is none.
@@ -72,7 +72,7 @@ func (c *clock) idle(slow func()) {
 // release gives up the lock, and repeats a tick that could not get it.
 func (c *clock) release() {
 	c.mu.Unlock()
-	if c.owed.Load() {
+	if c.missedTick.Load() {
 		go c.tick()
 	}
 }
@@ -109,11 +109,11 @@ func (c *clock) arm() {
 }
 
 func (c *clock) tick() {
-	c.owed.Store(true)
+	c.missedTick.Store(true)
 	if !c.mu.TryLock() { // the handler is at work, or waiting for the agent
 		return
 	}
-	c.owed.Store(false)
+	c.missedTick.Store(false)
 	defer c.release()
 	defer func() {
 		if value := recover(); value != nil {

@@ -21,8 +21,8 @@ const (
 	formJSON // one value
 )
 
-// offer is an upstream's 200 that the agent may be given.
-type offer struct {
+// heldStatus is an upstream's 200 that the agent may be given.
+type heldStatus struct {
 	header http.Header
 	form   form
 	since  time.Duration
@@ -36,19 +36,19 @@ type delivery struct {
 	conn *agentConn
 	step *step
 
-	form  form // of what has been committed
-	seen  seen
-	owed  bool // the upstream has sent something since the agent last heard anything
-	abort bool // the connection must end abnormally
+	form         form // of what has been committed
+	seen         seen
+	keepAliveDue bool // the upstream has sent something since the agent last heard anything
+	abort        bool // the connection must end abnormally
 
 	// Of the current attempt:
-	offer *offer
-	held  hold
-	whole string // an answer that is one JSON value
+	heldStatus *heldStatus
+	held       hold
+	jsonBody   string // an answer that is one JSON value
 	// textHeld is whether --hold still applies, and holdUntil when it ends: 0 until there is text.
-	textHeld  bool
-	holdUntil time.Duration
-	gave      bool // the agent has some of it
+	textHeld         bool
+	holdUntil        time.Duration
+	attemptDelivered bool // the agent has some of it
 }
 
 // begin readies the delivery for an attempt.
@@ -57,13 +57,13 @@ func (d *delivery) begin(p plan) {
 		liveReasoning: d.opts.LiveReasoning, blankOK: d.seen.begun,
 		regenerated: p.Method.Regenerates(), callDue: p.callDue, join: p.Seam,
 	}
-	d.textHeld, d.holdUntil, d.gave = d.opts.Hold > 0 && !d.in.passthrough(), 0, false
+	d.textHeld, d.holdUntil, d.attemptDelivered = d.opts.Hold > 0 && !d.in.passthrough(), 0, false
 }
 
 // discard throws away what is held of an attempt that failed.
 func (d *delivery) discard() {
 	d.flush()
-	d.offer, d.held, d.whole = nil, hold{}, ""
+	d.heldStatus, d.held, d.jsonBody = nil, hold{}, ""
 	_ = d.charge() // it can only have shrunk, or be refused again at the next read
 	d.clock.arm()
 }
@@ -80,10 +80,10 @@ func (d *delivery) accepts(f form) bool {
 
 // open takes an upstream's 200. It is passed on with the first content, or once it has stayed healthy for a while.
 func (d *delivery) open(header http.Header, f form) {
-	if d.offer == nil {
-		d.offer = &offer{header: header, since: d.clock.now()}
+	if d.heldStatus == nil {
+		d.heldStatus = &heldStatus{header: header, since: d.clock.now()}
 	}
-	if d.offer.form = f; d.conn.committed() && d.accepts(f) {
+	if d.heldStatus.form = f; d.conn.committed() && d.accepts(f) {
 		d.form = f
 	}
 	if d.in.passthrough() {
@@ -92,12 +92,12 @@ func (d *delivery) open(header http.Header, f form) {
 	d.clock.arm()
 }
 
-// commit sends a 200, unless a status has been sent. With no offer, it is that of an event stream.
+// commit sends a 200, unless a status has been sent. With none held, it is that of an event stream.
 func (d *delivery) commit() {
 	if d.conn.committed() {
 		return
 	}
-	o := cmp.Or(d.offer, &offer{header: http.Header{"Cache-Control": {"no-cache"}}, form: formEvents})
+	o := cmp.Or(d.heldStatus, &heldStatus{header: http.Header{"Cache-Control": {"no-cache"}}, form: formEvents})
 	if media := d.in.dialect.Framing.MediaType(); o.form == formEvents && !strings.HasPrefix(strings.ToLower(o.header.Get("Content-Type")), media) {
 		o.header.Set("Content-Type", media)
 	}
@@ -118,7 +118,7 @@ func (d *delivery) take(ev *dialect.Event) *failure {
 	switch {
 	case ev.Ends == dialect.Terminal:
 		return nil // it goes with finish
-	case d.in.passthrough(), ev.Kind == dialect.Heartbeat && len(h.events) == 1 && d.gave && !h.tool:
+	case d.in.passthrough(), ev.Kind == dialect.Heartbeat && len(h.events) == 1 && d.attemptDelivered && !h.tool:
 		n = len(h.events)
 	case d.textHeld:
 		if n > 0 && d.holdUntil == 0 {
@@ -226,25 +226,25 @@ func (d *delivery) passGate(events []dialect.Event) *failure {
 }
 
 func (d *delivery) delivered() {
-	if !d.gave {
+	if !d.attemptDelivered {
 		d.activity.enter("streaming")
 	}
-	d.gave, d.seen.begun, d.seen.lastAt = true, true, d.clock.now()
+	d.attemptDelivered, d.seen.begun, d.seen.lastAt = true, true, d.clock.now()
 }
 
-// holdWhole keeps an answer that is one JSON value, until finish.
-func (d *delivery) holdWhole(answer string, hasCalls bool) {
+// holdJSON keeps an answer that is one JSON value, until finish.
+func (d *delivery) holdJSON(answer string, hasCalls bool) {
 	standIn := dialect.Event{Ends: dialect.Terminal} // for the gate
 	if hasCalls {
 		standIn.Kind = dialect.Tool
 	}
-	d.whole, d.held.events, d.held.tool, d.held.finished = answer, []dialect.Event{standIn}, hasCalls, true
+	d.jsonBody, d.held.events, d.held.tool, d.held.finished = answer, []dialect.Event{standIn}, hasCalls, true
 }
 
 // finish delivers the rest of an answer that is whole. Trailer asks for the terminal event, which never came.
 func (d *delivery) finish(trailer bool) *failure {
 	defer d.flush()
-	if d.whole == "" {
+	if d.jsonBody == "" {
 		f := d.release(len(d.held.events))
 		if f == nil && trailer {
 			d.conn.out = d.call.Trailer(d.conn.out)
@@ -254,9 +254,9 @@ func (d *delivery) finish(trailer bool) *failure {
 	if f := d.passGate(d.held.events); f != nil {
 		return f
 	}
-	d.offer.header.Set("Content-Length", strconv.Itoa(len(d.whole)))
+	d.heldStatus.header.Set("Content-Length", strconv.Itoa(len(d.jsonBody)))
 	d.commit()
-	d.conn.send(d.whole)
+	d.conn.send(d.jsonBody)
 	d.delivered()
 	return nil
 }
@@ -266,7 +266,7 @@ func (d *delivery) openOpaque(status int, header http.Header) {
 	if !d.conn.committed() {
 		d.conn.commit(status, header)
 	}
-	d.form, d.offer, d.seen.opaque = formOpaque, nil, true
+	d.form, d.heldStatus, d.seen.opaque = formOpaque, nil, true
 	d.delivered()
 }
 
@@ -275,7 +275,7 @@ func (d *delivery) write(p []byte) { d.conn.out = append(d.conn.out, p...) }
 
 func (d *delivery) flush() {
 	if d.conn.flush() {
-		d.owed = false
+		d.keepAliveDue = false
 	}
 }
 
@@ -283,9 +283,9 @@ func (d *delivery) flush() {
 // that events which arrived together leave together and none is ever delayed.
 func (d *delivery) wait() {
 	if d.conn.flush() {
-		d.owed = false
-	} else if !d.owed && d.offer != nil {
-		d.owed = true
+		d.keepAliveDue = false
+	} else if !d.keepAliveDue && d.heldStatus != nil {
+		d.keepAliveDue = true
 		d.clock.arm()
 	}
 }
@@ -293,14 +293,14 @@ func (d *delivery) wait() {
 // alarm passes on the status, and then keeps the agent's time-outs from firing any sooner than they would directly.
 func (d *delivery) alarm() alarm {
 	switch {
-	case d.ctx.Err() != nil || d.seen.opaque || d.in.passthrough() && d.offer != nil:
+	case d.ctx.Err() != nil || d.seen.opaque || d.in.passthrough() && d.heldStatus != nil:
 		return alarm{}
-	case d.conn.committed() && d.owed:
-		return alarm{d.conn.lastWrite + d.timeouts.echo, d.keepAlive}
+	case d.conn.committed() && d.keepAliveDue:
+		return alarm{d.conn.lastWrite + d.timeouts.afterHeldBytes, d.keepAlive}
 	case d.conn.committed():
 		return alarm{d.conn.lastWrite + d.timeouts.keepAlive, d.keepAlive}
-	case d.offer != nil:
-		return alarm{d.offer.since + d.timeouts.echo, func() { d.commit(); d.flush() }}
+	case d.heldStatus != nil:
+		return alarm{d.heldStatus.since + d.timeouts.afterHeldBytes, func() { d.commit(); d.flush() }}
 	}
 	return alarm{}
 }
@@ -312,7 +312,7 @@ func (d *delivery) keepAlive() {
 		d.conn.out, d.seen.written = d.call.KeepAlive(d.conn.out), true
 	}
 	d.flush()
-	d.conn.lastWrite, d.owed = d.clock.now(), false // also if the protocol has no keep-alive
+	d.conn.lastWrite, d.keepAliveDue = d.clock.now(), false // also if the protocol has no keep-alive
 }
 
 // obstacle names what the agent has that cannot be gone on from, if anything.
@@ -324,14 +324,14 @@ func (d *delivery) obstacle() string {
 		return "tool_call_released"
 	case s.open:
 		return "unfinished_block_released"
-	case s.finished && !s.wentOn:
+	case s.finished && !s.contentAfterFinish:
 		return "answer_finished"
 	}
 	return ""
 }
 
 // distrustFinish lets the answer go on past a finish reason that the agent has had.
-func (d *delivery) distrustFinish() { d.seen.wentOn = d.seen.finished }
+func (d *delivery) distrustFinish() { d.seen.contentAfterFinish = d.seen.finished }
 
 // fail tells the agent that there will be no whole answer: with a real HTTP
 // error while that is possible, and else in the protocol's own way.
@@ -373,12 +373,12 @@ type seen struct {
 	// written is whether the body has any event yet, and opaque whether it has bytes that no dialect understands.
 	written, opaque bool
 	open            bool // the last event left something unfinished that cannot be continued
-	// finished is whether it has a finish reason, and wentOn whether content followed that.
-	finished, wentOn bool
+	// finished is whether it has a finish reason, and contentAfterFinish whether content followed that.
+	finished, contentAfterFinish bool
 }
 
 func (s *seen) add(ev *dialect.Event) {
 	s.text.add(ev.Text)
-	s.wentOn = s.wentOn || s.finished && isContent(ev.Kind)
+	s.contentAfterFinish = s.contentAfterFinish || s.finished && isContent(ev.Kind)
 	s.written, s.open, s.finished = true, ev.Open, s.finished || ev.Ends != 0
 }

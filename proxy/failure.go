@@ -70,14 +70,14 @@ func panicked(value any) *failure {
 }
 
 // describe gives an upstream's error a message for telemetry. Where says how it came. Its
-// own words may quote output that the sidecar never saw, so only their opening is kept, unless whole.
-func (f *failure) describe(where, model string, private, keys []string, whole bool) {
+// own words may quote output that the sidecar never saw, so only their opening is kept, unless verbatim.
+func (f *failure) describe(where, model string, private, keys []string, verbatim bool) {
 	if f.Code = scrub.Code(f.Code, private...); f.Message != "" {
 		return
 	}
-	said := scrub.Opening(f.Said, model, private...)
-	if whole {
-		said = scrub.Whole(f.Said, keys...)
+	said := scrub.Opening(f.UpstreamMessage, model, private...)
+	if verbatim {
+		said = scrub.Whole(f.UpstreamMessage, keys...)
 	}
 	if f.Message = strings.TrimSpace(where + " " + f.Code); said != "" {
 		f.Message += ": " + said

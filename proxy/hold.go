@@ -51,7 +51,7 @@ func (h *hold) push(ev *dialect.Event) *failure {
 
 	switch {
 	case h.join == nil:
-		return h.screen(ev.Text)
+		return h.filterText(ev.Text)
 	case ev.Kind == dialect.Tool:
 		return h.prove(ev.Text, seam.Call)
 	case ev.Text != "":
@@ -104,11 +104,11 @@ func (h *hold) prove(text string, next seam.Next) *failure {
 			h.ready = 0 // all of it was a repeat, so there is nothing to deliver yet
 		}
 	}
-	return h.screen(added)
+	return h.filterText(added)
 }
 
-// screen fails a continuation that says our own message back.
-func (h *hold) screen(text string) *failure {
+// filterText fails a continuation that says our own message back.
+func (h *hold) filterText(text string) *failure {
 	if h.filter.Feed(text) {
 		return nil
 	}

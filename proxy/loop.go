@@ -25,7 +25,7 @@ type loop struct {
 	*scope
 	call     dialect.Call
 	delivery *delivery
-	tally    *tally
+	totals   *totals
 
 	budget  budget
 	targets rotation
@@ -44,7 +44,7 @@ func (l *loop) run() {
 		o := l.attempt(next)
 		if o.failure == nil {
 			if l.delivery.finish(o.trailer) == nil {
-				l.tally.answered(o, !l.delivery.conn.broken)
+				l.totals.answered(o, !l.delivery.conn.broken)
 			}
 			return
 		}
@@ -67,7 +67,7 @@ func (l *loop) run() {
 		if next.target = l.wait(d, next); l.ctx.Err() != nil {
 			return
 		}
-		l.tally.recovery(d.Action)
+		l.totals.recovery(d.Action)
 	}
 }
 
@@ -76,10 +76,10 @@ func (l *loop) original() dialect.Resumption {
 }
 
 func (l *loop) attempt(p plan) outcome {
-	d, number := l.delivery, l.tally.sends
+	d, number := l.delivery, l.totals.sends
 	start := dialect.Start{
 		Method: p.Method, Spliced: d.seen.begun, Text: d.seen.text.String(),
-		First: l.tally.first.Usage, Added: p.Request.Body.Len() - l.in.request.Body.Len(),
+		First: l.totals.first.Usage, Added: p.Request.Body.Len() - l.in.request.Body.Len(),
 	}
 	l.call.Begin(start)
 	d.begin(p)
@@ -91,7 +91,7 @@ func (l *loop) attempt(p plan) outcome {
 		})
 	}
 	o := a.run(number)
-	l.tally.attempted(o, start, l.clock.now())
+	l.totals.attempted(o, start, l.clock.now())
 	l.budget.attempted(o)
 	return o
 }
@@ -100,8 +100,8 @@ func (l *loop) attempt(p plan) outcome {
 func (l *loop) decide(o outcome) (Decision, plan) {
 	f := o.failure
 	d := Decision{Failure: f.Failure, Failed: o.Attempt, Online: true}
-	detour := l.detour(o, &d.Failure)
-	if !detour || l.cause == nil {
+	ruleOut := l.ruleOut(o, &d.Failure)
+	if !ruleOut || l.cause == nil {
 		l.cause = f
 	}
 	l.noteLost(o)
@@ -109,7 +109,7 @@ func (l *loop) decide(o outcome) (Decision, plan) {
 	var next plan
 	if d.Failure.Recoverable {
 		next, d.Obstacle = l.nextPlan(o, l.lost)
-		if f.obstacle != "" && f.Recoverable && !detour {
+		if f.obstacle != "" && f.Recoverable && !ruleOut {
 			d.Obstacle = f.obstacle
 		}
 	}
@@ -137,10 +137,10 @@ func (l *loop) decide(o outcome) (Decision, plan) {
 	return d, next
 }
 
-// detour handles a failure that is about the way in which the sidecar tried to recover: a resume
+// ruleOut handles a failure that is about the way in which the sidecar tried to recover: a resume
 // that was refused or did not fit, or an upstream that is of no use while another may be.
 // That way is closed, another may be tried, and the agent is never blamed.
-func (l *loop) detour(o outcome, verdict *recovery.Failure) bool {
+func (l *loop) ruleOut(o outcome, verdict *recovery.Failure) bool {
 	f, p := o.failure, o.plan
 	switch {
 	case f.Cause == recovery.CauseBadContinuation:
@@ -155,10 +155,10 @@ func (l *loop) detour(o outcome, verdict *recovery.Failure) bool {
 	case p.SameUpstream:
 		return false
 	case p.target == 0:
-		verdict.Recoverable = f.Cause == recovery.CauseQuota && l.targets.bar(o)
+		verdict.Recoverable = f.Cause == recovery.CauseQuota && l.targets.exclude(o)
 		return false // if the fallbacks are of no use either, the quota is the news
 	default:
-		verdict.Recoverable, verdict.Message = l.targets.bar(o), "the fallback "+o.Upstream+" cannot be used: "+f.Message
+		verdict.Recoverable, verdict.Message = l.targets.exclude(o), "the fallback "+o.Upstream+" cannot be used: "+f.Message
 		return true
 	}
 	verdict.Recoverable = true
@@ -267,7 +267,7 @@ func (l *loop) wait(d Decision, next plan) int {
 		l.clock.sleep(l.ctx, d.Wait)
 	}
 	w := Wait{Decision: d, Start: start, End: time.Now()}
-	l.tally.waited(w)
+	l.totals.waited(w)
 	l.recorder.Waited(w)
 	return next.target
 }
@@ -276,9 +276,9 @@ func (l *loop) giveUp(d Decision, last outcome) {
 	f := l.cause
 	f.Reason, f.Obstacle = d.Reason, d.Obstacle
 	if last.failure.Cause == recovery.CauseBadContinuation && d.Obstacle == "" {
-		f.advise(unjoined)
+		f.addRemedy(unjoined)
 	} else {
-		f.advise(d.Obstacle)
+		f.addRemedy(d.Obstacle)
 	}
 	// A token may expire during a recovery, and only the agent can renew it.
 	spentOrExpired := last.Number > 0 && (d.Reason == recovery.BudgetExhausted || f.Status == http.StatusUnauthorized)
@@ -293,5 +293,5 @@ func (l *loop) giveUp(d Decision, last outcome) {
 	} else {
 		l.delivery.fail(f)
 	}
-	l.tally.failed(OutcomeFailed, &d.Failure, "")
+	l.totals.failed(OutcomeFailed, &d.Failure, "")
 }

@@ -19,12 +19,12 @@ const maxErrorBytes = 1 << 20
 // receive reads a response in the way that its status and type call for.
 func (a *attempt) receive(resp *http.Response) *failure {
 	header, status := upstream.EndToEnd(resp.Header), resp.StatusCode
-	body := io.Reader(wire{a, resp.Body})
+	body := io.Reader(upstreamReader{a, resp.Body})
 	if a.isError(status) {
 		return a.refused(status, header, body)
 	}
 	a.call.Opened(header)
-	f := a.formOf(resp)
+	f := a.formByHeaders(resp)
 	switch {
 	case a.delivery.accepts(f) || f == formJSON && a.in.info.Stream:
 	case status == http.StatusNoContent && a.call.Complete(): // how a server tells a reconnecting client to stop
@@ -52,9 +52,9 @@ func (a *attempt) receive(resp *http.Response) *failure {
 		return a.broke(err)
 	}
 	defer decoded.Close()
-	body = metered{a, decoded}
+	body = meteredReader{a, decoded}
 	if a.in.info.Stream {
-		if body, f, err = sniff(body); err != nil {
+		if body, f, err = formByContent(body); err != nil {
 			return a.streamEnded(header, err)
 		}
 		if !a.delivery.accepts(f) {
@@ -63,7 +63,7 @@ func (a *attempt) receive(resp *http.Response) *failure {
 		a.expect(header, f)
 	}
 	if f == formJSON {
-		return a.whole(header, body)
+		return a.readJSON(header, body)
 	}
 	return a.stream(header, body)
 }
@@ -81,8 +81,8 @@ func (a *attempt) isError(status int) bool {
 	return status >= http.StatusMultipleChoices
 }
 
-// formOf goes by a response's headers.
-func (a *attempt) formOf(resp *http.Response) form {
+// formByHeaders goes by a response's headers.
+func (a *attempt) formByHeaders(resp *http.Response) form {
 	media, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	switch in := a.in; {
 	case upstream.DecoderFor(resp.Header) == nil || resp.StatusCode != http.StatusOK || in.original.Method == http.MethodHead:
@@ -94,9 +94,9 @@ func (a *attempt) formOf(resp *http.Response) form {
 	return formOpaque
 }
 
-// sniff goes by the first bytes where events were asked for. Some gateways ignore
+// formByContent goes by the first bytes where events were asked for. Some gateways ignore
 // the request to stream; others only mislabel the stream, which SDKs never notice.
-func sniff(body io.Reader) (io.Reader, form, error) {
+func formByContent(body io.Reader) (io.Reader, form, error) {
 	buf := make([]byte, 512)
 	for {
 		n, err := body.Read(buf)
@@ -147,9 +147,9 @@ func (a *attempt) refused(status int, header http.Header, body io.Reader) *failu
 		f.obstacle = "upstream_forbids_retry"
 	}
 	if a.in.passthrough() {
-		f.Said = "" // it could be anything, and the scrubber knows only models' errors
+		f.UpstreamMessage = "" // it could be anything, and the scrubber knows only models' errors
 	}
-	return a.word(f, answered(status))
+	return a.describeError(f, answered(status))
 }
 
 // inBand turns an error that came under a 200 into a failure that can be relayed as a real HTTP error.
@@ -159,19 +159,19 @@ func (a *attempt) inBand(header http.Header, fault dialect.Fault, where string) 
 		f.header, f.body, f.inBand = header.Clone(), string(fault.Nested(a.in.dialect.ErrorBody)), true
 		f.header.Set("Content-Type", "application/json")
 	}
-	return a.word(f, where)
+	return a.describeError(f, where)
 }
 
-// word gives an upstream's error a message that is safe to log. Where says how it came.
-func (a *attempt) word(f *failure, where string) *failure {
+// describeError gives an upstream's error a message that is safe to log. Where says how it came.
+func (a *attempt) describeError(f *failure, where string) *failure {
 	keys := append(a.in.request.Credentials(), a.key)
 	private := append(append(a.delivery.held.private(), a.in.request.JSON(), a.delivery.seen.text.String(), a.in.request.Query), keys...)
 	f.describe(where, a.in.record.Model, private, keys, a.opts.LogUpstreamErrors)
 	return f
 }
 
-// whole reads an answer that is one JSON value. It is held until it is known to be all there.
-func (a *attempt) whole(header http.Header, body io.Reader) *failure {
+// readJSON reads an answer that is one JSON value. It is held until it is known to be all there.
+func (a *attempt) readJSON(header http.Header, body io.Reader) *failure {
 	blocks, err := a.memory.gather(body, -1, a.opts.MaxHoldBytes)
 	if err != nil {
 		return a.broke(err)
@@ -194,7 +194,7 @@ func (a *attempt) whole(header http.Header, body io.Reader) *failure {
 	}
 	a.progress.output = len(answer)
 	a.progress.content()
-	a.delivery.holdWhole(answer, len(a.call.Summary().Calls) > 0)
+	a.delivery.holdJSON(answer, len(a.call.Summary().Calls) > 0)
 	return nil
 }
 
@@ -220,13 +220,13 @@ func (a *attempt) copy(status int, header http.Header, body io.Reader, trailer f
 	}
 }
 
-// wire reads an upstream's body, and lets the alarms ring while it waits.
-type wire struct {
+// upstreamReader reads an upstream's body, and lets the alarms ring while it waits.
+type upstreamReader struct {
 	attempt *attempt
 	src     io.Reader
 }
 
-func (w wire) Read(p []byte) (n int, err error) {
+func (w upstreamReader) Read(p []byte) (n int, err error) {
 	a := w.attempt
 	a.delivery.wait()
 	if pause := a.batchPause(); pause > 0 {
@@ -251,13 +251,13 @@ func (a *attempt) batchPause() time.Duration {
 	return min(longest, (p.arrived-p.began-p.firstChunk)/share, a.delivery.holdsFor())
 }
 
-// metered reads decoded bytes, and stops when memory runs out.
-type metered struct {
+// meteredReader reads decoded bytes, and stops when memory runs out.
+type meteredReader struct {
 	attempt *attempt
 	src     io.Reader
 }
 
-func (m metered) Read(p []byte) (int, error) {
+func (m meteredReader) Read(p []byte) (int, error) {
 	if a := m.attempt; a.events != nil {
 		// An unfinished event counts twice, since it is copied to grow.
 		if f := a.delivery.makeRoom(func() *failure { return a.memory.set(forReading, 2*int64(a.events.Pending())) }); f != nil {

@@ -29,7 +29,7 @@ type relay struct {
 	scope
 	proxy    *Proxy
 	delivery delivery
-	tally    tally
+	totals   totals
 }
 
 func (p *Proxy) newRelay(w http.ResponseWriter, req *http.Request, in *inbound) *relay {
@@ -77,17 +77,17 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 		return
 	}
 
-	r.tally.result.Overhead = time.Since(r.in.record.Start)
+	r.totals.result.Overhead = time.Since(r.in.record.Start)
 	r.clock.watch(r.delivery.alarm)
-	l := loop{scope: &r.scope, call: call, delivery: &r.delivery, tally: &r.tally, budget: b, targets: newRotation(r.in.route, r.in.record.Model)}
+	l := loop{scope: &r.scope, call: call, delivery: &r.delivery, totals: &r.totals, budget: b, targets: newRotation(r.in.route, r.in.record.Model)}
 	l.run()
-	switch outcome := r.tally.result.Outcome; {
+	switch outcome := r.totals.result.Outcome; {
 	case outcome == OutcomeComplete || outcome == OutcomeRecovered:
 		r.proxy.failed.forget(retried)
 	case l.budget.used > 0:
 		r.proxy.failed.remember(r.in, l.budget, retried)
 	}
-	if r.tally.result.Outcome == "" {
+	if r.totals.result.Outcome == "" {
 		r.interrupted()
 	}
 }
@@ -111,12 +111,12 @@ func (r *relay) interrupted() {
 		r.refuse(f)
 		return
 	}
-	r.tally.failed(OutcomeCancelled, nil, "")
+	r.totals.failed(OutcomeCancelled, nil, "")
 	r.delivery.abort = true
 }
 
 func (r *relay) refuse(f *failure) {
-	r.tally.failed(OutcomeRefused, &f.Failure, f.stack)
+	r.totals.failed(OutcomeRefused, &f.Failure, f.stack)
 	r.delivery.fail(f)
 }
 
@@ -146,7 +146,7 @@ func (r *relay) end() {
 	r.memory.free(forRequest, forPlan, forDecoder, forReading, forDelivery)
 	r.cancel(nil)
 
-	res := r.tally.total()
+	res := r.totals.total()
 	res.Status, res.Blocked, res.Gated = d.conn.status, d.conn.blocked, d.step.waited
 	if d.step.Step != nil {
 		d.step.Done(res)

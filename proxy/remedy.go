@@ -40,17 +40,17 @@ func remedy(obstacle string) string {
 	return "this answer cannot be resumed once it has begun (" + obstacle + ")" + hold
 }
 
-// advise adds an obstacle's remedy to the words for the agent. A refusal is the upstream's, and stays as it came.
-func (f *failure) advise(obstacle string) {
+// addRemedy adds an obstacle's remedy to the words for the agent. A refusal is the upstream's, and stays as it came.
+func (f *failure) addRemedy(obstacle string) {
 	advice := remedy(obstacle)
 	switch {
 	case advice == "" || f.header != nil && !f.inBand:
-	case f.Said == "":
-		f.Said = f.Words() + ": " + advice
+	case f.UpstreamMessage == "":
+		f.UpstreamMessage = f.Words() + ": " + advice
 	default:
-		f.Said += " (agent-sidecar: " + advice + ")"
+		f.UpstreamMessage += " (agent-sidecar: " + advice + ")"
 		if f.inBand {
-			f.Body = string(dialect.Doc(f.body).SetString("error.message", f.Said))
+			f.Body = string(dialect.Doc(f.body).SetString("error.message", f.UpstreamMessage))
 			f.body = f.Body
 		}
 	}

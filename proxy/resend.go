@@ -47,9 +47,9 @@ func (f *failedRequests) budgetFor(in *inbound, recoveries int) (b budget, match
 		return b, nil
 	}
 	var prints []fingerprint
-	var whole fingerprint
+	var all fingerprint
 	if lengths[len(lengths)-1] > 0 {
-		prints, whole = f.ofHistory(in, lengths)
+		prints, all = f.ofHistory(in, lengths)
 	}
 	prints = append(prints, f.ofRequest(in))
 
@@ -64,8 +64,8 @@ func (f *failedRequests) budgetFor(in *inbound, recoveries int) (b budget, match
 	if n := len(matched); n > 0 && matched[n-1].length > 0 && b.lent < b.max && !b.left() {
 		b.used, b.lent = b.max-1, b.lent+1
 	}
-	if _, ok := f.known[whole]; ok { // if this one works, the next step must not pass for a retry
-		matched = append(matched, whole)
+	if _, ok := f.known[all]; ok { // if this one works, the next step must not pass for a retry
+		matched = append(matched, all)
 	}
 	return b, matched
 }
@@ -84,10 +84,10 @@ func (f *failedRequests) recent() []int {
 func (f *failedRequests) remember(in *inbound, b budget, matched []fingerprint) {
 	prints := []fingerprint{f.ofRequest(in)}
 	if b.reached == reachedAgent && in.info.History != "" {
-		_, whole := f.ofHistory(in, nil)
-		prints = append(append(prints, whole), matched...)
+		_, all := f.ofHistory(in, nil)
+		prints = append(append(prints, all), matched...)
 	}
-	until := time.Now().Add(failureMemory + min(b.retryAfter, maxRest))
+	until := time.Now().Add(failureMemory + min(b.retryAfter, maxCoolDown))
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -121,24 +121,24 @@ func (f *failedRequests) ofRequest(in *inbound) fingerprint {
 
 // ofHistory returns the fingerprints of the history's beginnings, at those of the
 // ordered lengths where a word ends and more follows, and the fingerprint of all of it.
-func (f *failedRequests) ofHistory(in *inbound, lengths []int) (beginnings []fingerprint, whole fingerprint) {
+func (f *failedRequests) ofHistory(in *inbound, lengths []int) (beginnings []fingerprint, all fingerprint) {
 	var h maphash.Hash
 	h.SetSeed(f.seed)
 	_, _ = h.WriteString(strings.Join([]string{in.route.Name, in.record.Operation, in.record.Model, in.record.Conversation, in.record.Subagent}, "\n"))
 	eachText(gjson.Parse(in.info.History), 0, func(text string) {
-		for ; len(lengths) > 0 && lengths[0] < whole.length+len(text); lengths = lengths[1:] {
-			n := lengths[0] - whole.length
+		for ; len(lengths) > 0 && lengths[0] < all.length+len(text); lengths = lengths[1:] {
+			n := lengths[0] - all.length
 			_, _ = h.WriteString(text[:n])
-			text, whole.length = text[n:], lengths[0]
-			if next := rune(text[0]); whole.length > 0 && !unicode.IsLetter(next) && !unicode.IsDigit(next) {
-				beginnings = append(beginnings, fingerprint{h.Sum64(), whole.length})
+			text, all.length = text[n:], lengths[0]
+			if next := rune(text[0]); all.length > 0 && !unicode.IsLetter(next) && !unicode.IsDigit(next) {
+				beginnings = append(beginnings, fingerprint{h.Sum64(), all.length})
 			}
 		}
 		_, _ = h.WriteString(text)
-		whole.length += len(text)
+		all.length += len(text)
 	})
-	whole.hash = h.Sum64()
-	return beginnings, whole
+	all.hash = h.Sum64()
+	return beginnings, all
 }
 
 // eachText visits the strings in messages, as they are written up to the closing quote. It leaves out what agents change

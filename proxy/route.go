@@ -33,8 +33,8 @@ type target struct {
 	mu       sync.Mutex
 	answered bool
 	status   UpstreamStatus
-	// restUntil is, by model, when a long wait that the upstream asked for ends.
-	restUntil map[string]time.Time
+	// coolDownUntil is, by model, when a long wait that the upstream asked for ends.
+	coolDownUntil map[string]time.Time
 }
 
 func (r *route) add(u Upstream, server *upstream.Server) {
@@ -186,20 +186,20 @@ func (t *target) noteAnswer() {
 	t.answered = true
 }
 
-func (t *target) rest(model string, d time.Duration) {
+func (t *target) coolDown(model string, d time.Duration) {
 	const mostModels = 256
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.restUntil == nil || len(t.restUntil) >= mostModels {
-		t.restUntil = map[string]time.Time{}
+	if t.coolDownUntil == nil || len(t.coolDownUntil) >= mostModels {
+		t.coolDownUntil = map[string]time.Time{}
 	}
-	t.restUntil[model] = time.Now().Add(d)
+	t.coolDownUntil[model] = time.Now().Add(d)
 }
 
-func (t *target) resting(model string) bool {
+func (t *target) coolingDown(model string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return time.Now().Before(t.restUntil[model])
+	return time.Now().Before(t.coolDownUntil[model])
 }
 
 // failing reports whether the last send failed.

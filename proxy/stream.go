@@ -40,7 +40,7 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 	a.record.Events++
 	switch ev.Kind {
 	case dialect.Error:
-		return a.inBand(header, *a.explained(ev.Fault), "the stream held the error")
+		return a.inBand(header, *a.withPlainError(ev.Fault), "the stream held the error")
 	case dialect.Heartbeat, dialect.Opening:
 		if !p.finished && !a.in.passthrough() && p.arrived-p.lastContent >= a.timeouts.pings {
 			return transient(recovery.CauseStall, "the stream stalled: no content came for %v", a.timeouts.pings)
@@ -51,8 +51,8 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 			return f
 		}
 	}
-	if words := plainWords(raw); words != "" || isContent(ev.Kind) {
-		a.lastWords = words
+	if words := plainSentence(raw); words != "" || isContent(ev.Kind) {
+		a.plainError = words
 	}
 	finished := p.finished
 	if p.event(&ev); p.finished && !finished {
@@ -74,8 +74,8 @@ func (a *attempt) reframe(name, data string) framing.Event {
 	return framing.Event{Raw: string(a.in.dialect.Framing.Append(nil, name, data)), Name: name, Data: data, HasData: true}
 }
 
-// plainWords returns a sentence that stands where an event or its JSON should. Gateways say so why they give up.
-func plainWords(raw framing.Event) string {
+// plainSentence returns a sentence that stands where an event or its JSON should. Gateways say so why they give up.
+func plainSentence(raw framing.Event) string {
 	text := raw.Data
 	if !raw.HasData {
 		text = raw.Raw
@@ -89,12 +89,12 @@ func plainWords(raw framing.Event) string {
 	return strings.TrimSpace(text)
 }
 
-// explained replaces the fault of a stream that ended too soon with the server's last words, if it had any.
-func (a *attempt) explained(fault *dialect.Fault) *dialect.Fault {
-	if fault.Cause != recovery.CauseTruncated || a.lastWords == "" || a.in.passthrough() {
+// withPlainError replaces the fault of a stream that ended too soon with the server's last words, if it had any.
+func (a *attempt) withPlainError(fault *dialect.Fault) *dialect.Fault {
+	if fault.Cause != recovery.CauseTruncated || a.plainError == "" || a.in.passthrough() {
 		return fault
 	}
-	return new(dialect.ParseError(0, a.lastWords))
+	return new(dialect.ParseError(0, a.plainError))
 }
 
 // streamEnded judges a stream that stopped before its terminal event.
@@ -113,7 +113,7 @@ func (a *attempt) streamEnded(header http.Header, err error) *failure {
 
 	var rest framing.Event
 	if a.events != nil {
-		rest = a.events.Rest()
+		rest = a.events.Leftover()
 	}
 	if a.in.passthrough() && a.call.Complete() {
 		a.delivery.write([]byte(rest.Raw))
@@ -125,8 +125,8 @@ func (a *attempt) streamEnded(header http.Header, err error) *failure {
 		if f := a.take(header, a.reframe(rest.Name, data)); f != nil {
 			return f
 		}
-	} else if words := plainWords(rest); words != "" {
-		a.lastWords = words
+	} else if words := plainSentence(rest); words != "" {
+		a.plainError = words
 	}
 	return a.ended(header)
 }
@@ -136,7 +136,7 @@ func (a *attempt) ended(header http.Header) *failure {
 	if s := a.call.Summary(); a.progress.terminated || a.progress.finished && (!s.HalfCall || s.CutShort) {
 		return nil
 	}
-	return a.inBand(header, *a.explained(new(dialect.Broken(recovery.CauseTruncated, "the stream ended without its terminal event"))), "the stream held the error")
+	return a.inBand(header, *a.withPlainError(new(dialect.Broken(recovery.CauseTruncated, "the stream ended without its terminal event"))), "the stream held the error")
 }
 
 // lostOnlyTrailer reports whether a connection that broke had brought all of the answer. Some
@@ -147,7 +147,7 @@ func (a *attempt) lostOnlyTrailer() bool {
 		a.delivery.distrustFinish()
 		return false
 	}
-	return p.finished && !p.wentOn && (!s.HalfCall && !s.UnsureCall || s.CutShort)
+	return p.finished && !p.contentAfterFinish && (!s.HalfCall && !s.UnsureCall || s.CutShort)
 }
 
 // drill cuts a stream on purpose, to show that recovery works.

@@ -31,8 +31,8 @@ type timeouts struct {
 	response, pings time.Duration
 	stall           time.Duration
 	keepAlive       time.Duration
-	// echo is how soon the agent hears something after the upstream has sent what is held.
-	echo time.Duration
+	// afterHeldBytes is how soon the agent hears something after the upstream has sent what is held.
+	afterHeldBytes time.Duration
 	// write bounds the wait for an agent that reads nothing.
 	write time.Duration
 }
@@ -52,7 +52,7 @@ func timeoutsFor(opts *Options, h http.Header) timeouts {
 	if t.stated > 0 {
 		t.keepAlive = min(t.keepAlive, t.stated/3)
 	}
-	t.echo = min(statusAfter, t.keepAlive)
+	t.afterHeldBytes = min(statusAfter, t.keepAlive)
 	return t
 }
 

@@ -113,7 +113,7 @@ func (p *prober) cut(ctx context.Context, task Task, prompt string) error {
 				return fmt.Errorf("%s sent no text in a stream of the %s protocol; check --protocol, or raise --max-tokens for a model that reasons", p.upstream.Host, p.Protocol)
 			}
 			p.lengths[prompt] = len(stream)
-			p.report.whole = append(p.report.whole, Trial{Task: task, Bill: bill})
+			p.report.uncutAnswers = append(p.report.uncutAnswers, Trial{Task: task, Bill: bill})
 		}
 	}
 	return fmt.Errorf("%d answers in a row had ended before their cut", maxMisses)

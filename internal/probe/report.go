@@ -21,7 +21,7 @@ type Report struct {
 	Spent   Bill    `json:"spent"`
 	Trials  []Trial `json:"trials"`
 
-	whole []Trial // the answers that were not cut
+	uncutAnswers []Trial // the answers that were not cut
 }
 
 // Row sums up the cuts of one task.
@@ -48,7 +48,7 @@ func (r *Report) sum(tasks []Task) {
 			continue
 		}
 		row := Row{Task: task, Cuts: len(trials), Outcomes: map[Outcome]int{}}
-		row.Cut, row.Whole = mean(trials), mean(slices.DeleteFunc(slices.Clone(r.whole), other))
+		row.Cut, row.Whole = mean(trials), mean(slices.DeleteFunc(slices.Clone(r.uncutAnswers), other))
 		var seconds []float64
 		for _, t := range trials {
 			row.Outcomes[t.Outcome]++
@@ -105,8 +105,8 @@ func (r Report) Text(joins bool) string {
 			}
 		}
 	}
-	tally(&b, "Recoveries, by method", methods)
-	tally(&b, "Recoveries that failed", failures)
+	printCounts(&b, "Recoveries, by method", methods)
+	printCounts(&b, "Recoveries that failed", failures)
 
 	if total := r.Summary[len(r.Summary)-1]; r.Spent.USD > 0 {
 		fmt.Fprintf(&b, "\nAn answer cost $%.5f whole and $%.5f with a cut. The probe used %d tokens, about $%.4f.\n",
@@ -120,7 +120,7 @@ func (r Report) Text(joins bool) string {
 	return b.String()
 }
 
-func tally(b *strings.Builder, title string, counts map[string]int) {
+func printCounts(b *strings.Builder, title string, counts map[string]int) {
 	if len(counts) > 0 {
 		fmt.Fprintf(b, "\n%s:\n", title)
 	}

@@ -43,12 +43,12 @@ type soak struct {
 	fleet   *fleet
 	sidecar *sidecartest.Sidecar
 	idle    use
-	counts  *tally
+	counts  *outcomeCounts
 	wrong   atomic.Int64
 }
 
 func TestSoak(t *testing.T) {
-	s := &soak{t: t, model: newModel(*seed, *requests), counts: newTally()}
+	s := &soak{t: t, model: newModel(*seed, *requests), counts: newOutcomeCounts()}
 	s.fleet = startFleet(t, s.model)
 	s.sidecar = binary.Serve(quiet{t}, fakeaws.Dummy().Environ(), "--config", s.fleet.config(), "--stall-timeout", stallAt.String(), "--keep-alive", "1s")
 	s.idle = settledUse(t, s.sidecar)
@@ -138,7 +138,7 @@ func (s *soak) wave(from, to int) {
 }
 
 // checkOwnAccount compares what the sidecar says of the run with what the agents saw. It uses up the log.
-func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, made int, counts *tally) {
+func checkOwnAccount(t *testing.T, sidecar *sidecartest.Sidecar, made int, counts *outcomeCounts) {
 	t.Helper()
 	eventually(t, func() error {
 		m := scrape(t, sidecar)

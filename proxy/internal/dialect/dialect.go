@@ -147,7 +147,7 @@ type Info struct {
 // ReadHistory fills in what a request's messages say. Results returns those in one message.
 func (i *Info) ReadHistory(messages gjson.Result, fromModel func(gjson.Result) bool, results func(gjson.Result) []ToolResult) {
 	i.History = messages.Raw
-	for _, message := range Since(messages, fromModel) {
+	for _, message := range since(messages, fromModel) {
 		role := message.Get("role").Str
 		i.Results = append(i.Results, results(message)...)
 		i.UserSpoke = i.UserSpoke || role == "user" || role == "" && !message.Get("type").Exists() // a lone prompt needs no role

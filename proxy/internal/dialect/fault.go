@@ -17,9 +17,9 @@ import (
 type Fault struct {
 	// Failure.Message is in the sidecar's own words. Left empty, the relay words it.
 	recovery.Failure
-	// Said is the upstream's message. It may quote a prompt or a key, so it
+	// UpstreamMessage is the upstream's message. It may quote a prompt or a key, so it
 	// goes to the agent as it is and to telemetry only scrubbed.
-	Said string
+	UpstreamMessage string
 	// Body is the upstream's error as JSON, if it gave one.
 	Body string
 	// Reason and Obstacle say why the request is given up. The loop sets them for Fail.
@@ -28,7 +28,7 @@ type Fault struct {
 }
 
 // Words returns the message for the agent.
-func (f Fault) Words() string { return cmp.Or(f.Said, "agent-sidecar: "+f.Message) }
+func (f Fault) Words() string { return cmp.Or(f.UpstreamMessage, "agent-sidecar: "+f.Message) }
 
 // Broken returns the fault of a stream that breaks its protocol.
 func Broken(cause recovery.Cause, message string) Fault {
@@ -69,24 +69,24 @@ func ParseError(status int, body string) Fault {
 	switch {
 	case root.IsObject():
 		f.Body = body
-		f.Said = cmp.Or(e.Get("message").String(), e.Get("Message").Str, e.Get("error").Str, e.Get("detail").String(), e.Get("msg").Str, e.Raw)
+		f.UpstreamMessage = cmp.Or(e.Get("message").String(), e.Get("Message").Str, e.Get("error").Str, e.Get("detail").String(), e.Get("msg").Str, e.Raw)
 	case !strings.HasPrefix(strings.TrimSpace(body), "<"): // an HTML page adds nothing to its status
-		f.Said = cmp.Or(root.Str, strings.TrimSpace(body))
+		f.UpstreamMessage = cmp.Or(root.Str, strings.TrimSpace(body))
 	}
 
 	codes := []string{e.Get("details.error_code").Str, e.Get("code").Str, e.Get("status").Str, e.Get("type").Str, e.Get("error_type").Str}
 	if status == 0 {
-		status = cmp.Or(statedStatus(e), statedStatus(root), impliedStatus(codes, f.Said))
+		status = cmp.Or(statedStatus(e), statedStatus(root), impliedStatus(codes, f.UpstreamMessage))
 	}
 	f.Failure = recovery.FromStatus(status)
 	f.Code = cmp.Or(codes...)
 	switch {
 	case slices.ContainsFunc(codes, spentQuota), status == http.StatusTooManyRequests && dailyQuota(e),
-		status == http.StatusBadRequest && saysAny(f.Said, "credit balance is too low", "api usage limits"): // Anthropic's
+		status == http.StatusBadRequest && saysAny(f.UpstreamMessage, "credit balance is too low", "api usage limits"): // Anthropic's
 		f.Cause, f.Recoverable = recovery.CauseQuota, false
 	case status == http.StatusUnauthorized,
-		status == http.StatusForbidden && f.Body != "" && !saysAny(f.Said, "flagged", "moderation"),                     // as OpenRouter refuses a prompt
-		status == http.StatusBadRequest && saysAny(f.Said, "api key not valid", "api key expired", "incorrect api key"): // Google's and xAI's
+		status == http.StatusForbidden && f.Body != "" && !saysAny(f.UpstreamMessage, "flagged", "moderation"),                     // as OpenRouter refuses a prompt
+		status == http.StatusBadRequest && saysAny(f.UpstreamMessage, "api key not valid", "api key expired", "incorrect api key"): // Google's and xAI's
 		f.Cause = recovery.CauseKeyRefused
 	case slices.Contains(codes, "conversation_locked"): // by a request that is still ending, perhaps our own
 		f.Recoverable = true

@@ -120,8 +120,8 @@ func cutLast(elements string) (head, last string) {
 	return "", elements
 }
 
-// Since returns the elements of an array that follow the last one to pass a test.
-func Since(array gjson.Result, test func(gjson.Result) bool) (after []gjson.Result) {
+// since returns the elements of an array that follow the last one to pass a test.
+func since(array gjson.Result, test func(gjson.Result) bool) (after []gjson.Result) {
 	for head := Elements(array); head != ""; {
 		var last string
 		head, last = cutLast(head)

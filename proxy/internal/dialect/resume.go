@@ -101,8 +101,8 @@ func (c Cut) MayPrefill() bool {
 	return len(c.Discarded) == 0 && !slices.Contains(c.Refused, Prefill)
 }
 
-// Said returns the delivered text as the assistant's message, which may not end in space.
-func (c Cut) Said() string { return strings.TrimRightFunc(c.Text, unicode.IsSpace) }
+// TrimmedText returns the delivered text as the assistant's message, which may not end in space.
+func (c Cut) TrimmedText() string { return strings.TrimRightFunc(c.Text, unicode.IsSpace) }
 
 // Message returns the user message that asks for the rest.
 func (c Cut) Message() string {
@@ -147,7 +147,7 @@ func (b *Base) Regenerate(cut Cut, hasHistory bool, extend func(*Object) Resumpt
 	case b.About.Obstacle != "":
 		return Resumption{}, b.About.Obstacle
 	case body == nil:
-	case cut.Said() == "":
+	case cut.TrimmedText() == "":
 		return Resumption{Method: Continuation, Request: b.Req.Request}, ""
 	case b.About.Structured:
 		return b.Req.Replay(cut), ""

@@ -35,6 +35,6 @@ type Reader interface {
 	Next() (Event, error)
 	// Pending returns how many bytes have been read but not returned.
 	Pending() int
-	// Rest returns those bytes once Next has failed, with the fields that can be read from them.
-	Rest() Event
+	// Leftover returns those bytes once Next has failed, with the fields that can be read from them.
+	Leftover() Event
 }

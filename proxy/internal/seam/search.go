@@ -15,9 +15,9 @@ const (
 
 // search looks for the quoted words near the start of a continuation.
 type search struct {
-	said         string
-	quote, whole prefix
-	loose        *regexp.Regexp // the quote in any case, spacing and quotation marks; may be nil
+	said           string
+	quote, restart prefix
+	loose          *regexp.Regexp // the quote in any case, spacing and quotation marks; may be nil
 
 	read   int // bytes of the text that have been searched
 	review int // the length at which to ask again whether it is hopeless
@@ -35,7 +35,7 @@ type repeat struct {
 }
 
 func newSearch(said string) *search {
-	s := &search{said: said, quote: prefix{want: Quote(said)}, whole: prefix{want: said}}
+	s := &search{said: said, quote: prefix{want: Quote(said)}, restart: prefix{want: said}}
 	if len(s.quote.want) <= maxLoose {
 		pattern := regexp.QuoteMeta(straightQuotes.Replace(strings.Join(strings.Fields(s.quote.want), " ")))
 		s.loose, _ = regexp.Compile("(?i)" + strings.NewReplacer(" ", `[\s\pZ]+`, `"`, `["“”]`, "'", "['‘’]").Replace(pattern))
@@ -49,15 +49,15 @@ func (s *search) find(text string, more bool) (*repeat, Kind) {
 	body := trimLeft(text)
 	lead := len(text) - len(body)
 	s.quote.feed(body)
-	s.whole.feed(body)
+	s.restart.feed(body)
 	switch {
 	case lead > maxSpace:
 		return nil, Unanchored
 	case s.quote.done():
 		return &repeat{kind: Anchored, end: lead + s.quote.n}, Undecided
-	case s.whole.done():
-		return &repeat{kind: Restart, end: lead + s.whole.n}, Undecided
-	case more && max(s.quote.n, s.whole.n) == len(body):
+	case s.restart.done():
+		return &repeat{kind: Restart, end: lead + s.restart.n}, Undecided
+	case more && max(s.quote.n, s.restart.n) == len(body):
 		return nil, Undecided
 	}
 

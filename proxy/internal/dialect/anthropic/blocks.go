@@ -63,8 +63,8 @@ func (w *serverWork) answered() bool {
 	return len(waiting) == 0
 }
 
-// whole returns the block with its deltas applied.
-func (b workBlock) whole() string {
+// assembled returns the block with its deltas applied.
+func (b workBlock) assembled() string {
 	block := dialect.Doc(b.start)
 	var input strings.Builder
 	for _, event := range b.deltas {

@@ -13,7 +13,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	res, obstacle := c.Regenerate(cut, c.messages.IsArray(), func(body *dialect.Object) dialect.Resumption {
 		thinking := body.Get("thinking")
 		body.Update("max_tokens", cut.Remaining(c.About.MaxTokens, thinking.Get("budget_tokens").Int()))
-		answer, endsInText := c.answer(cut.Said())
+		answer, endsInText := c.answer(cut.TrimmedText())
 		history := dialect.Elements(c.messages)
 		thinks := thinking.IsObject() && thinking.Get("type").Str != "disabled"
 		if cut.MayPrefill() && endsInText && !thinks && c.takesPrefill() {
@@ -42,7 +42,7 @@ func (c *call) answer(said string) (_ upstream.Body, endsInText bool) {
 	}
 	for _, block := range c.sent.work.blocks {
 		addText(block.offset)
-		blocks = append(blocks, upstream.Body{block.whole()})
+		blocks = append(blocks, upstream.Body{block.assembled()})
 	}
 	addText(len(said))
 	return dialect.Message("assistant", "content", "", blocks...), endsInText

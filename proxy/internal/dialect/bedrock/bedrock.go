@@ -86,7 +86,7 @@ func fault(status int, exception, body string) dialect.Fault {
 		if original < http.StatusBadRequest || recovery.FromStatus(int(original)).Recoverable {
 			f.Cause, f.Recoverable = recovery.CauseServerError, true
 		}
-	case exception == "ServiceQuotaExceededException", exception == "ThrottlingException" && strings.Contains(f.Said, "per day"):
+	case exception == "ServiceQuotaExceededException", exception == "ThrottlingException" && strings.Contains(f.UpstreamMessage, "per day"):
 		f.Cause, f.Recoverable = recovery.CauseQuota, false
 	}
 	return f

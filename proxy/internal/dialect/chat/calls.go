@@ -20,7 +20,7 @@ type toolCall struct {
 	dialect.ToolCall
 	custom bool // its input is not JSON
 	// namesake means that it followed a call of its name and index. Without arguments it was only that one's last piece.
-	namesake bool
+	sameNameAsLast bool
 }
 
 // piece is what one chunk has of a call.
@@ -35,7 +35,7 @@ func (t *toolCalls) add(key callKey, p piece) {
 		if t.latest == nil {
 			t.latest = map[callKey]int{}
 		}
-		t.all = append(t.all, toolCall{custom: p.custom, namesake: seen && t.all[at].Name == p.name})
+		t.all = append(t.all, toolCall{custom: p.custom, sameNameAsLast: seen && t.all[at].Name == p.name})
 		at, t.latest[key] = len(t.all)-1, len(t.all)-1
 	}
 	call := &t.all[at]
@@ -48,10 +48,10 @@ func (c *toolCall) endsBefore(p piece) bool {
 	if p.name == "" || c.Name == "" || p.id != "" && p.id == c.ID {
 		return false
 	}
-	return c.whole() || p.id != "" && (p.name != c.Name || c.custom)
+	return c.hasWholeArguments() || p.id != "" && (p.name != c.Name || c.custom)
 }
 
-func (c *toolCall) whole() bool {
+func (c *toolCall) hasWholeArguments() bool {
 	return bytes.HasSuffix(bytes.TrimSpace(c.Arguments), []byte("}")) && dialect.Readable(string(c.Arguments))
 }
 
@@ -59,8 +59,8 @@ func (t *toolCalls) summarise(s *dialect.Summary) {
 	for _, call := range t.all {
 		// Where the end of the arguments cannot be seen, only the end of the stream shows it.
 		unknown := call.custom || len(call.Arguments) == 0 || len(call.Arguments) == dialect.MaxArguments
-		s.UnsureCall, s.HalfCall = s.UnsureCall || unknown, s.HalfCall || !unknown && !call.whole()
-		if !call.namesake || len(call.Arguments) > 0 {
+		s.UnsureCall, s.HalfCall = s.UnsureCall || unknown, s.HalfCall || !unknown && !call.hasWholeArguments()
+		if !call.sameNameAsLast || len(call.Arguments) > 0 {
 			s.Calls = append(s.Calls, call.ToolCall)
 		}
 	}

@@ -19,7 +19,7 @@ func (c *call) extend(body *dialect.Object, cut dialect.Cut) dialect.Resumption 
 		body.Update(limit, cut.Remaining(body.Get(limit).Int(), 0))
 	}
 	history, answer, begun := c.ownPrefill()
-	answer.Set("content", dialect.Quote(begun+cut.Said()))
+	answer.Set("content", dialect.Quote(begun+cut.TrimmedText()))
 	if reasoning := c.sent.reasoning.String(); reasoning != "" {
 		answer.Set("reasoning_content", dialect.Quote(reasoning))
 	}

@@ -9,7 +9,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	switch {
 	case c.sent.serverWork: // a second generation would not see it
 		return dialect.Resumption{}, dialect.ServerTool
-	case !c.messages.IsArray() && cut.Said() != "": // a managed prompt brings its own messages
+	case !c.messages.IsArray() && cut.TrimmedText() != "": // a managed prompt brings its own messages
 		return c.Req.Replay(cut), ""
 	}
 	return c.Regenerate(cut, true, func(body *dialect.Object) dialect.Resumption {
@@ -22,7 +22,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 		if head, last := dialect.CutLast(c.messages); last.Get("role").Str == "assistant" {
 			history, begun = head, dialect.Elements(last.Get("content"))
 		}
-		answer := dialect.Message("assistant", "content", begun, dialect.TextPart(cut.Said()))
+		answer := dialect.Message("assistant", "content", begun, dialect.TextPart(cut.TrimmedText()))
 		if cut.MayPrefill() && c.Req.Prefill == "always" {
 			body.Set("messages", dialect.Array(history, answer)...)
 			return c.Req.With(dialect.Prefill, body, seam.AfterPrefill(cut.Text, false))

@@ -33,7 +33,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 			config.Update(c.limit, cut.Remaining(c.About.MaxTokens, 0))
 			body.Set(c.config, config.Pieces()...)
 		}
-		turns := append(withAnswer(dialect.Split(last.Raw), c.answer(cut.Said())), dialect.Message("user", "parts", "", dialect.TextPart(cut.Message())))
+		turns := append(withAnswer(dialect.Split(last.Raw), c.answer(cut.TrimmedText())), dialect.Message("user", "parts", "", dialect.TextPart(cut.Message())))
 		body.Set("contents", dialect.Array(history, turns...)...)
 		return c.Req.Continue(body, cut)
 	})

@@ -50,7 +50,7 @@ func newMirror(request, events message) (_ *mirror, obstacle string) {
 func (m *mirror) load(context message) bool {
 	for encoded := range context.all(taskContextTasks) {
 		t := m.insert(encoded)
-		if t == nil || t.parent() == "" && !m.crown(t) {
+		if t == nil || t.parent() == "" && !m.setRoot(t) {
 			return false
 		}
 	}
@@ -130,8 +130,8 @@ func (m *mirror) insert(encoded message) *task {
 	return t
 }
 
-// crown makes a task the root. A conversation gets only one, even if that is rolled back.
-func (m *mirror) crown(t *task) bool {
+// setRoot makes a task the root. A conversation gets only one, even if that is rolled back.
+func (m *mirror) setRoot(t *task) bool {
 	first := m.root == ""
 	m.root = t.id
 	return first
@@ -147,7 +147,7 @@ func (m *mirror) create(encoded message) bool {
 		m.saved[t.id] = nil
 	}
 	if t.parent() == "" {
-		return m.crown(t)
+		return m.setRoot(t)
 	}
 	return t.parent() != t.id && m.tasks[t.parent()] != nil
 }

@@ -64,7 +64,7 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 		c.got.finish(member.body)
 	case eventActions:
 		if c.held != nil && !r.broken {
-			if member.body, ok = c.adopt(&ev, event, member.body); !ok {
+			if member.body, ok = c.fitResumed(&ev, event, member.body); !ok {
 				return dialect.Broke(raw, recovery.CauseBadContinuation, "the resumed answer began with another root task")
 			}
 		}

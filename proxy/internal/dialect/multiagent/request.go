@@ -59,8 +59,8 @@ type call struct {
 	sent    delivered
 	// held is what the client held when this attempt began, if it is a resume.
 	held *mirror
-	// disowned is set once the server has answered a resume with another root task.
-	disowned bool
+	// rootChanged is set once the server has answered a resume with another root task.
+	rootChanged bool
 }
 
 // open steps over the tasks, which are nearly all of a request.
@@ -113,7 +113,7 @@ func (c *call) Refusal(status int, header http.Header, body string) dialect.Faul
 	f := dialect.ParseError(status, body)
 	if status == http.StatusTooManyRequests && header.Get("X-Warp-Error-Code") == outOfCredits {
 		f.Cause, f.Recoverable, f.Code = recovery.CauseQuota, false, outOfCredits
-		f.Said = gjson.Get(f.Body, "userDisplayMessage").Str
+		f.UpstreamMessage = gjson.Get(f.Body, "userDisplayMessage").Str
 	}
 	return f
 }

@@ -18,7 +18,7 @@ func (c *call) mirror() (*mirror, string) {
 		return nil, dialect.UnreadableBody
 	case !kept:
 		return nil, mirrorTooLarge
-	case !c.sent.hasInit || c.sent.conversation == "" || c.disowned:
+	case !c.sent.hasInit || c.sent.conversation == "" || c.rootChanged:
 		return nil, mirrorInDoubt
 	}
 	return newMirror(request, events)
@@ -76,11 +76,11 @@ func resumeMetadata(original message, conversation string) message {
 	return out
 }
 
-// adopt fits a resumed stream's event to the client, which never saw the cut,
+// fitResumed fits a resumed stream's event to the client, which never saw the cut,
 // and returns its actions. Creating the root again would make the client drop
 // it, so of a task that the client has, only the new messages are passed on.
 // It fails at a root with another id, since all that follows would be for that one.
-func (c *call) adopt(ev *dialect.Event, event, actions message) (_ message, ok bool) {
+func (c *call) fitResumed(ev *dialect.Event, event, actions message) (_ message, ok bool) {
 	var out message
 	changed := false
 	for f := range actions.fields {
@@ -91,9 +91,9 @@ func (c *call) adopt(ev *dialect.Event, event, actions message) (_ message, ok b
 		}
 		switch t := c.held.tasks[string(created.get(taskID))]; {
 		case t != nil:
-			out, changed = out.put(actionsList, nest(c.held.news(t, created), actionAddMessages)), true
+			out, changed = out.put(actionsList, nest(c.held.addMissing(t, created), actionAddMessages)), true
 		case len(created.get(taskDependencies, dependencyParent)) == 0:
-			c.disowned = true
+			c.rootChanged = true
 			return nil, false
 		default:
 			out = out.add(f)
@@ -108,8 +108,8 @@ func (c *call) adopt(ev *dialect.Event, event, actions message) (_ message, ok b
 	return out, true
 }
 
-// news returns the action that adds to a task the messages which only its copy has.
-func (m *mirror) news(t *task, copied message) message {
+// addMissing returns the action that adds to a task the messages which only its copy has.
+func (m *mirror) addMissing(t *task, copied message) message {
 	action := nest([]byte(t.id), targetTask)
 	for encoded := range copied.all(taskMessages) {
 		if _, held := m.find(t, encoded.get(messageID)); !held {

@@ -42,7 +42,7 @@ func readError(failure gjson.Result) dialect.Fault {
 		status = http.StatusBadRequest // the many codes for an input image that cannot be used
 	}
 	f := dialect.ParseError(status, body)
-	f.RetryAfter = max(f.RetryAfter, askedWait(f.Said))
+	f.RetryAfter = max(f.RetryAfter, askedWait(f.UpstreamMessage))
 	return f
 }
 

@@ -35,7 +35,7 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	return c.Regenerate(cut, true, func(body *dialect.Object) dialect.Resumption {
-		history, items := dialect.Elements(c.input), c.answer(cut.Said())
+		history, items := dialect.Elements(c.input), c.answer(cut.TrimmedText())
 		if c.input.Type == gjson.String {
 			history, items = "", append([]upstream.Body{inputMessage("user", c.input.Raw, "")}, items...)
 		}

@@ -81,8 +81,8 @@ func (r *reader) Next() (framing.Event, error) {
 
 func (r *reader) Pending() int { return r.frame.bytes.Len() + r.frame.src.Buffered() }
 
-// Rest is empty: nothing can be read from part of a frame.
-func (*reader) Rest() framing.Event { return framing.Event{} }
+// Leftover is empty: nothing can be read from part of a frame.
+func (*reader) Leftover() framing.Event { return framing.Event{} }
 
 // recorder keeps the bytes of the frame being decoded, so that it can be passed on as it came.
 type recorder struct {

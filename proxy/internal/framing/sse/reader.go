@@ -45,7 +45,7 @@ func (r *reader) Next() (framing.Event, error) {
 
 func (r *reader) Pending() int { return len(r.buf) - r.start }
 
-func (r *reader) Rest() framing.Event { return Parse(r.take(r.Pending())) }
+func (r *reader) Leftover() framing.Event { return Parse(r.take(r.Pending())) }
 
 func (r *reader) take(n int) string {
 	if len(r.copied) < n {

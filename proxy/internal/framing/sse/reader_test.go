@@ -32,7 +32,7 @@ func readAll(t *testing.T, src io.Reader) (events []string, raw string) {
 			events = append(events, ev.Name+"="+ev.Data)
 		}
 	}
-	return events, all.String() + r.Rest().Raw
+	return events, all.String() + r.Leftover().Raw
 }
 
 func streams() map[string][]string {

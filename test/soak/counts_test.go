@@ -10,8 +10,8 @@ import (
 	"testing"
 )
 
-// tally counts outcomes, to show that the soak reached what it is meant to.
-type tally struct {
+// outcomeCounts counts outcomes, to show that the soak reached what it is meant to.
+type outcomeCounts struct {
 	mu          sync.Mutex
 	byOutcome   map[outcome]int
 	recoveredIn map[string]int // by protocol
@@ -21,11 +21,11 @@ type tally struct {
 	joinedBytes int // of stored responses
 }
 
-func newTally() *tally {
-	return &tally{byOutcome: map[outcome]int{}, recoveredIn: map[string]int{}, joinedAfter: map[sequel]int{}, wholeWith: map[ending]int{}}
+func newOutcomeCounts() *outcomeCounts {
+	return &outcomeCounts{byOutcome: map[outcome]int{}, recoveredIn: map[string]int{}, joinedAfter: map[sequel]int{}, wholeWith: map[ending]int{}}
 }
 
-func (y *tally) add(c testCase, played play, result outcome) {
+func (y *outcomeCounts) add(c testCase, played play, result outcome) {
 	y.mu.Lock()
 	defer y.mu.Unlock()
 	y.byOutcome[result]++
@@ -44,7 +44,7 @@ func (y *tally) add(c testCase, played play, result outcome) {
 	}
 }
 
-func (y *tally) check(t *testing.T) {
+func (y *outcomeCounts) check(t *testing.T) {
 	t.Helper()
 	for _, result := range []outcome{whole, recovered, failed, hungUp} {
 		if y.byOutcome[result] == 0 {
@@ -59,7 +59,7 @@ func (y *tally) check(t *testing.T) {
 	}
 }
 
-func (y *tally) String() string {
+func (y *outcomeCounts) String() string {
 	return fmt.Sprintf("outcomes: %v\nrecovered, by protocol: %v\n%d imperfect continuations; recovered, by the last one: %v\nwhole, by ending: %v",
 		y.byOutcome, y.recoveredIn, y.imperfect, y.joinedAfter, y.wholeWith)
 }

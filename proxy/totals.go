@@ -9,8 +9,8 @@ import (
 	"agent-sidecar/recovery"
 )
 
-// tally adds a request's attempts up to its Result.
-type tally struct {
+// totals adds a request's attempts up to its Result.
+type totals struct {
 	result Result
 	sends  int
 	first  dialect.Summary // of the attempt that began the delivery
@@ -19,7 +19,7 @@ type tally struct {
 	billed, latest Usage
 }
 
-func (t *tally) attempted(o outcome, start dialect.Start, now time.Duration) {
+func (t *totals) attempted(o outcome, start dialect.Start, now time.Duration) {
 	r := &t.result
 	t.sends, t.start = t.sends+1, start
 	if o.Delivered && !start.Spliced {
@@ -45,9 +45,9 @@ func (t *tally) attempted(o outcome, start dialect.Start, now time.Duration) {
 	r.LongestGap, r.Injected = max(r.LongestGap, o.LongestGap), r.Injected || o.Injected
 }
 
-func (t *tally) waited(w Wait) { t.result.Recovering += w.End.Sub(w.Start) }
+func (t *totals) waited(w Wait) { t.result.Recovering += w.End.Sub(w.Start) }
 
-func (t *tally) recovery(action recovery.Action) {
+func (t *totals) recovery(action recovery.Action) {
 	if action == recovery.Resume {
 		t.result.Resumes++
 	} else {
@@ -56,7 +56,7 @@ func (t *tally) recovery(action recovery.Action) {
 }
 
 // answered notes a whole answer. It is billed either way, but is a success only if all of it was written to the agent.
-func (t *tally) answered(o outcome, written bool) {
+func (t *totals) answered(o outcome, written bool) {
 	r, s := &t.result, o.summary
 	if written {
 		r.Outcome, r.TurnOver = OutcomeComplete, s.TurnOver
@@ -69,12 +69,12 @@ func (t *tally) answered(o outcome, written bool) {
 	t.first.ID, t.first.Model = cmp.Or(t.first.ID, s.ID), cmp.Or(t.first.Model, s.Model)
 }
 
-func (t *tally) failed(outcome Outcome, f *recovery.Failure, stack string) {
+func (t *totals) failed(outcome Outcome, f *recovery.Failure, stack string) {
 	t.result.Outcome, t.result.Failure, t.result.Stack = outcome, f, stack
 }
 
 // total returns the Result, but for what only the delivery and the gate know.
-func (t *tally) total() Result {
+func (t *totals) total() Result {
 	r := t.result
 	r.End, r.ResponseID, r.ResponseModel = time.Now(), scrub.Name(t.first.ID), scrub.Name(t.first.Model)
 	if t.sends > 1 || r.Outcome == OutcomeFailed {
