@@ -33,7 +33,11 @@ linters:
           files: ["**/internal/**", "!$test", "!**/test/**", "!**/internal/testkit/**", "!**/internal/demo/**"]
           deny:
             - {pkg: agent-sidecar/internal/testkit, desc: only tests and the demo use the fakes}
-            - {pkg: agent-sidecar/internal/server, desc: only the command starts the server}
+            - {pkg: agent-sidecar/internal/supervise, desc: only the command starts an agent}
+        below-server:
+          files: ["**/internal/**", "!$test", "!**/test/**", "!**/internal/testkit/**", "!**/internal/demo/**", "!**/internal/supervise/**"]
+          deny:
+            - {pkg: agent-sidecar/internal/server, desc: only the command and the supervisor start the server}
         telemetry:
           files: ["**/telemetry/**", "!$test"]
           list-mode: lax

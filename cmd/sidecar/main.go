@@ -14,9 +14,9 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/server"
+	"agent-sidecar/internal/supervise"
 )
 
 const (
@@ -65,7 +65,7 @@ func (e loggedError) Unwrap() error { return e.error }
 func exitCode(err error) int {
 	var usage usageError
 	var setting *config.Error
-	var agent *launch.ExitError
+	var agent *supervise.ExitError
 	switch {
 	case err == nil:
 		return 0
@@ -73,7 +73,7 @@ func exitCode(err error) int {
 		return agent.Code
 	case errors.Is(err, checkpoint.ErrKey):
 		return exitKey
-	case errors.As(err, &usage), errors.As(err, &setting):
+	case errors.As(err, &usage), errors.As(err, new(supervise.UsageError)), errors.As(err, &setting):
 		return exitUsage
 	case errors.Is(err, checkpoint.ErrFenced):
 		return exitFenced
@@ -153,7 +153,9 @@ func execute(ctx context.Context, root *cobra.Command) error {
 func main() {
 	log.SetOutput(io.Discard) // net/http writes stray bytes of an answer there
 	err := execute(context.Background(), rootCommand())
-	if err != nil && !errors.As(err, new(loggedError)) {
+	// An agent that was started has said for itself what went wrong.
+	agent, isAgents := errors.AsType[*supervise.ExitError](err)
+	if err != nil && !errors.As(err, new(loggedError)) && (!isAgents || agent.Err != nil) {
 		for line := range strings.Lines(err.Error()) {
 			fmt.Fprintln(os.Stderr, "sidecar:", plain.Line(strings.TrimSuffix(line, "\n")))
 		}

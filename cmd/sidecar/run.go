@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,6 +13,9 @@ import (
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/supervise"
 )
 
 func runCommand() *cobra.Command {
@@ -55,7 +60,7 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 			return usageError{errors.New("--restore needs the --run-id to carry on; 'sidecar checkpoint runs' lists them")}
 		}
 		// A program that is named by its path may be among the files to restore.
-		if err := launch.Find(argv[0]); err != nil && (!*restore || !strings.Contains(argv[0], "/")) {
+		if err := supervise.Find(argv[0]); err != nil && (!*restore || !strings.Contains(argv[0], "/")) {
 			return err
 		}
 		command, err := agent.command(argv, environ)
@@ -76,9 +81,20 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 			}
 			return err
 		}
-		command.Suit(&cfg)
-		r := agentRun{cfg: &cfg, environ: environ, argv: argv, command: command, ownStore: ownStore, screen: screen{cmd.ErrOrStderr()}}
-		return r.run(*restore)
+		if err := command.FitConfig(&cfg); err != nil {
+			return usageError{err}
+		}
+		outcome, err := supervise.Run(supervise.RunOptions{
+			Command: command, Config: &cfg, Environ: environ, Restore: *restore, OwnStore: ownStore, StartServer: startServer, Stderr: cmd.ErrOrStderr(),
+		})
+		if err != nil {
+			return err
+		}
+		printOutcome(cmd.ErrOrStderr(), &cfg, ownStore, outcome)
+		if err := errors.Join(outcome.AgentErr, outcome.SaveErr); err != nil {
+			return loggedError{err}
+		}
+		return nil
 	}
 	return cmd
 }
@@ -113,4 +129,47 @@ func (f *agentFlags) command(argv, environ []string) (*launch.Command, error) {
 	}
 	command.TrustWorkspace = f.trust
 	return command, command.ReadPrompt()
+}
+
+func printOutcome(w io.Writer, cfg *config.Config, ownStore bool, outcome supervise.Outcome) {
+	say := func(format string, args ...any) {
+		fmt.Fprintln(w, "sidecar:", plain.Line(fmt.Sprintf(format, args...)))
+	}
+	if !outcome.Server.Used() {
+		say("no model request came through; if the agent made any, they went round the sidecar (see 'sidecar run --help')")
+	} else {
+		if halt := outcome.Server.Halted(); halt != nil {
+			say("%v", halt)
+		}
+		more := ""
+		if ownStore && cfg.Checkpoints() {
+			more = "; 'sidecar report' tells more"
+		}
+		say("total: %s%s", report.TotalLine(outcome.Server.Totals()), more)
+	}
+	switch {
+	case outcome.SaveErr != nil:
+		say("%v", outcome.SaveErr)
+	case cfg.Checkpoints() && cfg.IsSet("store"):
+		say("saved generation %d of run %s", outcome.Saved.Generation, cfg.RunID)
+	case cfg.Checkpoints():
+		say("saved generation %d; see it with: sidecar checkpoint list --store %s --run-id %s",
+			outcome.Saved.Generation, shellWord(cfg.Store), cfg.RunID)
+	}
+	if ownStore && cfg.Checkpoints() {
+		if size := launch.DiskUse(cfg.Store); size >= launch.LargeStore {
+			say("the store holds %s, and nothing in it is deleted unasked; 'sidecar checkpoint runs' lists the runs, and this deletes those of over 30 days ago: "+
+				"sidecar checkpoint delete --store %s --idle 720h", bytesText(size), shellWord(cfg.Store))
+		}
+	}
+	say("the log is in %s", cfg.LogFile)
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellWord(s string) string {
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

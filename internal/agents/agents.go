@@ -40,9 +40,14 @@ type Agent struct {
 	resume func(l *Launch, s Session)
 	begin  func(*Launch) (id string)
 
-	// transcripts returns the directory of this project's sessions, and patterns for their files.
+	// detaching are the flags and commands that start sessions which outlive the agent's process.
+	detaching string
+	// makesWorktrees is set if it has the flag --worktree.
+	makesWorktrees bool
+
+	// transcripts returns the directory of the sessions at work in a directory, and patterns for their files.
 	// It is nil for an agent with a database.
-	transcripts func(*Launch) (dir string, patterns []string)
+	transcripts func(l *Launch, workDir string) (dir string, patterns []string)
 	database    *database
 }
 

@@ -40,8 +40,8 @@ func claude() Agent {
 		understand: func(l *Launch) Command {
 			words := l.line.plain()
 			switch {
-			case words.starts(`accept-program agents attach auth auto-mode config doctor gateway import install logs mcp
-				plugin plugins purge respawn rm setup-token stop kill ultrareview update upgrade`):
+			case words.starts(`accept-program attach auth auto-mode config doctor gateway import install logs mcp
+				plugin plugins purge rm setup-token stop kill ultrareview update upgrade`):
 				return Command{Mode: Utility}
 			case l.line.value("--input-format") == "stream-json":
 				return Command{Mode: Driven}
@@ -51,17 +51,19 @@ func claude() Agent {
 				Session: l.line.value("-r --resume"), prompt: words.longest(),
 			}
 		},
-		point:       pointClaude,
-		resumeFlags: "-c --continue -r --resume --from-pr --fork-session",
-		resume:      resumeByID,
-		transcripts: claudeTranscripts,
+		point:          pointClaude,
+		resumeFlags:    "-c --continue -r --resume --from-pr --fork-session",
+		resume:         resumeByID,
+		detaching:      "--bg --background --tmux agents respawn",
+		makesWorktrees: true,
+		transcripts:    claudeTranscripts,
 	}
 }
 
-func claudeTranscripts(l *Launch) (string, []string) {
+func claudeTranscripts(l *Launch, workDir string) (string, []string) {
 	// A longer name is cut, and ends in a hash. Claude Code finds it by its start.
 	const longest = 200
-	projects, name := filepath.Join(l.home(), "projects"), slug(l.place.Dir)
+	projects, name := filepath.Join(l.home(), "projects"), slug(workDir)
 	if len(name) > longest {
 		name = name[:longest] + "-0"
 		entries, _ := os.ReadDir(projects)

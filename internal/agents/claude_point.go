@@ -60,6 +60,9 @@ func pointClaude(ctx context.Context, p *pointer) error {
 	c.keepPolicy(ctx, base)
 	c.pin(anthropicURL, base)
 	c.pointAtBedrock()
+	if p.Mode == Interactive {
+		p.setenv("CLAUDE_CODE_DISABLE_AGENT_VIEW", "1") // /background would move the session out of the sidecar's life
+	}
 
 	c.given = withHTTPHooks(c.given, p.Hooks, `UserPromptSubmit PreToolUse PermissionRequest PostToolUse PostToolUseFailure
 		Notification SubagentStop Stop StopFailure SessionEnd`)

@@ -53,7 +53,7 @@ func codex() Agent {
 			return ""
 		},
 		resume: resumeCodex,
-		transcripts: func(l *Launch) (string, []string) {
+		transcripts: func(l *Launch, _ string) (string, []string) {
 			return filepath.Join(l.home(), "sessions"), []string{"*/*/*/*.jsonl"}
 		},
 	}

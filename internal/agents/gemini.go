@@ -35,12 +35,13 @@ func gemini() Agent {
 			c.Session = uuid.FindString(l.line.value("-r --resume"))
 			return c
 		},
-		point:       pointGemini,
-		resumeFlags: "-r --resume --session-file",
-		begin:       beginWithID,
-		resume:      resumeByID,
-		transcripts: func(l *Launch) (string, []string) {
-			return filepath.Join(geminiProject(l), "chats"), []string{"*.jsonl", "*/*.jsonl"}
+		point:          pointGemini,
+		resumeFlags:    "-r --resume --session-file",
+		begin:          beginWithID,
+		resume:         resumeByID,
+		makesWorktrees: true,
+		transcripts: func(l *Launch, workDir string) (string, []string) {
+			return filepath.Join(geminiProject(l, workDir), "chats"), []string{"*.jsonl", "*/*.jsonl"}
 		},
 	}
 }
@@ -61,21 +62,21 @@ var notInGeminiSlug = regexp.MustCompile(`[^a-z0-9]+`)
 
 // geminiProject returns the directory that is marked as this project's. If there is none, it
 // marks the one that Gemini CLI would, so that a transcript can be put there before it starts.
-func geminiProject(l *Launch) string {
+func geminiProject(l *Launch, workDir string) string {
 	const marker = ".project_root"
 	all := filepath.Join(l.home(), "tmp")
 	entries, _ := os.ReadDir(all)
 	for _, entry := range entries {
-		if owner, _ := os.ReadFile(filepath.Join(all, entry.Name(), marker)); strings.TrimSpace(string(owner)) == l.place.Dir {
+		if owner, _ := os.ReadFile(filepath.Join(all, entry.Name(), marker)); strings.TrimSpace(string(owner)) == workDir {
 			return filepath.Join(all, entry.Name())
 		}
 	}
-	name := cmp.Or(strings.Trim(notInGeminiSlug.ReplaceAllString(strings.ToLower(filepath.Base(l.place.Dir)), "-"), "-"), "project")
+	name := cmp.Or(strings.Trim(notInGeminiSlug.ReplaceAllString(strings.ToLower(filepath.Base(workDir)), "-"), "-"), "project")
 	dir := filepath.Join(all, name)
 	_ = os.MkdirAll(all, 0o700) // a failure shows when a transcript is read or written
 	for n := 1; os.IsExist(os.Mkdir(dir, 0o700)); n++ {
 		dir = filepath.Join(all, name+"-"+strconv.Itoa(n))
 	}
-	_ = os.WriteFile(filepath.Join(dir, marker), []byte(l.place.Dir), 0o600)
+	_ = os.WriteFile(filepath.Join(dir, marker), []byte(workDir), 0o600)
 	return dir
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -54,6 +55,8 @@ type Launch struct {
 	line    line
 	// hidden is set if the agent's arguments are inside a script, and so stay as they are.
 	hidden bool
+	// worktree is the one to start in, or "".
+	worktree string
 }
 
 // ErrUnknown is the error for a name that is not among [Names].
@@ -107,8 +110,21 @@ func (l *Launch) Argv() []string {
 	return slices.Concat(l.program, l.line.words())
 }
 
-// Env returns the environment as it now stands.
-func (l *Launch) Env() []string { return l.place.Env }
+// Cmd returns the command, its directory and its environment as they now stand.
+func (l *Launch) Cmd() *exec.Cmd {
+	argv := l.Argv()
+	cmd := exec.Command(l.programPath(argv[0]), argv[1:]...)
+	cmd.Dir, cmd.Env = l.dirOf(l.worktree), l.place.Env
+	return cmd
+}
+
+// programPath makes a program's path hold in another directory.
+func (l *Launch) programPath(program string) string {
+	if strings.Contains(program, "/") {
+		return l.path(program)
+	}
+	return program
+}
 
 // Prompt returns the prompt on the command line, or "".
 func (l *Launch) Prompt() string {

@@ -45,7 +45,7 @@ func pi() Agent {
 			return id
 		},
 		resume:      func(l *Launch, s Session) { l.line.add("--session", s.Path) },
-		transcripts: func(l *Launch) (string, []string) { return piSessions(l), []string{"*.jsonl"} },
+		transcripts: func(l *Launch, _ string) (string, []string) { return piSessions(l), []string{"*.jsonl"} },
 	}
 }
 

@@ -77,6 +77,9 @@ func (l *Launch) Point(ctx context.Context, s Sidecar) error {
 	// The agent's file needs to see the variables as the user left them, and has the last word.
 	user := Launch{place: Place{Env: slices.Clone(l.place.Env)}}
 	p := &pointer{Launch: l, Sidecar: s}
+	if words := l.line.plain(); l.line.has(l.agent.detaching) || words.starts(l.agent.detaching) && !l.line.has("-p --print") {
+		p.stop("its background sessions would outlive the sidecar, and lose their server; put the whole command in the background, or in tmux")
+	}
 	if err := l.agent.point(ctx, p); err != nil {
 		return err
 	}
@@ -146,10 +149,7 @@ func (p *pointer) helper(ctx context.Context, args ...string) (*exec.Cmd, error)
 	if p.hidden {
 		program = []string{p.agent.Name}
 	}
-	cmd := exec.CommandContext(ctx, program[0], slices.Concat(program[1:], args)...)
-	if strings.Contains(program[0], "/") {
-		cmd.Path = p.path(program[0])
-	}
+	cmd := exec.CommandContext(ctx, p.programPath(program[0]), slices.Concat(program[1:], args)...)
 	dir, err := p.place.Scratch()
 	if len(program) > 1 {
 		dir = p.place.Dir // npx and its like find the program from there

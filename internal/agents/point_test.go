@@ -69,7 +69,7 @@ func (s start) point(t *testing.T, upstream string, trust bool) (string, error) 
 		sidecar.Hooks = "HOOKS"
 	}
 	err := l.Point(t.Context(), sidecar)
-	given := strings.Join(append(l.Argv(), l.Env()...), " ") + told.String() + readText(filepath.Join(home, "asked"))
+	given := strings.Join(append(l.Argv(), l.Cmd().Env...), " ") + told.String() + readText(filepath.Join(home, "asked"))
 	for _, path := range append(l.Argv()[1:], l.getenv("QWEN_CODE_SYSTEM_SETTINGS_PATH")) {
 		given += readText(path)
 	}
@@ -134,6 +134,7 @@ func TestTheUsersServerBecomesTheUpstream(t *testing.T) {
 		{start{"pi", files{"project/.env": appsDotenv, "project/.pi/settings.json": "{}"}, ""}, `"suspect":false`},
 
 		// What depends on the base URL.
+		{start{"claude", nil, ""}, "CLAUDE_CODE_DISABLE_AGENT_VIEW=1"},
 		{start{"claude", nil, ""}, claudeFirstParty + "=1"},
 		{start{"claude", files{".claude/settings.json": claudeGateway, ".claude/remote-settings.json": `{"a":1}`}, ""}, "!" + claudeFirstParty},
 		{start{"claude", files{"@agent": "#!/bin/sh\necho \"$* to '$ANTHROPIC_BASE_URL'\" > ~/asked"}, "ANTHROPIC_API_KEY=sk-ant-1"}, "doctor to ''"},
@@ -221,6 +222,8 @@ func TestWhatWouldNotWorkAsItDoesDirectlyIsNotStarted(t *testing.T) {
 	}{
 		{start{"gemini", files{".gemini/.env": "GOOGLE_GEMINI_BASE_URL=http://gw", "project/.env": "A=b"}, ""}, "names gw, but gemini may load"},
 		{start{"qwen --auth-type openai", files{".env": "OPENAI_BASE_URL=http://gw", "project/.env": "A=b"}, ""}, "names gw, but qwen may load"},
+		{start{"claude --bg fix", nil, ""}, "outlive"},
+		{start{"claude agents", nil, ""}, "outlive"},
 		{start{"gemini", nil, "GEMINI_SANDBOX=podman"}, "container"},
 		{start{"gemini", files{".gemini/settings.json": `{"tools":{"sandbox":{"enabled":true,"command":"docker"}}}`}, ""}, "container"},
 		{start{"qwen --sandbox=docker", nil, ""}, "container"},

@@ -26,9 +26,9 @@ func qwen() Agent {
 		understand: func(l *Launch) Command {
 			words := l.line.plain()
 			switch {
-			case words.starts("mcp extensions auth hooks hook channel review"), l.line.has("-l --list-extensions"):
+			case words.starts("mcp extensions auth hooks hook review"), l.line.has("-l --list-extensions"):
 				return Command{Mode: Utility}
-			case l.line.has("--acp --experimental-acp"), l.line.value("--input-format") == "stream-json":
+			case words.starts("channel"), l.line.has("--acp --experimental-acp"), l.line.value("--input-format") == "stream-json":
 				return Command{Mode: Driven}
 			}
 			c := promptByFlag(l, l.line.has("-p --prompt") || !l.place.Terminal || len(words) > 0 && !l.line.has("-i --prompt-interactive"))
@@ -39,9 +39,9 @@ func qwen() Agent {
 		resumeFlags: "-c --continue -r --resume",
 		begin:       beginWithID,
 		resume:      resumeByID,
-		transcripts: func(l *Launch) (string, []string) {
+		transcripts: func(l *Launch, workDir string) (string, []string) {
 			dir := l.path(cmp.Or(l.getenv("QWEN_RUNTIME_DIR"), qwenSettings(l).get("advanced.runtimeOutputDir").Str, l.home()))
-			return filepath.Join(dir, "projects", slug(l.place.Dir), "chats"), []string{"*.jsonl"}
+			return filepath.Join(dir, "projects", slug(workDir), "chats"), []string{"*.jsonl"}
 		},
 	}
 }

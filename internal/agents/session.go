@@ -1,7 +1,6 @@
 package agents
 
 import (
-	"bytes"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -25,9 +24,11 @@ type Session struct {
 // Transcript is one file of a session.
 type Transcript struct {
 	Session string
-	// Name is the path from the directory that [Launch.Transcripts] returns.
-	Name string
-	Info fs.FileInfo
+	// Name is the end of its Path, from the directory of the project's sessions.
+	Path, Name string
+	// Worktree names the one that the session works in, if any.
+	Worktree string
+	Info     fs.FileInfo
 }
 
 var uuid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
@@ -40,24 +41,32 @@ func NewID() string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
 }
 
-// Transcripts returns where this project's sessions lie, and the files there. Some may be other projects'.
-func (l *Launch) Transcripts() (dir string, files []Transcript) {
+// TranscriptDir returns where the agent will look for its sessions. It is not for an agent with a database.
+func (l *Launch) TranscriptDir() string {
+	dir, _ := l.agent.transcripts(l, l.dirOf(l.worktree))
+	return dir
+}
+
+// Transcripts returns those of this project and of its worktrees. Some may be other projects'.
+func (l *Launch) Transcripts() (files []Transcript) {
 	if l.agent.transcripts == nil {
-		return "", nil
+		return nil
 	}
-	dir, patterns := l.agent.transcripts(l)
-	for _, pattern := range patterns {
-		names, _ := fs.Glob(os.DirFS(dir), pattern) // the patterns are well formed
-		for _, name := range names {
-			path := filepath.Join(dir, name)
-			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
-				if id := sessionOf(name, path); id != "" {
-					files = append(files, Transcript{Session: id, Name: name, Info: info})
+	for _, worktree := range l.worktrees() {
+		dir, patterns := l.agent.transcripts(l, l.dirOf(worktree))
+		for _, pattern := range patterns {
+			names, _ := fs.Glob(os.DirFS(dir), pattern) // the patterns are well formed
+			for _, name := range names {
+				path := filepath.Join(dir, name)
+				if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+					if id := sessionOf(name, path); id != "" {
+						files = append(files, Transcript{Session: id, Path: path, Name: name, Worktree: worktree, Info: info})
+					}
 				}
 			}
 		}
 	}
-	return dir, files
+	return files
 }
 
 // sessionOf finds the id in a file's name, or else in its first record.
@@ -94,16 +103,12 @@ func (m Move) Name(name string) string {
 // Content returns a transcript's new content. Of the directory, only the records
 // that agents find a session by are changed: the rest is what the model was shown.
 func (m Move) Content(content []byte) []byte {
-	for _, pair := range [][2]string{
-		{`"` + m.FromID + `"`, `"` + m.ToID + `"`},
-		{`"cwd":` + plainQuote(m.FromDir), `"cwd":` + plainQuote(m.ToDir)},
-		{`"runtime_workspace_roots":[` + plainQuote(m.FromDir), `"runtime_workspace_roots":[` + plainQuote(m.ToDir)},
-	} {
-		if pair[0] != pair[1] {
-			content = bytes.ReplaceAll(content, []byte(pair[0]), []byte(pair[1]))
-		}
+	from, to := strings.TrimSuffix(plainQuote(m.FromDir), `"`), strings.TrimSuffix(plainQuote(m.ToDir), `"`)
+	pairs := []string{`"` + m.FromID + `"`, `"` + m.ToID + `"`}
+	for _, key := range []string{`"cwd":`, `"originalCwd":`, `"preEnterOriginalCwd":`, `"worktreePath":`, `"runtime_workspace_roots":[`} {
+		pairs = append(pairs, key+from+`"`, key+to+`"`, key+from+"/", key+to+"/")
 	}
-	return content
+	return []byte(strings.NewReplacer(pairs...).Replace(string(content)))
 }
 
 // plainQuote escapes no more than the agents do.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -26,8 +27,6 @@ type Command struct {
 	Known *agents.Launch
 	// Terminal is set if both standard input and output are one.
 	Terminal bool
-	// OnlyChild promises that nothing else is started meanwhile, so that orphans may be reaped.
-	OnlyChild bool
 	// TrustWorkspace lets the workspace's files name the agent's server.
 	TrustWorkspace bool
 
@@ -87,27 +86,36 @@ func (c *Command) ReadPrompt() error {
 // longHold is under the ten minutes that Claude Code waits for content.
 const longHold = 8 * time.Minute
 
-// Suit fits the settings to the agent, where the user has not chosen.
-func (c *Command) Suit(cfg *config.Config) {
+// FitConfig suits the settings to the agent, where the user has not chosen.
+func (c *Command) FitConfig(cfg *config.Config) error {
 	switch {
 	case c.Is(agents.Headless) && !cfg.IsSet("hold") && !cfg.Proxy.LiveReasoning:
 		cfg.Proxy.Hold = longHold
 	case c.Is(agents.Interactive) && !cfg.IsSet("live_reasoning") && cfg.Proxy.Hold == 0:
 		cfg.Proxy.LiveReasoning = true
 	}
-	if cfg.Checkpoints() {
-		cfg.Exclude = append(cfg.Exclude, c.private(cfg.Workspace)...)
+	if c.Known == nil || !cfg.Checkpoints() {
+		return nil
 	}
+	if dir := c.Known.NewWorktree(); dir != "" {
+		if _, inside := within(cfg.Workspace, dir); !inside {
+			return fmt.Errorf("%s would work in %s, outside the workspace, where nothing is saved; start in the repository's main directory", c.Known.Name(), dir)
+		}
+	}
+	cfg.Exclude = append(cfg.Exclude, c.private(cfg.Workspace)...)
+	return nil
+}
+
+func within(dir, path string) (rel string, inside bool) {
+	rel, err := filepath.Rel(realPath(dir), realPath(path))
+	return rel, err == nil && filepath.IsLocal(rel)
 }
 
 // private returns patterns for the agent's logins and for every project's transcripts, if its home is in the workspace.
 func (c *Command) private(workspace string) []string {
-	if c.Known == nil {
-		return nil
-	}
 	home, patterns := c.Known.Private()
-	rel, err := filepath.Rel(realPath(workspace), realPath(home))
-	if err != nil || !filepath.IsLocal(rel) {
+	rel, inside := within(workspace, home)
+	if !inside {
 		return nil
 	}
 	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
@@ -141,13 +149,13 @@ func (c *Command) Point(ctx context.Context, s agents.Sidecar) error {
 	return c.Known.Point(ctx, s)
 }
 
-// Converse makes a known agent start or resume the run's conversation, which is kept in dir.
-func (c *Command) Converse(ctx context.Context, dir string, b Beginning) error {
+// OpenConversation makes a known agent start or resume the run's conversation, which is kept in dir.
+func (c *Command) OpenConversation(ctx context.Context, dir string, b Beginning) error {
 	if c.Known == nil {
 		return nil
 	}
 	b.Input = c.input
-	conversation, input, err := Converse(ctx, c.Known, dir, b)
+	conversation, input, err := openConversation(ctx, c.Known, dir, b)
 	if err == nil {
 		c.input = input
 		c.conversation.Store(conversation)
@@ -155,7 +163,7 @@ func (c *Command) Converse(ctx context.Context, dir string, b Beginning) error {
 	return err
 }
 
-// Conversation returns nil unless [Command.Converse] has begun one.
+// Conversation returns nil unless [Command.OpenConversation] has begun one.
 func (c *Command) Conversation() *Conversation { return c.conversation.Load() }
 
 // CopyTranscripts is for just before a checkpoint's read.
@@ -166,26 +174,21 @@ func (c *Command) CopyTranscripts(seen handoff.Sessions) error {
 	return nil
 }
 
-// Start starts the agent. Its error is an [*ExitError].
-func (c *Command) Start() (*Agent, error) {
-	if c.Known == nil {
-		return start(c.argv, c.env, os.Stdin, c.OnlyChild)
+// Given returns the command as the user gave it.
+func (c *Command) Given() []string { return c.argv }
+
+// Cmd returns the command as it now stands.
+func (c *Command) Cmd() *exec.Cmd {
+	if c.Known != nil {
+		return c.Known.Cmd()
 	}
-	stdin := os.Stdin
-	if c.input != "" {
-		read, write, err := os.Pipe()
-		if err != nil {
-			return nil, cannotStart(err)
-		}
-		defer read.Close()
-		go func() {
-			_, _ = io.WriteString(write, c.input) // the agent may have exited
-			_ = write.Close()
-		}()
-		stdin = read
-	}
-	return start(c.Known.Argv(), c.Known.Env(), stdin, c.OnlyChild)
+	cmd := exec.Command(c.argv[0], c.argv[1:]...)
+	cmd.Env = c.env
+	return cmd
 }
+
+// Input returns the prompt, if it came on standard input.
+func (c *Command) Input() string { return c.input }
 
 // Close removes the settings that were made for this start.
 func (c *Command) Close() {

@@ -34,6 +34,8 @@ type record struct {
 	// Main is the session to resume, and Sessions are all that are the run's.
 	Main     string   `json:"main,omitempty"`
 	Sessions []string `json:"sessions,omitempty"`
+	// Worktree names the one that the agent made for Main to work in.
+	Worktree string `json:"worktree,omitempty"`
 }
 
 // stamp tells that a file has not changed.
@@ -61,15 +63,18 @@ type Conversation struct {
 func (c *Conversation) Save(seen handoff.Sessions) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	from, files := c.launch.Transcripts()
+	files := c.launch.Transcripts()
 	if seen.Requests > 0 {
 		c.follow(seen, files)
 	}
 	c.seen, c.looked = seen, stamps(files)
 	var errs []error
 	for _, f := range files {
+		if f.Session == c.record.Main {
+			c.record.Worktree = f.Worktree
+		}
 		if slices.Contains(c.record.Sessions, f.Session) && c.copied[f.Name] != stampOf(f.Info) {
-			err := copyTranscript(filepath.Join(from, f.Name), filepath.Join(c.dir, transcriptsDir, f.Name))
+			err := copyTranscript(f.Path, filepath.Join(c.dir, transcriptsDir, f.Name))
 			if errs = append(errs, err); err == nil {
 				c.copied[f.Name] = stampOf(f.Info)
 			}

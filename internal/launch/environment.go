@@ -1,4 +1,4 @@
-// Package launch starts an agent as the sidecar's child, pointed at it.
+// Package launch prepares an agent's start: its routes, its environment and its conversation.
 package launch
 
 import (

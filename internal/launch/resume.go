@@ -46,9 +46,9 @@ var ErrNoConversation = errors.New("the command resumes a conversation, but neit
 // maxTask bounds the prompt that is kept for starting again.
 const maxTask = 1 << 20
 
-// Converse prepares the command for a start. dir is saved with the workspace, and holds what a
+// openConversation prepares the command for a start. dir is saved with the workspace, and holds what a
 // restore brought. It returns the prompt for standard input, if the prompt came that way.
-func Converse(ctx context.Context, l *agents.Launch, dir string, b Beginning) (c *Conversation, input string, err error) {
+func openConversation(ctx context.Context, l *agents.Launch, dir string, b Beginning) (c *Conversation, input string, err error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, "", err
 	}
@@ -107,6 +107,9 @@ func (c *Conversation) carryOn(ctx context.Context, given string, b Beginning) (
 	if was.Dir != "" && was.Dir != l.Dir() {
 		note = paragraphs(note, fmt.Sprintf("The working directory has moved from %q to %q. Use the new path from now on.", was.Dir, l.Dir()))
 	}
+	if err := l.EnterWorktree(was.Worktree); err != nil {
+		return "", err
+	}
 	session, lost := c.bringBack(ctx, b.Origin)
 
 	switch {
@@ -154,8 +157,7 @@ func (c *Conversation) hasSessions(ctx context.Context) bool {
 		id, err := c.db.Borrow(ctx, c.launch.Session)
 		return id != "" && err == nil
 	}
-	_, files := c.launch.Transcripts()
-	return len(files) > 0
+	return len(c.launch.Transcripts()) > 0
 }
 
 // bringBack puts the saved conversation where the agent will find it. Its error says why there is none.
@@ -175,7 +177,7 @@ func (c *Conversation) bringBack(ctx context.Context, origin Origin) (agents.Ses
 	if err != nil || len(saved) == 0 {
 		return agents.Session{}, cmp.Or(err, errors.New("the checkpoint holds none"))
 	}
-	home, _ := l.Transcripts()
+	home := l.TranscriptDir()
 	move := agents.Move{FromID: r.Main, ToID: r.Main, FromDir: r.Dir, ToDir: l.Dir()}
 	// A transcript that has gone further than the files is left alone, and the saved one gets a new id.
 	// Beside files that were not rolled back, further is better.
@@ -193,14 +195,14 @@ func (c *Conversation) bringBack(ctx context.Context, origin Origin) (agents.Ses
 			}
 		}
 	}
-	_, files := l.Transcripts()
+	files := l.Transcripts()
 	i := slices.IndexFunc(files, func(f agents.Transcript) bool { return f.Session == move.ToID && f.Info.Size() > 0 })
 	if i < 0 {
 		return agents.Session{}, errors.New("the checkpoint lacks its transcript")
 	}
 	r.Sessions = append(slices.DeleteFunc(r.Sessions, func(id string) bool { return id == r.Main }), move.ToID)
 	r.Main = move.ToID
-	return agents.Session{ID: r.Main, Path: filepath.Join(home, files[i].Name)}, os.RemoveAll(filepath.Join(c.dir, transcriptsDir))
+	return agents.Session{ID: r.Main, Path: files[i].Path}, os.RemoveAll(filepath.Join(c.dir, transcriptsDir))
 }
 
 // mayReplace reports whether writing content would lose nothing that is at path.

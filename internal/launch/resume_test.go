@@ -37,7 +37,7 @@ func (m *machine) try(origin Origin, input string, argv ...string) (*Conversatio
 		m.t.Fatal(err)
 	}
 	say := func(format string, args ...any) { m.screen += fmt.Sprintf(format, args...) }
-	c, input, err := Converse(m.t.Context(), l, m.saved, Beginning{Origin: origin, Note: "NOTE", Input: input, Say: say})
+	c, input, err := openConversation(m.t.Context(), l, m.saved, Beginning{Origin: origin, Note: "NOTE", Input: input, Say: say})
 	return c, strings.Join(l.Argv(), " ") + "<" + input, err
 }
 

@@ -8,44 +8,46 @@ import (
 	"agent-sidecar/proxy"
 )
 
-// routing is the proxy, which can be replaced until the agent starts.
+// routing is the proxy, which is nil until it has its routes.
 type routing struct {
 	options proxy.Options
-	current atomic.Pointer[proxy.Proxy]
+	proxy   atomic.Pointer[proxy.Proxy]
 }
 
-func newRouting(options proxy.Options) (*routing, error) {
-	r := &routing{options: options}
-	return r, r.use(options.Routes)
-}
-
-func (r *routing) use(routes []proxy.Route) error {
+func (r *routing) build(routes []proxy.Route) error {
 	options := r.options
 	options.Routes = routes
 	p, err := proxy.New(options)
-	if err != nil {
-		return err
-	}
-	if old := r.current.Swap(p); old != nil {
-		old.Close()
-	}
-	return nil
+	r.proxy.Store(p)
+	return err
 }
 
 func (r *routing) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	r.current.Load().ServeHTTP(w, req)
+	if p := r.proxy.Load(); p != nil {
+		p.ServeHTTP(w, req)
+	} else {
+		http.Error(w, "the sidecar's agent has not started yet", http.StatusServiceUnavailable)
+	}
 }
 
-func (r *routing) Status() proxy.Status { return r.current.Load().Status() }
+func (r *routing) Status() (status proxy.Status) {
+	if p := r.proxy.Load(); p != nil {
+		status = p.Status()
+	}
+	return status
+}
 
-func (r *routing) Close() { r.current.Load().Close() }
+func (r *routing) Close() {
+	if p := r.proxy.Load(); p != nil {
+		p.Close()
+	}
+}
 
-// Reroute takes cfg's routes in place of the first ones. It is for before the agent
-// starts: the settings that name its gateway may be among the files that were restored.
-func (s *Server) Reroute(cfg *config.Config, environ []string) error {
+// Route gives cfg's routes to a server that was started with RoutesLater. It is called once.
+func (s *Server) Route(cfg *config.Config, environ []string) error {
 	options, err := cfg.ProxyOptions(environ)
 	if err != nil {
 		return err
 	}
-	return blame(cfg, s.proxy.use(options.Routes))
+	return blame(cfg, s.proxy.build(options.Routes))
 }

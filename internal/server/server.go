@@ -28,6 +28,8 @@ type Options struct {
 	Environ []string
 	Log     io.Writer
 	Version string
+	// RoutesLater leaves the routes to [Server.Route]: the settings that name a gateway may be among the files to restore.
+	RoutesLater bool
 	// NeverRestore refuses a run that has a history.
 	NeverRestore bool
 	// Command is the agent's, if the caller starts it.
@@ -104,8 +106,10 @@ func Start(opts Options) (_ *Server, err error) {
 	proxyOptions.Observer, proxyOptions.Gate = s.recorder.Requests(s.telemetry.Requests()), s.gate
 	proxyOptions.RefuseWebSockets = limitsOf(&cfg).Any()
 	proxyOptions.Control = control{routes: proxyOptions.Routes, agent: s.agent, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}.handler()
-	if s.proxy, err = newRouting(proxyOptions); err != nil {
-		return nil, blame(&cfg, err)
+	if s.proxy = (&routing{options: proxyOptions}); !opts.RoutesLater {
+		if err := s.proxy.build(proxyOptions.Routes); err != nil {
+			return nil, blame(&cfg, err)
+		}
 	}
 
 	s.front.listener = sock.Listener{Listener: s.front.listener}

@@ -1,4 +1,4 @@
-package launch
+package supervise
 
 import (
 	"errors"
@@ -34,8 +34,7 @@ func (e *ExitError) Error() string {
 	return fmt.Sprintf("the agent exited with code %d", e.Code)
 }
 
-// Signalled returns the error for a death by this signal.
-func Signalled(signal syscall.Signal) *ExitError {
+func killedBy(signal syscall.Signal) *ExitError {
 	return &ExitError{Code: codeSignalled + int(signal)}
 }
 
@@ -54,31 +53,44 @@ func Find(program string) error {
 	return nil
 }
 
-// Agent is a running child. It shares the sidecar's terminal and process
+// process is a running child. It shares the sidecar's terminal and process
 // group, so that the shell's job control treats the two as one.
-type Agent struct {
-	process *os.Process
-	exited  chan struct{}
-	status  syscall.WaitStatus
+type process struct {
+	os     *os.Process
+	exited chan struct{}
+	status syscall.WaitStatus
 }
 
-func start(argv, env []string, stdin *os.File, reap bool) (*Agent, error) {
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, stdin, os.Stdout, os.Stderr
+// startProcess gives the child input, if there is any, in place of the sidecar's own. Its error is an [*ExitError].
+func startProcess(cmd *exec.Cmd, input string, reap bool) (*process, error) {
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if input != "" {
+		// With any other reader, Wait would wait for the children that the agent leaves behind.
+		read, write, err := os.Pipe()
+		if err != nil {
+			return nil, cannotStart(err)
+		}
+		defer read.Close()
+		go func() {
+			_, _ = write.WriteString(input) // the agent may have exited
+			_ = write.Close()
+		}()
+		cmd.Stdin = read
+	}
 	if err := cmd.Start(); err != nil {
 		return nil, cannotStart(err)
 	}
-	a := &Agent{process: cmd.Process, exited: make(chan struct{})}
+	p := &process{os: cmd.Process, exited: make(chan struct{})}
 	go func() {
-		defer close(a.exited)
+		defer close(p.exited)
 		if reap && os.Getpid() == 1 {
-			a.status = reapUntil(cmd.Process.Pid)
+			p.status = reapUntil(cmd.Process.Pid)
 			return
 		}
 		_ = cmd.Wait() // the state says how it ended
-		a.status, _ = cmd.ProcessState.Sys().(syscall.WaitStatus)
+		p.status, _ = cmd.ProcessState.Sys().(syscall.WaitStatus)
 	}()
-	return a, nil
+	return p, nil
 }
 
 // reapUntil is for a container's first process, which inherits every orphan of the agent's tools.
@@ -90,22 +102,24 @@ func reapUntil(pid int) (status syscall.WaitStatus) {
 	}
 }
 
-// Exited is closed once the agent has ended.
-func (a *Agent) Exited() <-chan struct{} { return a.exited }
+// code returns the exit code as a shell gives it, once the agent has ended.
+func (p *process) code() int {
+	if <-p.exited; p.status.Signaled() {
+		return codeSignalled + int(p.status.Signal())
+	}
+	return p.status.ExitStatus()
+}
 
-// Wait returns nil if the agent exited with 0, and else an [*ExitError].
-func (a *Agent) Wait() error {
-	switch <-a.exited; {
-	case a.status.Signaled():
-		return Signalled(a.status.Signal())
-	case a.status.ExitStatus() != 0:
-		return &ExitError{Code: a.status.ExitStatus()}
+// wait returns nil if the agent exited with 0, and else an [*ExitError].
+func (p *process) wait() error {
+	if code := p.code(); code != 0 {
+		return &ExitError{Code: code}
 	}
 	return nil
 }
 
-// Signals returns a channel of those that are meant for the agent.
-func Signals() <-chan os.Signal {
+// agentSignals returns a channel of those that are meant for the agent.
+func agentSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 8)
 	for _, s := range []os.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
 		// Under nohup the agent has to inherit the ignoring, which a handler here would undo.
@@ -116,8 +130,8 @@ func Signals() <-chan os.Signal {
 	return signals
 }
 
-// Relay forwards signals from now on. The channel is closed by the first that asks for a stop.
-func (a *Agent) Relay(signals <-chan os.Signal) <-chan struct{} {
+// relay forwards signals from now on. The channel is closed by the first that asks for a stop.
+func (p *process) relay(signals <-chan os.Signal) <-chan struct{} {
 	stopping := make(chan struct{})
 	stop := sync.OnceFunc(func() { close(stopping) })
 	go func() {
@@ -125,19 +139,19 @@ func (a *Agent) Relay(signals <-chan os.Signal) <-chan struct{} {
 			if s == syscall.SIGTERM || s == syscall.SIGHUP {
 				stop()
 			}
-			a.Forward(s)
+			p.forward(s)
 		}
 	}()
 	return stopping
 }
 
-// Forward passes on a signal, unless the terminal has sent it to the agent too:
+// forward passes on a signal, unless the terminal has sent it to the agent too:
 // agents take a second Ctrl-C as an order to quit.
-func (a *Agent) Forward(signal os.Signal) {
+func (p *process) forward(signal os.Signal) {
 	if (signal == syscall.SIGINT || signal == syscall.SIGQUIT) && inForeground() {
 		return
 	}
-	_ = a.process.Signal(signal) // it may just have exited
+	_ = p.os.Signal(signal) // it may just have exited
 }
 
 func inForeground() bool {
