@@ -8,9 +8,8 @@ ARG VERSION=""
 ARG TARGETARCH
 WORKDIR /src
 COPY . .
-# grpcnotrace drops a debug page of gRPC's, whose templates keep the linker from removing unused methods.
 RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
-    CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -tags "grpcnotrace $(echo $BUILD_TAGS | tr , ' ')" \
+    CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH go build -trimpath -tags "$BUILD_TAGS" \
     -ldflags "-s -w -X main.version=$VERSION" -o /out/usr/local/bin/sidecar ./cmd/sidecar
 # Docker gives a new volume the mode of its mount point. These are open to all,
 # like an emptyDir, because the sidecar runs under whichever UID the agent has.

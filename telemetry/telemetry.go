@@ -171,9 +171,7 @@ func (t *Telemetry) openTraces(opts Options, id identity, health *export.Health)
 	case t.sentry == nil:
 		health.Misconfigured(export.SentryTraces, errors.New("sending traces to Sentry needs SENTRY_DSN"))
 	default:
-		url, key := t.sentry.TraceEndpoint()
-		exporter, err = export.NewSentryTraces(url, key)
-		add(export.SentryTraces, exporter, err)
+		add(export.SentryTraces, export.NewSentryTraces(t.sentry.TraceEndpoint()), nil)
 	}
 	if len(processors) == 0 {
 		// Spans then record nothing, but still have the ids that tie log lines together.

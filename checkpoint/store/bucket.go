@@ -2,43 +2,34 @@ package store
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/aws/smithy-go"
-	"gocloud.dev/blob"
-	"gocloud.dev/gcerrors"
 )
 
-// A bucket is object storage, with one set of credentials. It sends each request once.
-type bucket struct {
-	blobs *blob.Bucket
-	// prefix is empty, or ends in a slash.
-	prefix string
+// A cloud is one bucket as its SDK reaches it, with whole keys and the SDK's own errors. It sends each request once.
+type cloud interface {
 	// put creates an object if it is absent.
-	put func(ctx context.Context, key string, body Body) (version string, err error)
-	// diagnose returns the HTTP status behind one of the SDK's errors, or 0, and
-	// the part of it that is worth reading. The portable error codes will not do:
-	// they report a refused permission and an unknown host as "not found".
-	diagnose func(error) (status int, cause error)
-	// listAfter, if set, edits the SDK's request so that a listing skips the pages before key.
-	listAfter func(as func(any) bool, key string)
-	// once, if set, marks a context so that the SDK does not retry under it.
-	once func(context.Context) context.Context
+	put(ctx context.Context, key string, body Body) (version string, err error)
+	get(ctx context.Context, key string, offset, n int64) ([]byte, error)
+	// list returns what is directly under a prefix. It may leave out the keys up to after.
+	list(ctx context.Context, prefix, after string) ([]Object, error)
+	delete(ctx context.Context, key string) error
+	// diagnose returns the HTTP status behind an error, or 0, and the part of it that is worth reading.
+	diagnose(error) (status int, cause error)
+	Close() error
 }
 
-func (b *bucket) context(ctx context.Context) context.Context {
-	if b.once == nil {
-		return ctx
-	}
-	return b.once(ctx)
+// A bucket is object storage, with one set of credentials.
+type bucket struct {
+	cloud
+	// prefix is empty, or ends in a slash.
+	prefix string
 }
 
 func (b *bucket) status(err error) int {
@@ -47,52 +38,39 @@ func (b *bucket) status(err error) int {
 }
 
 func (b *bucket) Create(ctx context.Context, key string, body Body) (string, error) {
-	version, err := b.put(b.context(ctx), b.prefix+key, body)
-	if gcerrors.Code(err) == gcerrors.FailedPrecondition || b.status(err) == http.StatusPreconditionFailed {
+	version, err := b.put(ctx, b.prefix+key, body)
+	if errors.Is(err, ErrExists) || b.status(err) == http.StatusPreconditionFailed {
 		return "", ErrExists
 	}
 	return version, b.explain("write", key, err)
 }
 
 func (b *bucket) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {
-	r, err := b.blobs.NewRangeReader(b.context(ctx), b.prefix+key, offset, n, nil)
-	switch status := b.status(err); {
-	case status == http.StatusNotFound:
+	data, err := b.get(ctx, b.prefix+key, offset, n)
+	switch b.status(err) {
+	case http.StatusNotFound:
 		return nil, fmt.Errorf("%s: %w", key, ErrMissing)
-	case status == http.StatusRequestedRangeNotSatisfiable:
+	case http.StatusRequestedRangeNotSatisfiable:
 		return nil, nil
-	case err != nil:
-		return nil, b.explain("read", key, err)
 	}
-	defer func() { _ = r.Close() }()
-	buf := make([]byte, max(0, min(n, r.Size()-offset)))
-	_, err = io.ReadFull(r, buf)
-	return buf, b.explain("read", key, err)
+	return data, b.explain("read", key, err)
 }
 
 func (b *bucket) List(ctx context.Context, folder, after string) ([]Object, error) {
-	ctx = b.context(ctx)
-	var list []Object
-	opts := &blob.ListOptions{Prefix: b.prefix + folder + "/", Delimiter: "/"}
-	if after != "" && b.listAfter != nil {
-		opts.BeforeList = func(as func(any) bool) error { b.listAfter(as, opts.Prefix+after); return nil }
+	prefix := b.prefix + folder + "/"
+	list, err := b.list(ctx, prefix, after)
+	if err != nil {
+		return nil, b.explain("list", folder, err)
 	}
-	for it := b.blobs.List(opts); ; {
-		o, err := it.Next(ctx)
-		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut connection, not the end of the list
-			slices.SortFunc(list, func(a, b Object) int { return strings.Compare(a.Name, b.Name) })
-			return list, nil
-		} else if err != nil {
-			return nil, b.explain("list", folder, err)
-		}
-		if o.Key != opts.Prefix && path.Base(o.Key) > after {
-			list = append(list, Object{Name: path.Base(o.Key), Size: o.Size, ModTime: o.ModTime, Version: hex.EncodeToString(o.MD5)})
-		}
+	for i, o := range list {
+		list[i].Name = strings.TrimSuffix(strings.TrimPrefix(o.Name, prefix), "/")
 	}
+	slices.SortFunc(list, func(a, b Object) int { return strings.Compare(a.Name, b.Name) })
+	return slices.DeleteFunc(list, func(o Object) bool { return o.Name <= after }), nil
 }
 
 func (b *bucket) Delete(ctx context.Context, key string) error {
-	if err := b.blobs.Delete(b.context(ctx), b.prefix+key); b.status(err) != http.StatusNotFound {
+	if err := b.delete(ctx, b.prefix+key); b.status(err) != http.StatusNotFound {
 		return b.explain("delete", key, err)
 	}
 	return nil

@@ -4,6 +4,7 @@ package store
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -16,43 +17,69 @@ import (
 	"gocloud.dev/blob"
 	_ "gocloud.dev/blob/azureblob" // azblob://
 	_ "gocloud.dev/blob/gcsblob"   // gs://
+	"gocloud.dev/gcerrors"
 	"google.golang.org/api/googleapi"
 )
 
 const cloudBuilt = true
 
-func openCloud(ctx context.Context, u *url.URL) (*bucket, error) {
+// portable is a bucket of Google's or Azure's, through gocloud.dev.
+type portable struct{ *blob.Bucket }
+
+func openCloud(ctx context.Context, u *url.URL) (cloud, error) {
 	blobs, err := blob.OpenBucket(ctx, u.String())
 	if err != nil {
 		return nil, err
 	}
-	b := &bucket{blobs: blobs, put: func(ctx context.Context, key string, body Body) (string, error) {
-		return "", upload(ctx, blobs, key, body)
-	}}
 	var google *storage.Client
 	if blobs.As(&google) {
 		google.SetRetry(storage.WithPolicy(storage.RetryNever))
-		b.diagnose = diagnoseGoogle
-		b.listAfter = func(as func(any) bool, key string) {
-			var query *storage.Query
-			if as(&query) {
-				query.StartOffset = key
-			}
-		}
-		return b, nil
 	}
-	b.diagnose = diagnoseAzure
-	b.once = func(ctx context.Context) context.Context {
-		return policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1})
-	}
-	return b, nil
+	return portable{blobs}, nil
 }
 
-func upload(ctx context.Context, blobs *blob.Bucket, key string, body Body) error {
+// once keeps Azure's SDK from retrying.
+func once(ctx context.Context) context.Context {
+	return policy.WithRetryOptions(ctx, policy.RetryOptions{MaxRetries: -1})
+}
+
+func (p portable) get(ctx context.Context, key string, offset, n int64) ([]byte, error) {
+	r, err := p.NewRangeReader(once(ctx), key, offset, n, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = r.Close() }()
+	buf := make([]byte, max(0, min(n, r.Size()-offset)))
+	_, err = io.ReadFull(r, buf)
+	return buf, err
+}
+
+func (p portable) list(ctx context.Context, prefix, after string) (list []Object, _ error) {
+	it := p.List(&blob.ListOptions{Prefix: prefix, Delimiter: "/", BeforeList: func(as func(any) bool) error {
+		var query *storage.Query
+		if after != "" && as(&query) {
+			query.StartOffset = prefix + after
+		}
+		return nil
+	}})
+	for {
+		o, err := it.Next(once(ctx))
+		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a cut connection, not the end of the list
+			return list, nil
+		} else if err != nil {
+			return nil, err
+		}
+		list = append(list, Object{Name: o.Key, Size: o.Size, ModTime: o.ModTime, Version: hex.EncodeToString(o.MD5)})
+	}
+}
+
+func (p portable) delete(ctx context.Context, key string) error { return p.Delete(once(ctx), key) }
+
+func (p portable) put(ctx context.Context, key string, body Body) (string, error) {
 	// Cancelling is the only way to keep a body that fails halfway from being stored short.
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancel(once(ctx))
 	defer cancel()
-	return blobs.Upload(ctx, key, cancelOnError{fromStart(body), cancel}, &blob.WriterOptions{
+	err := p.Upload(ctx, key, cancelOnError{fromStart(body), cancel}, &blob.WriterOptions{
 		ContentType: "application/octet-stream", IfNotExist: true, MaxConcurrency: 2,
 		BeforeWrite: func(as func(any) bool) error {
 			// Left alone, Google's writer takes a buffer of 16 MiB for even the smallest object.
@@ -63,6 +90,10 @@ func upload(ctx context.Context, blobs *blob.Bucket, key string, body Body) erro
 			return nil
 		},
 	})
+	if gcerrors.Code(err) == gcerrors.FailedPrecondition {
+		err = ErrExists
+	}
+	return "", err
 }
 
 type cancelOnError struct {
@@ -78,18 +109,15 @@ func (r cancelOnError) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func diagnoseGoogle(err error) (status int, cause error) {
+// diagnose cannot go by the portable error codes: they report a refused permission and an unknown host as "not found".
+func (portable) diagnose(err error) (status int, cause error) {
 	if errors.Is(err, storage.ErrObjectNotExist) || errors.Is(err, storage.ErrBucketNotExist) {
 		return http.StatusNotFound, err
 	}
 	if response, ok := errors.AsType[*googleapi.Error](err); ok {
 		return response.Code, response
 	}
-	return 0, withoutURL(err)
-}
-
-func diagnoseAzure(err error) (status int, cause error) {
-	// Its own message runs to a dozen lines.
+	// Azure's own message runs to a dozen lines.
 	if response, ok := errors.AsType[*azcore.ResponseError](err); ok {
 		return response.StatusCode, fmt.Errorf("status %d, %s", response.StatusCode, response.ErrorCode)
 	}

@@ -95,10 +95,11 @@ func (l Location) openBucket(ctx context.Context) (*bucket, error) {
 	if l.bucket.Scheme == "s3" {
 		open = openS3
 	}
-	b, err := open(ctx, &l.bucket)
+	c, err := open(ctx, &l.bucket)
 	if err != nil {
 		return nil, errors.New(strings.ReplaceAll(err.Error(), l.bucket.String(), l.String()))
 	}
+	b := &bucket{cloud: c}
 	if l.prefix != "" {
 		b.prefix = l.prefix + "/"
 	}

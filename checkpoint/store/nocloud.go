@@ -10,4 +10,4 @@ import (
 
 const cloudBuilt = false
 
-func openCloud(context.Context, *url.URL) (*bucket, error) { return nil, errors.ErrUnsupported }
+func openCloud(context.Context, *url.URL) (cloud, error) { return nil, errors.ErrUnsupported }

@@ -56,4 +56,4 @@ func (*reopening) Link(context.Context, string, string) error { return nil }
 
 func (*reopening) Tidy(context.Context, string, bool) error { return nil }
 
-func (r *reopening) Close() error { return r.current.Load().blobs.Close() }
+func (r *reopening) Close() error { return r.current.Load().Close() }

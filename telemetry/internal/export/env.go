@@ -4,9 +4,9 @@ package export
 
 import (
 	"fmt"
-	"net/url"
 	"os"
 	"strings"
+	"time"
 )
 
 // Signal names a destination of telemetry.
@@ -21,12 +21,9 @@ const (
 	SentryTraces Signal = "sentry_traces"
 )
 
-type transport int
-
 const (
-	off transport = iota
-	overHTTP
-	overGRPC
+	otlpPrefix    = "OTEL_EXPORTER_OTLP_"
+	exportTimeout = 10 * time.Second
 )
 
 // Disabled reports whether OTEL_SDK_DISABLED rules out all OTLP export.
@@ -50,55 +47,32 @@ func ReadsTraceparent() (bool, error) {
 	return reads, err
 }
 
-// transportFor reads the variables that the SDK leaves to its caller. It can
-// return an error beside a transport, when only a part of a list is unusable.
-func transportFor(s Signal) (transport, error) {
+// isWanted reports whether a signal is to be sent, and the part of OTEL_*_EXPORTER that is unusable.
+func isWanted(s Signal, hasEndpoint bool) (wanted bool, unknown error) {
 	if Disabled() {
-		return off, nil
+		return false, nil
 	}
-	upper := strings.ToUpper(string(s))
-	endpointKey, endpoint := otlpSetting(upper, "ENDPOINT")
-
-	// Without an endpoint the SDK would try localhost, so that takes an explicit "otlp".
-	exporterKey := "OTEL_" + upper + "_EXPORTER"
-	names := list(exporterKey)
-	wanted := len(names) == 0 && endpoint != ""
-	var unknown error
+	key := "OTEL_" + strings.ToUpper(string(s)) + "_EXPORTER"
+	names := list(key)
+	// Without an endpoint it would go to localhost, so that takes an explicit "otlp".
+	wanted = len(names) == 0 && hasEndpoint
 	for _, name := range names {
 		switch {
 		case name == "otlp":
 			wanted = true
 		case name == "none", name == "prometheus" && s == Metrics:
 		default:
-			unknown = fmt.Errorf("%s names %q; use otlp or none", exporterKey, name)
+			unknown = fmt.Errorf("%s names %q; use otlp or none", key, name)
 		}
 	}
-	if !wanted {
-		return off, unknown
-	}
-	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || !usable(u)) {
-		return off, fmt.Errorf("%s must be a URL that starts with http:// or https://, such as http://collector:4318", endpointKey)
-	}
-
-	switch key, protocol := otlpSetting(upper, "PROTOCOL"); strings.ToLower(protocol) {
-	case "", "http/protobuf", "http/json":
-		return overHTTP, unknown
-	case "grpc":
-		return overGRPC, unknown
-	default:
-		return off, fmt.Errorf("%s is %q; use http/protobuf or grpc", key, protocol)
-	}
-}
-
-func usable(endpoint *url.URL) bool {
-	return (endpoint.Scheme == "http" || endpoint.Scheme == "https") && endpoint.Host != ""
+	return wanted, unknown
 }
 
 // otlpSetting returns the signal's own variable if it is set, or else the shared one.
-func otlpSetting(signal, name string) (key, value string) {
-	key = "OTEL_EXPORTER_OTLP_" + signal + "_" + name
+func otlpSetting(s Signal, name string) (key, value string) {
+	key = otlpPrefix + strings.ToUpper(string(s)) + "_" + name
 	if getenv(key) == "" {
-		key = "OTEL_EXPORTER_OTLP_" + name
+		key = otlpPrefix + name
 	}
 	return key, getenv(key)
 }

@@ -4,12 +4,9 @@ import (
 	"context"
 	"net/http"
 
-	"go.opentelemetry.io/otel/exporters/otlp/otlplog/otlploggrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlplog/otlploghttp"
-	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
 	sdklog "go.opentelemetry.io/otel/sdk/log"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
@@ -17,63 +14,46 @@ import (
 )
 
 // NewTraces returns the exporter of spans, or nil if none is configured.
+// Like the others, it returns an error beside it if only a part of a setting is unusable.
 func NewTraces() (sdktrace.SpanExporter, error) {
-	return open(Traces,
-		func(ctx context.Context) (sdktrace.SpanExporter, error) { return otlptracehttp.New(ctx) },
-		func(ctx context.Context) (sdktrace.SpanExporter, error) { return otlptracegrpc.New(ctx) })
-}
-
-// NewSentryTraces returns an exporter of spans to Sentry's OTLP endpoint.
-func NewSentryTraces(url, publicKey string) (sdktrace.SpanExporter, error) {
-	// Its own headers and client keep the collector's token and certificates,
-	// which the SDK finds in the environment, from being used with Sentry.
-	e, err := otlptracehttp.New(context.Background(),
-		otlptracehttp.WithEndpointURL(url),
-		otlptracehttp.WithHeaders(map[string]string{"x-sentry-auth": "sentry sentry_key=" + publicKey}),
-		otlptracehttp.WithHTTPClient(&http.Client{}))
-	if err != nil {
+	d, err := destinationOf(Traces)
+	if d == nil {
 		return nil, err
 	}
-	return e, nil
+	return otlptrace.NewUnstarted(spanClient{*d}), err
+}
+
+// NewSentryTraces returns an exporter of spans to Sentry, which gets none of the collector's headers or certificates.
+func NewSentryTraces(url, publicKey string) sdktrace.SpanExporter {
+	return otlptrace.NewUnstarted(spanClient{destination{
+		url: url, header: http.Header{"X-Sentry-Auth": {"sentry sentry_key=" + publicKey}}, client: &http.Client{Timeout: exportTimeout},
+	}})
 }
 
 // NewMetrics returns the exporter of metrics, or nil if none is configured.
 func NewMetrics(h *Health) (sdkmetric.Exporter, error) {
-	e, err := open(Metrics,
-		func(ctx context.Context) (sdkmetric.Exporter, error) { return otlpmetrichttp.New(ctx) },
-		func(ctx context.Context) (sdkmetric.Exporter, error) { return otlpmetricgrpc.New(ctx) })
-	if e == nil {
+	d, partly := destinationOf(Metrics)
+	if d == nil {
+		return nil, partly
+	}
+	e, err := otlpmetrichttp.New(context.Background(), otlpmetrichttp.WithEndpointURL(d.url), otlpmetrichttp.WithHTTPClient(d.client))
+	if err != nil {
 		return nil, err
 	}
-	return metrics{e, h}, err
+	return metrics{e, h}, partly
 }
 
 // NewLogs returns the exporter of logs, or nil if none is configured.
 func NewLogs(h *Health) (sdklog.Exporter, error) {
-	e, err := open(Logs,
-		func(ctx context.Context) (sdklog.Exporter, error) { return otlploghttp.New(ctx) },
-		func(ctx context.Context) (sdklog.Exporter, error) { return otlploggrpc.New(ctx) })
-	if e == nil {
+	d, partly := destinationOf(Logs)
+	if d == nil {
+		return nil, partly
+	}
+	e, err := otlploghttp.New(context.Background(), otlploghttp.WithEndpointURL(d.url), otlploghttp.WithHTTPClient(d.client))
+	if err != nil {
 		return nil, err
 	}
-	return records{e, h}, err
-}
-
-// open can return an exporter beside an error, when only a part of a setting is unusable.
-func open[E any](s Signal, withHTTP, withGRPC func(context.Context) (E, error)) (none E, _ error) {
-	t, settingErr := transportFor(s)
-	if t == off {
-		return none, settingErr
-	}
-	build := withHTTP
-	if t == overGRPC {
-		build = withGRPC
-	}
-	exporter, err := build(context.Background())
-	if err != nil {
-		return none, err
-	}
-	return exporter, settingErr
+	return records{e, h}, partly
 }
 
 // These wrappers give errors to Health and none to the SDK, whose global

@@ -39,7 +39,6 @@ func main() {
 
 	// The sidecar is built as the image has it, with no C library.
 	_ = os.Setenv("CGO_ENABLED", "0")
-	_ = os.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -tags=grpcnotrace")
 	// The load and the upstream share one core, which leaves the rest to the peer.
 	runtime.GOMAXPROCS(1)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
