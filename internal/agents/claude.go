@@ -20,9 +20,8 @@ func claude() Agent {
 		read:          readClaude,
 		background: []background{{
 			flag:        "run_in_background",
-			runsOn:      []string{"Command running in background with ID: ", "backgrounded by user with ID: ", "moved to the background (ID: "},
 			idArguments: []string{"task_id", "shell_id", "bash_id"},
-			ended:       []string{"Successfully stopped ", "<status>completed<", "<status>failed<", "<status>killed<"},
+			status:      claudeStatus,
 			notice:      "<tool-use-id>%s</tool-use-id>",
 		}},
 		tools: tools{
@@ -86,4 +85,21 @@ func readClaude(h http.Header, r Request) Request {
 	r.Subagent = cmp.Or(h.Get("X-Claude-Code-Agent-Id"), r.Subagent)
 	r.Side = r.Side || h.Get("X-Claude-Code-Request-Class") == "auxiliary"
 	return r
+}
+
+var (
+	claudeRunning = lazily(`^Command (?:running in background with ID: |was manually backgrounded by user with ID: |.*moved to the background (?:\(ID|with ID): )([\w-]+)`)
+	claudeEnded   = lazily(`^(?:(?:\{"message":")?Successfully stopped |(?:<\w+>[^<]*</\w+>\s*)*<status>(?:completed|failed|killed)<)`)
+)
+
+// claudeStatus looks at the starts of lines, since Claude Code puts what the command has printed so far before its own words.
+func claudeStatus(result string) (running string, ended bool) {
+	for line := range strings.Lines(result) {
+		if strings.HasPrefix(line, "Command ") {
+			if m := claudeRunning().FindStringSubmatch(line); m != nil {
+				running = m[1]
+			}
+		}
+	}
+	return running, claudeEnded().MatchString(result)
 }

@@ -9,9 +9,6 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// scriptOver begins the result of a script from which Codex called its tools.
-const scriptOver = "Script completed"
-
 func codex() Agent {
 	return Agent{
 		Name:     "codex",
@@ -21,15 +18,10 @@ func codex() Agent {
 		history:  []string{"sessions/", "archived_sessions/", "history.jsonl", "session_index.jsonl", "*.sqlite*", "log/"},
 		marks:    [][2]string{{"installation_id", "shell_snapshots"}, {"installation_id", "auth.json"}, {"sessions", "shell_snapshots"}, {"config.toml", "auth.json"}},
 		read:     readCodex,
-		background: []background{{
-			runsOn:      []string{"Process running with session ID ", `\"session_id\":`},
-			idArguments: []string{"session_id"},
-			ended:       []string{"Process exited with code ", `\"exit_code\":`},
-		}, {
-			runsOn:      []string{"Script running with cell ID "},
-			idArguments: []string{"cell_id"},
-			ended:       []string{scriptOver, "Script failed", "Script terminated"},
-		}},
+		background: []background{
+			{idArguments: []string{"session_id"}, status: codexCommandStatus},
+			{idArguments: []string{"cell_id"}, status: codexScriptStatus},
+		},
 		tools: tools{
 			remarks: []string{"justification", "explanation", "timeout_ms", "yield_time_ms", "max_output_tokens"},
 			stamps:  []stamp{newStamp("Chunk ID: ", `\w+`), newStamp("Wall time: ", `[\d.]+ seconds`), newStamp("duration_seconds", `\\*": ?[\d.]+`)},
@@ -135,4 +127,46 @@ func fromCodex(h http.Header) bool {
 	const name = "codex"
 	originator := h.Get("Originator")
 	return len(originator) >= len(name) && strings.EqualFold(originator[:len(name)], name)
+}
+
+// scriptedPoll matches the call by which a script of Codex's asks after a command.
+var scriptedPoll = lazily(`\btools\.write_stdin\(\s*\{[^{}]*?\bsession_id[\\"]*\s*:\s*(\d+)`)
+
+// codexHeader returns the rest of the line that has a prefix, among those that Codex puts before a result's output.
+func codexHeader(result, prefix string) (rest string, found bool) {
+	header, _, hasOutput := strings.Cut(result, "\nOutput:")
+	for line := range strings.Lines(header) {
+		if rest, found = strings.CutPrefix(line, prefix); found && hasOutput {
+			return strings.TrimSpace(rest), true
+		}
+	}
+	return "", false
+}
+
+func codexCommandStatus(result string) (running string, ended bool) {
+	if !strings.HasPrefix(result, "Script ") {
+		running, _ = codexHeader(result, "Process running with session ID ")
+		_, ended = codexHeader(result, "Process exited with code ")
+		return running, ended
+	}
+	// A script prints what its tools returned: an object with the command's output, and its id or its exit code.
+	_, output, _ := strings.Cut(result, "\nOutput:")
+	for line := range strings.Lines(output) {
+		if strings.HasPrefix(line, "{") && gjson.Get(output, "output").Exists() {
+			if id := gjson.Get(output, "session_id"); id.Type == gjson.Number {
+				running = id.Raw
+			}
+			ended = ended || gjson.Get(output, "exit_code").Type == gjson.Number
+		}
+		output = output[len(line):]
+	}
+	return running, ended
+}
+
+func codexScriptStatus(result string) (running string, ended bool) {
+	first, _, _ := strings.Cut(result, "\n")
+	if id, ok := strings.CutPrefix(first, "Script running with cell ID "); ok {
+		return id, false
+	}
+	return "", first == "Script completed" || first == "Script failed" || first == "Script terminated"
 }
