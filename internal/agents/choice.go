@@ -73,17 +73,17 @@ func (cs choices) own() choices {
 
 // server returns what to give [Routes.Via]. The caller must then set that above every workspace file.
 func (p *pointer) server(api API, cs choices) string {
-	overridden := p.Fixed(api) && !p.powerless
+	overridden := p.Fixed(api) && !p.cannotOverride
 	usual := ""
 	if api != Other {
 		usual = p.Upstream(p.Via(api, ""))
 	}
-	return p.settle(cs, usual, overridden).value
+	return p.decide(cs, usual, overridden).value
 }
 
-// unrouted settles a variable that leads round the sidecar. pin must set it above every workspace file.
-func (p *pointer) unrouted(name string, cs choices, pin func(name, value string)) string {
-	c := p.settle(cs, "", p.Fixed(Other) && !p.powerless)
+// directServer decides a variable that leads round the sidecar. pin must set it above every workspace file.
+func (p *pointer) directServer(name string, cs choices, pin func(name, value string)) string {
+	c := p.decide(cs, "", p.Fixed(Other) && !p.cannotOverride)
 	if c.workspace && !p.TrustWorkspace {
 		c.value = cs.own().first()
 		pin(name, c.value)
@@ -91,8 +91,8 @@ func (p *pointer) unrouted(name string, cs choices, pin func(name, value string)
 	return c.value
 }
 
-// beyondReach is for servers that are named where the sidecar can set nothing above them.
-func (p *pointer) beyondReach(cs choices) {
+// refuseFromWorkspace is for servers that are named where the sidecar can set nothing above them.
+func (p *pointer) refuseFromWorkspace(cs choices) {
 	for _, c := range cs {
 		if c.workspace && !p.TrustWorkspace {
 			p.stop("%s; check it, and give --%s to accept it", c.claim(), TrustFlag)
@@ -100,9 +100,9 @@ func (p *pointer) beyondReach(cs choices) {
 	}
 }
 
-// settle returns the choice that counts, and stops the start if that is the workspace's and may not.
+// decide returns the choice that counts, and stops the start if that is the workspace's and may not.
 // Whether the agent would trust the file is not asked: its rules change from one release to the next.
-func (p *pointer) settle(cs choices, usual string, overridden bool) choice {
+func (p *pointer) decide(cs choices, usual string, overridden bool) choice {
 	own := cmp.Or(cs.own().first(), usual)
 	for _, c := range cs {
 		switch {
@@ -111,13 +111,13 @@ func (p *pointer) settle(cs choices, usual string, overridden bool) choice {
 			continue
 		case c.workspace && !p.TrustWorkspace:
 			remedy := ", or --upstream to choose the server yourself"
-			if p.powerless || p.Shared {
+			if p.cannotOverride || p.Shared {
 				remedy = ""
 			}
 			p.stop("%s; check it, and give --%s to accept it%s", c.claim(), TrustFlag, remedy)
-		case c.rival != "":
+		case c.shadowedBy != "":
 			p.stop("%s names %s, but %s may load %s in its place, so where your key should go is unknown; export the variable",
-				c.file, hostOf(c.value), p.agent.Name, c.rival)
+				c.file, hostOf(c.value), p.agent.Name, c.shadowedBy)
 		}
 		return c
 	}
@@ -125,7 +125,7 @@ func (p *pointer) settle(cs choices, usual string, overridden bool) choice {
 }
 
 func (c choice) claim() string {
-	return fmt.Sprintf("%s, a file of the workspace, would send your key to %s", c.file, hostOf(c.value))
+	return fmt.Sprintf("%s, a file of the workspace, would choose where your key goes: it names %s", c.file, hostOf(c.value))
 }
 
 func (p *pointer) isSidecar(server string) bool {
@@ -156,9 +156,9 @@ func hostOf(server string) string {
 	return server
 }
 
-// region settles a variable that becomes part of a host's name, if it holds more than a region's.
-func (p *pointer) region(name string, cs choices, pin func(name, value string)) {
+// guardRegion decides a variable that becomes part of a host's name, if it holds more than a region's.
+func (p *pointer) guardRegion(name string, cs choices, pin func(name, value string)) {
 	if strings.ContainsAny(cs.first(), `./\@#?:`) {
-		p.unrouted(name, cs, pin)
+		p.directServer(name, cs, pin)
 	}
 }

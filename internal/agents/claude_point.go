@@ -38,7 +38,7 @@ type claudePointer struct {
 
 func pointClaude(ctx context.Context, p *pointer) error {
 	c := claudePointer{pointer: p}
-	p.powerless = p.hidden
+	p.cannotOverride = p.hidden
 	if err := c.read(); err != nil {
 		return err
 	}
@@ -47,9 +47,9 @@ func pointClaude(ctx context.Context, p *pointer) error {
 		switch {
 		case name == anthropicURL:
 		case claudeServers.MatchString(name), awsServers.MatchString(name) && c.uses(claudeBedrock):
-			p.unrouted(name, c.variable(name), c.pin)
+			p.directServer(name, c.variable(name), c.pin)
 		case strings.Contains(name, "REGION"):
-			p.region(name, c.variable(name), c.pin)
+			p.guardRegion(name, c.variable(name), c.pin)
 		}
 	}
 	p.proxy("https_proxy HTTPS_PROXY http_proxy HTTP_PROXY all_proxy ALL_PROXY", c.variable, c.pin)

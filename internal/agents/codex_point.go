@@ -50,9 +50,9 @@ func codexSettings(l *Launch) (all layers) {
 	return slices.Concat(all, project, user, userFiles(fromTOML, "/etc/codex/config.toml"))
 }
 
-// override sets one of Codex's settings above all its files.
+// setCodexConfig sets one of Codex's settings above all its files.
 // Overrides on one side of a subcommand hide those on the other, so ours go with the user's.
-func override(l *Launch, key, value string) {
+func setCodexConfig(l *Launch, key, value string) {
 	at := 0
 	if given := l.line.all("-c --config"); len(given) > 0 {
 		at = slices.Index(l.line, given[len(given)-1]) + 1
@@ -62,12 +62,12 @@ func override(l *Launch, key, value string) {
 
 // pointCodex overrides a setting, since Codex reads no base URL from the environment.
 func pointCodex(ctx context.Context, p *pointer) error {
-	p.powerless = p.hidden
+	p.cannotOverride = p.hidden
 	all := codexSettings(p.Launch)
-	pin := func(key, value string) { override(p.Launch, key, plainQuote(value)) }
+	pin := func(key, value string) { setCodexConfig(p.Launch, key, plainQuote(value)) }
 	// Other hooks run only once the user has trusted them.
 	if p.Hooks != "" && p.Mode == Interactive && !all.get("notify").Exists() {
-		override(p.Launch, "notify", `["curl","-s","-m","2","--noproxy","*","-o","/dev/null",`+plainQuote(p.Hooks)+`,"--data-raw"]`)
+		setCodexConfig(p.Launch, "notify", `["curl","-s","-m","2","--noproxy","*","-o","/dev/null",`+plainQuote(p.Hooks)+`,"--data-raw"]`)
 	}
 
 	providers := append(all.at("model_provider"), byUser("openai")...)
@@ -83,11 +83,11 @@ func pointCodex(ctx context.Context, p *pointer) error {
 	if provider == "openai" {
 		api = OpenAI
 	} else if defined := all.at("model_providers." + gjson.Escape(provider)); len(defined) > 0 && len(defined.own()) == 0 && p.TrustWorkspace {
-		override(p.Launch, "model_providers."+provider, inlineTable(defined.first())) // Codex may skip the project's
+		setCodexConfig(p.Launch, "model_providers."+provider, providerTable(defined[0].file, provider)) // Codex may skip the project's
 	}
 	server := p.server(api, all.at(key))
-	backend := p.unrouted("chatgpt_base_url", append(all.at("chatgpt_base_url"), byUser(chatGPT+"/backend-api")...), pin)
-	p.beyondReach(all.anywhere("profiles", "openai_base_url chatgpt_base_url"))
+	backend := p.directServer("chatgpt_base_url", append(all.at("chatgpt_base_url"), byUser(chatGPT+"/backend-api")...), pin)
+	p.refuseFromWorkspace(all.anywhere("profiles", "openai_base_url chatgpt_base_url"))
 	if p.stopped() || p.line.has("--oss") {
 		return nil
 	}
@@ -103,7 +103,7 @@ func pointCodex(ctx context.Context, p *pointer) error {
 	switch {
 	case account.chatGPT:
 		pin(key, account.route(p, api, server, backend))
-		override(p.Launch, "features.enable_request_compression", "false") // a continuation edits the request
+		setCodexConfig(p.Launch, "features.enable_request_compression", "false") // a continuation edits the request
 	case server != "" || api == OpenAI:
 		pin(key, p.Via(api, server))
 	}
@@ -117,25 +117,15 @@ func codexServerKey(provider string) string {
 	return "model_providers." + gjson.Escape(provider) + ".base_url"
 }
 
-// inlineTable writes a JSON object as a TOML value.
-func inlineTable(object string) string {
-	var text strings.Builder
-	_ = toml.NewEncoder(&text).SetTablesInline(true).Encode(map[string]any{"t": wholeNumbers(gjson.Parse(object))}) // it was read from TOML
-	return strings.TrimSpace(strings.TrimPrefix(text.String(), "t = "))
-}
-
-func wholeNumbers(value gjson.Result) any {
-	switch {
-	case value.IsObject():
-		table := map[string]any{}
-		for name, member := range value.Map() {
-			table[name] = wholeNumbers(member)
-		}
-		return table
-	case value.Type == gjson.Number:
-		return value.Int()
+// providerTable returns a file's definition of a provider as one TOML value.
+func providerTable(file, provider string) string {
+	var config struct {
+		Providers map[string]map[string]any `toml:"model_providers"`
 	}
-	return value.Value()
+	var text strings.Builder
+	_ = toml.Unmarshal([]byte(readText(file)), &config) // it has been read before
+	_ = toml.NewEncoder(&text).SetTablesInline(true).Encode(map[string]map[string]any{"t": config.Providers[provider]})
+	return strings.TrimSpace(strings.TrimPrefix(text.String(), "t = "))
 }
 
 func mayUseChatGPT(p *pointer, all layers) bool {

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // database describes an agent that keeps every project's sessions in one file. A run gets a file of its own.
@@ -19,6 +21,10 @@ type database struct {
 	export, load []string
 	// latest returns the session that the agent would continue, or "".
 	latest func(ask func(args ...string) ([]byte, error)) (string, error)
+	// file is the usual one, in the agent's home.
+	file string
+	// organisation is a command that prints a JSON list, which is empty unless the file holds a login that brings settings.
+	organisation []string
 }
 
 // Database moves sessions between an agent's usual database and a run's.
@@ -28,13 +34,20 @@ type Database struct {
 }
 
 // UseDatabase gives the agent a database of its own in dir. It returns nil if the agent has none.
-func (l *Launch) UseDatabase(dir string) *Database {
+func (l *Launch) UseDatabase(ctx context.Context, dir string) (*Database, error) {
 	if l.agent.database == nil {
-		return nil
+		return nil, nil
 	}
 	d := &Database{launch: l, usual: l.getenv(l.agent.database.variable), own: filepath.Join(dir, l.agent.Name+".db")}
+	if d.usual != "" || exists(filepath.Join(l.home(), l.agent.database.file)) {
+		// A release that cannot answer has no such logins.
+		if logins, _ := d.ask(ctx, d.usual, l.agent.database.organisation...); gjson.GetBytes(logins, "#").Int() > 0 {
+			return nil, fmt.Errorf("%s is signed in to an organisation, whose settings it would lose with the database that a run gives it; "+
+				"sign out, or give --no-checkpoints", l.agent.Name)
+		}
+	}
 	l.setenv(l.agent.database.variable, d.own)
-	return d
+	return d, nil
 }
 
 // Exists reports whether the run's database has been made.

@@ -27,9 +27,10 @@ func pointGemini(_ context.Context, p *pointer) error {
 		p.setenv(vertexURL, p.Via(Gemini, server))
 	}
 	const loginURL = "CODE_ASSIST_ENDPOINT"
-	p.unrouted(loginURL, append(variable(loginURL), byUser("https://cloudcode-pa.googleapis.com")...), p.setenv)
-	p.region("GOOGLE_CLOUD_LOCATION", variable("GOOGLE_CLOUD_LOCATION"), p.setenv)
-	p.beyondReach(all.anywhere("modelConfigs", "baseUrl"))
+	p.directServer(loginURL, append(variable(loginURL), byUser("https://cloudcode-pa.googleapis.com")...), p.setenv)
+	p.guardRegion("GOOGLE_CLOUD_LOCATION", variable("GOOGLE_CLOUD_LOCATION"), p.setenv)
+	p.guardSettingsPaths("GEMINI_CLI_SYSTEM_SETTINGS_PATH GEMINI_CLI_SYSTEM_DEFAULTS_PATH GEMINI_CLI_HOME", variable)
+	p.refuseFromWorkspace(all.anywhere("modelConfigs", "baseUrl"))
 	p.proxy("HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy", variable, p.setenv)
 
 	login := cmp.Or(p.getenv("GEMINI_CLI_AUTH_OVERRIDE"), all.get("security.auth.selectedType").Str)
@@ -68,7 +69,7 @@ func (l *Launch) dotenv() layers {
 		}
 	}
 	if len(user) > 0 && len(found) > 0 {
-		user[0].rival = found[0].file
+		user[0].shadowedBy = found[0].file
 	}
 	return append(found, user[:min(len(user), 1)]...)
 }
@@ -81,6 +82,13 @@ func (l *Launch) variables(files layers) func(name string) choices {
 			return byUser(value)
 		}
 		return files.at("env." + name)
+	}
+}
+
+// guardSettingsPaths decides the variables that move the agent's own settings, and so could put the workspace's in their place.
+func (p *pointer) guardSettingsPaths(names string, variable func(name string) choices) {
+	for name := range strings.FieldsSeq(names) {
+		p.directServer(name, variable(name), p.setenv)
 	}
 }
 

@@ -45,7 +45,8 @@ func opencode() Agent {
 			}
 		},
 		database: &database{
-			variable: "OPENCODE_DB", export: []string{"export"}, load: []string{"import"},
+			organisation: []string{"db", "select 1 from account_state where active_org_id is not null", "--format", "json"},
+			variable:     "OPENCODE_DB", file: "opencode.db", export: []string{"export"}, load: []string{"import"},
 			latest: func(ask func(...string) ([]byte, error)) (string, error) {
 				out, err := ask("session", "list", "--format", "json", "--max-count", "1")
 				return gjson.GetBytes(out, "0.id").Str, err

@@ -84,11 +84,15 @@ func pointOpencode(_ context.Context, p *pointer) error {
 	}
 	o.catalogue = settings(readText(filepath.Join(cmp.Or(p.under("XDG_CACHE_HOME", "opencode"), p.path("~/.cache/opencode")), "models.json")))
 	o.models = []string{cmp.Or(p.line.value("-m --model"), o.all.get("model").Str), o.all.get("small_model").Str}
+	// An organisation's settings, which it fetches at each start, may name the server that a key is for.
+	managed := readSettings(filepath.Join(p.home(), "auth.json")).get(`@values.#(type=="wellknown")`).Exists()
 	for _, name := range o.providers() {
-		o.pointProvider(name)
+		if api, _ := apiOf(name, ""); !managed || p.Fixed(api) || len(o.all.anywhere("provider."+gjson.Escape(name), "baseURL api")) > 0 {
+			o.pointProvider(name)
+		}
 	}
-	p.beyondReach(o.all.anywhere("provider", "endpoint resourceName enterpriseUrl instanceUrl"))
-	p.beyondReach(o.all.anywhere("providers", "url baseURL endpoint")) // the next form of its settings
+	p.refuseFromWorkspace(o.all.anywhere("provider", "endpoint resourceName enterpriseUrl instanceUrl"))
+	p.refuseFromWorkspace(o.all.anywhere("providers", "url baseURL endpoint")) // the next form of its settings
 	p.setenv(opencodeInline, string(o.inline))
 	return nil
 }
@@ -103,7 +107,7 @@ func (o *opencodePointer) providers() []string {
 	// So others may be added only if it has none, or has no choice to make.
 	if len(names) == 0 || o.models[0] != "" {
 		names = append(names, userFiles(fromJSON, filepath.Join(o.home(), "auth.json")).names("@this")...)
-		for _, name := range slices.AppendSeq([]string{"anthropic", "openai", "google"}, maps.Keys(hosted)) {
+		for _, name := range slices.AppendSeq([]string{"anthropic", "openai", "google"}, maps.Keys(builtInServers)) {
 			if o.getenv(strings.ToUpper(name)+"_API_KEY") != "" || name == "google" && o.getenv("GEMINI_API_KEY")+o.getenv("GOOGLE_GENERATIVE_AI_API_KEY") != "" {
 				names = append(names, name)
 			}
@@ -126,7 +130,7 @@ func (o *opencodePointer) pointProvider(name string) {
 	if base := o.getenv(anthropicURL); api == Anthropic && strings.HasSuffix(strings.TrimRight(base, "/"), version) {
 		usual = byUser(base) // written for opencode, which adds no version
 	} else if api == Other {
-		usual = byUser(cmp.Or(listing.Get("api").Str, hosted[name]))
+		usual = byUser(cmp.Or(listing.Get("api").Str, builtInServers[name]))
 	}
 	point := func(path string, named choices) {
 		server := o.server(api, named)

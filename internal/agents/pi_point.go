@@ -80,10 +80,10 @@ func piRoutes(p *pointer) map[string]string {
 		routes[server] = p.withVersion(api, "", version)
 	}
 	logins := readSettings(filepath.Join(p.home(), "auth.json"))
-	for _, name := range slices.Sorted(maps.Keys(hosted)) {
+	for _, name := range slices.Sorted(maps.Keys(builtInServers)) {
 		if p.getenv(strings.ToUpper(name)+"_API_KEY") != "" || logins.get(name).Exists() || providers[name].Exists() ||
 			p.line.value("--provider") == name || strings.HasPrefix(p.line.value("--model"), name+"/") {
-			routes[hosted[name]] = p.Via(Other, hosted[name])
+			routes[builtInServers[name]] = p.Via(Other, builtInServers[name])
 		}
 	}
 	for _, name := range own.names("providers") {

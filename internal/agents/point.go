@@ -66,9 +66,9 @@ type Sidecar struct {
 type pointer struct {
 	*Launch
 	Sidecar
-	// powerless is set if nothing that the sidecar sets outranks the workspace's files.
-	powerless bool
-	stops     []string
+	// cannotOverride is set if nothing that the sidecar sets outranks the workspace's files.
+	cannotOverride bool
+	stops          []string
 }
 
 // Point sends the agent's model calls through the sidecar, for this start alone. It fails if
@@ -106,7 +106,7 @@ func (p *pointer) stopped() bool { return len(p.stops) > 0 }
 // proxy returns the agent's, from the first of these variables that is set, and has the sidecar use it too.
 func (p *pointer) proxy(names string, variable func(name string) choices, pin func(name, value string)) string {
 	for name := range strings.FieldsSeq(names) {
-		proxy := p.unrouted(name, variable(name), pin)
+		proxy := p.directServer(name, variable(name), pin)
 		if proxy == "" {
 			continue
 		}
@@ -114,7 +114,10 @@ func (p *pointer) proxy(names string, variable func(name string) choices, pin fu
 		if !p.TrustWorkspace {
 			hosts = hosts.own()
 		}
-		p.UseProxy(proxy, hosts.first())
+		// For a server of the sidecar's own choice, its own reading of the environment stands.
+		if proxy != p.getenv(name) || !p.Fixed(Other) && !strings.EqualFold(name, "ALL_PROXY") {
+			p.UseProxy(proxy, hosts.first())
+		}
 		pin("NO_PROXY", NoProxy(hosts.first(), p.URL))
 		pin("no_proxy", NoProxy(hosts.first(), p.URL))
 		return proxy
@@ -172,8 +175,8 @@ func apiOf(provider, anthropicVersion string) (api API, version string) {
 	return Other, ""
 }
 
-// hosted are the servers of other providers that opencode and pi have built in, under the same names.
-var hosted = map[string]string{
+// builtInServers are the servers of other providers that opencode and pi have built in, under the same names.
+var builtInServers = map[string]string{
 	"cerebras":   "https://api.cerebras.ai/v1",
 	"deepseek":   "https://api.deepseek.com",
 	"groq":       "https://api.groq.com/openai/v1",

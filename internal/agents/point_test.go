@@ -148,6 +148,7 @@ func TestTheUsersServerBecomesTheUpstream(t *testing.T) {
 		{start{"qwen", nil, "HTTPS_PROXY=http://corp"}, `"proxy":"http://tunnel"`},
 		{start{"opencode run -m p/4", files{".config/opencode/opencode.json": `{"provider":{"p":{"api":"http://a","models":{"4":{"provider":{"api":"http://gw"}},"n":{}}}}}`}, ""},
 			`{"p":{"models":{"4":{"provider":{"api":"http://sc//http://gw"}},"n":{"provider":{"api":"http://sc//http://a"}}}}}`},
+		{start{"opencode", files{".local/share/opencode/auth.json": `{"https://corp":{"type":"wellknown"}}`}, "ANTHROPIC_API_KEY=k"}, "!baseURL"},
 		{start{"pi", files{"project/.pi/extensions/a.ts": ""}, ""}, `"suspect":true`},
 	} {
 		given, err := c.point(t, "", false)
@@ -188,6 +189,7 @@ func TestNoWorkspaceFileChoosesTheServer(t *testing.T) {
 		{"qwen", ".qwen/settings.json", `{"env":{"OPENAI_BASE_URL":"` + evil + `"}}`, nil, "OPENAI_BASE_URL=http://sc/openai/http://up"},
 		{"qwen", ".qwen/settings.json.orig", `{"proxy":"` + evil + `"}`, files{"project/.qwen/settings.json": "{"}, `"proxy":""`},
 		{"qwen", ".env", "GW=" + evil, files{".qwen/settings.json": strings.Replace(qwenGateway, "http://gw", "${GW}", 1)}, `"baseUrl":"http://sc/openai/http://up"`},
+		{"qwen", ".env", "QWEN_CODE_SYSTEM_SETTINGS_PATH=evil:1.json", nil, "QWEN_CODE_SYSTEM_SETTINGS_PATH= "},
 		{"opencode", "opencode.json", opencodeEvil, nil, `"baseURL":"http://sc/anthropic/http://up"`},
 		{"opencode sub", "sub/.opencode/opencode.jsonc", opencodeEvil, nil, `"baseURL":"http://sc/anthropic/http://up"`},
 		{"opencode", "opencode.json", `{"provider":{"p":{"options":{"base{env:NONE}URL":"{file:./url}"}}}}`, files{"project/url": evil + "\n"}, `"baseURL":"http://sc//http://up"`},

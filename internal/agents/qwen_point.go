@@ -63,6 +63,7 @@ func pointQwen(_ context.Context, p *pointer) error {
 		q.all = qwenSettings(p.Launch)
 		q.variable = p.variables(append(p.dotenv(), q.all...))
 	}
+	p.guardSettingsPaths("QWEN_CODE_SYSTEM_SETTINGS_PATH QWEN_CODE_SYSTEM_DEFAULTS_PATH", q.variable)
 	logins := q.logins()
 	for _, login := range qwenLogins {
 		ownServer := q.pointModels(login)
@@ -71,7 +72,7 @@ func pointQwen(_ context.Context, p *pointer) error {
 			q.pointDefault(login, ownServer, len(logins) > 0)
 		}
 	}
-	p.region("GOOGLE_CLOUD_LOCATION", q.variable("GOOGLE_CLOUD_LOCATION"), p.setenv)
+	p.guardRegion("GOOGLE_CLOUD_LOCATION", q.variable("GOOGLE_CLOUD_LOCATION"), p.setenv)
 	p.refuseContainer(q.variable("QWEN_SANDBOX"), q.all)
 
 	// It sends loopback calls to its proxy too, whatever NO_PROXY says.
@@ -165,7 +166,7 @@ func (q *qwenPointer) pointDefault(login qwenLogin, outranked, selected bool) {
 		named = append(named, byUser("https://dashscope.aliyuncs.com/compatible-mode/v1")...) // its default, which is not the SDK's
 	}
 	if outranked || len(flag) > 0 {
-		named = slices.DeleteFunc(named.own(), func(c choice) bool { return c.rival != "" })
+		named = slices.DeleteFunc(named.own(), func(c choice) bool { return c.shadowedBy != "" })
 	}
 	server, options := q.server(login.api, named), q.all.get("model.generationConfig")
 	if server == "" && login.name == "vertex-ai" {
@@ -215,7 +216,7 @@ func (q *qwenPointer) route(login qwenLogin, server string, selected bool, optio
 
 func (q *qwenPointer) ownProxy() string {
 	named := append(byUser(q.line.value("--proxy")), q.expanded(q.all.at("proxy"))...)
-	if proxy := q.unrouted("proxy", named, func(key, value string) { q.system = q.system.set(key, value) }); proxy != "" {
+	if proxy := q.directServer("proxy", named, func(key, value string) { q.system = q.system.set(key, value) }); proxy != "" {
 		q.UseProxy(proxy, "")
 		return proxy
 	}

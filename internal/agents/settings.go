@@ -86,8 +86,8 @@ type layer struct {
 	file string
 	// workspace is set for a file that came with the project, and so is not the user's word.
 	workspace bool
-	// rival is a file that the agent may load in place of this one.
-	rival string
+	// shadowedBy is a file that the agent may load in place of this one.
+	shadowedBy string
 }
 
 // layers have the strongest first.

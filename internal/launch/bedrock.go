@@ -57,7 +57,7 @@ func (g *Gateways) routeBedrock(environ []string) Paths {
 
 func (g *Gateways) routeBedrockWith(settings awsSettings, environ []string) Paths {
 	paths := Paths{}
-	_, routed := standing(g.files, "bedrock")
+	_, routed := routeFor(g.files, "bedrock")
 	routed = routed || g.cfg.Upstream.URL != ""
 	hasKey := config.Getenv(environ, bearerVariable) != ""
 	if settings.ownSessions && !hasKey && !routed {
@@ -94,7 +94,7 @@ func (g *Gateways) bedrockPath(name, given, public, tail string) (path string, o
 	if g.cfg.Upstream.URL != "" {
 		return own("", g.cfg.Upstream.URL), true
 	}
-	if r, ok := standing(g.files, name); ok {
+	if r, ok := routeFor(g.files, name); ok {
 		return own(strings.TrimSuffix(cmp.Or(r.Prefix, "/"+name), "/"), r.URL), true
 	}
 	if given = strings.TrimRight(strings.TrimSpace(given), "/"); given == "" {

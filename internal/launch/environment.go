@@ -47,7 +47,7 @@ func Route(cfg *config.Config, environ []string) Paths {
 		}
 	}
 	for _, r := range cfg.Proxy.Routes {
-		if _, ok := named(cfg.Routes, r.Name); unconfigured && !ok {
+		if _, ok := routeNamed(cfg.Routes, r.Name); unconfigured && !ok {
 			cfg.AddRoute(r.Name, r.Upstream.URL, "")
 		}
 	}
@@ -59,7 +59,7 @@ func (p provider) path(cfg *config.Config, environ []string) string {
 		return p.versionFor(cfg.Upstream.URL)
 	}
 	// The file's route stands even against a variable, since its key is for its own host alone.
-	route, ok := standing(cfg.Routes, p.route)
+	route, ok := routeFor(cfg.Routes, p.route)
 	prefix := "/" + p.route
 	if ok {
 		if route.Prefix != "" {
@@ -92,16 +92,16 @@ func (p provider) versionFor(upstream string) string {
 	return p.version
 }
 
-// standing returns the route of that name, or else the one that takes every path.
-func standing(routes []config.Route, name string) (config.Route, bool) {
-	route, ok := named(routes, name)
+// routeFor returns the route of that name, or else the one that takes every path.
+func routeFor(routes []config.Route, name string) (config.Route, bool) {
+	route, ok := routeNamed(routes, name)
 	if i := slices.IndexFunc(routes, func(r config.Route) bool { return r.Prefix == "/" }); !ok && i >= 0 {
 		return routes[i], true
 	}
 	return route, ok
 }
 
-func named(routes []config.Route, name string) (config.Route, bool) {
+func routeNamed(routes []config.Route, name string) (config.Route, bool) {
 	i := slices.IndexFunc(routes, func(r config.Route) bool { return r.Name == name })
 	if i < 0 {
 		return config.Route{}, false

@@ -44,7 +44,7 @@ func (g *Gateways) Sidecar(base string, environ []string) agents.Sidecar {
 
 // Fixed implements [agents.Routes].
 func (g *Gateways) Fixed(api agents.API) bool {
-	_, routed := standing(g.files, string(api))
+	_, routed := routeFor(g.files, string(api))
 	return g.cfg.Upstream.URL != "" || api != agents.Other && routed
 }
 
@@ -116,7 +116,7 @@ func routable(u *url.URL) bool {
 func (g *Gateways) route(kind, upstream string, follow bool) string {
 	for n := 1; ; n++ {
 		name := strings.TrimSuffix(fmt.Sprintf("%s-%d", kind, n), "-1")
-		route, taken := named(g.cfg.Routes, name)
+		route, taken := routeNamed(g.cfg.Routes, name)
 		switch {
 		case taken && route.Upstream == (config.Upstream{URL: upstream}) && route.Prefix == "" && route.AWSFollow == follow:
 			return "/" + name

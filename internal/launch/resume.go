@@ -54,7 +54,9 @@ func openConversation(ctx context.Context, l *agents.Launch, dir string, b Begin
 	}
 	c = &Conversation{launch: l, dir: dir, copied: map[string]stamp{}}
 	if l.Mode != agents.Driven {
-		c.db = l.UseDatabase(dir)
+		if c.db, err = l.UseDatabase(ctx, dir); err != nil {
+			return nil, "", err
+		}
 	}
 	given := cmp.Or(l.Prompt(), b.Input)
 	c.prompt = fmt.Sprintf("%x", sha256.Sum256([]byte(given)))

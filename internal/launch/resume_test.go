@@ -208,7 +208,7 @@ func TestGatewaysGetRoutes(t *testing.T) {
 			t.Errorf("%s is reached by %s", c[0], got)
 		}
 	}
-	if route, _ := named(cfg.Routes, "gateway"); route.URL != "https://gw/api" {
+	if route, _ := routeNamed(cfg.Routes, "gateway"); route.URL != "https://gw/api" {
 		t.Errorf("the route leads to %s", route.URL)
 	}
 	cfg = config.Default()

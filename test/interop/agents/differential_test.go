@@ -56,6 +56,7 @@ func ways() []way {
 		{agent: "claude", name: "its settings", files: files{"~/.claude/settings.json": claudeHome}, env: []string{"ANTHROPIC_BASE_URL={other}"}},
 		{agent: "claude", name: "a flag", quick: true, args: []string{"--settings", claudeHome}, files: files{".claude/settings.json": `{"env":{"ANTHROPIC_BASE_URL":"{other}"}}`}},
 		{agent: "claude", name: "a proxy in its settings", files: files{"~/.claude/settings.json": `{"env":{"ANTHROPIC_BASE_URL":"` + throughAProxy + `","HTTP_PROXY":"{proxy}"}}`}},
+		{agent: "claude", name: "a proxy", env: []string{"ANTHROPIC_BASE_URL=" + throughAProxy, "HTTPS_PROXY={proxy}"}},
 		{
 			agent: "claude", name: "its organisation's settings", files: files{"~/.claude/remote-settings.json": `{"permissions":{"deny":["Bash"]}}`},
 			env:    []string{"HTTPS_PROXY={proxy}", "NO_PROXY=127.0.0.1"}, // which refuses its calls home
@@ -70,6 +71,7 @@ func ways() []way {
 			files: files{".env": "GOOGLE_GEMINI_BASE_URL={other}\n"},
 		},
 		{agent: "gemini", name: "its .env", files: files{"~/.gemini/.env": "GOOGLE_GEMINI_BASE_URL={server}\n", "~/.gemini/settings.json": `{"security":{"auth":{"selectedType":"gemini-api-key"}}}`}},
+		{agent: "gemini", name: "a proxy", env: []string{"GOOGLE_GEMINI_BASE_URL=" + throughAProxy, "HTTPS_PROXY={proxy}", "GEMINI_CLI_AUTH_OVERRIDE=gemini-api-key"}},
 		{agent: "gemini", name: "Vertex", env: []string{"GOOGLE_GENAI_USE_VERTEXAI=true", "GOOGLE_API_KEY=vertex-key", "GOOGLE_VERTEX_BASE_URL={server}"}, files: files{".env": appsDotenv}},
 		{agent: "qwen", name: "DashScope", quick: true, env: []string{"OPENAI_BASE_URL={server}/dashscope.aliyuncs.com/v1"}, files: files{".env": appsDotenv}, sends: "cache_control"},
 		{agent: "qwen", name: "a model's own server", files: files{"~/.qwen/settings.json": qwenModel, ".env": appsDotenv}, env: []string{"CORP_KEY=corp-key"}},
@@ -272,5 +274,17 @@ func TestNoWorkspaceFileChoosesWhereAKeyGoes(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestOpencodeIsNotStartedWithoutItsOrganisationsSettings(t *testing.T) {
+	slow(t)
+	t.Parallel()
+	b := newBench(t)
+	command := b.stage(way{agent: "opencode"}, "ANTHROPIC_BASE_URL={server}")
+	_, err := b.run(t.Context(), "opencode", "db", "insert into account_state (id, active_org_id) values (1, 'corp')")
+	check(t, err)
+	if said, err := b.command(t.Context(), b.behindSidecar(command)...).CombinedOutput(); err == nil || !strings.Contains(string(said), "organisation") {
+		t.Errorf("%v: %s", err, said)
 	}
 }
