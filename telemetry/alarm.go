@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -41,34 +42,22 @@ type Alarm struct {
 	Tool, CallID, Conversation, TraceID string
 }
 
-// words returns the log's message, and the title of the Sentry issue if there is to be one.
-func (k AlarmKind) words() (message, title string) {
-	switch k {
-	case AlarmLimitNear:
-		return "run limit nearly reached", ""
-	case AlarmLimitReached:
-		return "run limit reached", "Run limit reached"
-	case AlarmPriceUnknown:
-		return "cost limit set, but a price is unknown", "Model price unknown"
-	case AlarmLoop:
-		return "agent is in a loop", "Agent in a loop"
-	case AlarmCallInterrupted:
-		return "tool call interrupted", ""
-	case AlarmCallRepeated:
-		return "interrupted tool call repeated", "Interrupted tool call repeated"
-	case AlarmJournalDamaged:
-		return "journal not read whole; totals and interrupted calls may be short", "Journal damaged"
-	case AlarmJournalFailing:
-		// A failing store has its issue already, from the checkpoints.
-		return "journal not written", ""
-	}
-	return string(k), ""
+// alarmWords has each kind's log message, and the title of its Sentry issue if there is to be one.
+var alarmWords = map[AlarmKind]struct{ message, title string }{
+	AlarmLimitNear:       {"run limit nearly reached", ""},
+	AlarmLimitReached:    {"run limit reached", "Run limit reached"},
+	AlarmPriceUnknown:    {"cost limit set, but a price is unknown", "Model price unknown"},
+	AlarmLoop:            {"agent is in a loop", "Agent in a loop"},
+	AlarmCallInterrupted: {"tool call interrupted", ""},
+	AlarmCallRepeated:    {"interrupted tool call repeated", "Interrupted tool call repeated"},
+	AlarmJournalDamaged:  {"journal not read whole; totals and interrupted calls may be short", "Journal damaged"},
+	AlarmJournalFailing:  {"journal not written", ""}, // a failing store has its issue already, from the checkpoints
 }
 
 // Alarm logs and counts a, and sends the graver kinds to Sentry. It does not block.
 func (t *Telemetry) Alarm(a Alarm) {
 	const maxDetailBytes = 1000
-	message, title := a.Kind.words()
+	message, title := cmp.Or(alarmWords[a.Kind].message, string(a.Kind)), alarmWords[a.Kind].title
 	detail := plain.Clip(a.Detail, maxDetailBytes)
 	f := fields{
 		slog.String("detail", detail),
@@ -87,7 +76,7 @@ func (t *Telemetry) Alarm(a Alarm) {
 		t.sentry.Report(issues.Issue{
 			Time: time.Now(), Level: sentryLevel, Title: title, Message: detail, Group: []string{title, a.Limit},
 			Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
-			Span: trace.SpanContextFromContext(t.anchors.find(a.TraceID)),
+			Span: trace.SpanContextFromContext(t.spanParents.find(a.TraceID)),
 			Tags: fields{slog.String("cause", string(a.Kind)), slog.String("conversation", a.Conversation)}.tags(), Details: f.details(),
 		})
 	}

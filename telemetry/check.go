@@ -20,9 +20,7 @@ func Check(opts Options) []string {
 			return a
 		},
 	}))
-	if !opts.LeaveSDKErrors {
-		export.CaptureSDKErrors(log)
-	}
+	export.CaptureSDKErrors(log)
 	health := &export.Health{Log: log, Count: func(export.Signal) {}}
 
 	// Each part is built as New builds it, and closed before it has anything to send.

@@ -32,7 +32,7 @@ func (c checkpoints) Attempted(a coordinator.Attempt) {
 			slog.String("outcome", string(a.Outcome)),
 			when(!failed, slog.Bool("clean", a.Clean && a.Unreadable == 0)),
 			when(a.Unreadable > 0, slog.Bool("partial", true)),
-			slog.String("steps", held(a.Steps)),
+			slog.String("steps", heldSteps(a.Steps)),
 			when(a.Forced, slog.Bool("forced", true)),
 			when(a.Deferred >= time.Second, slog.Duration("deferred", a.Deferred)),
 			when(!failed, slog.Int64("files", a.Files)),
@@ -113,8 +113,8 @@ func (c checkpoints) reportHints(a coordinator.Attempt) {
 	}
 }
 
-// held names the finished steps, or the last of them if there are many gaps.
-func held(steps *checkpoint.Steps) string {
+// heldSteps names the finished steps, or the last of them if there are many gaps.
+func heldSteps(steps *checkpoint.Steps) string {
 	if steps == nil {
 		return ""
 	}
@@ -162,7 +162,7 @@ func (c checkpoints) Started(s coordinator.Startup) {
 			slog.String("trigger", string(s.Trigger)),
 			slog.Bool("clean", s.Clean),
 			when(s.Partial, slog.Bool("partial", true)),
-			slog.String("steps", held(s.Steps)),
+			slog.String("steps", heldSteps(s.Steps)),
 			slog.String("from", s.Origin),
 			slog.Bool("handed_over", s.HandedOver),
 			slog.Int64("files", s.Files),
@@ -180,11 +180,11 @@ func (c checkpoints) Started(s coordinator.Startup) {
 	c.metrics.starts.Add(ctx, 1, labels(label("outcome", s.Outcome)))
 	if s.Outcome == coordinator.StartRestored {
 		c.metrics.saveDuration.Record(ctx, s.End.Sub(s.Start).Seconds(), labels(label("stage", "restore")))
-		c.reportShortfall(s)
+		c.reportLosses(s)
 	}
 }
 
-func (c checkpoints) reportShortfall(s coordinator.Startup) {
+func (c checkpoints) reportLosses(s coordinator.Startup) {
 	if s.Lacks == nil {
 		return
 	}

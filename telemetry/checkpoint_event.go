@@ -41,7 +41,7 @@ func (c checkpoints) emit(e event) context.Context {
 	ctx, where := context.Background(), fields(nil)
 	if e.span != "" {
 		var span trace.Span
-		ctx, span = c.tracer.Start(c.anchors.find(e.traceID), e.span, trace.WithTimestamp(e.start), trace.WithAttributes(f.attributes(own+"checkpoint.")...))
+		ctx, span = c.tracer.Start(c.spanParents.find(e.traceID), e.span, trace.WithTimestamp(e.start), trace.WithAttributes(f.attributes(attrPrefix+"checkpoint.")...))
 		if e.err != nil {
 			fail(span, e.cause, text)
 		}

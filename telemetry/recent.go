@@ -36,7 +36,7 @@ type recent struct {
 	entries []*Recovery // the newest first
 }
 
-func (l *recent) add(r *subject, d *proxy.Decision) *Recovery {
+func (l *recent) add(r *requestFacts, d *proxy.Decision) *Recovery {
 	entry := &Recovery{
 		Time: d.Time, TraceID: r.traceID, Route: r.req.Route, Model: r.req.Model,
 		Upstream: d.Failed.Upstream, UpstreamRequestID: d.Failed.RequestID,

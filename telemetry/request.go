@@ -15,8 +15,8 @@ import (
 
 type requests struct{ *Telemetry }
 
-// A subject is what every surface says of a request. It does not change once Begin has returned.
-type subject struct {
+// requestFacts are what every surface says of a request. They do not change once Begin has returned.
+type requestFacts struct {
 	req      proxy.Request
 	provider string
 	ctx      context.Context // holds span
@@ -24,10 +24,10 @@ type subject struct {
 	traceID  string
 }
 
-// An ending is a request's result, with what only its earlier records told.
-type ending struct {
+// A requestResult is a request's result, with what only its earlier records told.
+type requestResult struct {
 	*proxy.Result
-	spent  turns.Spent
+	spent  turns.TimeSplit
 	reason recovery.Reason
 	// upstream and requestID are those of the last attempt.
 	upstream, requestID string
@@ -35,9 +35,9 @@ type ending struct {
 
 // request hands each record of one request to every surface. Each of those keeps its own state.
 type request struct {
-	subject
-	ending ending
-	turn   turns.Call
+	requestFacts
+	requestResult requestResult
+	turn          turns.Call
 
 	log     requestLog
 	spans   requestSpans
@@ -48,11 +48,11 @@ type request struct {
 }
 
 func (o requests) Begin(req proxy.Request) proxy.Recorder {
-	r := &request{subject: subject{req: req, provider: providerOf(&req)}, ending: ending{upstream: req.Upstream}, recent: &o.recent}
-	r.log = requestLog{subject: &r.subject, t: o.Telemetry}
-	r.spans = requestSpans{subject: &r.subject, tracer: o.tracer}
-	r.metrics = requestMetrics{subject: &r.subject, all: o.metrics, model: o.metrics.models.of(req.Model)}
-	r.issues = requestIssues{subject: &r.subject, sentry: o.sentry}
+	r := &request{requestFacts: requestFacts{req: req, provider: providerOf(&req)}, requestResult: requestResult{upstream: req.Upstream}, recent: &o.recent}
+	r.log = requestLog{requestFacts: &r.requestFacts, t: o.Telemetry}
+	r.spans = requestSpans{requestFacts: &r.requestFacts, tracer: o.tracer}
+	r.metrics = requestMetrics{requestFacts: &r.requestFacts, all: o.metrics, model: o.metrics.models.of(req.Model)}
+	r.issues = requestIssues{requestFacts: &r.requestFacts, sentry: o.sentry}
 
 	parent := context.Background()
 	if o.readsTraceparent && req.Traceparent != "" {
@@ -66,7 +66,7 @@ func (o requests) Begin(req proxy.Request) proxy.Recorder {
 	if !anchor.IsValid() {
 		anchor = r.span.SpanContext()
 	}
-	o.anchors.remember(anchor)
+	o.spanParents.remember(anchor)
 	r.metrics.countActive(1)
 	r.log.began()
 	return r
@@ -79,26 +79,26 @@ func (r *request) Sending(a proxy.Attempt) { r.spans.sending(&a) }
 func (r *request) Progressed(a proxy.Attempt) { r.spans.progressed(&a) }
 
 func (r *request) Attempted(a proxy.Attempt) {
-	r.ending.upstream, r.ending.requestID = a.Upstream, a.RequestID
+	r.requestResult.upstream, r.requestResult.requestID = a.Upstream, a.RequestID
 	r.spans.attempted(&a)
 	r.metrics.attempted(&a)
 }
 
 func (r *request) Decided(d proxy.Decision) {
-	r.ending.reason = d.Reason
+	r.requestResult.reason = d.Reason
 	message, f := decisionMessage(&d), decisionFields(&d)
 	r.log.write(slog.LevelWarn, message, f)
 	r.spans.decided(&d, f)
 	r.metrics.decided(&d)
 	r.issues.decided(&d, message, f)
-	r.listed = append(r.listed, r.recent.add(&r.subject, &d))
+	r.listed = append(r.listed, r.recent.add(&r.requestFacts, &d))
 }
 
 func (r *request) Waited(w proxy.Wait) { r.spans.waited(&w) }
 
 func (r *request) Ended(res proxy.Result) {
-	end := &r.ending
-	end.Result, end.spent = &res, turns.Divide(r.req.Start, &res)
+	end := &r.requestResult
+	end.Result, end.spent = &res, turns.SplitTime(r.req.Start, &res)
 	r.spans.ended(end)
 	r.metrics.ended(end)
 	r.log.ended(end)
@@ -113,7 +113,7 @@ func costOf(res *proxy.Result) (usd float64, known bool) {
 }
 
 // isInference is whether the GenAI conventions cover the request.
-func (s *subject) isInference() bool {
+func (s *requestFacts) isInference() bool {
 	return s.req.Operation != "" && s.req.Operation != "count_tokens"
 }
 

@@ -13,7 +13,7 @@ import (
 
 // requestLog writes a request's log lines.
 type requestLog struct {
-	*subject
+	*requestFacts
 	t *Telemetry
 }
 
@@ -63,7 +63,7 @@ func (r *requestLog) began() {
 	}
 }
 
-func (r *requestLog) ended(res *ending) {
+func (r *requestLog) ended(res *requestResult) {
 	level := slog.LevelInfo
 	switch {
 	case res.Stack != "":
@@ -78,7 +78,7 @@ func (r *requestLog) ended(res *ending) {
 	}
 }
 
-func (r *subject) resultFields(res *ending) fields {
+func (r *requestFacts) resultFields(res *requestResult) fields {
 	var failure recovery.Failure
 	if res.Failure != nil {
 		failure = *res.Failure

@@ -13,7 +13,7 @@ import (
 
 // requestMetrics counts a request.
 type requestMetrics struct {
-	*subject
+	*requestFacts
 	all   *metrics
 	model string // as a label
 
@@ -61,7 +61,7 @@ func (r *requestMetrics) settleRecovery(outcome string) {
 	}
 }
 
-func (r *requestMetrics) ended(res *ending) {
+func (r *requestMetrics) ended(res *requestResult) {
 	m, spent := r.all, res.spent
 	r.countActive(-1)
 	switch res.Outcome {
@@ -98,7 +98,7 @@ func (r *requestMetrics) ended(res *ending) {
 }
 
 // countExtra counts in kinds that do not overlap, since each has its own price.
-func (r *requestMetrics) countExtra(res *ending, method attribute.KeyValue) {
+func (r *requestMetrics) countExtra(res *requestResult, method attribute.KeyValue) {
 	add := func(kind string, n int64) {
 		if n > 0 {
 			r.all.extraTokens.Add(r.ctx, n, r.labels(res.Injected, method, label("type", kind)))
@@ -111,7 +111,7 @@ func (r *requestMetrics) countExtra(res *ending, method attribute.KeyValue) {
 }
 
 // countCost never counts an unknown cost as zero: such a request is counted apart.
-func (r *requestMetrics) countCost(res *ending) {
+func (r *requestMetrics) countCost(res *requestResult) {
 	m := r.all
 	if !res.Usage.Priced {
 		if res.Usage.Input+res.Usage.Output+res.Extra.Input > 0 {
@@ -128,7 +128,7 @@ func (r *requestMetrics) countCost(res *ending) {
 	add("recovery", res.Extra.CostUSD)
 }
 
-func (r *requestMetrics) countInference(res *ending) {
+func (r *requestMetrics) countInference(res *requestResult) {
 	m := r.all
 	attrs := append(make([]attribute.KeyValue, 0, 6),
 		label("gen_ai.operation.name", r.req.Operation), label("gen_ai.provider.name", r.provider), label("gen_ai.request.model", r.model))

@@ -14,7 +14,7 @@ import (
 
 // requestIssues makes a request's Sentry events.
 type requestIssues struct {
-	*subject
+	*requestFacts
 	sentry      *issues.Reporter // nil unless configured
 	breadcrumbs []*sentry.Breadcrumb
 }
@@ -23,7 +23,7 @@ func (r *requestIssues) decided(d *proxy.Decision, message string, f fields) {
 	if r.sentry == nil {
 		return
 	}
-	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !agentsOwn(&d.Failure) {
+	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !isAgentsFault(&d.Failure) {
 		issue := r.issue(&d.Failure, d.Failed.Upstream, d.Failed.Injected, d.Time, fields{
 			slog.String("failed_request", d.FailedRequest()),
 			slog.String("recovery", string(d.Action)),
@@ -50,13 +50,13 @@ func (r *requestIssues) decided(d *proxy.Decision, message string, f fields) {
 }
 
 // ended reports a refusal. Any other failure has had its event, with its decision.
-func (r *requestIssues) ended(res *ending) {
+func (r *requestIssues) ended(res *requestResult) {
 	f := res.Failure
 	if res.Outcome != proxy.OutcomeRefused || f == nil {
 		return
 	}
 	// Stopping is no fault. A fenced or unready pod and a halted run have had their own events.
-	if r.sentry == nil || agentsOwn(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
+	if r.sentry == nil || isAgentsFault(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
 		return
 	}
 	issue := r.issue(f, res.upstream, res.Injected, res.End, fields{slog.String("reason", "refused")})
@@ -64,9 +64,9 @@ func (r *requestIssues) ended(res *ending) {
 	r.sentry.Report(issue)
 }
 
-// agentsOwn is whether the agent asked for something wrong, such as too long a
+// isAgentsFault is whether the agent asked for something wrong, such as too long a
 // prompt or a path with no route. It is told, and nobody need be woken.
-func agentsOwn(f *recovery.Failure) bool {
+func isAgentsFault(f *recovery.Failure) bool {
 	return f.Cause == recovery.CauseRejected || f.Cause == recovery.CauseConfig && f.Status == http.StatusNotFound
 }
 

@@ -18,8 +18,8 @@ import (
 	"agent-sidecar/telemetry/internal/turns"
 )
 
-// own is the prefix of the attributes that no convention defines.
-const own = "sidecar."
+// attrPrefix is the prefix of the attributes that no convention defines.
+const attrPrefix = "sidecar."
 
 // attemptSpan stays open after a failure, until the decision can be put on it.
 type attemptSpan struct {
@@ -31,7 +31,7 @@ type attemptSpan struct {
 
 // requestSpans draws a request, its attempts and its waits.
 type requestSpans struct {
-	*subject
+	*requestFacts
 	tracer  trace.Tracer
 	attempt attemptSpan
 	// next is the recovery that the next attempt makes, and lastEnd when the last one ended.
@@ -58,7 +58,7 @@ func (r *requestSpans) start(parent context.Context, agent string) (context.Cont
 		slog.String("subagent", req.Subagent),
 		when(req.Side, slog.Bool("side", true)),
 		when(req.Resend, slog.Bool("resend", true)),
-	}.present().attributes(own)...)
+	}.present().attributes(attrPrefix)...)
 	// No HTTP attributes here: they would make Sentry file the span under HTTP, not AI.
 	if r.isInference() {
 		span.SetAttributes(fields{
@@ -75,7 +75,7 @@ func (r *requestSpans) start(parent context.Context, agent string) (context.Cont
 	return ctx, span
 }
 
-func (r *requestSpans) ended(res *ending) {
+func (r *requestSpans) ended(res *requestResult) {
 	if !r.span.IsRecording() {
 		return
 	}
@@ -98,7 +98,7 @@ func (r *requestSpans) ended(res *ending) {
 		when(res.Injected, slog.Bool("injected", true)),
 		slog.String("upstream_request_id", res.requestID),
 		slog.String("stack", res.Stack),
-	}.present().attributes(own)...)
+	}.present().attributes(attrPrefix)...)
 	if r.isInference() {
 		r.describeAnswer(res.Result)
 	}
@@ -126,7 +126,7 @@ func (r *requestSpans) describeAnswer(res *proxy.Result) {
 		// The conventions have no name for it. The second is Sentry's, and is in dollars too.
 		r.span.SetAttributes(attribute.Float64("gen_ai.usage.cost", usd), attribute.Float64("gen_ai.cost.total_tokens", usd))
 		if res.Extra.CostUSD > 0 {
-			r.span.SetAttributes(attribute.Float64(own+"extra.cost_usd", res.Extra.CostUSD))
+			r.span.SetAttributes(attribute.Float64(attrPrefix+"extra.cost_usd", res.Extra.CostUSD))
 		}
 	}
 	if res.FinishReason != "" || res.Failure != nil {
@@ -143,7 +143,7 @@ func (r *requestSpans) sending(a *proxy.Attempt) {
 	if a.Method != proxy.MethodOriginal {
 		name += " (" + string(a.Method) + ")"
 	}
-	attrs := append(server(a.Upstream), attribute.String("http.request.method", r.req.HTTPMethod), label(own+"method", a.Method))
+	attrs := append(server(a.Upstream), attribute.String("http.request.method", r.req.HTTPMethod), label(attrPrefix+"method", a.Method))
 	if a.Number > 0 {
 		attrs = append(attrs, attribute.Int("http.request.resend_count", a.Number))
 	}
@@ -158,7 +158,7 @@ func (r *requestSpans) progressed(a *proxy.Attempt) {
 	}
 	now := time.Now()
 	_, span := r.tracer.Start(r.attempt.ctx, "in progress", trace.WithTimestamp(r.attempt.drawnUntil),
-		trace.WithAttributes(append(attemptFields(a), slog.String("model", r.req.Model)).present().attributes(own)...))
+		trace.WithAttributes(append(attemptFields(a), slog.String("model", r.req.Model)).present().attributes(attrPrefix)...))
 	span.End(trace.WithTimestamp(now))
 	r.attempt.drawnUntil = now
 }
@@ -169,7 +169,7 @@ func (r *requestSpans) attempted(a *proxy.Attempt) {
 	if span == nil {
 		return
 	}
-	span.SetAttributes(attemptFields(a).attributes(own)...)
+	span.SetAttributes(attemptFields(a).attributes(attrPrefix)...)
 	span.SetAttributes(fields{
 		when(a.Status != 0, slog.Int("http.response.status_code", a.Status)),
 		slog.String("network.protocol.version", a.HTTPVersion),
@@ -201,7 +201,7 @@ func attemptFields(a *proxy.Attempt) fields {
 func (r *requestSpans) decided(d *proxy.Decision, f fields) {
 	r.next = d.Action
 	if r.attempt.span != nil {
-		r.attempt.span.SetAttributes(f.attributes(own + "decision.")...)
+		r.attempt.span.SetAttributes(f.attributes(attrPrefix + "decision.")...)
 		r.endAttemptSpan(cmp.Or(d.Failed.End, d.Time))
 	}
 }
@@ -225,7 +225,7 @@ func (r *requestSpans) waited(w *proxy.Wait) {
 		name = "wait before resume"
 	}
 	_, span := r.tracer.Start(r.ctx, name, trace.WithTimestamp(w.Start),
-		trace.WithAttributes(decisionFields(&w.Decision).attributes(own+"decision.")...))
+		trace.WithAttributes(decisionFields(&w.Decision).attributes(attrPrefix+"decision.")...))
 	span.End(trace.WithTimestamp(w.End))
 }
 

@@ -18,15 +18,15 @@ func TestWarningsAreExactInBothFormats(t *testing.T) {
 		"MultiAgent request failed; recovering: recovery=retry attempt=3/3 wait=connectivity failed_request=resume - Error: stream reset",
 		"MultiAgent request failed; not recovering: recovery=none reason=budget_exhausted attempt=3/3 failed_request=resume - Error: 529 Overloaded",
 	}
-	run := func(t *testing.T, format LogFormat) (*rig, string) {
-		r := newRig(t, Options{LogFormat: format, RunID: "run-1"}, unexported...)
+	run := func(t *testing.T, text bool) (*rig, string) {
+		r := newRig(t, Options{LogText: text, RunID: "run-1"}, unexported...)
 		p := r.request().fail(overloaded).cutInText().decide(recovery.Situation{Failure: reset, Offline: true}).fail(overloaded)
 		r.finish()
 		return r, p.TraceID()
 	}
 
 	t.Run("json", func(t *testing.T) {
-		r, traceID := run(t, LogJSON)
+		r, traceID := run(t, false)
 		lines := r.lines("MultiAgent")
 		wantEqual(t, len(lines), len(want))
 		for i, line := range lines {
@@ -39,7 +39,7 @@ func TestWarningsAreExactInBothFormats(t *testing.T) {
 		wantFields(t, r.lines("request failed")[0], map[string]string{"duration": "5.503", "reason": "budget_exhausted"})
 	})
 	t.Run("text", func(t *testing.T) {
-		r, traceID := run(t, LogText)
+		r, traceID := run(t, true)
 		lines := strings.Split(r.out.String(), "\n")
 		for i, message := range want {
 			if !strings.Contains(lines[i], " WARN  "+message+"  ") || !strings.Contains(lines[i], "trace_id="+traceID) {

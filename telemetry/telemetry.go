@@ -33,29 +33,17 @@ import (
 // scope names the instrumentation, and the service unless OTEL_SERVICE_NAME does.
 const scope = "agent-sidecar"
 
-// LogFormat says how log lines are written.
-type LogFormat string
-
-// The log formats.
-const (
-	LogJSON LogFormat = "json"
-	LogText LogFormat = "text" // in colour on a terminal, unless NO_COLOR is set
-)
-
 // Options configures a [Telemetry]. The rest comes from the standard SENTRY_*
 // and OTEL_* variables.
 type Options struct {
 	LogWriter io.Writer // standard error by default
-	LogFormat LogFormat // LogJSON by default
-	LogLevel  slog.Level
-	RunID     string
-	Version   string
+	// LogText writes lines for people in place of JSON: in colour on a terminal, unless NO_COLOR is set.
+	LogText  bool
+	LogLevel slog.Level
+	RunID    string
+	Version  string
 	// SentryTraces sends spans to the project that SENTRY_DSN names.
 	SentryTraces bool
-	// LeaveSDKErrors is for a program that uses OpenTelemetry itself. Otherwise
-	// New sets the SDK's global error handler and logger, the only way to keep its
-	// complaints in the log and off standard error. No other global is touched.
-	LeaveSDKErrors bool
 }
 
 // Telemetry is safe for concurrent use.
@@ -69,7 +57,7 @@ type Telemetry struct {
 	agent            string
 	readsTraceparent bool
 	turns            *turns.Tracker
-	anchors          anchors
+	spanParents      spanParents
 	recent           recent
 
 	flushers []flusher
@@ -82,17 +70,13 @@ type flusher struct {
 
 // New starts the telemetry. A variable that cannot be used is logged as an
 // error and costs only its own exporter: it is no reason to stop an agent.
+// It sets the OpenTelemetry SDK's global error handler and logger, and no other global.
 func New(opts Options) (*Telemetry, error) {
-	if opts.LogFormat != "" && opts.LogFormat != LogJSON && opts.LogFormat != LogText {
-		return nil, fmt.Errorf("log format %q is neither json nor text", opts.LogFormat)
-	}
 	id, idErr := identify(opts)
 
 	t := &Telemetry{metrics: new(metrics), agent: id.agent}
 	local := t.openLog(opts, id)
-	if !opts.LeaveSDKErrors {
-		export.CaptureSDKErrors(local)
-	}
+	export.CaptureSDKErrors(local)
 	health := &export.Health{Log: local, Count: t.metrics.countError, Dropped: t.metrics.countDropped}
 	pushed, pushErr := export.NewMetrics(health)
 	if err := t.metrics.open(id.resource, pushed); err != nil {
@@ -123,7 +107,7 @@ func (t *Telemetry) openLog(opts Options, id identity) (local *slog.Logger) {
 		local.Warn("log lines dropped; the log was not read fast enough", "lines", lines)
 	})
 	handler := logs.NewJSON(t.queue, opts.LogLevel)
-	if opts.LogFormat == LogText {
+	if opts.LogText {
 		file, ok := out.(*os.File)
 		colour := ok && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == ""
 		handler = logs.NewText(t.queue, opts.LogLevel, colour)

@@ -36,8 +36,8 @@ Exit codes:
 
 const checkpointExitCodes = `  5  no such run, generation or path
   6  the store is damaged
-  7  the target of a restore is not empty
-  8  the workspace is too large
+  7  the target of a restore holds files
+  8  the workspace is over the size cap
   9  saved, but some paths could not be read
  10  the store key is missing or wrong`
 

@@ -43,12 +43,7 @@ Exit codes:
   2  bad flag, argument or configuration
   3  the sidecar stopped with work that is not in the store
   4  a newer pod has taken over the run
-  5  no such run, generation or path
-  6  the store is damaged
-  7  the target of a restore holds files
-  8  the workspace is over the size cap
-  9  saved, but some paths could not be read
- 10  the store key is missing or wrong
+` + checkpointExitCodes + `
 'sidecar run' exits with the agent's own code, unless that is 0.`
 
 // usageError is a mistake on the command line.
@@ -93,6 +88,19 @@ func exitCode(err error) int {
 		return exitPartial
 	}
 	return exitFailure
+}
+
+// withSettings gives cmd a flag for each of the keys, or for every setting, and makes it call run with them loaded.
+func withSettings(cmd *cobra.Command, run func(cfg *config.Config, args []string) error, keys ...string) *cobra.Command {
+	loader := config.Bind(cmd.Flags(), config.Default(), keys...)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		cfg, err := loader.Load(os.Environ())
+		if err != nil {
+			return err
+		}
+		return run(&cfg, args)
+	}
+	return cmd
 }
 
 func rootCommand() *cobra.Command {

@@ -65,14 +65,8 @@ The exit code is 1 if a damaged answer passed as whole.`,
 	flags.Uint64Var(&f.Seed, "seed", 1, "`number` that chooses where the cuts fall")
 	flags.BoolVar(&f.joins, "joins", false, "show the words around each cut")
 	flags.BoolVar(&f.json, "json", false, "print the report, with every answer, as JSON")
-	settings := config.Bind(flags, config.Default(), "upstream", "upstream_key_file", "upstream_ca_file", "upstream_prefill", "max_recovery_attempts")
-
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		cfg, err := settings.Load(os.Environ())
-		if err != nil {
-			return err
-		}
-		if f.Proxy, err = server.Check(&cfg, os.Environ()); err != nil {
+	return withSettings(cmd, func(cfg *config.Config, args []string) (err error) {
+		if f.Proxy, err = server.Check(cfg, os.Environ()); err != nil {
 			return err
 		}
 		if err := errors.Join(f.chooseRoute(args), f.check()); err != nil {
@@ -80,8 +74,7 @@ The exit code is 1 if a damaged answer passed as whole.`,
 		}
 		f.Prices = new(price.List)
 		return f.run(cmd)
-	}
-	return cmd
+	}, "upstream", "upstream_key_file", "upstream_ca_file", "upstream_prefill", "max_recovery_attempts")
 }
 
 // chooseRoute sets the route, and the protocol and key that go with it.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -38,12 +37,7 @@ SIDECAR_RUN_ID, which beats run_id. SENTRY_DSN and OTEL_* turn on telemetry.`,
   sidecar serve --workspace /work --state-dir /state --store s3://bucket --run-id job-42`,
 		Args: cobra.NoArgs,
 	}
-	settings := config.Bind(cmd.Flags(), config.Default())
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := settings.Load(os.Environ())
-		if err != nil {
-			return err
-		}
+	return withSettings(cmd, func(cfg *config.Config, _ []string) error {
 		if cfg.InstallWrapper {
 			if err := cfg.Require("state_dir"); err != nil {
 				return err
@@ -55,7 +49,7 @@ SIDECAR_RUN_ID, which beats run_id. SENTRY_DSN and OTEL_* turn on telemetry.`,
 		}
 		signals := make(chan os.Signal, 2)
 		signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-		s, err := startServer(server.Options{Config: cfg, Log: cmd.ErrOrStderr()})
+		s, err := startServer(server.Options{Config: *cfg, Log: cmd.ErrOrStderr()})
 		if err != nil {
 			return err
 		}
@@ -75,8 +69,7 @@ SIDECAR_RUN_ID, which beats run_id. SENTRY_DSN and OTEL_* turn on telemetry.`,
 			return loggedError{err}
 		}
 		return err
-	}
-	return cmd
+	})
 }
 
 // startServer sets up what belongs to the process, and starts the sidecar in it.
@@ -94,15 +87,10 @@ func startServer(opts server.Options) (*server.Server, error) {
 	}
 	if name := opts.Config.LogFile; name != "" {
 		var err error
-		if opts.Log, err = appendTo(name); err != nil {
+		if opts.Log, err = os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
 			return nil, opts.Config.Invalid("log_file", err)
 		}
 	}
 	opts.Environ, opts.Version = os.Environ(), buildVersion()
 	return server.Start(opts)
-}
-
-// appendTo opens a log for the life of the process.
-func appendTo(name string) (io.Writer, error) {
-	return os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/internal/config"
@@ -21,14 +19,9 @@ It reads /status on the admin port, and exits with 1 if no sidecar answers.`,
   kubectl exec POD -c agent-sidecar -- sidecar status --json`,
 		Args: cobra.NoArgs,
 	}
-	loader := config.Bind(cmd.Flags(), config.Default(), "admin_listen")
 	asJSON := cmd.Flags().Bool("json", false, "print the whole document as JSON")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		cfg, err := loader.Load(os.Environ())
-		if err != nil {
-			return err
-		}
-		doc, err := status.Fetch(cmd.Context(), cfg.AdminListen)
+	return withSettings(cmd, func(cfg *config.Config, _ []string) error {
+		doc, err := status.Fetch(cmd.Context(), config.LocalURL(cfg.AdminListen))
 		if err != nil {
 			return err
 		}
@@ -36,6 +29,5 @@ It reads /status on the admin port, and exits with 1 if no sidecar answers.`,
 			return doc.WriteJSON(cmd.OutOrStdout())
 		}
 		return doc.WriteText(cmd.OutOrStdout())
-	}
-	return cmd
+	}, "admin_listen")
 }

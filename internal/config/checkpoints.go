@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,12 +29,6 @@ func (c *Config) SaveOptions() checkpoint.SaveOptions {
 		MaxSize:               c.MaxCheckpointBytes, SpoolSize: c.MaxSpoolBytes,
 	}
 }
-
-// The values of damaged_checkpoint.
-const (
-	DamagedRefuse   = "refuse"
-	DamagedUseOlder = "use-older"
-)
 
 // Origin returns the run that from names, if any, and its step, if it names one.
 func (c *Config) Origin() (run string, step *int, err error) {
@@ -112,20 +107,20 @@ func (c *Config) CheckCheckpoints() error {
 		check("checkpoint_interval", errors.New("must be at least 100ms, or 0s for no timer"))
 	}
 	check("store_recipients", c.checkRecipients())
-	if apart(c.StoreKeyFile, c.Workspace) != nil {
+	if checkOutside(c.StoreKeyFile, c.Workspace) != nil {
 		check("store_key_file", fmt.Errorf("%q lies inside the workspace, where the agent could read it", c.StoreKeyFile))
 	}
-	check("state_dir", apart(c.StateDir, c.Workspace))
-	check("store", apart(strings.TrimPrefix(c.Store, "file://"), c.Workspace))
+	check("state_dir", checkOutside(c.StateDir, c.Workspace))
+	check("store", checkOutside(strings.TrimPrefix(c.Store, "file://"), c.Workspace))
 	return errors.Join(errs...)
 }
 
 // ErrInsideWorkspace is the fault of a store or a state directory that the workspace contains.
 var ErrInsideWorkspace = errors.New("lies inside the workspace")
 
-// apart refuses a directory of the sidecar's own inside the workspace, where it
+// checkOutside refuses a directory of the sidecar's own inside the workspace, where it
 // would make the workspace look filled, and be moved aside with it.
-func apart(dir, workspace string) error {
+func checkOutside(dir, workspace string) error {
 	if !filepath.IsAbs(dir) || workspace == "" {
 		return nil
 	}
@@ -133,4 +128,16 @@ func apart(dir, workspace string) error {
 		return fmt.Errorf("%q %w %q; choose a directory outside it", dir, ErrInsideWorkspace, workspace)
 	}
 	return nil
+}
+
+// ChangedCheckpointKeys returns the keys that the user changed, and that only checkpoints use.
+func (c *Config) ChangedCheckpointKeys() (changed []string) {
+	all, defaults := c.settings(), new(Default()).settings()
+	names := keys(all)
+	for i := slices.Index(names, "state_dir"); i <= slices.Index(names, "keep_hourly"); i++ {
+		if all[i].value.String() != defaults[i].value.String() {
+			changed = append(changed, names[i])
+		}
+	}
+	return changed
 }

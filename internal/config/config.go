@@ -15,10 +15,11 @@ import (
 	"agent-sidecar/proxy"
 )
 
-// The values of Config.FilledWorkspace.
+// The values of filled_workspace and damaged_checkpoint.
 const (
-	FilledRefuse    = "refuse"
+	refuse          = "refuse"
 	FilledMoveAside = "move-aside"
+	DamagedUseOlder = "use-older"
 )
 
 // Config holds every setting. Start from [Default] or [Loader.Load].
@@ -94,13 +95,13 @@ func Default() Config {
 		StepCheckpoints:    true,
 		ChangeHints:        true,
 		TranscriptDelay:    250 * time.Millisecond, // Claude Code writes up to 100 ms after its request
-		FilledWorkspace:    FilledRefuse,
-		DamagedCheckpoint:  DamagedRefuse,
+		FilledWorkspace:    refuse,
+		DamagedCheckpoint:  refuse,
 		MaxCheckpointBytes: checkpoint.DefaultMaxSize,
 		MaxSpoolBytes:      checkpoint.DefaultSpoolSize,
 		KeepLast:           maintain.DefaultKeepLast,
 		KeepHourly:         int(maintain.DefaultKeepHourly / time.Hour),
-		Run:                Run{OnLoop: LoopWarn},
+		Run:                Run{OnLoop: loopWarn},
 	}
 }
 

@@ -176,7 +176,7 @@ func assign(v value, n *yaml.Node) error {
 		}
 		items[i] = child.Value
 	}
-	return many.SetAll(items)
+	return many.setAll(items)
 }
 
 // YAML takes an unquoted !pattern for a tag on an empty value.
@@ -185,7 +185,7 @@ var errLocalTag = errors.New("a value that starts with ! must be quoted")
 func isLocalTag(n *yaml.Node) bool { return !strings.HasPrefix(n.ShortTag(), "!!") }
 
 func unknownKey(typed string, known []string) error {
-	if key := nearest(typed, known); key != "" {
+	if key := likelyKey(typed, known); key != "" {
 		return fmt.Errorf("unknown key %.60q; did you mean %q?", typed, key)
 	}
 	if typed == "key" || typed == "api_key" {

@@ -79,11 +79,9 @@ func (l *Loader) Load(environ []string) (Config, error) {
 		var err error
 		if flag := l.flags[s.key]; flag != nil && len(flag.given) > 0 {
 			origin = "--" + flagName(s.key)
-			switch v := s.value.(type) {
-			case *list:
-				err = v.SetAll(flag.given)
-			case priceList:
-				err = v.SetAll(flag.given)
+			switch s.value.(type) {
+			case *list, priceList:
+				err = s.value.(listValue).setAll(flag.given)
 			default:
 				err = s.value.Set(flag.given[len(flag.given)-1])
 			}
@@ -112,7 +110,7 @@ func (c *Config) warnOfMisspeltVariables(environ []string) {
 		if !ours {
 			continue
 		}
-		if key := nearest(rest, known); key != "" && envName(key) != name {
+		if key := likelyKey(rest, known); key != "" && envName(key) != name {
 			c.Warnings = append(c.Warnings, fmt.Sprintf("%q is no setting and is ignored; did you mean %s?", name, envName(key)))
 		}
 	}
@@ -128,8 +126,8 @@ func Getenv(environ []string, name string) string {
 	return ""
 }
 
-// nearest returns the key that was most likely meant, or "".
-func nearest(typed string, known []string) string {
+// likelyKey returns the key that was most likely meant, or "".
+func likelyKey(typed string, known []string) string {
 	typed = strings.ToLower(strings.ReplaceAll(typed, "-", "_"))
 	best, limit := "", min(len(typed)/3, 2)
 	for _, key := range known {

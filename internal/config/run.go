@@ -16,7 +16,7 @@ import (
 
 // The values of Run.OnLoop.
 const (
-	LoopWarn = "warn"
+	loopWarn = "warn"
 	LoopStop = "stop"
 )
 
@@ -133,9 +133,9 @@ func (p priceList) add(model string, fill func([]setting) error) error {
 	return nil
 }
 
-func (p priceList) Set(s string) error { return p.SetAll([]string{s}) }
+func (p priceList) Set(s string) error { return p.setAll([]string{s}) }
 
-func (p priceList) SetAll(items []string) error {
+func (p priceList) setAll(items []string) error {
 	*p.to = nil
 	for item := range strings.SplitSeq(strings.Join(items, ","), ",") {
 		words := strings.Fields(item)

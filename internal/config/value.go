@@ -25,7 +25,7 @@ type value interface {
 // listValue is a value that can also be given item by item.
 type listValue interface {
 	value
-	SetAll([]string) error
+	setAll([]string) error
 }
 
 type scalar[T comparable] struct {
@@ -210,10 +210,10 @@ func (l *list) Set(s string) error {
 	for i := range items {
 		items[i] = strings.TrimSpace(items[i])
 	}
-	return l.SetAll(items)
+	return l.setAll(items)
 }
 
-func (l *list) SetAll(items []string) (err error) {
+func (l *list) setAll(items []string) (err error) {
 	*l.to = nil
 	for _, item := range items {
 		if l.paths {
@@ -237,10 +237,10 @@ func (c *command) Set(s string) error {
 	if strings.ContainsAny(s, "\"'`$|&;<>\\\n") {
 		return errors.New(`the command runs without a shell, so quotes, variables and pipes mean nothing in it; name a script, or write a list in the file, such as [sh, -c, "..."]`)
 	}
-	return c.SetAll(strings.Fields(s))
+	return c.setAll(strings.Fields(s))
 }
 
-func (c *command) SetAll(args []string) error {
+func (c *command) setAll(args []string) error {
 	*c.to = args
 	return nil
 }

@@ -39,7 +39,7 @@ func Check(cfg *config.Config, environ []string) (proxy.Options, error) {
 		cfg.Warnings = append(cfg.Warnings, fmt.Sprintf("a shutdown timeout of %v leaves no time for the final checkpoint", cfg.ShutdownTimeout))
 	}
 	if host, _, _ := net.SplitHostPort(cfg.Listen); host != "localhost" && !net.ParseIP(host).IsLoopback() {
-		cfg.Warnings = append(cfg.Warnings, fmt.Sprintf("listen address %q is not on loopback: whoever reaches it can use the routes' keys and stop the sidecar", cfg.Listen))
+		cfg.Warnings = append(cfg.Warnings, fmt.Sprintf("listen address %q is not on loopback: whoever reaches it can use the routes' keys", cfg.Listen))
 	}
 	cfg.WarnOfUnusedKeys(options.Routes, environ)
 	if cfg.Upstream.URL != "" && len(cfg.Routes) > 0 {

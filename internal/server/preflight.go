@@ -45,7 +45,7 @@ func Preflight(cfg *config.Config, environ []string) (proxy.Options, error) {
 		err = cfg.Invalid("listen", fmt.Errorf("admin_listen, %s, has the same port", cfg.AdminListen))
 	}
 	if !cfg.Checkpoints() {
-		for _, key := range cfg.CheckpointOnly() {
+		for _, key := range cfg.ChangedCheckpointKeys() {
 			warn(cfg.Invalid(key, errors.New("this has no effect, since checkpoints are off")))
 		}
 		return options, err

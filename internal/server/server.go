@@ -85,7 +85,7 @@ func Start(opts Options) (_ *Server, err error) {
 	undo = append(undo, func() { _ = s.admin.listener.Close() })
 
 	s.telemetry, err = telemetry.New(telemetry.Options{
-		LogWriter: opts.Log, LogFormat: telemetry.LogFormat(cfg.LogFormat), LogLevel: cfg.LogLevel,
+		LogWriter: opts.Log, LogText: cfg.LogFormat == "text", LogLevel: cfg.LogLevel,
 		RunID: cfg.RunID, Version: opts.Version, SentryTraces: cfg.SentryTraces,
 	})
 	if err != nil {

@@ -7,11 +7,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"time"
 
 	"agent-sidecar/checkpoint/coordinator"
+	"agent-sidecar/internal/admin"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
 )
@@ -49,30 +49,11 @@ func (d Document) WriteJSON(w io.Writer) error {
 	return enc.Encode(d)
 }
 
-// Fetch asks the sidecar whose admin port listens on the given address.
-func Fetch(ctx context.Context, listen string) (Document, error) {
-	var doc Document
-	host, port, err := net.SplitHostPort(listen)
-	if err != nil {
-		return doc, fmt.Errorf("the admin address must look like HOST:PORT or :PORT: %w", err)
+// Fetch asks the sidecar whose admin port is at a URL.
+func Fetch(ctx context.Context, url string) (doc Document, err error) {
+	code, body, err := admin.Get(ctx, url+"/status")
+	if err == nil && (code != http.StatusOK || json.Unmarshal(body, &doc) != nil || doc.Started.IsZero()) {
+		err = fmt.Errorf("%s answered %d, with no sidecar's status; is that the admin port?", url, code)
 	}
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	address := net.JoinHostPort(host, port)
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/status", nil)
-	if err != nil {
-		return doc, err
-	}
-	// Its own transport, so that HTTP_PROXY does not apply.
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
-	resp, err := client.Do(req)
-	if err != nil {
-		return doc, fmt.Errorf("no sidecar answers at %s; is it running, and is that its --admin-listen address? (%w)", address, err)
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK || json.NewDecoder(resp.Body).Decode(&doc) != nil || doc.Started.IsZero() {
-		return doc, fmt.Errorf("%s answered %d, with no sidecar's status; is that the admin port?", address, resp.StatusCode)
-	}
-	return doc, nil
+	return doc, err
 }

@@ -93,7 +93,7 @@ Checkpoints: off
 func TestFetchReadsWhatHandlerServes(t *testing.T) {
 	server := httptest.NewServer(Handler(busy))
 	defer server.Close()
-	got, err := Fetch(t.Context(), strings.TrimPrefix(server.URL, "http://127.0.0.1"))
+	got, err := Fetch(t.Context(), server.URL)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -110,9 +110,8 @@ func TestFetchSaysWhatIsWrong(t *testing.T) {
 	gone := httptest.NewServer(nil)
 	gone.Close()
 	for address, want := range map[string]string{
-		other.Listener.Addr().String(): "is that the admin port?",
-		gone.Listener.Addr().String():  "no sidecar answers",
-		"7462":                         "HOST:PORT",
+		other.URL: "is that the admin port?",
+		gone.URL:  "no sidecar answers",
 	} {
 		if _, err := Fetch(t.Context(), address); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", address, err, want)

@@ -22,17 +22,17 @@ func Batch(h *Health, s Signal, exporter sdktrace.SpanExporter) sdktrace.SpanPro
 		options = append(options, sdktrace.WithBatchTimeout(time.Second)) // all that a crash can lose
 	}
 	queued := new(atomic.Int64)
-	out := spans{SpanExporter: exporter, health: h, signal: s, queued: queued}
-	return bounded{SpanProcessor: sdktrace.NewBatchSpanProcessor(out, options...), out: out, size: int64(size)}
+	out := spanExporter{SpanExporter: exporter, health: h, signal: s, queued: queued}
+	return boundedProcessor{SpanProcessor: sdktrace.NewBatchSpanProcessor(out, options...), out: out, size: int64(size)}
 }
 
-type bounded struct {
+type boundedProcessor struct {
 	sdktrace.SpanProcessor
-	out  spans
+	out  spanExporter
 	size int64
 }
 
-func (b bounded) OnEnd(span sdktrace.ReadOnlySpan) {
+func (b boundedProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	if !span.SpanContext().IsSampled() {
 		return
 	}
@@ -44,7 +44,7 @@ func (b bounded) OnEnd(span sdktrace.ReadOnlySpan) {
 	b.SpanProcessor.OnEnd(span)
 }
 
-type spans struct {
+type spanExporter struct {
 	sdktrace.SpanExporter
 	health *Health
 	signal Signal
@@ -52,7 +52,7 @@ type spans struct {
 }
 
 // ExportSpans keeps its error from the SDK, whose global handler would print it.
-func (e spans) ExportSpans(ctx context.Context, batch []sdktrace.ReadOnlySpan) error {
+func (e spanExporter) ExportSpans(ctx context.Context, batch []sdktrace.ReadOnlySpan) error {
 	e.queued.Add(-int64(len(batch)))
 	err := e.SpanExporter.ExportSpans(ctx, batch)
 	if e.health.Observe(e.signal, err); err != nil {

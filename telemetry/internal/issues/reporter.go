@@ -65,7 +65,7 @@ func New(opts Options) (*Reporter, error) {
 		return nil, err
 	}
 	go q.send(client)
-	return &Reporter{queue: q, dsn: dsn, opts: opts, throttle: throttle{runs: map[string]run{}}}, nil
+	return &Reporter{queue: q, dsn: dsn, opts: opts, throttle: throttle{streaks: map[string]streak{}}}, nil
 }
 
 // TraceEndpoint returns where the DSN's project takes OTLP spans, and the key to send them with.

@@ -17,11 +17,11 @@ const forgetAfter = 30 * time.Minute
 
 // throttle needs no bound on its keys: they are made of causes and configured upstreams.
 type throttle struct {
-	mu   sync.Mutex
-	runs map[string]run
+	mu      sync.Mutex
+	streaks map[string]streak
 }
 
-type run struct {
+type streak struct {
 	sent, suppressed int
 	gap              time.Duration
 	lastSent, last   time.Time
@@ -31,9 +31,9 @@ type run struct {
 func (t *throttle) allow(key string, pace Pace, now time.Time) (suppressed int, ok bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	r := t.runs[key]
+	r := t.streaks[key]
 	if now.Sub(r.last) > forgetAfter {
-		r = run{suppressed: r.suppressed}
+		r = streak{suppressed: r.suppressed}
 	}
 	r.last = now
 	if ok = now.Sub(r.lastSent) >= r.gap; ok {
@@ -45,6 +45,6 @@ func (t *throttle) allow(key string, pace Pace, now time.Time) (suppressed int, 
 	} else {
 		r.suppressed++
 	}
-	t.runs[key] = r
+	t.streaks[key] = r
 	return suppressed, ok
 }

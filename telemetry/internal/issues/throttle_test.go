@@ -8,7 +8,7 @@ import (
 )
 
 func TestThrottle(t *testing.T) {
-	th := throttle{runs: map[string]run{}}
+	th := throttle{streaks: map[string]streak{}}
 	start := time.Now()
 	var sent []string
 	offer := func(key string, minute int) {

@@ -18,7 +18,7 @@ import (
 // just before its first request, so that they come first.
 const tick = time.Microsecond
 
-func (tn *turn) drawn() bool { return trace.SpanContextFromContext(tn.ctx).IsValid() }
+func (tn *turn) hasTrace() bool { return trace.SpanContextFromContext(tn.ctx).IsValid() }
 
 func (tn *turn) sampled() bool { return trace.SpanContextFromContext(tn.ctx).IsSampled() }
 
@@ -26,7 +26,7 @@ func (tn *turn) sampled() bool { return trace.SpanContextFromContext(tn.ctx).IsS
 // ends at once: the turn then shows while it runs, and after a crash.
 func (tn *turn) drawRoot(tracer trace.Tracer) {
 	opts := []trace.SpanStartOption{trace.WithTimestamp(tn.start.Add(-2 * tick)), trace.WithAttributes(tn.identify()...)}
-	if tn.drawn() {
+	if tn.hasTrace() {
 		opts = append(opts, trace.WithLinks(trace.LinkFromContext(tn.ctx)))
 	}
 	_, root := tracer.Start(context.Background(), "agent turn", opts...)
@@ -83,7 +83,7 @@ func (tn *turn) identify(attrs ...attribute.KeyValue) []attribute.KeyValue {
 }
 
 // Attributes describes the time spent within requests, so all but Tools.
-func (s Spent) Attributes() []attribute.KeyValue {
+func (s TimeSplit) Attributes() []attribute.KeyValue {
 	return []attribute.KeyValue{
 		attribute.Float64("sidecar.time.model", s.Model.Seconds()),
 		attribute.Float64("sidecar.time.recovery", s.Recovery.Seconds()),

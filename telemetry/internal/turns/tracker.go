@@ -128,7 +128,7 @@ func (t *Tracker) step(tn *turn, req *proxy.Request) Call {
 	if tn.calls >= maxCalls {
 		tn.drawSummary(t.tracer, continued, req.Start)
 		tn.part = part{start: req.Start}
-		if tn.drawn() {
+		if tn.hasTrace() {
 			tn.drawRoot(t.tracer)
 		}
 	}
@@ -142,7 +142,7 @@ func (t *Tracker) step(tn *turn, req *proxy.Request) Call {
 }
 
 // End reports how the request ended, which may end its turn.
-func (c Call) End(res *proxy.Result, spent Spent) {
+func (c Call) End(res *proxy.Result, spent TimeSplit) {
 	t, tn, s := c.tracker, c.turn, c.strand
 	if t == nil {
 		return
@@ -201,7 +201,7 @@ func (t *Tracker) sweep() {
 	defer t.mu.Unlock()
 	now := time.Now()
 	for _, tn := range t.open {
-		if tn.inFlight == 0 && now.Sub(tn.last) > tn.patience() {
+		if tn.inFlight == 0 && now.Sub(tn.last) > tn.idleLimit() {
 			// An agent that never came back was not running its tools all that time.
 			t.end(tn, tn.interrupted(), tn.last)
 		}

@@ -55,12 +55,12 @@ func (c Call) answer(tools ...string) Call {
 	for _, name := range tools {
 		res.ToolCalls = append(res.ToolCalls, proxy.ToolCall{Name: name})
 	}
-	c.End(&res, Spent{})
+	c.End(&res, TimeSplit{})
 	return c
 }
 
 func (c Call) fail() Call {
-	c.End(&proxy.Result{End: time.Now(), Outcome: proxy.OutcomeFailed, Failure: &recovery.Failure{}}, Spent{})
+	c.End(&proxy.Result{End: time.Now(), Outcome: proxy.OutcomeFailed, Failure: &recovery.Failure{}}, TimeSplit{})
 	return c
 }
 

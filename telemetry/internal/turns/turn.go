@@ -9,16 +9,16 @@ import (
 	"agent-sidecar/proxy"
 )
 
-// Spent divides time among those who took it.
-type Spent struct {
+// TimeSplit divides time among those who took it.
+type TimeSplit struct {
 	Model, Recovery, Tools, Sidecar time.Duration
 	// Reading is time in which the agent was slow to accept the answer.
 	Reading time.Duration
 }
 
-// Divide splits a request's duration. What nobody else accounts for is the model's.
-func Divide(start time.Time, res *proxy.Result) Spent {
-	s := Spent{Recovery: res.Recovering, Sidecar: res.Overhead + res.Gated, Reading: res.Blocked}
+// SplitTime splits a request's duration. What nobody else accounts for is the model's.
+func SplitTime(start time.Time, res *proxy.Result) TimeSplit {
+	s := TimeSplit{Recovery: res.Recovering, Sidecar: res.Overhead + res.Gated, Reading: res.Blocked}
 	s.Model = max(res.End.Sub(start)-s.Recovery-s.Sidecar-s.Reading, 0)
 	return s
 }
@@ -43,7 +43,7 @@ type turn struct {
 type part struct {
 	start             time.Time
 	calls, recoveries int
-	spent             Spent
+	spent             TimeSplit
 }
 
 // A strand is one agent's chain of requests. Subagents share their parent's
@@ -80,7 +80,7 @@ func (tn *turn) retire(s *strand) {
 	tn.strands = slices.DeleteFunc(tn.strands, func(other *strand) bool { return other == s })
 }
 
-func (tn *turn) add(res *proxy.Result, spent Spent) {
+func (tn *turn) add(res *proxy.Result, spent TimeSplit) {
 	tn.failing = res.Failure != nil
 	tn.recovered = tn.recovered || res.Outcome == proxy.OutcomeRecovered
 	tn.injected = tn.injected || res.Injected
@@ -91,7 +91,7 @@ func (tn *turn) add(res *proxy.Result, spent Spent) {
 	tn.spent.Reading += spent.Reading
 }
 
-func (tn *turn) patience() time.Duration {
+func (tn *turn) idleLimit() time.Duration {
 	if slices.ContainsFunc(tn.strands, func(s *strand) bool { return len(s.tools) > 0 }) {
 		return toolTimeout
 	}

@@ -7,36 +7,36 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-const maxAnchors = 256
+const maxSpanParents = 256
 
-// anchors remembers where in each recent trace a checkpoint belongs. Its
+// spanParents remembers where in each recent trace a checkpoint belongs. Its
 // record comes with a trace id alone, and often after the turn is over.
-type anchors struct {
+type spanParents struct {
 	mu   sync.Mutex
-	ring [maxAnchors]trace.SpanContext
+	ring [maxSpanParents]trace.SpanContext
 	next int
 }
 
-func (a *anchors) remember(parent trace.SpanContext) {
+func (a *spanParents) remember(parent trace.SpanContext) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !a.ring[(a.next+maxAnchors-1)%maxAnchors].Equal(parent) {
+	if !a.ring[(a.next+maxSpanParents-1)%maxSpanParents].Equal(parent) {
 		a.ring[a.next] = parent
-		a.next = (a.next + 1) % maxAnchors
+		a.next = (a.next + 1) % maxSpanParents
 	}
 }
 
-// find returns a context whose span is the anchor. For a trace that has been
+// find returns a context whose span is that parent. For a trace that has been
 // forgotten it keeps the id alone, and for no trace it is empty.
-func (a *anchors) find(traceID string) context.Context {
+func (a *spanParents) find(traceID string) context.Context {
 	id, err := trace.TraceIDFromHex(traceID)
 	if err != nil {
 		return context.Background()
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for age := 1; age <= maxAnchors; age++ {
-		if parent := a.ring[(a.next+maxAnchors-age)%maxAnchors]; parent.TraceID() == id {
+	for age := 1; age <= maxSpanParents; age++ {
+		if parent := a.ring[(a.next+maxSpanParents-age)%maxSpanParents]; parent.TraceID() == id {
 			return trace.ContextWithSpanContext(context.Background(), parent)
 		}
 	}
