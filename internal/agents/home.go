@@ -35,11 +35,13 @@ var movedHistory = sync.OnceValue(func() *regexp.Regexp {
 })
 
 // aiderHistory is what aider keeps in the workspace itself.
-var aiderHistory = []string{".aider.chat.history.md", ".aider.input.history", ".aider.llm.history"}
+var aiderHistory = lazily(`(?:^|/)\.aider\.(?:chat\.history\.md|input\.history|llm\.history|tags\.cache\.v\d+)(?:/|$)`)
 
 // IsHistory reports whether a slash-separated path is, or is in, what an agent keeps of its conversations.
 func IsHistory(file string) bool {
-	if slices.Contains(aiderHistory, path.Base(file)) || (strings.Contains(file, "projects/") || strings.Contains(file, "sessions/")) && movedHistory().MatchString(file) {
+	// Most paths need no expression.
+	if strings.Contains(file, ".aider.") && aiderHistory().MatchString(file) ||
+		(strings.Contains(file, "projects/") || strings.Contains(file, "sessions/")) && movedHistory().MatchString(file) {
 		return true
 	}
 	for _, a := range known {
