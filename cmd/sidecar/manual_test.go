@@ -29,14 +29,17 @@ func TestManualListsEveryCommand(t *testing.T) {
 	manual.Read(t, "docs/reference/commands.md").WantGenerated(t, page)
 }
 
-// describeCommand only names the flags that are settings, since the page on configuration explains them.
+// describeCommand leaves out the flags that the page's head or the page on configuration explains.
 func describeCommand(cmd *cobra.Command, settings *pflag.FlagSet) string {
-	text := fmt.Sprintf("\n## %s\n\n```\n%s\n\n%s\n```\n", strings.TrimPrefix(cmd.CommandPath(), "sidecar "), cmd.UseLine(), helpOf(cmd))
-	var shared []string
-	var rows string
+	name := strings.TrimPrefix(cmd.CommandPath(), "sidecar ")
+	text := fmt.Sprintf("\n## %s\n\n", name)
+	if _, arguments, ok := strings.Cut(cmd.Use, " "); ok {
+		text += fmt.Sprintf("`%s %s`: ", cmd.CommandPath(), strings.TrimPrefix(arguments, "[flags] "))
+	}
+	text += cmd.Short + ".\n"
+	var list string
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		if settings.Lookup(flag.Name) != nil {
-			shared = append(shared, "--"+flag.Name)
+		if settings.Lookup(flag.Name) != nil || flag.Name == "json" {
 			return
 		}
 		argument, help := pflag.UnquoteUsage(flag)
@@ -47,24 +50,12 @@ func describeCommand(cmd *cobra.Command, settings *pflag.FlagSet) string {
 		if flag.Shorthand != "" {
 			names = append(names, "-"+flag.Shorthand)
 		}
-		rows += manual.Row(manual.Code(names...), manual.Meaning(help))
+		list += fmt.Sprintf("- %s: %s\n", manual.Code(names...), help)
 	})
-	if rows != "" {
-		text += "\n| Flag | Meaning |\n|---|---|\n" + rows
-	}
-	if len(shared) == strings.Count(settings.FlagUsages(), "\n") {
-		text += "\nIt takes every setting.\n"
-	} else if len(shared) > 0 {
-		text += "\nSettings: " + manual.Code(shared...) + ".\n"
+	if list != "" {
+		text += "\n" + list
 	}
 	return text
-}
-
-func helpOf(cmd *cobra.Command) string {
-	if cmd.Long == "" {
-		return cmd.Short + "."
-	}
-	return cmd.Long
 }
 
 // mention matches a command of ours in a span of code, or at the start of a line or after "--", up to where the shell or the agent takes over.

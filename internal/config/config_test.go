@@ -216,15 +216,19 @@ func TestManualListsEverySetting(t *testing.T) {
 }
 
 func TestManualListsEveryKeyOfARoute(t *testing.T) {
-	want := []string{"fallbacks="}
+	want := []string{"fallbacks"}
 	for _, s := range slices.Concat(new(Route).settings(), new(Upstream).fallbackSettings()) {
-		want = append(want, s.key+"="+s.value.String())
+		want = append(want, s.key)
+		if preset := s.value.String(); !slices.Contains([]string{"", "false", "auto"}, preset) != (s.key == "continuation") {
+			t.Errorf("the manual does not give the default of %s, %q", s.key, preset)
+		}
 	}
 	var got []string
 	_, routes, _ := strings.Cut(repoFile(t, "docs/reference/configuration.md"), "\n## Routes\n")
+	routes, _, _ = strings.Cut(routes, "\n## ")
 	for line := range strings.Lines(routes) {
-		if cells := strings.Split(line, "|"); len(cells) == 5 && strings.HasPrefix(cells[1], " `") {
-			got = append(got, strings.Trim(cells[1], " `")+"="+strings.Trim(cells[2], " `"))
+		if cells := strings.Split(line, "|"); len(cells) == 4 && strings.HasPrefix(cells[1], " `") {
+			got = append(got, strings.Split(strings.Trim(cells[1], " `"), "`, `")...)
 		}
 	}
 	slices.Sort(want)
