@@ -74,8 +74,22 @@ func TestAStopThatIsCalledSafeCanBeRestored(t *testing.T) {
 	}
 }
 
-func (f *fixture) coordinator(boundary func() coordinator.AgentState) *coordinator.Coordinator {
-	return coordinator.New(f.run, coordinator.Options{Save: f.opts, Retention: maintain.Retention{KeepAll: true}, Boundary: boundary, Observer: deaf{}})
+func (f *fixture) coordinator(agent agentWork) *coordinator.Coordinator {
+	return coordinator.New(f.run, coordinator.Options{Save: f.opts, Retention: maintain.Retention{KeepAll: true}, Work: agent, Observer: deaf{}})
+}
+
+// agentWork is that of an agent that makes no steps.
+type agentWork func() coordinator.AgentState
+
+func (w agentWork) Activity() coordinator.AgentState { return w() }
+func (agentWork) Saved(coordinator.Attempt)          {}
+func (agentWork) Unsaved() (int, time.Time)          { return 0, time.Time{} }
+
+func (w agentWork) Steps(start time.Time, _ func() checkpoint.Changes) (steps checkpoint.Steps) {
+	if w() == coordinator.AgentBusy {
+		steps.BusySince = start.UTC()
+	}
+	return steps
 }
 
 // deaf ignores the calls that these tests lead to.
@@ -100,7 +114,7 @@ func TestALargePackThatIsWrittenOverIsStoredAgain(t *testing.T) {
 func TestAStopIsNotSafeIfAnotherKeyHasTakenThePlaceOfTheRuns(t *testing.T) {
 	f, other := newFixture(t, files{"a": "a"}).withKey(newTestKey(t).file), newFixture(t, nil).withKey(newTestKey(t).file)
 	other.save()
-	c := f.coordinator(nil)
+	c := f.coordinator(func() coordinator.AgentState { return coordinator.AgentSafe })
 	c.Start(t.Context(), coordinator.Startup{Outcome: coordinator.StartFresh})
 	check(t, os.Rename(other.object(repo.Keys, 0), f.object(repo.Keys, 0)))
 	wantErrorOf(t, c.Finalize("signal", time.Minute, time.Second).Err, checkpoint.ErrKey, "written over")

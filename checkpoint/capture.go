@@ -35,8 +35,9 @@ type ReadOptions struct {
 	// Quiet is called once, just after the last file is read, and reports whether
 	// the agent was quiet all along. If it is nil, the agent counts as quiet.
 	Quiet func() bool
-	// Steps, if set, is called after Quiet, and its result goes into the generation.
-	Steps func() *Steps
+	// Steps, if set, is called just before Quiet, and its result goes into the
+	// generation. changes returns how the workspace differs from the last read.
+	Steps func(changes func() Changes) *Steps
 	// Overflow is called if the spool fills up. From then on the read goes at the
 	// store's pace, so nobody should be kept waiting for it.
 	Overflow func()
@@ -155,11 +156,18 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *Snapsho
 		if scanned, err = scan.Scan(ctx, scanning); err != nil {
 			return err
 		}
-		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced && !scanned.Moved
+		// Tool calls wait for Quiet, so the trees are sealed before it only if their changes are asked for.
+		sealed := sync.OnceValues(func() (rootTrees, error) { return seal(scanning.Roots, scanned.Trees, w) })
 		if opts.Steps != nil {
-			g.Steps = opts.Steps()
+			g.Steps = opts.Steps(func() Changes {
+				if trees, err := sealed(); err == nil && c.previous != nil {
+					return c.previous.changesTo(trees)
+				}
+				return Changes{}
+			})
 		}
-		trees, err = seal(scanning.Roots, scanned.Trees, w)
+		g.Clean = (opts.Quiet == nil || opts.Quiet()) && !opts.Forced && !scanned.Moved
+		trees, err = sealed()
 		return err
 	})
 	if err != nil {

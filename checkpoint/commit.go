@@ -55,6 +55,19 @@ type Changes struct {
 	Transcripts []string
 }
 
+func (from rootTrees) changesTo(to rootTrees) (changes Changes) {
+	from.diff(to, func(change Change) {
+		switch {
+		case change.Change == "time":
+		case len(changes.First) < maxChanges:
+			changes.First = append(changes.First, change)
+		default:
+			changes.More++
+		}
+	})
+	return changes
+}
+
 // A committer turns snapshots into generations, one at a time.
 type committer struct {
 	run     *Run
@@ -97,23 +110,15 @@ func (c *committer) commit(ctx context.Context, snap *Snapshot) (UploadResult, e
 	if err != nil {
 		return UploadResult{}, err
 	}
-	changes := &Changes{Parent: c.parent.number}
-	c.parent.trees.diff(snap.trees, func(change Change) {
-		switch {
-		case change.Change == "time":
-		case len(changes.First) < maxChanges:
-			changes.First = append(changes.First, change)
-		default:
-			changes.More++
-		}
-	})
+	changes := c.parent.trees.changesTo(snap.trees)
+	changes.Parent = c.parent.number
 	halfway := deletion == nil && !snap.Generation.Clean && snap.Generation.Files < c.parent.files
 	if c.parent = (savedState{c.head.Number, c.head.Files, snap.trees}); !halfway {
 		c.beforeDeletion = c.parent
 	}
 	return UploadResult{
 		Generation: c.head.Generation, Unchanged: unchanged, BytesUploaded: c.packs.takeSent(),
-		Changes: changes, MassDeletion: deletion,
+		Changes: &changes, MassDeletion: deletion,
 	}, nil
 }
 

@@ -212,7 +212,7 @@ func TestAStepWhoseGenerationWasPrunedIsRefused(t *testing.T) {
 		{}, {Last: 1, Held: checkpoint.StepSet{{1, 1}}}, {Last: 2, Held: checkpoint.StepSet{{1, 1}}, Running: []int{2}, BusySince: time.Now()}, {Last: 2, Held: checkpoint.StepSet{{1, 2}}},
 	} {
 		f.write(files{"work": noise(uint64(i), 9)})
-		_, _, err := f.trySave(checkpoint.ReadOptions{Steps: func() *checkpoint.Steps { return &steps }})
+		_, _, err := f.trySave(checkpoint.ReadOptions{Steps: func(func() checkpoint.Changes) *checkpoint.Steps { return &steps }})
 		check(t, err)
 	}
 	wantEqual(t, "the generation", must(f.run.GenerationAfterStep(t.Context(), 1)).Number, 2)

@@ -71,29 +71,42 @@ func (s StepSet) Len() (n int) {
 
 // With returns a set that also holds step, and leaves s as it is.
 func (s StepSet) With(step int) StepSet {
-	i, found := s.search(step)
-	if found {
-		return s
-	}
-	from, to, joined := i, i, [2]int{step, step}
-	if i > 0 && s[i-1][1] == step-1 {
-		from, joined[0] = i-1, s[i-1][0]
-	}
-	if i < len(s) && s[i][0] == step+1 {
-		to, joined[1] = i+1, s[i][1]
-	}
-	return slices.Concat(s[:from], StepSet{joined}, s[to:])
+	return s.Plus(StepSet{{step, step}})
 }
 
-// Without returns the steps that other lacks, in ascending order.
-func (s StepSet) Without(other StepSet) (steps []int) {
+// Plus returns the steps of both sets.
+func (s StepSet) Plus(other StepSet) (both StepSet) {
+	for _, r := range slices.SortedFunc(slices.Values(slices.Concat(s, other)), func(a, b [2]int) int { return cmp.Compare(a[0], b[0]) }) {
+		if n := len(both); n > 0 && r[0] <= both[n-1][1]+1 {
+			both[n-1][1] = max(both[n-1][1], r[1])
+		} else {
+			both = append(both, r)
+		}
+	}
+	return both
+}
+
+// Minus returns the steps that other lacks.
+func (s StepSet) Minus(other StepSet) (rest StepSet) {
 	for _, r := range s {
-		for step := r[0]; step <= r[1]; step++ {
-			if i, found := other.search(step); found {
-				step = other[i][1]
-			} else {
-				steps = append(steps, step)
+		for i, _ := other.search(r[0]); i < len(other) && other[i][0] <= r[1]; i++ {
+			if other[i][0] > r[0] {
+				rest = append(rest, [2]int{r[0], other[i][0] - 1})
 			}
+			r[0] = other[i][1] + 1
+		}
+		if r[0] <= r[1] {
+			rest = append(rest, r)
+		}
+	}
+	return rest
+}
+
+// Without is like Minus, but lists each step.
+func (s StepSet) Without(other StepSet) (steps []int) {
+	for _, r := range s.Minus(other) {
+		for step := r[0]; step <= r[1]; step++ {
+			steps = append(steps, step)
 		}
 	}
 	return steps
@@ -102,13 +115,18 @@ func (s StepSet) Without(other StepSet) (steps []int) {
 // maxStep is far beyond any run. It keeps a bad record from costing all memory.
 const maxStep = 10_000_000
 
-func (s *Steps) valid() bool {
+// Valid reports whether the ranges are in order, and within bounds.
+func (s StepSet) Valid() bool {
 	below := 0
-	for _, r := range s.Held {
+	for _, r := range s {
 		if r[0] <= below || r[1] < r[0] {
 			return false
 		}
 		below = r[1]
 	}
-	return below <= s.Last && s.Last <= maxStep
+	return below <= maxStep
+}
+
+func (s *Steps) valid() bool {
+	return s.Held.Valid() && s.Last <= maxStep && (len(s.Held) == 0 || s.Held[len(s.Held)-1][1] <= s.Last)
 }

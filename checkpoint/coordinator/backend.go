@@ -23,6 +23,8 @@ type backend interface {
 	// confirm returns nil if a new pod could restore the last commit.
 	confirm(context.Context) error
 	checkClaim(context.Context) error
+	// keepClaim also shows that this pod lives, and connects if need be.
+	keepClaim(context.Context) error
 	prune(context.Context) (maintain.PruneResult, error)
 	// hurry stops work from making way for streams.
 	hurry()
@@ -91,7 +93,9 @@ func (*runBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
 
 func (b *runBackend) confirm(ctx context.Context) error { return b.saver.Load().Confirm(ctx) }
 
-func (b *runBackend) checkClaim(ctx context.Context) error {
+func (b *runBackend) checkClaim(ctx context.Context) error { return b.run.CheckClaim(ctx) }
+
+func (b *runBackend) keepClaim(ctx context.Context) error {
 	if !b.connected() {
 		return b.connect(ctx)
 	}

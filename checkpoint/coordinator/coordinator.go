@@ -4,7 +4,6 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -36,18 +35,24 @@ const (
 	AgentUnknown AgentState = "unknown"
 )
 
-// Options configures a [Coordinator]. Save.Workspace, Save.StateDir and Observer are required.
+// Work is the state of the run, of which a coordinator keeps no copy. Its methods must be quick.
+type Work interface {
+	Activity() AgentState
+	// Steps returns what a read holds that began at start and has just ended. changes, if set, returns those since the read before it.
+	Steps(start time.Time, changes func() checkpoint.Changes) checkpoint.Steps
+	// Saved is told of each attempt that reached the store.
+	Saved(Attempt)
+	// Unsaved counts the steps that the store lacks, and says when the oldest began.
+	Unsaved() (steps int, since time.Time)
+}
+
+// Options configures a [Coordinator]. Save.Workspace, Save.StateDir, Work and Observer are required.
 type Options struct {
 	Save      checkpoint.SaveOptions
 	Retention maintain.Retention
 	// Interval is the time from one timed or requested read to the next, before jitter. Zero means no timer.
 	Interval time.Duration
-	// Boundary reports what the agent is doing. It may be slow. If it is nil,
-	// the agent is busy from BeginStep until the next Step or Idle.
-	Boundary func() AgentState
-	// Steps, if set, reports what a read that began now would hold. It must be quick.
-	// Without it, a starting pod can only go by which generations are clean.
-	Steps func() checkpoint.Steps
+	Work     Work
 	// Connected, if set, is called once the run is claimed, before anything is saved. After an error it is called again.
 	Connected func(context.Context) error
 	// EveryStep stores each read, where a store that lags would be sent only the newest.
@@ -77,7 +82,7 @@ type Coordinator struct {
 	monitor  // guards the rest
 	schedule schedule
 	queue    snapshotQueue
-	saved    savedWork
+	results  results
 	// waiters want the result of the next requested or final read.
 	waiters []chan<- Attempt
 	fenced  error
@@ -93,7 +98,7 @@ func New(run *checkpoint.Run, opts Options) *Coordinator {
 func newCoordinator(b backend, opts Options) *Coordinator {
 	c := &Coordinator{
 		opts: opts, backend: b, declarations: newDeclarations(opts),
-		schedule: schedule{interval: opts.Interval, prepares: len(opts.Prepare) > 0, jitter: rand.Float64},
+		schedule: schedule{interval: opts.Interval, prepares: len(opts.Prepare) > 0, jitter: rand.Float64, agent: opts.Work.Activity},
 		queue:    snapshotQueue{everyStep: opts.EveryStep},
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
@@ -112,7 +117,7 @@ func (c *Coordinator) Start(ctx context.Context, from Startup) {
 		if c.schedule.sealed {
 			return
 		}
-		c.saved.start(from, time.Now())
+		c.results.start(from)
 		c.handle(evStart{})
 		c.workers.Go(c.uploadAll)
 		c.workers.Go(c.watchClaim)
@@ -137,24 +142,47 @@ func (c *Coordinator) Idle(delay time.Duration) { c.tell(evIdle{delay}) }
 func (c *Coordinator) NoteActivity() { c.tell(evWork{}) }
 
 // BeginStep waits up to 2 s for the workspace to be read, and never for the
-// store. It then calls begin, which must make the boundary busy and must not
+// store. It then calls begin, which must make the agent busy and must not
 // block. After an error the agent must not be given its tool calls.
-func (c *Coordinator) BeginStep(ctx context.Context, begin func()) error {
+func (c *Coordinator) BeginStep(ctx context.Context, begin func() error) error {
+	return c.afterRead(ctx, func() error {
+		if err := c.refusal(); err != nil {
+			return err
+		}
+		return begin()
+	})
+}
+
+// BeginText is BeginStep for the end of an answer that an agent may act on. The
+// read does not wait for a transcript, and a text is never refused for a stop.
+func (c *Coordinator) BeginText(ctx context.Context, begin func() error) error {
+	c.tell(evHurry{})
+	return c.afterRead(ctx, begin)
+}
+
+func (c *Coordinator) afterRead(ctx context.Context, begin func() error) error {
 	wait, cancel := context.WithTimeout(ctx, maxToolWait)
 	defer cancel()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ticket := c.schedule.tickets
 	inTime := c.await(wait, func() bool { return c.refusal() != nil || !c.schedule.holds(ticket) })
-	if err := cmp.Or(c.refusal(), ctx.Err()); err != nil {
-		return err
+	err := ctx.Err()
+	if err == nil {
+		err = begin()
 	}
-	if begin != nil {
-		begin()
+	if err == nil {
+		c.handle(evWork{late: !inTime})
 	}
-	c.saved.beginStep(time.Now())
-	c.handle(evWork{released: true, late: !inTime})
-	return nil
+	return err
+}
+
+// CheckClaim asks the store, and returns an error only if a newer pod has the run.
+func (c *Coordinator) CheckClaim(ctx context.Context) error {
+	c.noteFencing(c.backend.checkClaim(ctx))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.fenced
 }
 
 // Checkpoint makes a checkpoint due, as the timer does, and returns the attempt
@@ -195,11 +223,11 @@ func (c *Coordinator) refusal() error {
 
 // Status returns the live picture.
 func (c *Coordinator) Status() Status {
-	agent := c.agentState()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, plan := c.saved.current(), &c.schedule
-	s.Agent, s.Fenced = string(agent), c.fenced != nil
+	s, plan := c.results.status, &c.schedule
+	s.Agent, s.Fenced = string(c.opts.Work.Activity()), c.fenced != nil
+	s.UnsavedSteps, s.UnsavedSince = c.opts.Work.Unsaved()
 	switch {
 	case c.stopped || s.Fenced:
 		s.State = StateStopped
@@ -217,18 +245,6 @@ func (c *Coordinator) Status() Status {
 	return s
 }
 
-func (c *Coordinator) agentState() AgentState {
-	if c.opts.Boundary != nil {
-		return cmp.Or(c.opts.Boundary(), AgentSafe)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.schedule.inStep {
-		return AgentBusy
-	}
-	return AgentSafe
-}
-
 func (c *Coordinator) tell(e event) { c.update(func() { c.handle(e) }) }
 
 // handle gives the schedule an event, and starts what it wants done. It needs
@@ -241,9 +257,6 @@ func (c *Coordinator) handle(e event) {
 	}
 	for _, do := range actions {
 		switch do.kind {
-		case actAsk:
-			// Not a worker: nothing may wait for a boundary that stalls.
-			go func() { c.tell(evAnswer{c.agentState()}) }()
 		case actPrepare:
 			c.workers.Go(func() {
 				c.opts.prepare(c.routine, do.trigger, maxPrepare)
@@ -251,7 +264,7 @@ func (c *Coordinator) handle(e event) {
 			})
 		case actRead:
 			q := &queued{Attempt: Attempt{Trigger: do.trigger, TraceID: do.traceID, Start: now, Deferred: now.Sub(do.since), Forced: do.forced}}
-			q.number, q.saves = c.saved.beginAttempt()
+			q.number = c.results.beginAttempt()
 			if do.trigger == checkpoint.TriggerRequest || do.trigger == checkpoint.TriggerFinal {
 				q.waiters, c.waiters = c.waiters, nil
 			}
@@ -265,7 +278,7 @@ func (c *Coordinator) handle(e event) {
 func (c *Coordinator) watchClaim() {
 	for sleep(c.routine, claimPoll) {
 		ctx, cancel := context.WithTimeout(c.routine, maxClaim)
-		c.noteFencing(c.backend.checkClaim(ctx))
+		c.noteFencing(c.backend.keepClaim(ctx))
 		cancel()
 	}
 }

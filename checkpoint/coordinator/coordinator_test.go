@@ -21,11 +21,11 @@ func TestCoordinatorTimer(t *testing.T) {
 			r.pass(time.Hour)
 			last, gaps := r.begun, map[time.Duration]bool{}
 			for _, a := range r.seen() {
-				missing := a.Start.Sub(last)
-				if missing < 5*time.Minute || missing > 5*time.Minute+30*time.Second || a.Trigger != checkpoint.TriggerTimer {
-					r.t.Errorf("a %s attempt came %v after the last", a.Trigger, missing)
+				gap := a.Start.Sub(last)
+				if gap < 5*time.Minute || gap > 5*time.Minute+30*time.Second || a.Trigger != checkpoint.TriggerTimer {
+					r.t.Errorf("a %s attempt came %v after the last", a.Trigger, gap)
 				}
-				last, gaps[missing] = a.ReadEnd, true
+				last, gaps[gap] = a.ReadEnd, true
 			}
 			if len(gaps) < 8 {
 				r.t.Errorf("an hour had %d different gaps, want one for each of about 9 attempts", len(gaps))
@@ -96,6 +96,14 @@ func TestCoordinatorSteps(t *testing.T) {
 				r.t.Errorf("tool calls waited %v for a slow read", waited)
 			}
 			r.want("step committed clean")
+		})
+	})
+	t.Run("the end of a text waits for the read, but not for the lag", func(t *testing.T) {
+		coordinate(t, func(r *rig) {
+			r.Step("", time.Second)
+			if err := r.BeginText(r.t.Context(), func() error { return nil }); err != nil || time.Since(r.begun) != 100*time.Millisecond {
+				r.t.Errorf("it waited %v: %v", time.Since(r.begun), err)
+			}
 		})
 	})
 	t.Run("a slow read holds them for two seconds, and is unclean", func(t *testing.T) {
@@ -205,16 +213,13 @@ func TestCoordinatorSteps(t *testing.T) {
 			}
 		})
 	})
-	t.Run("a workspace that was kept is read at once, and is not called saved before", func(t *testing.T) {
+	t.Run("a workspace that was kept is read at once", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, func(*Options) {})
 			r.agentIs(AgentUnknown)
 			r.Start(t.Context(), Startup{Outcome: StartKept})
-			before := r.Status().UnsavedSteps
 			r.pass(1100 * time.Millisecond)
-			if r.want("timer committed"); before != 1 || r.Status().UnsavedSteps != 0 {
-				t.Errorf("%d steps were unsaved, and then %d", before, r.Status().UnsavedSteps)
-			}
+			r.want("timer committed")
 		})
 	})
 	t.Run("a rest is saved once it has lasted", func(t *testing.T) {
@@ -356,7 +361,7 @@ func TestCoordinatorFailures(t *testing.T) {
 			r.request("")
 			r.pass(time.Hour)
 			r.want()
-			if err := r.BeginStep(r.t.Context(), r.t.Fail); !errors.Is(err, checkpoint.ErrFenced) || r.fencings != 1 {
+			if err := r.BeginStep(r.t.Context(), r.refused); !errors.Is(err, checkpoint.ErrFenced) || r.fencings != 1 {
 				r.t.Errorf("got %v and %d reports", err, r.fencings)
 			}
 			if h := r.stop(time.Minute); h.Final != FinalFenced || h.Safe || r.handedOver {

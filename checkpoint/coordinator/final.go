@@ -17,7 +17,7 @@ const (
 
 // Finalize awaits the attempt in flight, and takes one more if anything may
 // have changed since and more than floor is left of the budget. It returns
-// within the budget, whatever the store or the boundary do. From its start
+// within the budget, whatever the store does. From its start
 // [Coordinator.BeginStep] fails. It may be called only once.
 func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Handoff {
 	h := Handoff{Start: time.Now(), Reason: reason, Budget: budget, Floor: floor}
@@ -62,10 +62,9 @@ func (c *Coordinator) Finalize(reason string, budget, floor time.Duration) Hando
 		if c.fenced != nil {
 			h.Final, h.Err = FinalFenced, c.fenced
 		}
-		s := c.saved.current()
-		h.End, h.Safe, h.Generation, h.InTool = time.Now(), h.Err == nil, s.Generation, c.saved.inTool
-		if !h.Safe && s.UnsavedSteps > 0 {
-			h.UnsavedSteps, h.Unsaved = s.UnsavedSteps, h.End.Sub(s.UnsavedSince)
+		h.End, h.Safe, h.Generation, h.InTool = time.Now(), h.Err == nil, c.results.status.Generation, c.results.inTool
+		if steps, since := c.opts.Work.Unsaved(); !h.Safe && steps > 0 {
+			h.UnsavedSteps, h.Unsaved = steps, h.End.Sub(since)
 		}
 	})
 	c.opts.Observer.Stopped(h)

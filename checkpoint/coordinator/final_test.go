@@ -123,25 +123,14 @@ func TestFinalize(t *testing.T) {
 			r.want("final failed store", "final committed clean")
 		})
 	})
-	t.Run("is not delayed by a stalled boundary", func(t *testing.T) {
-		coordinate(t, func(r *rig) {
-			r.set(func(w *world) { w.stall = make(chan struct{}) })
-			r.pass(6 * time.Minute)
-			h := r.stop(budget)
-			r.want("final committed")
-			if a := r.seen()[0]; !h.Safe || !a.Start.Equal(h.Start) {
-				r.t.Errorf("the read began %v after Finalize; %+v", a.Start.Sub(h.Start), h)
-			}
-		})
-	})
 	t.Run("releases no tool call, not even one that was waiting", func(t *testing.T) {
 		coordinate(t, func(r *rig) {
 			r.request("")
 			waiting := make(chan error)
-			go func() { waiting <- r.BeginStep(r.t.Context(), r.t.Fail) }()
+			go func() { waiting <- r.BeginStep(r.t.Context(), r.refused) }()
 			r.pass(50 * time.Millisecond)
 			r.stop(budget)
-			for _, err := range []error{<-waiting, r.BeginStep(r.t.Context(), r.t.Fail)} {
+			for _, err := range []error{<-waiting, r.BeginStep(r.t.Context(), r.refused)} {
 				if !errors.Is(err, ErrStopping) {
 					r.t.Errorf("got %v", err)
 				}

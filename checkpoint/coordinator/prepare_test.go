@@ -36,7 +36,7 @@ func (r *rig) preparedFor() (triggers []checkpoint.Trigger) {
 func TestPrepareRunsBeforeAllButSteps(t *testing.T) {
 	r := preparing(t, 0, `touch dump.sql; printf '{"version":1,"kind":"file","path":"%s"}\n' "$WS/dump.sql" >> "$LIST"`)
 	r.request("")
-	if err := r.BeginStep(t.Context(), func() {}); err != nil { // waits for the step's read
+	if err := r.BeginStep(t.Context(), func() error { return nil }); err != nil { // waits for the step's read
 		t.Fatal(err)
 	}
 	if _, err := r.Checkpoint(t.Context(), false); err != nil {

@@ -15,9 +15,6 @@ type queued struct {
 	Attempt
 	snap   *checkpoint.Snapshot
 	number uint64 // among attempts
-	// saves is how many of this process's steps it holds.
-	saves  int
-	inTool bool
 	// unsent counts the bytes that were read for it, and for those that it replaces.
 	unsent  int64
 	waiters []chan<- Attempt

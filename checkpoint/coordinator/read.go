@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"agent-sidecar/checkpoint"
@@ -30,7 +29,7 @@ func (c *Coordinator) read(q *queued) {
 	if err != nil {
 		var failed Attempt
 		c.update(func() {
-			failed = c.saved.failed(q.Attempt, q.number, stage, c.explain(err))
+			failed = c.results.failed(q.Attempt, q.number, stage, c.explain(err))
 			c.handle(evFailed{failed.Failures})
 			c.handle(evRead{})
 		})
@@ -56,46 +55,28 @@ func (c *Coordinator) read(q *queued) {
 
 // readOptions notes what the agent is doing as the read begins, and has it noted again at the end.
 func (c *Coordinator) readOptions(q *queued) checkpoint.ReadOptions {
-	var before checkpoint.Steps
-	if c.opts.Steps != nil {
-		before = c.opts.Steps()
-	}
-	agent := c.agentStateSoon()
-	if q.inTool = agent == AgentBusy || before.Busy(); q.inTool {
-		q.saves -= max(len(before.Running), 1)
-	}
+	work := c.opts.Work
+	before, agent := work.Steps(q.Start, nil), work.Activity()
 	return checkpoint.ReadOptions{
 		Trigger: q.Trigger, Forced: q.Forced, TraceID: q.TraceID, Declared: c.declarations.collect(),
 		Overflow: func() { c.tell(evStalled{}) },
-		Steps:    func() *checkpoint.Steps { return q.Steps },
+		Steps: func(changes func() checkpoint.Changes) *checkpoint.Steps {
+			q.Steps = new(work.Steps(q.Start, func() checkpoint.Changes {
+				found := changes()
+				found.Transcripts = c.declarations.declaredTranscripts()
+				return found
+			}))
+			return q.Steps
+		},
 		Quiet: func() bool {
 			c.update(func() {
-				q.inTool, q.Overran = q.inTool || c.schedule.disturbed, c.schedule.overran
-				if c.opts.Steps != nil {
-					if q.Steps = new(stepsDuring(before, c.opts.Steps())); q.inTool {
-						q.Steps.BusySince = earliest(q.Steps.BusySince, q.Start.UTC())
-					}
+				if q.Overran = c.schedule.overran; c.schedule.disturbed || before.Busy() {
+					q.Steps.BusySince = earliest(q.Steps.BusySince, before.BusySince, q.Start.UTC())
 				}
 				c.handle(evScanned{})
 			})
-			return !q.inTool && agent != AgentUnknown
+			return !q.Steps.Busy() && agent != AgentUnknown
 		},
-	}
-}
-
-// agentStateSoon does not wait long for a boundary that stalls, least of all at a stop.
-func (c *Coordinator) agentStateSoon() AgentState {
-	answer := make(chan AgentState, 1)
-	go func() { answer <- c.agentState() }()
-	limit := maxToolWait
-	if c.routine.Err() != nil {
-		limit = boundaryGrace
-	}
-	select {
-	case agent := <-answer:
-		return agent
-	case <-time.After(limit):
-		return AgentUnknown
 	}
 }
 
@@ -126,12 +107,4 @@ func (c *Coordinator) report(a Attempt, waiters []chan<- Attempt) {
 	for _, waiter := range waiters {
 		waiter <- a
 	}
-}
-
-// stepsDuring describes a read that began at start and ended at end.
-func stepsDuring(start, end checkpoint.Steps) checkpoint.Steps {
-	running := slices.Concat(start.Running, end.Running, end.Held.Without(start.Held))
-	slices.Sort(running)
-	end.Held, end.Running, end.BusySince = start.Held, slices.Compact(running), earliest(start.BusySince, end.BusySince)
-	return end
 }

@@ -21,11 +21,14 @@ type rig struct {
 	t     *testing.T
 	begun time.Time
 
-	lock                sync.Mutex
-	world               world
-	spooled             map[*checkpoint.Snapshot]bool // captured, and not released
-	stored              []checkpoint.Generation
-	steps               checkpoint.Steps
+	lock    sync.Mutex
+	world   world
+	spooled map[*checkpoint.Snapshot]bool // captured, and not released
+	stored  []checkpoint.Generation
+	steps   checkpoint.Steps
+	// released and finished have the times of each step, and saved the steps that are stored.
+	released, finished  map[int]time.Time
+	saved               checkpoint.StepSet
 	inRead, inUpload    bool
 	declared            []string
 	hurried, handedOver bool
@@ -40,7 +43,6 @@ type rig struct {
 // world is what a test can change.
 type world struct {
 	agent                AgentState
-	stall                chan struct{} // blocks the boundary until it is closed
 	readTime, uploadTime time.Duration
 	readErr, storeErr    error
 	unreadable, files    int64
@@ -58,27 +60,15 @@ func coordinate(t *testing.T, story func(*rig)) {
 }
 
 func newRig(t *testing.T, change func(*Options)) *rig {
-	r := &rig{t: t, spooled: map[*checkpoint.Snapshot]bool{}, begun: time.Now(), world: world{agent: AgentSafe, readTime: 100 * time.Millisecond, uploadTime: time.Second}}
+	r := &rig{t: t, released: map[int]time.Time{}, finished: map[int]time.Time{}, spooled: map[*checkpoint.Snapshot]bool{}, begun: time.Now(), world: world{agent: AgentSafe, readTime: 100 * time.Millisecond, uploadTime: time.Second}}
 	opts := Options{
 		Save:     checkpoint.SaveOptions{Workspace: t.TempDir(), StateDir: t.TempDir()},
 		Interval: 5 * time.Minute, Observer: (*rigObserver)(r),
-		Boundary: func() AgentState {
-			if stall := r.now().stall; stall != nil {
-				<-stall
-			}
-			return r.now().agent
-		},
-		Steps: func() (steps checkpoint.Steps) {
-			r.with(func() { steps = r.steps })
-			return steps
-		},
+		Work: (*rigWork)(r),
 	}
 	change(&opts)
 	r.Coordinator = newCoordinator((*rigBackend)(r), opts)
 	t.Cleanup(func() {
-		if stall := r.now().stall; stall != nil {
-			close(stall)
-		}
 		if r.finalizing == 0 {
 			r.stop(time.Minute)
 		}
@@ -119,7 +109,7 @@ func (r *rig) finish(which func(step int) bool) {
 	r.with(func() {
 		r.steps.Running = slices.DeleteFunc(slices.Clone(r.steps.Running), func(step int) bool {
 			if which(step) {
-				r.steps.Held = r.steps.Held.With(step)
+				r.steps.Held, r.finished[step] = r.steps.Held.With(step), time.Now()
 			}
 			return r.steps.Held.Has(step)
 		})
@@ -133,12 +123,14 @@ func (r *rig) finish(which func(step int) bool) {
 func (r *rig) release() time.Duration {
 	r.t.Helper()
 	start := time.Now()
-	err := r.BeginStep(r.t.Context(), func() {
+	err := r.BeginStep(r.t.Context(), func() error {
 		r.with(func() {
 			s := &r.steps
 			s.Last++
+			r.released[s.Last] = time.Now()
 			r.world.agent, s.Running, s.BusySince = AgentBusy, append(slices.Clone(s.Running), s.Last), earliest(s.BusySince, time.Now())
 		})
+		return nil
 	})
 	if err != nil {
 		r.t.Fatalf("tool calls were refused: %v", err)
@@ -203,6 +195,41 @@ func (r *rig) wantState(state State) {
 	}
 }
 
+// refused is the beginning of a step that must not begin.
+func (r *rig) refused() error {
+	r.t.Error("a step has begun")
+	return nil
+}
+
+type rigWork rig
+
+func (w *rigWork) Activity() AgentState { return (*rig)(w).now().agent }
+
+func (w *rigWork) Steps(start time.Time, _ func() checkpoint.Changes) (steps checkpoint.Steps) {
+	(*rig)(w).with(func() {
+		steps = w.steps
+		for step, finished := range w.finished {
+			if finished.After(start) {
+				steps.Held, steps.Running = steps.Held.Minus(checkpoint.StepSet{{step, step}}), append(slices.Clone(steps.Running), step)
+			}
+		}
+	})
+	return steps
+}
+
+func (w *rigWork) Saved(a Attempt) { (*rig)(w).with(func() { w.saved = a.Steps.Held }) }
+
+func (w *rigWork) Unsaved() (steps int, since time.Time) {
+	(*rig)(w).with(func() {
+		for step, released := range w.released {
+			if !w.saved.Has(step) {
+				steps, since = steps+1, earliest(since, released)
+			}
+		}
+	})
+	return steps, since
+}
+
 type rigBackend rig
 
 // occupy takes d, and fails the test if the same stage is under way already.
@@ -244,8 +271,8 @@ func (b *rigBackend) capture(ctx context.Context, opts checkpoint.ReadOptions) (
 	if err := cmp.Or(b.occupy(ctx, &b.inRead, r.now().readTime), r.now().readErr); err != nil {
 		return nil, err
 	}
+	g.Steps = opts.Steps(nil)
 	g.Clean = opts.Quiet() && !opts.Forced
-	g.Steps = opts.Steps()
 	snap := &checkpoint.Snapshot{Generation: g, Result: checkpoint.ReadResult{Clean: g.Clean, Contents: g.Contents}}
 	r.with(func() { b.declared, b.spooled[snap] = opts.Declared, true })
 	return snap, nil
@@ -288,6 +315,8 @@ func (b *rigBackend) confirm(context.Context) error {
 }
 
 func (b *rigBackend) checkClaim(context.Context) error { return (*rig)(b).now().storeErr }
+
+func (b *rigBackend) keepClaim(ctx context.Context) error { return b.checkClaim(ctx) }
 
 func (b *rigBackend) prune(context.Context) (maintain.PruneResult, error) {
 	return maintain.PruneResult{}, nil

@@ -9,11 +9,10 @@ import (
 )
 
 const (
-	timerJitter  = 30 * time.Second
-	boundaryPoll = 2 * time.Second
-	// boundaryGrace is how long a read waits to learn what the agent is doing.
-	boundaryGrace = 100 * time.Millisecond
-	maxDeferral   = 10 * time.Minute
+	timerJitter = 30 * time.Second
+	// agentPoll is how often a read that waits for a quiet agent looks again.
+	agentPoll   = 2 * time.Second
+	maxDeferral = 10 * time.Minute
 	// The store's own retries have used the start of the backoff schedule.
 	backoffsUsed = 3
 )
@@ -34,10 +33,11 @@ type (
 	// evIdle wants one after the delay, unless a step's comes first.
 	evIdle struct{ delay time.Duration }
 	// evWork says that the agent may be writing: it was given tool calls, which may have stopped waiting for a read.
-	evWork    struct{ released, late bool }
+	evWork    struct{ late bool }
 	evRequest struct{ force bool }
-	// evAnswer answers actAsk, and evPrepared actPrepare.
-	evAnswer   struct{ agent AgentState }
+	// evHurry ends the lag of the steps that are due.
+	evHurry struct{}
+	// evPrepared answers actPrepare.
 	evPrepared struct{}
 	// evScanned says that the read has seen its last file, and evStalled that it waits for the store.
 	evScanned struct{}
@@ -55,7 +55,6 @@ type actionKind int
 
 const (
 	actNone    actionKind = iota
-	actAsk                // what the agent is doing
 	actPrepare            // run the prepare command
 	actRead
 )
@@ -89,6 +88,7 @@ type schedule struct {
 	interval time.Duration
 	prepares bool
 	jitter   func() float64 // from 0 to 1
+	agent    func() AgentState
 
 	started, sealed bool
 	doing           actionKind // actNone, actPrepare or actRead
@@ -97,7 +97,6 @@ type schedule struct {
 	// These are zero when not armed.
 	timerAt, retryAt, idleAt time.Time
 
-	agent agentView
 	// tickets numbers the wishes for a read. held is the oldest that the read
 	// under way serves, for as long as tool calls wait for it, and else 0.
 	tickets, held uint64
@@ -105,21 +104,9 @@ type schedule struct {
 	// disturbed is whether the agent went to work since the last read began, and
 	// overran whether it had to give up waiting for that read.
 	disturbed, overran bool
-	// inStep lasts from the release of tool calls until the next step or idle turn.
-	inStep bool
 	// settled is whether a finished agent asked for the last read, and has done nothing since.
 	settled bool
 }
-
-// agentView is the last answer to actAsk.
-type agentView struct {
-	state    AgentState // empty if it is not known
-	at       time.Time  // of the answer
-	asking   bool
-	outdated bool // the answer to the open question will be
-}
-
-func (v *agentView) forget() { v.state, v.outdated = "", v.asking }
 
 // on takes an event, and returns what to do now and when to send evTick, if ever.
 func (s *schedule) on(e event, now time.Time) (do []action, wake time.Time) {
@@ -131,9 +118,6 @@ func (s *schedule) on(e event, now time.Time) (do []action, wake time.Time) {
 		return nil, wake
 	}
 	s.fireTimers(now)
-	if s.full.trigger != "" && s.agent.state == "" && !s.agent.asking {
-		s.agent.asking, do = true, append(do, action{kind: actAsk})
-	}
 	if s.doing == actNone {
 		if next := s.choose(now); next.kind != actNone {
 			do = append(do, next)
@@ -141,10 +125,10 @@ func (s *schedule) on(e event, now time.Time) (do []action, wake time.Time) {
 	}
 	wakes := []time.Time{s.timerAt, s.retryAt, s.idleAt}
 	if len(s.steps) > 0 {
-		wakes = append(wakes, s.firstReady(), s.firstReady().Add(boundaryGrace))
+		wakes = append(wakes, s.firstReady())
 	}
 	if s.full.trigger != "" {
-		wakes = append(wakes, s.agent.at.Add(boundaryPoll))
+		wakes = append(wakes, now.Add(agentPoll))
 	}
 	return do, earliest(slices.DeleteFunc(wakes, func(t time.Time) bool { return !t.After(now) })...)
 }
@@ -156,8 +140,7 @@ func (evSeal) apply(s *schedule, _ time.Time)    { s.sealed = true }
 func (evFinal) apply(s *schedule, _ time.Time)   { s.full = dueFull{} }
 
 func (e evIdle) apply(s *schedule, now time.Time) {
-	s.idleAt, s.settled, s.inStep = now.Add(e.delay), false, false
-	s.agent.forget()
+	s.idleAt, s.settled = now.Add(e.delay), false
 }
 
 func (evStart) apply(s *schedule, now time.Time) {
@@ -167,8 +150,7 @@ func (evStart) apply(s *schedule, now time.Time) {
 
 func (e evStep) apply(s *schedule, now time.Time) {
 	s.want(dueStep{trigger: e.trigger, traceID: e.traceID, since: now, at: now.Add(e.lag)})
-	s.idleAt, s.settled, s.inStep = time.Time{}, false, false
-	s.agent.forget()
+	s.idleAt, s.settled = time.Time{}, false
 }
 
 func (s *schedule) want(due dueStep) {
@@ -178,27 +160,20 @@ func (s *schedule) want(due dueStep) {
 }
 
 func (e evWork) apply(s *schedule, _ time.Time) {
-	s.disturbed, s.settled = true, false
-	s.inStep, s.overran = s.inStep || e.released, s.overran || e.late
-	s.agent.forget()
+	s.disturbed, s.settled, s.overran = true, false, s.overran || e.late
 }
 
 func (e evRequest) apply(s *schedule, now time.Time) {
 	s.full = dueFull{trigger: checkpoint.TriggerRequest, since: earliest(s.full.since, now), force: s.full.force || e.force}
-	s.agent.forget()
 }
 
-func (e evAnswer) apply(s *schedule, now time.Time) {
-	if s.agent.outdated {
-		e.agent = ""
+func (evHurry) apply(s *schedule, now time.Time) {
+	for i := range s.steps {
+		s.steps[i].at = earliest(s.steps[i].at, now)
 	}
-	s.agent = agentView{state: e.agent, at: now}
 }
 
-func (evPrepared) apply(s *schedule, _ time.Time) {
-	s.doing = actNone
-	s.agent.forget()
-}
+func (evPrepared) apply(s *schedule, _ time.Time) { s.doing = actNone }
 
 func (e evRead) apply(s *schedule, now time.Time) {
 	s.doing, s.held, s.stalled, s.settled = actNone, 0, false, s.settled && e.complete
@@ -243,9 +218,6 @@ func (s *schedule) fireTimers(now time.Time) {
 	if passed(&s.timerAt) && s.full.trigger == "" {
 		s.full = dueFull{trigger: checkpoint.TriggerTimer, since: now}
 	}
-	if !s.agent.asking && now.Sub(s.agent.at) >= boundaryPoll {
-		s.agent.forget()
-	}
 }
 
 func (s *schedule) choose(now time.Time) action {
@@ -257,9 +229,7 @@ func (s *schedule) choose(now time.Time) action {
 	}
 	switch {
 	case s.full.trigger == "":
-	case s.agent.asking && now.Sub(s.firstReady()) < boundaryGrace:
-		return action{} // one read may serve both
-	case s.agent.state == AgentGone && s.full.trigger == checkpoint.TriggerTimer:
+	case s.agent() == AgentGone && s.full.trigger == checkpoint.TriggerTimer:
 		// The timer stops here. The next read starts it again, should the agent come back.
 		s.full = dueFull{}
 	case step.kind == actRead || len(s.steps) == 0: // else a transcript may lag
@@ -275,10 +245,10 @@ func (s *schedule) choose(now time.Time) action {
 
 // chooseFull begins the timer's read or the requested one, if it can. It takes in a step's, if one is ready.
 func (s *schedule) chooseFull(step action, now time.Time) action {
-	full := s.full
-	quiet := s.agent.state != "" && s.agent.state != AgentBusy
+	full, agent := s.full, s.agent()
+	quiet := agent != AgentBusy
 	late := now.Sub(full.since) >= maxDeferral
-	overdue := s.agent.state == AgentBusy && (full.force || late)
+	overdue := !quiet && (full.force || late)
 	if s.prepares && !full.prepared {
 		if step.kind == actRead && !late || !quiet && !overdue {
 			return action{}
@@ -291,7 +261,7 @@ func (s *schedule) chooseFull(step action, now time.Time) action {
 	if !quiet && !overdue && !withStep {
 		return action{}
 	}
-	s.settled = s.agent.state == AgentGone
+	s.settled = agent == AgentGone
 	s.full, s.timerAt = dueFull{}, time.Time{}
 	return s.beginRead(action{trigger: full.trigger, traceID: step.traceID, since: earliest(full.since, step.since), forced: overdue && !withStep}, now)
 }

@@ -13,8 +13,16 @@ import (
 
 var midnight = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
+// agentIs changes what the schedule finds when it looks.
+type agentIs AgentState
+
+func (e agentIs) apply(s *schedule, _ time.Time) {
+	s.agent = func() AgentState { return AgentState(e) }
+}
+
 func startedSchedule(prepares bool) *schedule {
 	s := &schedule{interval: 5 * time.Minute, prepares: prepares, jitter: func() float64 { return 0 }}
+	s.on(agentIs(AgentSafe), midnight)
 	s.on(evStart{}, midnight)
 	return s
 }
@@ -27,9 +35,9 @@ func TestSchedule(t *testing.T) {
 		want string
 	}
 	step := evStep{trigger: checkpoint.TriggerStep, lag: 250 * ms}
-	busy, safe := evAnswer{AgentBusy}, evAnswer{AgentSafe}
+	busy, safe := agentIs(AgentBusy), agentIs(AgentSafe)
 	for name, story := range map[string][]line{
-		"a step is read after its lag, without asking": {{0, step, ""}, {249 * ms, evTick{}, ""}, {250 * ms, evTick{}, "read step"}},
+		"a step is read after its lag": {{0, step, ""}, {249 * ms, evTick{}, ""}, {250 * ms, evTick{}, "read step"}},
 		"a later step neither puts a read off nor misses its own": {
 			{0, step, ""}, {200 * ms, step, ""}, {250 * ms, evTick{}, "read step"}, {300 * ms, evRead{}, ""}, {450 * ms, evTick{}, "read step"},
 		},
@@ -37,14 +45,12 @@ func TestSchedule(t *testing.T) {
 			{0, evIdle{}, "read idle"}, {1, step, ""}, {2, evWork{}, ""}, {3, step, ""}, {minute, evRead{}, "read step"}, {minute, evRead{}, ""},
 		},
 		"another conversation's tool does not cancel a rest": {{0, evIdle{minute}, ""}, {1, evWork{}, ""}, {minute, evTick{}, "read idle"}},
-		"a quiet answer is stale once the agent went to work": {
-			{0, evRequest{}, "ask"}, {1, evWork{}, ""}, {2, safe, "ask"}, {3, busy, ""}, {3 * time.Second, evTick{}, "ask"}, {3 * time.Second, safe, "read request"},
-		},
-		"a stalled boundary holds a step up only briefly": {{0, evRequest{}, "ask"}, {0, step, ""}, {250 * ms, evTick{}, ""}, {350 * ms, evTick{}, "read step"}},
+		"a request waits for a quiet agent":                  {{0, busy, ""}, {0, evRequest{}, ""}, {3 * time.Second, evTick{}, ""}, {3 * time.Second, safe, "read request"}},
+		"a step that is hurried does not wait for its lag":   {{0, step, ""}, {1, evHurry{}, "read step"}},
 		"the timer takes a step's moment if the agent is never quiet": {
-			{5 * minute, step, "ask"}, {5 * minute, busy, ""}, {5*minute + 250*ms, evTick{}, "read timer"},
+			{0, busy, ""}, {5 * minute, step, ""}, {5*minute + 250*ms, evTick{}, "read timer"},
 		},
-		"and else is forced after ten minutes": {{5 * minute, evTick{}, "ask"}, {15 * minute, busy, "read timer forced"}},
+		"and else is forced after ten minutes": {{0, busy, ""}, {5 * minute, evTick{}, ""}, {15 * minute, evTick{}, "read timer forced"}},
 		"a failed read is repeated, busy or not": {
 			{0, evIdle{}, "read idle"}, {0, evFailed{1}, ""}, {0, evRead{}, ""}, {1, evWork{}, ""}, {10 * time.Second, evTick{}, "read timer"},
 		},
@@ -55,7 +61,7 @@ func TestSchedule(t *testing.T) {
 			actions, _ := s.on(l.e, midnight.Add(l.at))
 			var got []string
 			for _, do := range actions {
-				got = append(got, strings.TrimSpace(fmt.Sprint([]string{"", "ask", "prepare", "read"}[do.kind], " ", do.trigger)))
+				got = append(got, strings.TrimSpace(fmt.Sprint([]string{"", "prepare", "read"}[do.kind], " ", do.trigger)))
 				if do.forced {
 					got = append(got, "forced")
 				}
@@ -83,7 +89,8 @@ func TestScheduleRandomWalk(t *testing.T) {
 		for range 100 {
 			last = last.Add(upTo([]time.Duration{time.Second, time.Minute}[random.IntN(2)]))
 			step := evStep{trigger: checkpoint.TriggerStep, lag: upTo(time.Second)}
-			events := []event{step, step, evWork{}, evWork{}, evIdle{upTo(time.Minute)}, evRequest{random.IntN(2) == 0}, evFailed{1}}
+			agent := []agentIs{agentIs(AgentBusy), agentIs(AgentSafe), agentIs(AgentUnknown), agentIs(AgentGone)}[random.IntN(4)]
+			events := []event{agent, step, step, evWork{}, evWork{}, evIdle{upTo(time.Minute)}, evRequest{random.IntN(2) == 0}, evFailed{1}}
 			coming = append(coming, timed{last, events[random.IntN(len(events))]})
 		}
 		s := startedSchedule(seed%2 == 0)
@@ -104,17 +111,12 @@ func TestScheduleRandomWalk(t *testing.T) {
 			case evRequest:
 				requested = now
 			}
-			if len(unread) > 0 && min(now.Sub(earliest(unread...)), now.Sub(freeAt)) > boundaryGrace {
+			if len(unread) > 0 && min(now.Sub(earliest(unread...)), now.Sub(freeAt)) > 0 {
 				t.Fatalf("seed %d: a step has waited since %v, and it is %v", seed, earliest(unread...), now)
 			}
 			var actions []action
 			actions, wake = s.on(next.e, now)
 			for _, do := range actions {
-				if do.kind == actAsk {
-					agent := []AgentState{AgentBusy, AgentBusy, AgentSafe, AgentUnknown, AgentGone}[random.IntN(5)]
-					coming = append(coming, timed{now.Add(upTo(time.Second)), evAnswer{agent}})
-					continue
-				}
 				if now.Before(freeAt) {
 					t.Fatalf("seed %d: %+v overlaps other work", seed, do)
 				}

@@ -89,9 +89,10 @@ func (c *Coordinator) uploaded(q *queued, a Attempt, result checkpoint.UploadRes
 		a.Outcome = OutcomeUnchanged
 	}
 	c.backend.release(q.snap)
+	c.opts.Work.Saved(a)
 	var waiters []chan<- Attempt
 	c.update(func() {
-		c.saved.stored(q, result.Generation)
+		c.results.stored(q, result.Generation)
 		waiters = c.queue.pop()
 	})
 	c.report(a, waiters)
@@ -101,7 +102,7 @@ func (c *Coordinator) uploadFailed(q *queued, a Attempt, err error) {
 	var waiters []chan<- Attempt
 	var replaced []*queued
 	c.update(func() {
-		a = c.saved.failed(a, q.number, "upload", err)
+		a = c.results.failed(a, q.number, "upload", err)
 		if !errors.Is(err, checkpoint.ErrStale) {
 			waiters, replaced = c.queue.putBack(time.Now().Add(retryDelay(a.Failures, rand.Float64())))
 			return

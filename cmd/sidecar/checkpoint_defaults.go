@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run"
 )
 
 const (
@@ -29,12 +29,12 @@ func withDefaults(cmd *cobra.Command) *cobra.Command {
 
 // newestRun finds the run that the user most likely means.
 func (c *storeCall) newestRun(ctx context.Context) (*checkpoint.Run, error) {
-	run, err := journal.NewestRun(ctx, c.store, cmp.Or(c.cfg.Workspace, "."))
+	newest, err := run.Newest(ctx, c.store, cmp.Or(c.cfg.Workspace, "."))
 	switch {
 	case err == nil:
-		c.cfg.RunID = run.ID()
-		return run, nil
-	case !errors.Is(err, checkpoint.ErrNotFound):
+		c.cfg.RunID = newest.ID()
+		return newest, nil
+	case !errors.Is(err, checkpoint.ErrNotFound), errors.Is(err, checkpoint.ErrKey):
 		return nil, err
 	case c.cfg.IsSet("store"):
 		return nil, fmt.Errorf("%w\n'sidecar checkpoint runs' lists the runs", c.cfg.Require("run_id"))

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/report"
 )
 
 type diffReport struct {

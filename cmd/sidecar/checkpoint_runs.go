@@ -16,7 +16,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/plain"
-	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/report"
 )
 
 // A runLine is what the store and the journal say of one run.

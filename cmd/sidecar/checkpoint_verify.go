@@ -12,6 +12,8 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/run"
+	"agent-sidecar/internal/run/price"
 )
 
 func checkpointVerifyCommand() *cobra.Command {
@@ -38,6 +40,11 @@ func checkpointVerifyCommand() *cobra.Command {
 		if len(result.Problems) > result.JournalProblems {
 			err = fmt.Errorf("%w\nif the workspace still exists, 'sidecar checkpoint create --reupload' makes a whole generation", err)
 		}
+		if gap, gapErr := journalGap(ctx, call.run); gap != "" && generation == 0 && result.JournalProblems == 0 {
+			result.Problems, err = append(result.Problems, gap), cmp.Or(err, fmt.Errorf("%w: %s", checkpoint.ErrDamaged, gap))
+		} else if err == nil {
+			err = gapErr
+		}
 		return cmp.Or(printResult(call, result, func(w io.Writer) {
 			for _, problem := range result.Problems {
 				fmt.Fprintln(w, plain.Line(problem))
@@ -51,4 +58,20 @@ func checkpointVerifyCommand() *cobra.Command {
 	})
 	cmd.Flags().Var(&generation, "generation", "check only this generation")
 	return cmd
+}
+
+// journalGap says what a journal lacks although each of its objects is whole.
+func journalGap(ctx context.Context, stored *checkpoint.Run) (string, error) {
+	info, err := stored.Info(ctx)
+	if err != nil || !info.Claimed {
+		return "", err
+	}
+	history, err := run.Load(ctx, stored, new(price.List))
+	if err == nil && !info.Live {
+		err = history.Foresee(ctx, stored)
+	}
+	if err != nil {
+		return "", err
+	}
+	return history.Damage(), nil
 }

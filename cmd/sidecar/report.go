@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/report"
 	"agent-sidecar/internal/run/price"
-	"agent-sidecar/internal/run/report"
 )
 
 func reportCommand() *cobra.Command {

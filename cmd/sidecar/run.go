@@ -14,7 +14,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/plain"
-	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/report"
 	"agent-sidecar/internal/supervise"
 )
 

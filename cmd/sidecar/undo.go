@@ -16,7 +16,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/launch"
-	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/internal/undo"
 )
@@ -118,12 +118,12 @@ func (f *undoFlags) undo(ctx context.Context, call *storeCall) (err error) {
 
 // workspaceOf never takes the current directory for the workspace of a run that had another.
 func workspaceOf(ctx context.Context, call *storeCall) (string, error) {
-	history, _ := journal.Load(ctx, call.run, new(price.List)) // without a journal, the files will tell
+	history, _ := run.Load(ctx, call.run, new(price.List)) // without a journal, the files will tell
 	if call.cfg.Workspace != "" || len(history.Pods) == 0 {
-		return journal.RealPath(cmp.Or(call.cfg.Workspace, ".")), nil
+		return run.RealPath(cmp.Or(call.cfg.Workspace, ".")), nil
 	}
 	dir := history.Pods[len(history.Pods)-1].Workspace
-	if rel, err := filepath.Rel(dir, journal.RealPath(".")); err != nil || !filepath.IsLocal(rel) {
+	if rel, err := filepath.Rel(dir, run.RealPath(".")); err != nil || !filepath.IsLocal(rel) {
 		return "", usageError{fmt.Errorf("run %s worked in %s; change to that directory, or give --workspace", call.run.ID(), pathText(dir))}
 	}
 	return dir, nil
@@ -147,6 +147,12 @@ func (f *undoFlags) printPlan(w io.Writer, plan *undo.Plan, workspace string) {
 			c.Path += "/"
 		}
 		fmt.Fprintf(w, "  %-7s %s\n", verbs[c.Change], pathText(c.Path))
+	}
+	if len(plan.Shared) > 0 {
+		fmt.Fprintf(w, "Step %d ran beside step %d. What changed meanwhile may be the work of either, and stays:\n", plan.From, plan.To)
+		for _, path := range plan.Shared[:min(len(plan.Shared), maxListed)] {
+			fmt.Fprintf(w, "  %-7s %s\n", "keep", pathText(path))
+		}
 	}
 	if plan.Unclean {
 		fmt.Fprintln(w, "That state was read while files were changing, or a background command ran.")

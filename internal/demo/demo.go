@@ -18,8 +18,8 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/report"
 	"agent-sidecar/internal/run/price"
-	"agent-sidecar/internal/run/report"
 	"agent-sidecar/internal/server"
 	"agent-sidecar/internal/testkit/fakemodel"
 )

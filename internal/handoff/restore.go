@@ -143,5 +143,5 @@ func (s *start) describe(result checkpoint.RestoreResult, newest checkpoint.Gene
 	if len(lacks.Lines()) > 0 {
 		s.Lacks = &lacks
 	}
-	s.HandedOver = released && s.Lacks == nil
+	s.Released, s.HandedOver = released, released && s.Lacks == nil
 }

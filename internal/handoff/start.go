@@ -22,6 +22,16 @@ var (
 	ErrHistory = errors.New("the run already has checkpoints")
 )
 
+// A Journal is the run's, as a start needs it.
+type Journal interface {
+	// InFirstStep reports whether a tool is running, and no step has finished.
+	InFirstStep(context.Context) (bool, error)
+	// Recall is called once the run is claimed, and Note once the workspace is in place. Note returns
+	// a further paragraph for the agent, or "". Neither is called when the sidecar restarted alone.
+	Recall(context.Context) error
+	Note(context.Context, coordinator.Startup) string
+}
+
 // Options says which workspace belongs to which run.
 type Options struct {
 	Run *checkpoint.Run
@@ -37,10 +47,8 @@ type Options struct {
 	// UseOlder starts from the newest whole generation if the right one is damaged.
 	UseOlder bool
 	// From, if set, is where the run starts while it has no history of its own.
-	From *Origin
-	// Note, if set, returns a further paragraph for the agent's note, or "". It is called once
-	// the run is claimed and the workspace is in place, but not when the sidecar restarted alone.
-	Note func(context.Context, coordinator.Startup) string
+	From    *Origin
+	Journal Journal
 }
 
 // Try makes the workspace ready, or says in Err why not. Nothing may be saved
@@ -76,10 +84,17 @@ func (s *start) try(ctx context.Context) error {
 		return err
 	}
 	filled := found == checkpoint.WorkspaceFilled
-	if mark.Phase == phaseTied && (filled || found == checkpoint.WorkspaceEmpty && mark.Files == 0 && s.State.inFirstStep()) {
+	kept := mark.Phase == phaseTied && filled
+	if mark.Phase == phaseTied && found == checkpoint.WorkspaceEmpty && mark.Files == 0 {
+		// In the first step an empty workspace is a live one, and not one whose volume was lost.
+		if kept, err = s.Journal.InFirstStep(ctx); err != nil {
+			return err
+		}
+	}
+	if kept {
 		// The agent is at work, so this must depend neither on the store nor on room in the state directory.
 		s.Outcome, s.Generation, s.HandedOver = coordinator.StartKept, mark.Generation, mark.HandedOver
-		s.Lacks, s.Origin, s.Startup.Note = mark.Lacks, mark.Origin, mark.Note
+		s.Lacks, s.Origin, s.Note = mark.Lacks, mark.Origin, mark.Note
 		if err := s.State.writeStartFile(s.Startup); !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
 			return err
 		}
@@ -104,6 +119,9 @@ func (s *start) try(ctx context.Context) error {
 		return fmt.Errorf("claim the run: %w", err)
 	}
 	// Only now can the last pod add nothing more.
+	if err := s.Journal.Recall(ctx); err != nil {
+		return err
+	}
 	if from, err = s.history(ctx, filled && !ours); err == nil && from == 0 && origin.Number != 0 {
 		from, err = s.fork(ctx, origin)
 	}
@@ -121,11 +139,7 @@ func (s *start) try(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var more string
-	if s.Options.Note != nil {
-		more = s.Options.Note(ctx, s.Startup)
-	}
-	if s.Startup.Note, err = s.State.writeNote(noteText(s.Startup, more)); err != nil {
+	if s.Note, err = s.State.writeNote(noteText(s.Startup, s.Journal.Note(ctx, s.Startup))); err != nil {
 		return err
 	}
 	if err := s.State.writeStartFile(s.Startup); err != nil {
@@ -166,7 +180,7 @@ func (s *start) identity() identity {
 func (s *start) mark(p phase) error {
 	return s.State.writeMarker(marker{
 		identity: s.identity(), Phase: p, Generation: s.Generation, Files: s.Files, HandedOver: s.HandedOver,
-		Lacks: s.Lacks, Origin: s.Origin, Note: s.Startup.Note,
+		Lacks: s.Lacks, Origin: s.Origin, Note: s.Note,
 	})
 }
 

@@ -33,7 +33,7 @@ func newPod(t *testing.T, store string) Options {
 	state, err := OpenStateDir(t.TempDir())
 	check(t, err)
 	t.Cleanup(func() { check(t, errors.Join(state.Close(), opened.Close())) })
-	return Options{Run: run, Store: store, Workspace: t.TempDir(), State: state}
+	return Options{Run: run, Store: store, Workspace: t.TempDir(), State: state, Journal: noJournal{}}
 }
 
 // save commits a generation that holds one file, and returns the file's content.
@@ -154,3 +154,9 @@ func TestCopyTreeKeepsModesTimesAndLinks(t *testing.T) {
 	}
 	check(t, errors.Join(removeTree(from), removeTree(to)))
 }
+
+type noJournal struct{}
+
+func (noJournal) InFirstStep(context.Context) (bool, error)        { return false, nil }
+func (noJournal) Recall(context.Context) error                     { return nil }
+func (noJournal) Note(context.Context, coordinator.Startup) string { return "" }

@@ -44,6 +44,9 @@ func OpenStateDir(path string) (*StateDir, error) {
 	return &StateDir{path: path, lock: lock}, nil
 }
 
+// Path returns where it is.
+func (d *StateDir) Path() string { return d.path }
+
 // Close releases the directory.
 func (d *StateDir) Close() error { return d.lock.Close() }
 

@@ -9,7 +9,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/config"
-	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run"
 )
 
 // SharePacks makes a new run cost only what has changed since the last run of its
@@ -20,15 +20,15 @@ func SharePacks(ctx context.Context, cfg *config.Config) {
 		return
 	}
 	defer store.Close()
-	run, err := store.Run(cfg.RunID)
+	stored, err := store.Run(cfg.RunID)
 	if err != nil {
 		return
 	}
-	if _, err := run.Generation(ctx, 0); !errors.Is(err, checkpoint.ErrNotFound) {
+	if _, err := stored.Generation(ctx, 0); !errors.Is(err, checkpoint.ErrNotFound) {
 		return
 	}
-	if last, err := journal.NewestRun(ctx, store, cfg.Workspace); err == nil && last.ID() != run.ID() {
-		_ = run.ShareData(ctx, last)
+	if last, err := run.Newest(ctx, store, cfg.Workspace); err == nil && last.ID() != stored.ID() {
+		_ = stored.ShareData(ctx, last)
 	}
 }
 

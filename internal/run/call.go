@@ -3,9 +3,9 @@ package run
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
@@ -16,14 +16,12 @@ import (
 func (r *Recorder) Requests(next proxy.Observer) proxy.Observer { return requests{r, next} }
 
 type requests struct {
-	*Recorder
+	run  *Recorder
 	next proxy.Observer
 }
 
 func (o requests) Begin(req proxy.Request) proxy.Recorder {
-	c := &Call{Recorder: o.next.Begin(req), run: o.Recorder, request: req}
-	o.calls.begin(c)
-	return c
+	return &Call{Recorder: o.next.Begin(req), run: o.run, request: req}
 }
 
 // A Call is one request of the agent's. Its methods are called one at a time.
@@ -35,20 +33,43 @@ type Call struct {
 	number       int
 	conversation string
 
-	attempts []*journal.Attempt
+	attempts []*Attempt
 	// latest is the whole bill of the last generation, which a cursor may correct.
-	latest journal.Attempt
+	latest Attempt
 }
 
-// Arrived notes a model call that the observer of [Recorder.Requests] has seen
-// begin. finished is the step whose results it brings, or 0.
-func (r *Recorder) Arrived(a proxy.Arrival, finished int) *Call {
-	r.opts.Secrets.Look()
-	finish, conversation := r.steps.finish(finished, a.Results)
-	if finish != nil {
-		r.watch.record(journal.Entry{Finish: finish})
+// Arrived notes a model call, and reports whether it lies between two steps of
+// the agent's work. A title or a token count does not, unless it brings results.
+func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
+	req := c.request
+	c.run.opts.Secrets.Look()
+	var results []proxy.ToolResult
+	if read(c.run, func(s *State) bool { return len(s.Open) > 0 }) {
+		results = a.Results()
 	}
-	return r.calls.admit(a.Request, conversation)
+	c.run.with(func(s *State) (events []Event) {
+		key, thread, background := hashKey(s.Key), c.thread(s), commands(slices.Clone(s.Background))
+		var follows string
+		for _, step := range s.finishedBy(arrival{thread, req.Side, results, a.Mentions}) {
+			events, follows = append(events, Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}}), step.Conversation
+		}
+		if betweenSteps = !req.Side || len(events) > 0; len(events) > 0 {
+			background.arrived(req.Conversation, results)
+		}
+		background.noticed(a)
+		if c.number, c.conversation = c.run.conversations.next(req, follows); !req.Side {
+			events = append(events, Event{Request: &Request{
+				Call: c.number, Conversation: c.conversation, Thread: thread, Tools: req.DeclaresTools, Prompt: req.Prompted, Results: len(events) > 0,
+			}})
+		}
+		return append(events, background.event(s)...)
+	})
+	return betweenSteps
+}
+
+func (c *Call) thread(s *State) Thread {
+	req := &c.request
+	return Thread{Session: req.Conversation, Subagent: req.Subagent, Opening: hashKey(s.Key).sum(req.Thread), Bytes: req.Bytes}
 }
 
 // Admit returns a final error for the agent if the run has halted, or must halt now.
@@ -60,37 +81,83 @@ func (c *Call) Admit() error {
 	if opts.Limits.Cost > 0 && c.billed() && !mayTell && !opts.Prices.Knows(req.Upstream, req.Model) {
 		objection = unpriced(req.Model)
 	}
-	return c.run.watch.admit(objection)
+	return read(c.run, func(s *State) error { return c.run.haltFor(opts.Limits.spent(s), objection) })
 }
 
 func (c *Call) billed() bool { return c.number != 0 && c.request.Operation != "count_tokens" }
 
-// Release writes a step before the agent gets its calls, or refuses it. It waits
-// for the store only briefly, and a store that fails is no error.
-func (c *Call) Release(ctx context.Context, step int, calls []proxy.ToolCall) error {
-	release := &journal.Release{Step: step, Call: c.number, Conversation: c.conversation, TraceID: c.TraceID()}
-	c.run.opts.Secrets.Wait(ctx)
-	c.run.steps.release(release, calls, &c.run.opts.Secrets.Set)
-	c.run.markSecrets()
-	if err := c.run.watch.release(release); err != nil {
-		c.run.steps.retract(step)
-		return err
-	}
-	if _, writer, _ := c.run.watch.state(); writer != nil {
-		ctx, cancel := context.WithTimeout(ctx, maxWriteWait)
-		defer cancel()
-		_ = writer.Sync(ctx) // the writer keeps the entry, and reports a failure itself
-	}
-	return nil
+// Checkpoints is what a step has to wait for.
+type Checkpoints interface {
+	// BeginStep calls begin once the workspace has been read, unless new work would not be saved.
+	BeginStep(ctx context.Context, begin func() error) error
+	// BeginText is like it, but does not wait for a transcript, and refuses nothing itself.
+	BeginText(ctx context.Context, begin func() error) error
+	// CheckClaim returns an error only if a newer pod is known to have the run.
+	CheckClaim(ctx context.Context) error
 }
 
-// Delivered notes that the agent now has the calls of a released step.
-func (c *Call) Delivered(step int) { c.run.steps.delivered(step) }
+// Release makes a step of the calls, or refuses it. When it returns, the workspace has been read, the agent
+// counts as busy, and whichever pod comes next will learn of the step, unless the store is slow or failing.
+func (c *Call) Release(ctx context.Context, saves Checkpoints, calls []proxy.ToolCall) error {
+	c.run.opts.Secrets.Wait(ctx)
+	var key hashKey
+	keep := read(c.run, func(s *State) bool { key = s.Key; return c.run.keepsArguments(s) })
+	release := &Release{Call: c.number, Conversation: c.conversation, TraceID: c.TraceID(), Tools: key.describeCalls(calls, keep, &c.run.opts.Secrets.Set)}
+	err := saves.BeginStep(ctx, func() error {
+		return c.begin(func(s *State) []Event {
+			background := commands(slices.Clone(s.Background))
+			background.released(c.request.Conversation, calls)
+			release.Step, release.Thread = s.LastStep+1, c.thread(s)
+			return c.run.afterSecrets(append(background.event(s), Event{Release: release})...)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	wait, cancel := context.WithTimeout(ctx, maxWriteWait)
+	defer cancel()
+	// In this order: a successor claims the run before it reads the journal, so it sees the step or we see its claim.
+	if c.run.sync(wait) {
+		err = saves.CheckClaim(wait)
+	}
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		c.Retract()
+	}
+	return err
+}
 
-// Retract takes back a step that never reached the agent.
-func (c *Call) Retract(step int) {
-	c.run.steps.retract(step)
-	c.run.watch.record(journal.Entry{Finish: &journal.Finish{Step: step, Retracted: true}})
+// ReleaseText lets an agent that declares no tools have the end of an answer, which is a step if files change after it.
+func (c *Call) ReleaseText(ctx context.Context, saves Checkpoints) error {
+	if read(c.run, func(s *State) bool { return s.UsesTools || s.storeless }) {
+		return nil
+	}
+	return saves.BeginText(ctx, func() error {
+		return c.begin(func(s *State) []Event {
+			return []Event{{Text: &Release{Call: c.number, Conversation: c.conversation, TraceID: c.TraceID(), Thread: c.thread(s)}}}
+		})
+	})
+}
+
+// begin takes in a step's events, unless the run may have no more.
+func (c *Call) begin(events func(*State) []Event) (err error) {
+	c.run.with(func(s *State) []Event {
+		if err = c.run.haltFor(c.run.opts.Limits.outOfSteps(s)); err != nil {
+			return nil
+		}
+		return events(s)
+	})
+	return err
+}
+
+// Retract takes back the call's step, of which the agent got nothing that it can run.
+func (c *Call) Retract() {
+	c.run.with(func(s *State) []Event {
+		i := slices.IndexFunc(s.Open, func(step *Step) bool { return step.Call == c.number && !step.Inherited })
+		if i < 0 {
+			return nil
+		}
+		return []Event{{Finish: &Finish{Step: s.Open[i].Number, Retracted: true}}}
+	})
 }
 
 // Attempted counts one send.
@@ -98,14 +165,14 @@ func (c *Call) Attempted(a proxy.Attempt) {
 	if c.billed() {
 		entry := c.bill(a)
 		c.attempts = append(c.attempts, entry)
-		c.run.watch.record(journal.Entry{Time: a.End, Attempt: entry})
+		c.run.record(Event{Time: a.End, Attempt: entry})
 	}
 	c.Recorder.Attempted(a)
 }
 
-func (c *Call) bill(a proxy.Attempt) *journal.Attempt {
+func (c *Call) bill(a proxy.Attempt) *Attempt {
 	u := a.Usage
-	entry := journal.Attempt{
+	entry := Attempt{
 		Call: c.number, Conversation: c.conversation, Start: a.Start.UTC(), Took: a.End.Sub(a.Start),
 		Host: a.Upstream, Model: c.request.Model, Method: string(a.Method),
 		Tokens:    price.Tokens{Input: u.Input, Output: u.Output, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, CacheWrite1h: u.CacheWriteLong},
@@ -143,21 +210,20 @@ func (c *Call) bill(a proxy.Attempt) *journal.Attempt {
 
 // Ended closes the call.
 func (c *Call) Ended(res proxy.Result) {
-	c.run.calls.end(c)
 	// A refusal is not written: an agent may retry it without end.
 	if len(c.attempts) > 0 {
-		answer := &journal.Answer{
+		answer := &Answer{
 			Call: c.number, Conversation: c.conversation, Start: c.request.Start.UTC(), Model: c.request.Model, Side: c.request.Side,
 			Outcome: string(res.Outcome), TurnOver: res.TurnOver, Recovering: res.Recovering, TraceID: c.TraceID(),
 		}
 		if res.Failure != nil {
 			answer.Cause = string(res.Failure.Cause)
 		}
-		c.run.watch.record(journal.Entry{Time: res.End.Add(-res.Gated), Answer: answer})
+		c.run.record(Event{Time: res.End.Add(-res.Gated), Answer: answer})
 	}
-	var used, wasted journal.Bill
+	var used, wasted Bill
 	for i, a := range c.attempts {
-		if journal.Wasted(c.attempts, i) {
+		if Wasted(c.attempts, i) {
 			wasted.Add(a)
 		} else {
 			used.Add(a)

@@ -2,11 +2,11 @@ package run
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/telemetry"
 )
@@ -28,82 +28,74 @@ const warnShare = 0.8
 
 // A gauge is one limit, and how much of it is used.
 type gauge struct {
-	flag      string
+	key       string
 	used, max float64
 	text      func(float64) string
+	// billed is set for a limit that only the journal's attempts can count.
+	billed bool
 }
 
-func (l Limits) gauges(t journal.Totals) [3]gauge {
+func (l Limits) gauges(t Totals) []gauge {
+	if !l.Any() {
+		return nil
+	}
 	counted := func(noun string) func(float64) string {
 		return func(n float64) string { return humanize.Comma(int64(n)) + " " + noun }
 	}
-	return [...]gauge{
-		{"max-run-steps", float64(t.Steps), float64(l.Steps), counted("steps")},
-		{"max-run-tokens", float64(t.Tokens.Total()), float64(l.Tokens), counted("tokens")},
-		{"max-run-cost", t.Priced, l.Cost, price.Dollars},
-	}
+	return slices.DeleteFunc([]gauge{
+		{"max_run_steps", float64(t.Steps), float64(l.Steps), counted("steps"), false},
+		{"max_run_tokens", float64(t.Tokens.Total()), float64(l.Tokens), counted("tokens"), true},
+		{"max_run_cost", t.Priced, l.Cost, price.Dollars, true},
+	}, func(g gauge) bool { return g.max == 0 })
 }
 
 // past allows for the rounding in a sum of prices.
-func (g gauge) past(share float64) bool { return g.max > 0 && g.used >= g.max*share*(1-1e-9) }
+func (g gauge) past(share float64) bool { return g.used >= g.max*share*(1-1e-9) }
+
+func (g gauge) flag() string { return "--" + strings.ReplaceAll(g.key, "_", "-") }
 
 func (g gauge) alarm(kind telemetry.AlarmKind, verb string, estimated bool) *telemetry.Alarm {
 	used := g.text(g.used)
-	if estimated && g.flag != "max-run-steps" {
+	if estimated && g.billed {
 		used += " (partly estimated)"
 	}
 	return &telemetry.Alarm{
-		Kind: kind, Limit: strings.ReplaceAll(g.flag, "-", "_"),
-		Detail: fmt.Sprintf("the run %s its limit: it has used %s, and --%s allows %s", verb, used, g.flag, g.text(g.max)),
+		Kind: kind, Limit: g.key,
+		Detail: fmt.Sprintf("the run %s its limit: it has used %s, and %s allows %s", verb, used, g.flag(), g.text(g.max)),
 	}
 }
 
-// A budget holds a run's totals against its limits.
-type budget struct {
-	limits Limits
-	totals journal.Totals
-	warned [3]bool
-}
-
-// apply counts an entry, and warns once of each limit that has come near.
-func (b *budget) apply(e journal.Entry) (alarms []*telemetry.Alarm) {
-	b.totals.Apply(e)
-	if !b.limits.Any() {
-		return nil
-	}
-	for i, g := range b.limits.gauges(b.totals) {
-		if g.past(warnShare) && !b.warned[i] {
-			b.warned[i] = true
-			alarms = append(alarms, g.alarm(telemetry.AlarmLimitNear, "is near", b.totals.Estimated))
+// near returns a warning of a limit that has come near, unless this pod has given it.
+func (l Limits) near(s *State) *telemetry.Alarm {
+	for _, g := range l.gauges(s.Totals) {
+		if g.past(warnShare) && !slices.Contains(s.Pod.Warned, g.key) {
+			return g.alarm(telemetry.AlarmLimitNear, "is near", s.Totals.Estimated)
 		}
 	}
-	return alarms
+	return nil
 }
 
 // spent returns why there may be no more model calls, or nil.
-func (b *budget) spent() *telemetry.Alarm {
-	if !b.limits.Any() {
-		return nil
-	}
-	for _, g := range b.limits.gauges(b.totals) {
-		if g.past(1) {
-			return g.alarm(telemetry.AlarmLimitReached, "has reached", b.totals.Estimated)
+func (l Limits) spent(s *State) *telemetry.Alarm {
+	for _, g := range l.gauges(s.Totals) {
+		switch {
+		case g.past(1):
+			return g.alarm(telemetry.AlarmLimitReached, "has reached", s.Totals.Estimated)
+		case g.billed && s.Lost:
+			return &telemetry.Alarm{Kind: telemetry.AlarmJournalDamaged, Limit: g.key, Detail: fmt.Sprintf(
+				"%s cannot be kept, since part of the journal is lost: the run has used %s and an unknown amount more; "+
+					"carry on without that limit, or in a new run with --from", g.flag(), g.text(g.used))}
 		}
 	}
-	if b.limits.Cost > 0 && len(b.totals.Unpriced) > 0 {
-		return unpriced(b.totals.Unpriced[0])
+	if l.Cost > 0 && len(s.Totals.Unpriced) > 0 {
+		return unpriced(s.Totals.Unpriced[0])
 	}
 	return nil
 }
 
 // outOfSteps returns why there may be no more steps, or nil. The answer that
 // passes one of the other limits keeps its step, since it has been paid for.
-func (b *budget) outOfSteps() *telemetry.Alarm {
-	if b.limits.Steps > 0 && b.totals.Steps >= b.limits.Steps {
-		return b.spent()
-	}
-	return nil
-}
+func (l Limits) outOfSteps(s *State) *telemetry.Alarm { return Limits{Steps: l.Steps}.spent(s) }
 
 func unpriced(model string) *telemetry.Alarm {
 	return &telemetry.Alarm{

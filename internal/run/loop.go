@@ -2,214 +2,186 @@ package run
 
 import (
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/telemetry"
 )
 
 const (
 	loopRepeats = 10
-	// maxCycle is the most steps that one turn of a loop may have.
+	// maxCycle is the most steps that one round of a loop may have.
 	maxCycle = 8
 	// briefest is the least time in which a call is believed to have waited.
 	briefest = 200 * time.Millisecond
 
 	maxConversations = 256
-	maxOpenSteps     = 1024
 	maxSuspects      = 64
 )
 
-// A loopDetector finds, in a run's entries, the calls that a conversation
-// repeats with the same results and to no effect.
+// A loopDetector finds the calls that a conversation repeats with the same results and to no effect.
 type loopDetector struct {
-	// blind is set where no checkpoint will ever tell whether the workspace changed.
-	blind bool
-	// changed is when a read last found the workspace changed.
-	changed       time.Time
-	open          map[int]*journal.Release
-	conversations map[string]*conversation
+	// Changed is when a read last found the workspace changed.
+	Changed time.Time `json:"changed,omitzero"`
+	// Conversations has the one that finished a step last at its end.
+	Conversations []conversation `json:"conversations,omitempty"`
 }
 
 type conversation struct {
-	recent []finishedStep // the newest last
-	// suspects are loops, unless the checkpoints that are yet to come show changes.
-	suspects []suspect
-	// looping is whether the recent steps repeat, and reported whether that has had its alarm.
-	looping, reported bool
+	Name string `json:"name"`
+	// Recent are the steps that may yet be part of a loop, the newest last.
+	Recent []finishedStep `json:"recent,omitempty"`
+	// Suspects are loops, unless the checkpoints that are yet to come show changes.
+	Suspects []suspect `json:"suspects,omitempty"`
+	// Looping is whether the recent steps repeat, and Reported whether that has had its alarm.
+	Looping  bool `json:"looping,omitempty"`
+	Reported bool `json:"reported,omitempty"`
 }
 
 type finishedStep struct {
-	step                  int
-	conversation, traceID string
-	tools                 []string
-	// signature is the same for the same calls with the same results, and empty if a result is unknown.
-	signature    string
-	finished     time.Time
-	took, asleep time.Duration
+	Tools []string `json:"tools,omitempty"`
+	// Signature is the same for the same calls with the same results, and empty if a result is unknown.
+	Signature string        `json:"is,omitempty"`
+	Finished  time.Time     `json:"at"`
+	Took      time.Duration `json:"took_ns,omitempty"`
+	Asleep    time.Duration `json:"asleep_ns,omitempty"`
 }
 
 type suspect struct {
-	// The workspace must not have changed from the second turn to the last.
+	// The workspace must not have changed from the second round to the last.
 	// The first may write a file that the others only write again.
-	from, to time.Time
-	cycle    []finishedStep
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+	// Tools are those of one round. Step and TraceID are the last step's.
+	Tools   []string `json:"tools"`
+	Step    int      `json:"step"`
+	TraceID string   `json:"trace_id,omitempty"`
 }
 
-// A loop is a confirmed suspect.
-type loop struct {
-	*telemetry.Alarm
-	// goesOn is false if the conversation has found its way out meanwhile.
-	goesOn bool
+// newPod has a loop that goes on reported there too.
+func (d *loopDetector) newPod() {
+	for i := range d.Conversations {
+		d.Conversations[i].Suspects, d.Conversations[i].Reported = nil, false
+	}
 }
 
-func newLoopDetector(blind bool) *loopDetector {
-	return &loopDetector{blind: blind, open: map[int]*journal.Release{}, conversations: map[string]*conversation{}}
+// turnOver forgets a conversation's steps: what a user asks for again is no loop.
+func (d *loopDetector) turnOver(name string) {
+	if c := d.take(name); len(c.Suspects) > 0 {
+		d.Conversations = append(d.Conversations, conversation{Name: name, Suspects: c.Suspects})
+	}
 }
 
-func (d *loopDetector) apply(e journal.Entry) (found []loop) {
-	switch {
-	case e.Start != nil:
-		// A loop that goes on in a new pod is reported there too.
-		for _, c := range d.conversations {
-			c.suspects, c.reported = nil, false
-		}
-	case e.Release != nil:
-		makeRoom(d.open, maxOpenSteps)
-		d.open[e.Release.Step] = e.Release
-	case e.Finish != nil:
-		step, ok := d.open[e.Finish.Step]
-		delete(d.open, e.Finish.Step)
-		if !ok || e.Finish.Retracted {
-			break
-		}
-		c := d.conversation(step.Conversation)
-		c.add(finished(step, e.Time, e.Finish))
-		if d.blind {
-			found = d.confirm(found, c, e.Time)
-		}
-	case e.Generation != nil:
-		g := e.Generation
-		if g.Parent == 0 || g.More > 0 || slices.ContainsFunc(g.Changes, func(c journal.Change) bool { return !path.IsAbs(c.Path) }) {
-			d.changed = g.Read
-		}
-		for _, c := range d.conversations {
-			found = d.confirm(found, c, g.Read)
-		}
+// take removes a conversation, and returns it or a new one.
+func (d *loopDetector) take(name string) conversation {
+	i := slices.IndexFunc(d.Conversations, func(c conversation) bool { return c.Name == name })
+	if i < 0 {
+		return conversation{Name: name}
+	}
+	c := d.Conversations[i]
+	d.Conversations = slices.Delete(d.Conversations, i, i+1)
+	return c
+}
+
+// finished adds a step. blind is set where no checkpoint will ever tell whether the workspace changed.
+func (d *loopDetector) finished(step *Step, results []Result, blind bool) (found []Finding) {
+	c := d.take(step.Conversation)
+	if c.add(step, describeFinished(step, results)); blind {
+		found = d.confirm(&c, step.Finished, "")
+	}
+	d.Conversations = append(d.Conversations[max(len(d.Conversations)+1-maxConversations, 0):], c)
+	return found
+}
+
+func (d *loopDetector) saved(g *Generation) (found []Finding) {
+	if g.Parent == 0 || g.More > 0 || slices.ContainsFunc(g.Changes, func(c Change) bool { return !path.IsAbs(c.Path) }) {
+		d.Changed = g.Read
+	}
+	for i := range d.Conversations {
+		found = append(found, d.confirm(&d.Conversations[i], g.Read, " and no change to the workspace")...)
 	}
 	return found
 }
 
-func (d *loopDetector) conversation(name string) *conversation {
-	c := d.conversations[name]
-	if c != nil {
-		return c
-	}
-	if len(d.conversations) == maxConversations {
-		last := func(name string) time.Time {
-			recent := d.conversations[name].recent
-			return recent[len(recent)-1].finished
-		}
-		idlest := slices.MinFunc(slices.Collect(maps.Keys(d.conversations)), func(a, b string) int { return last(a).Compare(last(b)) })
-		delete(d.conversations, idlest)
-	}
-	c = new(conversation)
-	d.conversations[name] = c
-	return c
-}
-
-// makeRoom forgets the oldest step of a full map. A step whose result never comes would stay for ever.
-func makeRoom[V openStep | *journal.Release](steps map[int]V, limit int) {
-	if len(steps) >= limit {
-		delete(steps, slices.Min(slices.Collect(maps.Keys(steps))))
-	}
-}
-
 // confirm judges the suspects by what is known of the workspace up to a time.
-func (d *loopDetector) confirm(found []loop, c *conversation, known time.Time) []loop {
-	c.suspects = slices.DeleteFunc(c.suspects, func(s suspect) bool { return !d.changed.Before(s.from) })
-	if len(c.suspects) == 0 || c.suspects[0].to.After(known) {
-		return found
+func (d *loopDetector) confirm(c *conversation, known time.Time, evidence string) []Finding {
+	c.Suspects = slices.DeleteFunc(c.Suspects, func(s suspect) bool { return !d.Changed.Before(s.From) })
+	if len(c.Suspects) == 0 || c.Suspects[0].To.After(known) || len(c.Suspects[0].Tools) == 0 {
+		return nil
 	}
-	alarm := c.suspects[0].alarm(d.blind)
-	c.suspects, c.reported = nil, c.looping
-	return append(found, loop{alarm, c.looping})
+	s := c.Suspects[0]
+	c.Suspects, c.Reported = nil, c.Looping
+	what := "the same call to " + s.Tools[0]
+	if len(s.Tools) > 1 {
+		what = fmt.Sprintf("the same %d calls (%s)", len(s.Tools), strings.Join(s.Tools[:min(len(s.Tools), maxCycle)], ", "))
+	}
+	return []Finding{{Looping: c.Looping, Alarm: telemetry.Alarm{
+		Kind: telemetry.AlarmLoop, Step: s.Step, Tool: s.Tools[0], Conversation: c.Name, TraceID: s.TraceID,
+		Detail: fmt.Sprintf("the agent is in a loop: it made %s %d times, with the same results%s", what, loopRepeats, evidence),
+	}}}
 }
 
-func finished(s *journal.Release, at time.Time, finish *journal.Finish) finishedStep {
-	results := finish.Results
-	f := finishedStep{step: s.Step, conversation: s.Conversation, traceID: s.TraceID, finished: at, took: finish.Took}
-	for i, call := range s.Tools {
+func describeFinished(step *Step, results []Result) finishedStep {
+	f := finishedStep{Finished: step.Finished, Took: step.Finished.Sub(step.Began)}
+	var hashes []string
+	for i, call := range step.Tools {
 		if i >= len(results) || results[i].Hash == "" {
-			f.signature = ""
-			break
+			return f
 		}
-		f.signature, f.tools = f.signature+call.Hash+results[i].Hash, append(f.tools, call.Name)
+		hashes, f.Tools = append(hashes, call.Hash, results[i].Hash), append(f.Tools, call.Name)
 		switch {
-		case call.Waits && f.took >= briefest:
-			f.asleep = f.took
-		case f.took >= min(call.Sleeps/2, briefest):
-			f.asleep = min(f.asleep+call.Sleeps, f.took)
+		case call.Waits && f.Took >= briefest:
+			f.Asleep = f.Took
+		case f.Took >= min(call.Sleeps/2, briefest):
+			f.Asleep = min(f.Asleep+call.Sleeps, f.Took)
 		}
+	}
+	if len(hashes) > 0 {
+		f.Signature = hashKey(nil).sum(hashes...)
 	}
 	return f
 }
 
-func (c *conversation) add(step finishedStep) {
-	if len(c.recent) == loopRepeats*maxCycle {
-		c.recent = slices.Delete(c.recent, 0, 1)
+func (c *conversation) add(step *Step, f finishedStep) {
+	c.Recent = append(c.Recent, f)
+	keep, cycle := maxCycle, 0
+	for length := maxCycle; length > 0; length-- {
+		n := min(c.repeating(length), length*loopRepeats)
+		if keep = max(keep, n); n == length*loopRepeats {
+			cycle = length
+		}
 	}
-	c.recent = append(c.recent, step)
-	for cycle := 1; cycle*loopRepeats <= len(c.recent); cycle++ {
-		steps := c.recent[len(c.recent)-cycle*loopRepeats:]
-		if !repeats(steps, cycle) {
-			continue
-		}
-		if c.looping = true; !c.reported && !mostlyAsleep(steps) && len(c.suspects) < maxSuspects {
-			c.suspects = append(c.suspects, suspect{steps[cycle].finished, step.finished, slices.Clone(steps[len(steps)-cycle:])})
-		}
+	c.Recent = c.Recent[max(len(c.Recent)-keep, 0):]
+	if c.Looping = cycle != 0; !c.Looping {
+		c.Reported = false
 		return
 	}
-	c.looping, c.reported = false, false
+	steps := c.Recent[len(c.Recent)-cycle*loopRepeats:]
+	if c.Reported || mostlyAsleep(steps) || len(c.Suspects) == maxSuspects {
+		return
+	}
+	s := suspect{From: steps[cycle].Finished, To: f.Finished, Step: step.Number, TraceID: step.TraceID}
+	for _, f := range steps[:cycle] {
+		s.Tools = append(s.Tools, f.Tools...)
+	}
+	c.Suspects = append(c.Suspects, s)
 }
 
-func repeats(steps []finishedStep, cycle int) bool {
-	for i, step := range steps[cycle:] {
-		if step.signature == "" || step.signature != steps[i].signature {
-			return false
-		}
+// repeating counts the newest steps that go round in a cycle of this length.
+func (c *conversation) repeating(cycle int) int {
+	i := len(c.Recent) - 1
+	for i >= cycle && c.Recent[i].Signature != "" && c.Recent[i].Signature == c.Recent[i-cycle].Signature {
+		i--
 	}
-	return true
+	return min(len(c.Recent)-1-i+cycle, len(c.Recent))
 }
 
 func mostlyAsleep(steps []finishedStep) bool {
 	var took, asleep time.Duration
 	for _, step := range steps {
-		took, asleep = took+step.took, asleep+step.asleep
+		took, asleep = took+step.Took, asleep+step.Asleep
 	}
 	return asleep > took/2
-}
-
-func (s suspect) alarm(blind bool) *telemetry.Alarm {
-	var tools []string
-	for _, step := range s.cycle {
-		tools = append(tools, step.tools...)
-	}
-	what := "the same call to " + tools[0]
-	if len(tools) > 1 {
-		what = fmt.Sprintf("the same %d calls (%s)", len(tools), strings.Join(tools[:min(len(tools), maxCycle)], ", "))
-	}
-	effect := " and no change to the workspace"
-	if blind {
-		effect = ""
-	}
-	last := s.cycle[len(s.cycle)-1]
-	return &telemetry.Alarm{
-		Kind: telemetry.AlarmLoop, Step: last.step, Tool: tools[0], Conversation: last.conversation, TraceID: last.traceID,
-		Detail: fmt.Sprintf("the agent is in a loop: it made %s %d times, with the same results%s", what, loopRepeats, effect),
-	}
 }

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -92,10 +93,22 @@ func TestALoopIsCountedAcrossPodsAndCanEndTheRun(t *testing.T) {
 
 func TestWithoutAStoreALoopIsJudgedByItsCallsAlone(t *testing.T) {
 	inBubble(t, Options{}, func(p *pod) {
-		p = (&pod{t: p.t}).next(Options{})
+		p = (&pod{t: p.t}).process(Options{})
 		for n := range 25 {
 			_ = p.step(tool{result: fmt.Sprint(n / 12)})
 		}
 		p.wantAlarms(telemetry.AlarmLoop, telemetry.AlarmLoop)
+	})
+}
+
+func TestWhatAUserAsksForAgainIsNoLoop(t *testing.T) {
+	inBubble(t, Options{}, func(p *pod) {
+		for range 25 {
+			c, err := p.release(tool{arguments: shell("make test")})
+			p.must(errors.Join(err, p.ask(c)))
+			p.save()
+			p.must(p.say(c))
+		}
+		p.wantAlarms()
 	})
 }

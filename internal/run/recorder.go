@@ -4,21 +4,20 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
+	"encoding/json"
 	"fmt"
-	"os"
+	"net/http"
+	"slices"
+	"sync"
 	"time"
 
-	"agent-sidecar/checkpoint"
-	"agent-sidecar/checkpoint/coordinator"
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/internal/secret"
+	"agent-sidecar/recovery"
 	"agent-sidecar/telemetry"
 )
-
-// maxWriteWait is how long tool calls wait for their entry to reach the store.
-const maxWriteWait = 500 * time.Millisecond
 
 // Arguments says when the journal keeps the arguments of tool calls.
 type Arguments int
@@ -31,43 +30,6 @@ const (
 	ArgumentsNever
 )
 
-// Options configures a [Recorder].
-type Options struct {
-	Limits     Limits
-	StopOnLoop bool
-	Prices     *price.List
-	Arguments  Arguments
-	// SavesTranscript, if set, tells of a transcript before a generation has shown it.
-	SavesTranscript func() bool
-	// Secrets knows what the journal must not store. If it is nil, that goes by formats and names alone.
-	Secrets *secret.Watcher
-	// Alarm is told of what the run's owner should know. It must not block.
-	Alarm func(telemetry.Alarm)
-
-	// These go into each pod's first entry. Command is the agent's, if it is known.
-	Version, Workspace string
-	Command            []string
-}
-
-// A Recorder turns what the proxy and the coordinator see into the run's
-// journal, and holds the run to its limits. Until [Recorder.Resume] it writes
-// nothing, and counts for this process alone. It is safe for concurrent use.
-type Recorder struct {
-	opts  Options
-	watch *watch
-	calls *callIndex
-	steps *stepIndex
-}
-
-// NewRecorder returns a recorder of a run that has used nothing yet.
-func NewRecorder(opts Options) *Recorder {
-	opts.Secrets = cmp.Or(opts.Secrets, new(secret.Watcher))
-	return &Recorder{
-		opts: opts, calls: newCallIndex(), steps: newStepIndex(opts.Arguments, opts.SavesTranscript),
-		watch: &watch{stopsLoops: opts.StopOnLoop, raise: opts.Alarm, budget: budget{limits: opts.Limits}, loops: newLoopDetector(true)},
-	}
-}
-
 // A Store holds a run's journal. A claimed [*checkpoint.Run] is one.
 type Store interface {
 	journal.Source
@@ -75,130 +37,189 @@ type Store interface {
 	ClaimNumber() uint64
 }
 
-// A Past is what a starting pod has read of its run.
-type Past struct {
-	// LastStep is the highest step number used so far.
-	LastStep int
-	// Note tells the agent of interrupted calls. It may be empty.
-	Note string
+// Options configures a [Recorder].
+type Options struct {
+	// Store is nil without checkpoints. The run is then this process's alone.
+	Store      Store
+	Limits     Limits
+	StopOnLoop bool
+	Prices     *price.List
+	Arguments  Arguments
+	// SavesTranscript, if set, tells of a transcript before a generation has shown it.
+	SavesTranscript func() bool
+	// TranscriptDelay is how long after a request the agent may still be writing its transcript. A read
+	// before that would hold a tool's work without its result, and the resumed agent would run the tool again.
+	TranscriptDelay time.Duration
+	// Secrets knows what the journal must not store. If it is nil, that goes by formats and names alone.
+	Secrets *secret.Watcher
+	// Alarm is told of what the run's owner should know. It must not block.
+	Alarm func(telemetry.Alarm)
 
-	store   Store
-	from    coordinator.Startup
-	history *journal.History
-	restore journal.Restore
-	loops   *loopDetector
-	alarms  []*telemetry.Alarm
+	// These go into each pod's first event. Command is the agent's, if it is known.
+	Version, Workspace string
+	Command            []string
 }
 
-// Recall reads a run's journal, once the workspace is in place. It changes
-// nothing, and a journal that cannot be read only leads to an alarm.
-func (r *Recorder) Recall(ctx context.Context, store Store, from coordinator.Startup) *Past {
-	p := &Past{store: store, from: from, loops: newLoopDetector(false)}
-	history, err := journal.Load(ctx, store, r.opts.Prices, func(e journal.Entry) { p.loops.apply(e) })
-	if p.history = history; history.Damaged {
-		detail := "some of its entries are damaged or missing"
-		if err != nil {
-			detail = secret.StripURLs(err.Error())
+// maxEarly bounds the events that wait for the journal to be read.
+const maxEarly = 50_000
+
+// A Recorder owns the live state of a run. It turns what the proxy and the
+// coordinator see into events, folds and stores them in one order, and holds the
+// run to its limits. It is safe for concurrent use.
+type Recorder struct {
+	opts          Options
+	conversations conversations
+
+	mu    sync.Mutex
+	state State
+	// writer is nil until [Recorder.Resume]. Until then the state is that of a new run, and early has its events.
+	writer *journal.Writer
+	early  []Event
+}
+
+// NewRecorder returns a recorder of a run that has used nothing yet.
+func NewRecorder(opts Options) *Recorder {
+	opts.Secrets = cmp.Or(opts.Secrets, new(secret.Watcher))
+	return &Recorder{opts: opts, state: State{Pod: new(Pod), Key: []byte(rand.Text()), storeless: opts.Store == nil}}
+}
+
+// with gives do the state, and takes in the events that it returns.
+func (r *Recorder) with(do func(*State) []Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, e := range do(&r.state) {
+		r.add(e)
+	}
+}
+
+func (r *Recorder) record(e Event) { r.with(func(*State) []Event { return []Event{e} }) }
+
+func read[T any](r *Recorder, from func(*State) T) T {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return from(&r.state)
+}
+
+// add takes in an event, and the alarms that follow from it. It needs the lock.
+func (r *Recorder) add(e Event) {
+	for _, f := range r.fold(e) {
+		if f.Looping && r.opts.StopOnLoop && r.state.Pod.Halt == nil {
+			f.Detail += "; --on-loop stop has ended the run"
+			f.Halts = true
 		}
-		p.alarms = append(p.alarms, &telemetry.Alarm{Kind: telemetry.AlarmJournalDamaged, Detail: detail})
+		r.sound(&f.Alarm)
 	}
-	r.opts.Secrets.Look()
-	r.opts.Secrets.Wait(ctx)
-	history.Mask(&r.opts.Secrets.Set)
-	if n := len(history.Steps); n > 0 {
-		p.LastStep = history.Steps[n-1].Step
+	for a := r.opts.Limits.near(&r.state); a != nil; a = r.opts.Limits.near(&r.state) {
+		r.sound(a)
 	}
-	steps := from.Steps
-	if from.Origin != "" {
-		// The steps of the run that this one was forked from are not its own.
-		steps = nil
-	} else if steps != nil && (history.Damaged || len(history.Pods) == 0) {
-		history.Totals.Steps = max(history.Totals.Steps, steps.Held.Len())
-	}
-	if from.Outcome != coordinator.StartKept {
-		p.restore = history.Restore(from.Generation, from.Steps)
-		p.Note = interruptionNote(history, p.restore, steps)
-		p.alarms = append(p.alarms, interruptionAlarms(history, p.restore)...)
-		history.Restored(p.restore, len(history.Pods))
-	}
-	return p
 }
 
-// Resume carries on from p, and writes the journal from now on. It is called
-// once, before the first model call and the first checkpoint.
-func (r *Recorder) Resume(p *Past) {
-	for _, alarm := range p.alarms {
-		r.opts.Alarm(*alarm)
-	}
-	start := &journal.Start{Version: r.opts.Version, Workspace: r.opts.Workspace, Prices: price.Source(), Outcome: string(p.from.Outcome), Restore: p.restore}
-	start.Host, _ = os.Hostname() // a pod without a name is still a pod
-	start.Key = r.steps.carryOn(p.history)
-	start.SetCommand(r.opts.Command, r.steps.keepsArguments(), &r.opts.Secrets.Set)
-	r.watch.carryOn(p.history, p.loops, journal.NewWriter(claimedStore{p.store}, rand.Text(), r.writeFailed))
-	r.watch.record(journal.Entry{Time: p.from.Start, Start: start})
-	r.markSecrets()
+func (r *Recorder) fold(e Event) []Finding {
+	e.Time = cmp.Or(e.Time, time.Now()).UTC()
+	r.write(e)
+	return r.state.Apply(e)
 }
 
-// claimedStore waits for the claim, which a sidecar that restarts alone takes up only after it is ready.
-type claimedStore struct{ Store }
-
-func (s claimedStore) AppendJournal(ctx context.Context, data []byte) (checkpoint.JournalID, error) {
-	for s.ClaimNumber() == 0 && ctx.Err() == nil {
-		time.Sleep(20 * time.Millisecond)
+func (r *Recorder) write(e Event) {
+	switch {
+	case r.writer != nil:
+		line, _ := json.Marshal(e) // nil marks it as lost
+		// These tell a later pod nothing until something comes of them.
+		r.writer.Add(line, e.Request != nil || e.Text != nil || e.Effect != nil && e.Effect.Step == 0 || e.Said != nil && e.Said.Hook && e.Said.State == agents.Busy)
+	case len(r.early) == maxEarly:
+		r.early = slices.Concat([]Event{{Time: e.Time, Gap: true}}, r.early[maxEarly/2:], []Event{e})
+	case r.opts.Store != nil:
+		r.early = append(r.early, e)
 	}
-	return s.Store.AppendJournal(ctx, data)
 }
 
-// markSecrets records the secrets that have come to light, so that views can mask them.
-func (r *Recorder) markSecrets() {
+func (r *Recorder) sound(a *telemetry.Alarm) {
+	r.fold(Event{Alarm: &Alarm{Kind: a.Kind, Message: a.Detail, Step: a.Step, Limit: a.Limit, Halts: a.Halts}})
+	r.opts.Alarm(*a)
+}
+
+// haltFor ends the run for the first reason that is not nil, and returns the error that model calls get from then on. It needs the lock.
+func (r *Recorder) haltFor(reasons ...*telemetry.Alarm) error {
+	for _, reason := range reasons {
+		if reason != nil && r.state.Pod.Halt == nil {
+			reason.Halts = true
+			r.sound(reason)
+		}
+	}
+	halt := r.state.Pod.Halt
+	if halt == nil {
+		return nil
+	}
+	// No SDK retries a 402.
+	return recovery.Failure{Status: http.StatusPaymentRequired, Cause: recovery.CauseQuota, Code: cmp.Or(halt.Limit, string(halt.Kind)), Message: halt.Message}
+}
+
+// Halted returns why model calls are refused, or nil.
+func (r *Recorder) Halted() error { return read(r, func(*State) error { return r.haltFor() }) }
+
+// Totals returns what the run has used so far.
+func (r *Recorder) Totals() Totals { return read(r, func(s *State) Totals { return s.Totals }) }
+
+// Left reports whether the agent has ended.
+func (r *Recorder) Left() bool { return read(r, func(s *State) bool { return s.Left(time.Now()) }) }
+
+// Heard notes what the agent said of itself.
+func (r *Recorder) Heard(said Said) {
+	if said.State != agents.Unchanged {
+		r.record(Event{Said: &said})
+	}
+}
+
+// EndText notes that an agent without tools has done all that it will with its last answer.
+func (r *Recorder) EndText() {
+	r.with(func(s *State) []Event {
+		if s.UsesTools {
+			return nil
+		}
+		return []Event{{Finish: new(Finish)}}
+	})
+}
+
+// afterSecrets puts the secrets that have come to light before the events, so that views can mask them.
+func (r *Recorder) afterSecrets(events ...Event) []Event {
 	if marks := r.opts.Secrets.NewMarks(); marks != nil {
-		r.watch.record(journal.Entry{Secrets: marks})
+		return append([]Event{{Secrets: marks}}, events...)
 	}
+	return events
+}
+
+func (r *Recorder) keepsArguments(s *State) bool {
+	o := &r.opts
+	return o.Arguments == ArgumentsAlways || o.Arguments == ArgumentsWithTranscript && (s.Transcript || o.SavesTranscript != nil && o.SavesTranscript())
+}
+
+func (r *Recorder) summarize() (summary []byte, events int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	summary, _ = json.Marshal(&r.state) // without one, a reader goes further back
+	return summary, r.writer.Added()
+}
+
+// maxWriteWait is how long an agent waits for its events to reach the store.
+const maxWriteWait = 500 * time.Millisecond
+
+// sync reports whether all events are stored. The writer keeps those that are not, and reports a failure itself.
+func (r *Recorder) sync(ctx context.Context) bool {
+	writer := read(r, func(*State) *journal.Writer { return r.writer })
+	return writer != nil && writer.Sync(ctx) == nil
 }
 
 func (r *Recorder) writeFailed(err error) {
 	r.opts.Alarm(telemetry.Alarm{Kind: telemetry.AlarmJournalFailing, Detail: secret.StripURLs(err.Error())})
 }
 
-// Saved notes a checkpoint attempt. It does not block.
-func (r *Recorder) Saved(a coordinator.Attempt) {
-	if a.Outcome != coordinator.OutcomeCommitted && a.Outcome != coordinator.OutcomeUnchanged {
-		return
-	}
-	g := &journal.Generation{Number: a.Generation, Read: a.Start.UTC(), Trigger: string(a.Trigger), Parent: a.Generation}
-	if c := a.Changes; c != nil {
-		g.Parent = c.Parent
-		if g.SetChanges(c.First, c.More, c.Transcripts); c.Parent == 0 {
-			// What the workspace came with is nobody's change.
-			g.Changes, g.More = nil, 0
-		}
-	}
-	if r.steps.saved(g, a.Steps); a.Outcome == coordinator.OutcomeCommitted || len(g.Steps) > 0 {
-		r.markSecrets()
-		r.watch.record(journal.Entry{Generation: g})
-	}
-}
-
-// Totals returns what the run has used so far.
-func (r *Recorder) Totals() journal.Totals {
-	totals, _, _ := r.watch.state()
-	return totals
-}
-
-// Halted returns why model calls are refused, or nil.
-func (r *Recorder) Halted() error {
-	_, _, halt := r.watch.state()
-	return halt
-}
-
-// Close writes the pod's last entry, and waits for the store until ctx ends.
-func (r *Recorder) Close(ctx context.Context, stop journal.Stop) {
+// Close writes the pod's last event, and waits for the store until ctx ends.
+func (r *Recorder) Close(ctx context.Context, stop Stop) {
 	r.opts.Secrets.Look()
 	r.opts.Secrets.Wait(ctx)
-	r.markSecrets()
-	r.watch.record(journal.Entry{Stop: &stop})
-	if _, writer, _ := r.watch.state(); writer != nil {
-		if err := writer.Close(ctx); err != nil && !errors.Is(err, checkpoint.ErrFenced) {
+	r.with(func(*State) []Event { return r.afterSecrets(Event{Stop: &stop}) })
+	if writer := read(r, func(*State) *journal.Writer { return r.writer }); writer != nil {
+		if err := writer.Close(ctx); err != nil {
 			r.writeFailed(fmt.Errorf("its last entries are lost: %w", err))
 		}
 	}

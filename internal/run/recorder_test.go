@@ -3,12 +3,12 @@ package run
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"math"
 	"strings"
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/proxy"
 	"agent-sidecar/recovery"
@@ -30,19 +30,16 @@ func TestLimitsCountAcrossPods(t *testing.T) {
 				if n == 5 {
 					p = p.next(Options{Limits: limits})
 				}
-				c := p.arrive(proxy.Request{}, 0, "")
-				err := c.Admit()
-				c.Attempted(proxy.Attempt{End: time.Now(), Usage: proxy.Usage{Input: 1e5, CacheRead: 1e5}})
-				if err := errors.Join(err, c.Release(p.t.Context(), n, nil)); err != nil || (len(p.alarms) == 1) != (n >= 8) {
+				if err := p.step(tool{tokens: 1e5, result: fmt.Sprint(n)}); err != nil || len(p.alarms) != min(n/8, 1)+n/10 {
 					p.t.Fatalf("%s, step %d: %v, %+v", flag, n, err, p.alarms)
 				}
 			}
 			for range 3 {
-				wantRefusal(p.t, p.ask(proxy.Request{Side: true}), flag)
+				wantRefusal(p.t, p.bill(proxy.Request{Side: true}), flag)
 			}
 			p.wantAlarms(telemetry.AlarmLimitNear, telemetry.AlarmLimitReached)
-			wantRefusal(p.t, p.next(Options{Limits: limits}).ask(proxy.Request{}), flag)
-			if err := p.next(Options{}).ask(proxy.Request{}); err != nil {
+			wantRefusal(p.t, p.next(Options{Limits: limits}).bill(proxy.Request{}), flag)
+			if err := p.next(Options{}).bill(proxy.Request{}); err != nil {
 				p.t.Errorf("without the limit: %v", err)
 			}
 		})
@@ -51,11 +48,9 @@ func TestLimitsCountAcrossPods(t *testing.T) {
 
 func TestParallelAnswersCannotPassTheLimitOfSteps(t *testing.T) {
 	inBubble(t, Options{Limits: Limits{Steps: 1}}, func(p *pod) {
-		first, second := p.arrive(proxy.Request{}, 0, ""), p.arrive(proxy.Request{}, 0, "")
-		if err := errors.Join(first.Admit(), second.Admit(), first.Release(p.t.Context(), 1, nil)); err != nil {
-			p.t.Fatal(err)
-		}
-		wantRefusal(p.t, second.Release(p.t.Context(), 2, nil), "--max-run-steps")
+		first, second := newTalk("1", "", ""), newTalk("2", "", "")
+		p.must(errors.Join(p.ask(first), p.ask(second), p.answer(first, "", proxy.ToolCall{})))
+		wantRefusal(p.t, p.answer(second, "", proxy.ToolCall{}), "--max-run-steps")
 	})
 }
 
@@ -63,20 +58,20 @@ func TestACostLimitNeedsAPrice(t *testing.T) {
 	limit := Options{Limits: Limits{Cost: 1}}
 	some := proxy.Usage{Input: 1e5}
 	inBubble(t, limit, func(p *pod) {
-		wantRefusal(p.t, p.ask(proxy.Request{Model: "house", Protocol: proxy.ProtocolAnthropic}), `"house"`)
+		wantRefusal(p.t, p.bill(proxy.Request{Model: "house", Protocol: proxy.ProtocolAnthropic}), `"house"`)
 		p.wantAlarms(telemetry.AlarmPriceUnknown)
 	})
 	inBubble(t, limit, func(p *pod) {
 		chat := proxy.Request{Model: "house", Protocol: proxy.ProtocolChat}
 		// The first answer states its cost, the second names a known model, and the third does neither.
-		if err := errors.Join(p.ask(chat, using(proxy.Usage{Input: 1e5, CostUSD: 0.1, Priced: true})),
-			p.ask(chat, proxy.Attempt{Model: model, Usage: some}), p.ask(chat, using(some))); err != nil {
+		if err := errors.Join(p.bill(chat, using(proxy.Usage{Input: 1e5, CostUSD: 0.1, Priced: true})),
+			p.bill(chat, proxy.Attempt{Model: model, Usage: some}), p.bill(chat, using(some))); err != nil {
 			p.t.Fatal(err)
 		}
-		wantRefusal(p.t, p.ask(chat), `"house"`)
+		wantRefusal(p.t, p.bill(chat), `"house"`)
 
 		limit.Prices = &price.List{Overrides: []price.Override{{Model: "house", Rates: price.Rates{Input: 1}}}}
-		if p = p.next(limit); p.ask(chat) != nil || math.Abs(p.Totals().Priced-0.5) > 1e-9 {
+		if p = p.next(limit); p.bill(chat) != nil || math.Abs(p.Totals().Priced-0.5) > 1e-9 {
 			p.t.Errorf("with a price: %v, %+v", p.Halted(), p.Totals())
 		}
 	})
@@ -99,7 +94,7 @@ func TestEveryAttemptIsBilledOnce(t *testing.T) {
 		{"the provider's own figure", []proxy.Attempt{using(proxy.Usage{Input: 10, CostUSD: 7, Priced: true})}, 10, 7, 0},
 	} {
 		inBubble(t, Options{}, func(p *pod) {
-			_ = p.ask(proxy.Request{}, c.attempts...)
+			_ = p.bill(proxy.Request{}, c.attempts...)
 			got, told := p.next(Options{}).Totals(), p.ended
 			if off := math.Abs(got.Priced-c.total) + math.Abs(told.Extra.CostUSD-c.wasted) + math.Abs(told.Usage.CostUSD+c.wasted-c.total); off > 1e-9 ||
 				got.Tokens.Total() != c.tokens || !told.Usage.Priced {
@@ -113,7 +108,7 @@ func TestTheNextPodIsToldOfAnInterruptedCallAndOfItsRepeat(t *testing.T) {
 	keep := Options{Arguments: ArgumentsAlways}
 	inBubble(t, keep, func(p *pod) {
 		_ = p.step(tool{arguments: shell("make")})
-		_ = p.release(tool{arguments: `{"command":"./deploy\u001b","description":"Deploy"}`})
+		_, _ = p.release(tool{arguments: `{"command":"./deploy\u001b","description":"Deploy"}`})
 		p = p.next(keep)
 		for _, part := range []string{`Step 2: Bash (call call_2) with the arguments {"command":"./deploy`, "were undone", "Before you repeat", "may be incomplete"} {
 			if !strings.Contains(p.note, part) || strings.Contains(p.note, `"make"`) {
@@ -123,7 +118,7 @@ func TestTheNextPodIsToldOfAnInterruptedCallAndOfItsRepeat(t *testing.T) {
 		_ = p.step(tool{arguments: shell("make")})
 		p.wantAlarms(telemetry.AlarmCallInterrupted)
 
-		p.Close(p.t.Context(), journal.Stop{})
+		p.stop()
 		if p = p.next(keep); p.note != "" {
 			p.t.Errorf("after an orderly stop: %s", p.note)
 		}
@@ -143,8 +138,8 @@ func TestArgumentsAreKeptOnlyWhereTheyExposeNothingNew(t *testing.T) {
 		inBubble(t, Options{Arguments: c.arguments, Command: []string{"agent", "the-prompt"}}, func(p *pod) {
 			_ = p.step(tool{changes: c.transcript})
 			_ = p.step(tool{arguments: shell("login hunter2 " + strings.Repeat("é", 2000) + " the-end"), result: "the-result"})
-			p.Close(p.t.Context(), journal.Stop{})
-			stored := bytes.Join(p.store.objects, nil)
+			p.stop()
+			stored := []byte(p.text())
 			if bytes.Contains(stored, []byte("hunter2")) != c.kept || bytes.Contains(stored, []byte(`"the-`)) || bytes.Contains(stored, []byte("the-end")) {
 				p.t.Errorf("%+v: %s", c, stored)
 			}
@@ -155,27 +150,15 @@ func TestArgumentsAreKeptOnlyWhereTheyExposeNothingNew(t *testing.T) {
 func TestAStepWaitsForTheStoreButNotForLong(t *testing.T) {
 	for delay, want := range map[time.Duration][2]time.Duration{100 * time.Millisecond: {100 * time.Millisecond, 100 * time.Millisecond}, time.Hour: {maxWriteWait, 0}} {
 		inBubble(t, Options{}, func(p *pod) {
-			p = (&pod{t: p.t, store: &memoryStore{delay: delay}}).next(Options{})
+			time.Sleep(time.Second)
+			p.delay = delay
 			for _, want := range want {
 				time.Sleep(time.Second)
 				start := time.Now().Add(time.Millisecond)
-				if err := p.release(tool{}); err != nil || time.Since(start) != want {
+				if _, err := p.release(tool{}); err != nil || time.Since(start) != want {
 					p.t.Errorf("with writes of %v, a step waited %v: %v", delay, time.Since(start), err)
 				}
 			}
 		})
 	}
-}
-
-func TestAJournalThatCannotBeReadIsOnlyAnAlarm(t *testing.T) {
-	limit := Options{Limits: Limits{Steps: 3}}
-	inBubble(t, limit, func(p *pod) {
-		_ = errors.Join(p.step(tool{}), p.step(tool{}))
-		p.store.err = errors.New("access denied")
-		if p = p.next(limit); p.step(tool{}) != nil || !strings.Contains(p.note, "may be incomplete") {
-			p.t.Errorf("halted by %v, with the note %q", p.Halted(), p.note)
-		}
-		wantRefusal(p.t, p.step(tool{}), "--max-run-steps")
-		p.wantAlarms(telemetry.AlarmJournalDamaged, telemetry.AlarmLimitNear, telemetry.AlarmLimitReached)
-	})
 }

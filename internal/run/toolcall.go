@@ -15,7 +15,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/internal/agents"
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/secret"
 	"agent-sidecar/proxy"
 )
@@ -35,15 +34,15 @@ func (k hashKey) sum(parts ...string) string {
 }
 
 // describeCalls returns what the journal keeps of a step's calls.
-func (k hashKey) describeCalls(calls []proxy.ToolCall, keepArguments bool, secrets *secret.Set) []journal.ToolCall {
-	described := make([]journal.ToolCall, len(calls))
+func (k hashKey) describeCalls(calls []proxy.ToolCall, keepArguments bool, secrets *secret.Set) []ToolCall {
+	described := make([]ToolCall, len(calls))
 	for i, call := range calls {
 		arguments := call.Arguments
 		command := commandIn(arguments)
-		d := journal.ToolCall{ID: call.ID, Name: call.Name, Size: len(arguments), Hash: k.sum(call.Name, canonical(arguments, command != ""))}
+		d := ToolCall{ID: call.ID, Name: call.Name, Size: len(arguments), Hash: k.sum(call.Name, canonical(arguments, command != ""))}
 		d.Sleeps, d.Waits = sleepIn(call.Name, arguments, command)
 		if keepArguments {
-			d.SetArguments(arguments, min(journal.MaxArguments, maxStepArguments/len(calls)), secrets)
+			d.setArguments(arguments, min(maxArguments, maxStepArguments/len(calls)), secrets)
 		} else {
 			secrets.Arguments(arguments) // what they give away is masked in diffs
 		}
@@ -95,7 +94,7 @@ func sleepIn(tool, arguments, command string) (sleeps time.Duration, waits bool)
 	if command == "" && !gjson.Valid(arguments) {
 		command = arguments // a tool that takes free text
 	}
-	command = command[:min(len(command), journal.MaxArguments)]
+	command = command[:min(len(command), maxArguments)]
 	for _, match := range sleepCommand.FindAllStringSubmatch(command, -1) {
 		length := match[1]
 		if _, err := strconv.ParseFloat(length, 64); err == nil {
@@ -108,9 +107,9 @@ func sleepIn(tool, arguments, command string) (sleeps time.Duration, waits bool)
 }
 
 // describeResults returns a result for each call. A call without an id gets the next result of its name.
-func (k hashKey) describeResults(calls []journal.ToolCall, results []proxy.ToolResult) []journal.Result {
+func (k hashKey) describeResults(calls []ToolCall, results []proxy.ToolResult) []Result {
 	results = slices.Clone(results)
-	described := make([]journal.Result, len(calls))
+	described := make([]Result, len(calls))
 	for i, call := range calls {
 		at := slices.IndexFunc(results, func(r proxy.ToolResult) bool { return call.ID != "" && r.ID == call.ID })
 		if at < 0 {
@@ -120,7 +119,7 @@ func (k hashKey) describeResults(calls []journal.ToolCall, results []proxy.ToolR
 			continue
 		}
 		if r := results[at]; !r.Running {
-			described[i] = journal.Result{Hash: k.sum(agents.WithoutStamps(r.Content)), Failed: r.Failed}
+			described[i] = Result{Hash: k.sum(agents.WithoutStamps(r.Content)), Failed: r.Failed}
 		}
 		results = slices.Delete(results, at, at+1)
 	}

@@ -13,7 +13,8 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
-	"agent-sidecar/internal/boundary"
+	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/secret"
 	"agent-sidecar/proxy"
 )
@@ -67,7 +68,7 @@ var errNoCheckpoints = errors.New("checkpoints are off; start the sidecar with -
 
 // control serves the routes under /_sidecar/.
 type control struct {
-	agent     *agent
+	recorder  *run.Recorder
 	workspace *workspace // nil without checkpoints
 	stop      *stopSignal
 	routes    []proxy.Route
@@ -138,24 +139,25 @@ func (c control) postCheckpoint(r *http.Request) (int, reply) {
 }
 
 func (c control) postAgentState(r *http.Request) (int, reply) {
-	report, err := boundary.ParseReport(limited(r, maxReportBytes))
+	report, err := run.ParseSaid(limited(r, maxReportBytes))
 	if err != nil {
 		return failure(http.StatusBadRequest, err)
 	}
-	defer c.agent.remember()
-	apply := func() { c.agent.Apply(report) }
-	if report.State == boundary.Busy && !report.Hook {
+	if report.State == agents.Busy && !report.Hook {
 		// The reply waits for a read as tool calls do. A hook's calls have waited already.
-		if err := c.workspace.beginStep(r.Context(), apply); err != nil {
+		if err := c.workspace.checkpoints().BeginStep(r.Context(), func() error {
+			c.recorder.Heard(report)
+			return nil
+		}); err != nil {
 			return failure(http.StatusServiceUnavailable, err)
 		}
 		return http.StatusOK, reply{}
 	}
-	apply()
+	c.recorder.Heard(report)
 	switch {
-	case report.State == boundary.Busy && c.workspace != nil:
+	case report.State == agents.Busy && c.workspace != nil:
 		c.workspace.coordinator.NoteActivity()
-	case !c.workspace.savesSteps() || report.State == boundary.Unchanged:
+	case !c.workspace.savesSteps() || report.State == agents.Unchanged:
 	case report.Hook:
 		c.workspace.coordinator.Idle(turnOverDelay)
 	default:

@@ -50,7 +50,7 @@ func (s *sessions) get() handoff.Sessions {
 }
 
 // Sessions returns what the agent's requests have said of its conversations.
-func (s *Server) Sessions() handoff.Sessions { return s.agent.sessions.get() }
+func (s *Server) Sessions() handoff.Sessions { return s.sessions.get() }
 
 // Checkpoint saves the workspace now. The attempt goes on if ctx ends first.
 func (s *Server) Checkpoint(ctx context.Context) error {
@@ -61,7 +61,7 @@ func (s *Server) Checkpoint(ctx context.Context) error {
 // copyTranscripts runs before each read. In a pod only the wrapper can see the agent's home, so it is asked.
 func (w *workspace) copyTranscripts(ctx context.Context, own func(handoff.Sessions) error) {
 	var err error
-	if seen := w.agent.sessions.get(); own != nil {
+	if seen := w.sessions.get(); own != nil {
 		err = own(seen)
 	} else {
 		err = w.options.State.AskWrapper(ctx, seen)

@@ -10,13 +10,17 @@ import (
 	"agent-sidecar/proxy"
 )
 
-// gate follows the agent from step to step, and asks for each step's checkpoint.
+// gate lets model calls in and steps out, and asks for each step's checkpoint.
 type gate struct {
-	agent     *agent
 	recorder  *run.Recorder
 	workspace *workspace // nil without checkpoints
+	sessions  *sessions
+	// transcriptDelay is as in [run.Options]. countsSteps is whether they have a limit.
+	transcriptDelay time.Duration
+	countsSteps     bool
 
-	used atomic.Bool
+	used        atomic.Bool
+	lastRequest atomic.Pointer[time.Time]
 	// stopping is set when a stop begins, and closed when it no longer lets model calls in.
 	stopping, closed atomic.Bool
 	// releasedLate is set once a tool call went out after the stop began, which shows that the agent still lives.
@@ -25,16 +29,21 @@ type gate struct {
 
 func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	g.used.Store(true)
+	g.sessions.note(a.Request)
 	// Even a request that is refused shows that the last tool has finished.
-	finished, betweenSteps := g.agent.arrived(a)
-	recorded := g.recorder.Arrived(a, finished)
+	recorded := a.Recorder.(*run.Call)
+	betweenSteps := recorded.Arrived(a)
+	if betweenSteps {
+		g.lastRequest.Store(new(time.Now()))
+	}
 	if err := g.workspace.usable(); err != nil {
 		return nil, err
 	}
 	halt := recorded.Admit()
-	// A halted run is saved even where steps are not.
-	if betweenSteps && (g.workspace.savesSteps() || halt != nil && g.workspace != nil) {
-		g.workspace.coordinator.Step(a.TraceID, g.agent.transcriptDelay)
+	// Even where steps are not saved, a halted run is, and only a read tells whether a text was a step.
+	mustRead := halt != nil || g.countsSteps && !a.Request.DeclaresTools
+	if betweenSteps && (g.workspace.savesSteps() || mustRead && g.workspace != nil) {
+		g.workspace.coordinator.Step(a.TraceID, g.transcriptDelay)
 	}
 	if halt != nil {
 		return nil, halt
@@ -42,7 +51,7 @@ func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	if g.closed.Load() {
 		return nil, errStopping
 	}
-	return &call{gate: g, request: a.Request, recorded: recorded}, nil
+	return &call{gate: g, side: a.Request.Side, recorded: recorded}, nil
 }
 
 func (g *gate) beginStop() { g.stopping.Store(true) }
@@ -52,7 +61,12 @@ func (g *gate) close() { g.closed.Store(true) }
 // toolsDrained waits for a tool only if it began during the stop. An older one
 // most likely died with its agent, which can leave a native sidecar mere seconds.
 func (g *gate) toolsDrained() bool {
-	return !g.releasedLate.Load() || g.agent.Left() || g.agent.State() != coordinator.AgentBusy
+	return !g.releasedLate.Load() || g.recorder.Left() || g.recorder.Activity() != coordinator.AgentBusy
+}
+
+func (g *gate) transcriptWritten() bool {
+	last := g.lastRequest.Load()
+	return last == nil || time.Since(*last) >= g.transcriptDelay
 }
 
 // turnOverDelay is how long an agent gets to write its transcript once its turn is over.
@@ -61,51 +75,52 @@ const turnOverDelay = 2 * time.Second
 // call is one model call that the gate let in.
 type call struct {
 	*gate
-	request  proxy.Request
+	side     bool
 	recorded *run.Call
-	// step is set once tool calls have gone out, and named if any of them was whole by then.
-	step  int
-	named bool
+	// released is set once tool calls have gone out, and named if any of them was whole by then.
+	released, named bool
 }
 
 func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
-	if c.request.Side {
+	if c.side {
 		// Its calls are a way to get structured output, and no result will follow them.
 		return c.workspace.usable()
 	}
-	number := c.agent.ledger.Next()
-	if err := c.recorded.Release(ctx, number, calls); err != nil {
+	if err := c.recorded.Release(ctx, c.workspace.checkpoints(), calls); err != nil {
 		return err
 	}
-	if err := c.workspace.beginStep(ctx, func() { c.agent.Released(number, c.request, calls) }); err != nil {
-		c.recorded.Retract(number)
-		return err
-	}
-	c.recorded.Delivered(number)
-	c.agent.remember()
-	c.step, c.named = number, len(calls) > 0
+	c.released, c.named = true, len(calls) > 0
 	if c.workspace != nil && c.stopping.Load() {
 		c.releasedLate.Store(true)
 	}
 	return nil
 }
 
-func (*call) ReleaseText(context.Context) error { return nil }
+func (c *call) ReleaseText(ctx context.Context) error {
+	return c.recorded.ReleaseText(ctx, c.workspace.checkpoints())
+}
 
 func (c *call) Done(result proxy.Result) {
-	if c.step != 0 && !c.named && len(result.ToolCalls) == 0 {
-		c.retract()
+	if c.released && !c.named && len(result.ToolCalls) == 0 {
+		c.recorded.Retract()
+		c.released = false
 	}
 	// A failed request may end the turn too.
-	if c.step == 0 && !c.request.Side && c.workspace.savesSteps() {
+	if !c.released && !c.side && c.workspace.savesSteps() {
 		c.workspace.coordinator.Idle(turnOverDelay)
 	}
 }
 
-// retract is for an answer that turned out to hold nothing that the agent can run.
-func (c *call) retract() {
-	c.agent.Retract(c.step)
-	c.recorded.Retract(c.step)
-	c.agent.remember()
-	c.step = 0
+// checkpoints returns what a step waits for.
+func (w *workspace) checkpoints() run.Checkpoints {
+	if w == nil {
+		return noCheckpoints{}
+	}
+	return w.coordinator
 }
+
+type noCheckpoints struct{}
+
+func (noCheckpoints) BeginStep(_ context.Context, begin func() error) error { return begin() }
+func (noCheckpoints) BeginText(_ context.Context, begin func() error) error { return begin() }
+func (noCheckpoints) CheckClaim(context.Context) error                      { return nil }

@@ -1,7 +1,10 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -10,7 +13,6 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/run"
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/telemetry"
 )
@@ -29,10 +31,12 @@ func limitsOf(cfg *config.Config) run.Limits {
 	return run.Limits{Steps: cfg.Run.MaxSteps, Tokens: cfg.Run.MaxTokens, Cost: cfg.Run.MaxCost}
 }
 
-func newRecorder(cfg *config.Config, opts Options, report *telemetry.Telemetry) *run.Recorder {
+// newRecorder takes a nil store for none.
+func newRecorder(cfg *config.Config, opts Options, store run.Store, report *telemetry.Telemetry) *run.Recorder {
 	options := run.Options{
+		Store: store, TranscriptDelay: cfg.TranscriptDelay,
 		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm,
-		Version: opts.Version, Workspace: journal.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts.Environ),
+		Version: opts.Version, Workspace: run.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts.Environ),
 	}
 	switch chosen := cfg.Run.JournalArguments; {
 	case !cfg.Checkpoints(), chosen != nil && !*chosen:
@@ -49,54 +53,61 @@ func newRecorder(cfg *config.Config, opts Options, report *telemetry.Telemetry) 
 	return run.NewRecorder(options)
 }
 
-// runJournal ties the recorder to a run while a pod starts.
+// runJournal ties the recorder to a run while a pod starts. Its methods are called one at a time.
 type runJournal struct {
 	recorder *run.Recorder
-	store    *checkpoint.Run
-	limited  bool
+	stored   *checkpoint.Run
 	past     *run.Past
+	plan     *run.Resumption
 }
 
-// note is called at each try that gets as far as a workspace.
-func (j *runJournal) note(ctx context.Context, from coordinator.Startup) string {
-	j.recall(ctx, from, maxRecall)
-	return j.past.Note
-}
-
-func (j *runJournal) recall(ctx context.Context, from coordinator.Startup, limit time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func (j *runJournal) Recall(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, maxRecall)
 	defer cancel()
-	j.past = j.recorder.Recall(ctx, j.store, from)
-}
-
-// resume is called once a try has succeeded. It returns the highest step number that the journal has used.
-func (j *runJournal) resume(ctx context.Context, from coordinator.Startup) (lastStep int) {
-	switch {
-	case j.past != nil:
-	case j.limited:
-		j.recall(ctx, from, maxRecall)
-	default:
-		// The sidecar has restarted alone, and only a limit is worth keeping a working agent waiting for.
-		j.recall(ctx, from, keptConnect)
+	if j.past, err = j.recorder.Recall(ctx); err != nil {
+		return fmt.Errorf("the run's limits cannot be kept until its journal is read: %w", err)
 	}
-	j.recorder.Resume(j.past)
-	lastStep, j.past = j.past.LastStep, nil
-	return lastStep
+	return nil
 }
 
-// journalled tells the recorder of each checkpoint too.
-type journalled struct {
-	coordinator.Observer
-	recorder *run.Recorder
+func (j *runJournal) InFirstStep(ctx context.Context) (bool, error) {
+	err := j.Recall(ctx)
+	return err == nil && j.past.InFirstStep(), err
 }
 
-func (o journalled) Attempted(a coordinator.Attempt) {
-	o.recorder.Saved(a)
-	o.Observer.Attempted(a)
+func (j *runJournal) Note(ctx context.Context, from coordinator.Startup) string {
+	ctx, cancel := context.WithTimeout(ctx, maxRecall)
+	defer cancel()
+	j.plan = j.recorder.Plan(ctx, j.past, from)
+	return j.plan.Note
+}
+
+// resume is called once a try has succeeded.
+func (j *runJournal) resume(ctx context.Context) {
+	j.recorder.Resume(ctx, j.plan)
+	j.past, j.plan = nil, nil
+}
+
+// resumeKept is resume for a sidecar that has restarted alone, once it has taken up its claim.
+func (j *runJournal) resumeKept(ctx context.Context, began time.Time) error {
+	if j.recorder.Resumed() {
+		return nil
+	}
+	if err := j.Recall(ctx); err != nil {
+		return err
+	}
+	// This also tells a store that is down from a journal that alone cannot be read.
+	newest, err := j.stored.Generation(ctx, 0)
+	if err != nil && !errors.Is(err, checkpoint.ErrNotFound) && !errors.Is(err, checkpoint.ErrDamaged) {
+		return err
+	}
+	j.Note(ctx, coordinator.Startup{Start: began, Outcome: coordinator.StartKept, Generation: newest.Number, Steps: cmp.Or(newest.Steps, new(checkpoint.Steps))})
+	j.resume(ctx)
+	return nil
 }
 
 func (s *Server) endJournal(opts StopOptions, result coordinator.Handoff, deadline time.Time) {
-	stop := journal.Stop{Reason: string(opts.Reason), AgentDone: s.agent.Left(), AgentCode: opts.AgentCode}
+	stop := run.Stop{Reason: string(opts.Reason), AgentDone: s.recorder.Left(), AgentCode: opts.AgentCode}
 	if result.Final == coordinator.FinalFenced {
 		stop.Code = exitFenced
 	} else if !result.Safe {
@@ -108,7 +119,7 @@ func (s *Server) endJournal(opts StopOptions, result coordinator.Handoff, deadli
 }
 
 // Totals returns what the run has used, in all its pods.
-func (s *Server) Totals() journal.Totals { return s.recorder.Totals() }
+func (s *Server) Totals() run.Totals { return s.recorder.Totals() }
 
 // Halted returns why a limit or the loop alarm has ended the run, or nil.
 func (s *Server) Halted() error { return s.recorder.Halted() }

@@ -3,7 +3,7 @@ package server
 import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
-	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/secret"
 )
 
@@ -11,7 +11,7 @@ import (
 func watchSecrets(cfg *config.Config, environ []string) *secret.Watcher {
 	w := new(secret.Watcher)
 	if cfg.Checkpoints() {
-		w.Workspace, w.MarksFile = journal.RealPath(cfg.Workspace), handoff.AgentDirOf(cfg.StateDir).MarksFile()
+		w.Workspace, w.MarksFile = run.RealPath(cfg.Workspace), handoff.AgentDirOf(cfg.StateDir).MarksFile()
 		w.AddEnviron(environ, cfg.KeyVariables()...)
 	}
 	return w

@@ -48,7 +48,7 @@ type Server struct {
 
 	telemetry    *telemetry.Telemetry
 	proxy        *routing
-	agent        *agent
+	sessions     sessions
 	recorder     *run.Recorder
 	gate         *gate
 	workspace    *workspace // nil without checkpoints
@@ -67,7 +67,7 @@ func Start(opts Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{config: cfg, version: opts.Version, started: time.Now(), agent: newAgent(cfg.TranscriptDelay), stop: newStopSignal()}
+	s := &Server{config: cfg, version: opts.Version, started: time.Now(), stop: newStopSignal()}
 
 	var undo []func()
 	defer func() {
@@ -94,18 +94,19 @@ func Start(opts Options) (_ *Server, err error) {
 	log := s.telemetry.Logger()
 	undo = append(undo, func() { s.flush(time.Now().Add(maxFlush)) })
 
-	s.recorder = newRecorder(&cfg, opts, s.telemetry)
 	if cfg.Checkpoints() {
-		if s.workspace, err = openWorkspace(&s.config, opts, s.agent, s.recorder, s.telemetry); err != nil {
+		if s.workspace, err = openWorkspace(&s.config, opts, &s.sessions, s.telemetry); err != nil {
 			return nil, err
 		}
 		undo = append(undo, s.workspace.close)
-		proxyOptions.Joins = &s.workspace.joins.Joins
+		s.recorder, proxyOptions.Joins = s.workspace.recorder, &s.workspace.joins.Joins
+	} else {
+		s.recorder = newRecorder(&cfg, opts, nil, s.telemetry)
 	}
-	s.gate = &gate{agent: s.agent, recorder: s.recorder, workspace: s.workspace}
+	s.gate = &gate{recorder: s.recorder, workspace: s.workspace, sessions: &s.sessions, transcriptDelay: cfg.TranscriptDelay, countsSteps: cfg.Run.MaxSteps > 0}
 	proxyOptions.Observer, proxyOptions.Gate = s.recorder.Requests(s.telemetry.Requests()), s.gate
 	proxyOptions.RefuseWebSockets = limitsOf(&cfg).Any()
-	proxyOptions.Control = control{routes: proxyOptions.Routes, agent: s.agent, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}.handler()
+	proxyOptions.Control = control{routes: proxyOptions.Routes, recorder: s.recorder, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}.handler()
 	if s.proxy = (&routing{options: proxyOptions}); !opts.RoutesLater {
 		if err := s.proxy.build(proxyOptions.Routes); err != nil {
 			return nil, blame(&cfg, err)

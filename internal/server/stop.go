@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint/coordinator"
-	"agent-sidecar/internal/boundary"
+	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/run"
 )
 
 // Reason says why a sidecar stops.
@@ -96,7 +97,7 @@ type StopOptions struct {
 }
 
 // AgentFinished notes that the agent has exited in good order, so that no tool of its is still running.
-func (s *Server) AgentFinished() { s.agent.Apply(boundary.Report{State: boundary.Done}) }
+func (s *Server) AgentFinished() { s.recorder.Heard(run.Said{State: agents.Done}) }
 
 // Stop drains requests, takes the final checkpoint and flushes telemetry, all
 // within the shutdown timeout. When hurry ends it stops waiting for the agent.
@@ -115,7 +116,7 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (coordinator.Hand
 
 	result := coordinator.Handoff{Safe: true}
 	if s.workspace != nil {
-		waitFor(hurry, start.Add(plan.drain), s.agent.transcriptWritten)
+		waitFor(hurry, start.Add(plan.drain), s.gate.transcriptWritten)
 		// A stream that is still going may yet finish its text meanwhile.
 		result = s.workspace.finalize(opts.Reason, start.Add(plan.finalEnd), plan.floor)
 		// The journal's last entry may take a third of the time that is kept for telemetry.
@@ -155,7 +156,7 @@ func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
 	}
 	present := time.Now()
 	return func() bool {
-		if !s.agent.Left() {
+		if !s.recorder.Left() {
 			present = time.Now()
 		}
 		return time.Since(present) >= doneSettle || isClosed(s.stop.wanted)

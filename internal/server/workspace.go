@@ -19,7 +19,6 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/run"
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/recovery"
 	"agent-sidecar/telemetry"
 )
@@ -41,7 +40,9 @@ type workspace struct {
 	coordinator     *coordinator.Coordinator
 	observer        coordinator.Observer
 	log             *slog.Logger
-	agent           *agent
+	recorder        *run.Recorder
+	sessions        *sessions
+	limited         bool
 	journal         *runJournal
 	joins           *storedJoins
 	stepCheckpoints bool
@@ -53,7 +54,7 @@ type workspace struct {
 	last       atomic.Pointer[coordinator.Startup]
 }
 
-func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run.Recorder, report *telemetry.Telemetry) (*workspace, error) {
+func openWorkspace(cfg *config.Config, opts Options, sessions *sessions, report *telemetry.Telemetry) (*workspace, error) {
 	store, err := cfg.OpenStore(context.Background())
 	if err != nil {
 		return nil, err
@@ -67,32 +68,34 @@ func openWorkspace(cfg *config.Config, opts Options, agent *agent, recorder *run
 		return nil, errors.Join(cfg.Invalid("state_dir", err), store.Close())
 	}
 	w := &workspace{
-		store: store, observer: report.Checkpoints(), log: report.Logger(), agent: agent, stepCheckpoints: cfg.StepCheckpoints,
-		options: handoff.Options{Run: history, Store: store.String(), Workspace: cfg.Workspace, State: state, ExtraRoots: cfg.ExtraRoots},
-		tried:   make(chan struct{}), startOver: make(chan struct{}),
+		store: store, observer: report.Checkpoints(), log: report.Logger(), sessions: sessions, stepCheckpoints: cfg.StepCheckpoints,
+		options:  handoff.Options{Run: history, Store: store.String(), Workspace: cfg.Workspace, State: state, ExtraRoots: cfg.ExtraRoots},
+		recorder: newRecorder(cfg, opts, history, report), limited: limitsOf(cfg).Any(),
+		tried: make(chan struct{}), startOver: make(chan struct{}),
 	}
 	w.options.NeverRestore, w.options.MoveAside = opts.NeverRestore, cfg.FilledWorkspace == config.FilledMoveAside
-	w.journal = &runJournal{recorder: recorder, store: history, limited: limitsOf(cfg).Any()}
-	w.options.Note = w.journal.note
+	w.journal = &runJournal{recorder: w.recorder, stored: history}
+	w.options.Journal = w.journal
 	w.options.UseOlder = cfg.DamagedCheckpoint == config.DamagedUseOlder
 	if id, step, _ := cfg.Origin(); id != "" {
 		origin, _ := store.Run(id) // the configuration has been checked
 		w.options.From = &handoff.Origin{Run: origin, Step: step}
 		if filepath.IsAbs(store.String()) { // The paths in a bucket's journal are another machine's.
-			w.options.From.Workspace = journal.WorkspaceOf(context.Background(), origin)
+			w.options.From.Workspace = run.WorkspaceOf(context.Background(), origin)
 		}
 	}
 	w.starting, w.abortStart = context.WithCancel(context.Background())
 	w.joins = newStoredJoins(history, w.log)
 	cfg.DeclarationsFile = cmp.Or(cfg.DeclarationsFile, state.DeclarationsFile())
-	save := cfg.SaveOptions()
+	opened, save := time.Now(), cfg.SaveOptions()
 	save.Background, save.ChangeHints = true, cfg.ChangeHints
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
 	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
 	w.coordinator = coordinator.New(history, coordinator.Options{
 		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval, EveryStep: cfg.KeepEveryStep,
-		Boundary: agent.State, Steps: agent.Steps, Observer: journalled{w.observer, recorder}, DeclarationsFile: cfg.DeclarationsFile,
-		Prepare: cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
+		Work: w.recorder, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
+		Connected: func(ctx context.Context) error { return w.journal.resumeKept(ctx, opened) },
+		Prepare:   cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
 	})
 	return w, nil
 }
@@ -118,7 +121,12 @@ func (w *workspace) start(stop func()) {
 	tried := sync.OnceFunc(func() { close(w.tried) })
 	for try := 1; ; try++ {
 		result := handoff.Try(w.starting, w.options)
-		result.Try = try
+		if result.Try = try; result.Outcome == coordinator.StartKept && w.limited {
+			// Only a limit is worth keeping a working agent waiting for.
+			if result.Err = w.recallKept(result); result.Err != nil {
+				result.Outcome = coordinator.StartFailed
+			}
+		}
 		fenced := errors.Is(result.Err, checkpoint.ErrFenced)
 		switch {
 		case result.Err == nil:
@@ -146,6 +154,15 @@ func (w *workspace) start(stop func()) {
 	}
 }
 
+func (w *workspace) recallKept(from coordinator.Startup) error {
+	ctx, cancel := context.WithTimeout(w.starting, firstConnect)
+	defer cancel()
+	if err := w.options.Run.Claim(ctx, w.options.State.Path()); err != nil {
+		return fmt.Errorf("the run's limits cannot be kept until its store answers: %w", err)
+	}
+	return w.journal.resumeKept(ctx, from.Start)
+}
+
 func (w *workspace) begin(result coordinator.Startup) {
 	if result.Outcome == coordinator.StartRestored && result.Lacks != nil {
 		for _, root := range result.Lacks.SkippedRoots {
@@ -155,46 +172,20 @@ func (w *workspace) begin(result coordinator.Startup) {
 	limit := firstConnect
 	if result.Outcome == coordinator.StartKept {
 		limit = keptConnect
+		w.recorder.Restarted(result)
+	} else {
+		w.journal.resume(w.starting)
 	}
-	lastStep := w.journal.resume(w.starting, result)
 	ctx, cancel := context.WithTimeout(w.starting, limit)
 	defer cancel()
-	w.resumeSteps(ctx, result)
-	w.joins.load(ctx)
-	w.agent.ledger.Skip(lastStep)
 	w.coordinator.Start(ctx, result)
+	w.joins.load(ctx)
 	if w.coordinator.Err() == nil {
 		w.log.Info("sidecar ready")
 	}
 }
 
-// resumeSteps makes step numbers go on from those of the last process or pod.
-func (w *workspace) resumeSteps(ctx context.Context, from coordinator.Startup) {
-	switch {
-	case from.Outcome == coordinator.StartKept:
-		memory, ok := w.options.State.ReadSteps()
-		if !ok {
-			if newest, _ := w.options.Run.Generation(ctx, 0); newest.Steps != nil {
-				memory.Steps = *newest.Steps
-			}
-		}
-		w.agent.Restart(memory)
-	case from.Steps != nil:
-		w.agent.ledger.Resume(*from.Steps)
-	}
-	w.agent.rememberIn(w.options.State)
-}
-
 func (w *workspace) savesSteps() bool { return w != nil && w.stepCheckpoints }
-
-// beginStep calls begin once tool calls may go out.
-func (w *workspace) beginStep(ctx context.Context, begin func()) error {
-	if w == nil {
-		begin()
-		return nil
-	}
-	return w.coordinator.BeginStep(ctx, begin)
-}
 
 func (w *workspace) awaitFirstTry(ctx context.Context) {
 	if w.last.Load() != nil {
@@ -239,6 +230,7 @@ func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Durat
 	case <-w.startOver:
 	case <-time.After(time.Until(deadline) / 2):
 	}
+	w.recorder.EndText()
 	h := w.coordinator.Finalize(string(reason), time.Until(deadline), floor)
 	if last := w.last.Load(); last != nil && errors.Is(last.Err, checkpoint.ErrFenced) {
 		h.Final, h.Safe, h.Err = coordinator.FinalFenced, false, last.Err
@@ -247,7 +239,6 @@ func (w *workspace) finalize(reason Reason, deadline time.Time, floor time.Durat
 }
 
 func (w *workspace) close() {
-	w.agent.rememberIn(nil)
 	w.joins.close()
 	_ = errors.Join(w.store.Close(), w.options.State.Close()) // neither holds unwritten data
 }

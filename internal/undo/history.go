@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"time"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/run/price"
 )
 
@@ -18,6 +17,9 @@ type state struct {
 	checkpoint.Generation
 	run  *checkpoint.Run
 	step int
+	// undone is the one step that going here takes back, if none was named. beside is whether it was running then.
+	undone *run.PastStep
+	beside bool
 }
 
 // history is what has happened to a workspace, by its run and by earlier undos.
@@ -25,10 +27,8 @@ type history struct {
 	run, side *checkpoint.Run
 	// generations are those of the run that name steps, and undos those of side.
 	generations, undos []checkpoint.Generation
-	// released is the last step that the agent was given.
-	released int
-	// releasedAt is when, if only the journal knows of it.
-	releasedAt time.Time
+	// steps are those whose work is in the workspace, in the order in which they finished.
+	steps []*run.PastStep
 }
 
 // readHistory refuses a run whose agent is in a tool.
@@ -55,24 +55,35 @@ func readHistory(ctx context.Context, opts Options) (_ *history, err error) {
 
 	live := info.Live && !opts.Died()
 	// A step is in the journal before the agent gets it, and in a generation only later.
-	logged, err := journal.Load(ctx, h.run, new(price.List))
+	logged, err := run.Load(ctx, h.run, new(price.List))
 	if err != nil && live {
 		return nil, fmt.Errorf("cannot tell whether the agent is in a tool: %w", err)
 	}
-	newest := h.newest()
-	h.released = slices.Max(append([]int{lastOf(newest.Steps.Held)}, newest.Steps.Running...))
-	for _, step := range logged.Steps {
-		if step.Interrupted != "" || newest.Steps.Held.Has(step.Step) {
-			continue
-		}
-		if h.released, h.releasedAt = max(h.released, step.Step), step.Released; live {
-			return nil, inTool(step.Step)
-		}
+	if h.steps = logged.InWorkspace(); logged.Damage() != "" || len(logged.Pods) == 0 {
+		h.steps = stepsIn(h.generations)
 	}
-	if live && len(newest.Steps.Running) > 0 {
-		return nil, inTool(newest.Steps.Running[0])
+	for _, step := range h.steps {
+		if live && step.Interrupted == "" && !h.newest().Steps.Held.Has(step.Number) {
+			return nil, inTool(step.Number)
+		}
 	}
 	return h, nil
+}
+
+// stepsIn orders steps by the generations alone.
+func stepsIn(generations []checkpoint.Generation) (steps []*run.PastStep) {
+	newest, seen := generations[len(generations)-1].Steps, checkpoint.StepSet{}
+	add := func(numbers []int) {
+		for _, number := range numbers {
+			steps = append(steps, &run.PastStep{Step: &run.Step{Number: number}})
+		}
+	}
+	for _, g := range generations {
+		add(slices.DeleteFunc(g.Steps.Held.Without(seen), func(number int) bool { return !newest.Held.Has(number) }))
+		seen = seen.Plus(g.Steps.Held)
+	}
+	add(newest.Running)
+	return steps
 }
 
 func inTool(step int) error {
@@ -80,19 +91,20 @@ func inTool(step int) error {
 		"If you interrupted that tool, the sidecar learns of it only from the agent's next request or its exit", step)
 }
 
-func lastOf(steps checkpoint.StepSet) int {
-	if len(steps) == 0 {
-		return 0
-	}
-	return steps[len(steps)-1][1]
-}
-
 func (h *history) newest() checkpoint.Generation { return h.generations[len(h.generations)-1] }
+
+// latest returns the step that finished last, which is 0 for none.
+func (h *history) latest() *run.Step {
+	if len(h.steps) == 0 {
+		return new(run.Step)
+	}
+	return h.steps[len(h.steps)-1].Step
+}
 
 // unsaved returns a step of which no generation knows, or 0.
 func (h *history) unsaved() int {
-	if steps := h.newest().Steps; !steps.Held.Has(h.released) && !slices.Contains(steps.Running, h.released) {
-		return h.released
+	if steps, last := h.newest().Steps, h.latest().Number; !steps.Held.Has(last) && !slices.Contains(steps.Running, last) {
+		return last
 	}
 	return 0
 }
@@ -107,15 +119,14 @@ func (h *history) last() state {
 
 // position returns the step that the workspace stands at: the last undo's, unless the agent has made one since.
 func (h *history) position() int {
+	last := h.latest()
 	if len(h.undos) == 0 {
-		return h.released
+		return last.Number
 	}
 	undo := h.undos[len(h.undos)-1]
-	i := slices.IndexFunc(h.generations, func(g checkpoint.Generation) bool {
-		return g.Steps.Held.Has(h.released) || slices.Contains(g.Steps.Running, h.released)
-	})
-	if h.releasedAt.After(undo.Time) || i >= 0 && h.generations[i].Time.After(undo.Time) {
-		return h.released
+	i := slices.IndexFunc(h.generations, func(g checkpoint.Generation) bool { return g.Steps.Held.Has(last.Number) })
+	if last.Began.After(undo.Time) || i >= 0 && h.generations[i].Time.After(undo.Time) {
+		return last.Number
 	}
 	return undo.Steps.Last
 }
@@ -126,23 +137,35 @@ func (h *history) target(ctx context.Context, opts Options) (state, error) {
 		if i < 0 {
 			return state{}, fmt.Errorf("%w: no undo of run %q made save %d", checkpoint.ErrNotFound, h.run.ID(), opts.Saved)
 		}
-		return state{h.undos[i], h.side, h.undos[i].Steps.Last}, nil
-	}
-	step := h.position() - 1
-	// A step that a restore went back on has left nothing.
-	for step > 0 && !h.newest().Steps.Held.Has(step) {
-		step--
+		return state{Generation: h.undos[i], run: h.side, step: h.undos[i].Steps.Last}, nil
 	}
 	if opts.Step != nil {
-		step = *opts.Step
-	} else if step < 0 {
+		g, err := h.run.GenerationAfterStep(ctx, *opts.Step)
+		return state{Generation: g, run: h.run, step: *opts.Step}, err
+	}
+	position := h.position()
+	i := slices.IndexFunc(h.steps, func(s *run.PastStep) bool { return s.Number == position })
+	if i < 0 {
 		return state{}, errors.New("the workspace stands at step 0, before the agent, so there is nothing to undo")
 	}
-	g, err := h.run.GenerationAfterStep(ctx, step)
-	if err == nil && !g.Steps.BusySince.IsZero() {
-		err = fmt.Errorf("%w: the state after step %d was not kept, since another step's tool was at work when it was read", checkpoint.ErrNotFound, step)
+	target := state{run: h.run, undone: h.steps[i]}
+	// A step that was cut short has no state after it.
+	for _, step := range slices.Backward(h.steps[:i]) {
+		if !h.newest().Steps.Held.Has(step.Number) {
+			continue
+		}
+		target.step = step.Number
+		at := slices.IndexFunc(h.generations, func(g checkpoint.Generation) bool { return g.Number == step.Generation })
+		if at >= 0 && target.undone.Began.Before(step.Finished) && !h.generations[at].Steps.Held.Has(position) {
+			// The two ran side by side, so there never was a state with all of one and nothing of the other.
+			target.Generation, target.beside = h.generations[at], true
+			return target, nil
+		}
+		break
 	}
-	return state{g, h.run, step}, err
+	var err error
+	target.Generation, err = h.run.GenerationAfterStep(ctx, target.step)
+	return target, err
 }
 
 // betweenTurns returns what changed after the target while the agent waited for a person.

@@ -41,6 +41,8 @@ type Plan struct {
 	Changes  []checkpoint.Change
 	// Outside holds the changes that no step made, and that the undo would lose.
 	Outside []checkpoint.Change
+	// Shared holds the paths that stay as they are, since they changed while steps From and To were both running.
+	Shared []string
 	// Interrupted is the step that was running when the sidecar died, or 0.
 	Interrupted int
 	// Unclean is set if files were moving when the target was read.
@@ -63,7 +65,7 @@ func New(ctx context.Context, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.To, p.Unclean = target.step, !target.Clean
+	p.To, p.Unclean = target.step, !target.Clean && !target.beside
 	if p.target, err = target.run.Tree(ctx, target.Number); err != nil {
 		return nil, err
 	}
@@ -90,6 +92,16 @@ func New(ctx context.Context, opts Options) (*Plan, error) {
 	}
 	p.Changes = p.present.ChangesTo(p.target, p.spare)
 	p.Outside = known.ChangesTo(p.present, p.spare)
+	if target.beside {
+		for _, c := range target.undone.Changes {
+			if !p.spare(c.Path) && !slices.ContainsFunc(p.Changes, func(undone checkpoint.Change) bool { return undone.Path == c.Path }) {
+				p.Shared = append(p.Shared, c.Path)
+			}
+		}
+		if len(p.Shared) > 0 && len(p.Changes) == 0 {
+			return nil, fmt.Errorf("%w: step %d ran beside step %d, and its changes cannot be told from that one's; --to names an earlier step", checkpoint.ErrNotFound, p.From, p.To)
+		}
+	}
 	between, err := h.betweenTurns(ctx, target)
 	for _, c := range between {
 		same := func(other checkpoint.Change) bool { return other.Path == c.Path }
@@ -153,7 +165,7 @@ func save(ctx context.Context, saver *checkpoint.Saver, step int) (uint64, error
 	if step > 0 {
 		steps.Held = checkpoint.StepSet{{1, step}}
 	}
-	read, stored, err := saver.Save(ctx, checkpoint.ReadOptions{Steps: func() *checkpoint.Steps { return steps }})
+	read, stored, err := saver.Save(ctx, checkpoint.ReadOptions{Steps: func(func() checkpoint.Changes) *checkpoint.Steps { return steps }})
 	if err == nil && len(read.Problems) > 0 {
 		err = fmt.Errorf("%q is %s", read.Problems[0].Path, read.Problems[0].Reason)
 	}

@@ -37,9 +37,6 @@ type requestCounter struct {
 func (c *requestCounter) count(answer *http.Response) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if strings.Contains(answer.Request.URL.String(), "journal") {
-		return nil
-	}
 	if answer.Request.Method == http.MethodPut && strings.Contains(answer.Request.URL.Path, "/generations/") {
 		c.commits++
 	}

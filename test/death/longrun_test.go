@@ -21,7 +21,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/report"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/miniotest"
 	"agent-sidecar/internal/testkit/sidecartest"

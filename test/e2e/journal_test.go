@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/report"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/internal/testkit/telemetrytest"

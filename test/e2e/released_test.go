@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/run/report"
+	"agent-sidecar/internal/report"
 )
 
 // releasedJob has a copy of a store that a released binary wrote. testdata/released/write.py tells its story.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -46,6 +47,10 @@ func (s *memoryStore) AppendJournal(ctx context.Context, data []byte) (checkpoin
 
 func (s *memoryStore) ListJournal(context.Context) ([]checkpoint.JournalID, error) { return s.ids, nil }
 
+func (s *memoryStore) JournalTail(context.Context) ([]checkpoint.JournalID, error) {
+	return s.ids[max(len(s.ids)-rollUp, 0):], nil
+}
+
 func (s *memoryStore) ReadJournal(_ context.Context, id checkpoint.JournalID) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -55,13 +60,24 @@ func (s *memoryStore) ReadJournal(_ context.Context, id checkpoint.JournalID) ([
 	return s.objects[id], nil
 }
 
-func release(step int) Entry { return Entry{Time: time.Now(), Release: &Release{Step: step}} }
+// steps is a fold whose entries are numbers, and whose state is the last of them.
+type steps struct {
+	got []int
+	gap bool
+}
+
+func (s *steps) Entry(_ uint64, step int) { s.got = append(s.got, step) }
+func (s *steps) Gap()                     { s.gap = true }
+func (*steps) Summary([]byte)             {}
+
+func number(n int) []byte { return []byte(strconv.Itoa(n)) }
 
 // writeSteps writes one object for each step.
 func writeSteps(t *testing.T, s *memoryStore, n int) {
-	w := NewWriter(s, "w", func(error) {})
+	var w *Writer
+	w = NewWriter(s, func() ([]byte, int) { n := w.Added(); return number(n), n }, func(error) {})
 	for step := 1; step <= n; step++ {
-		w.Add(release(step))
+		w.Add(number(step), false)
 		if w.Sync(t.Context()) != nil {
 			time.Sleep(time.Second)
 		}
@@ -73,15 +89,16 @@ func writeSteps(t *testing.T, s *memoryStore, n int) {
 
 func wantSteps(t *testing.T, s *memoryStore, wantWhole bool, n int, lost ...int) {
 	t.Helper()
-	var got, want []int
+	var want []int
 	for step := 1; step <= n; step++ {
 		if !slices.Contains(lost, step) {
 			want = append(want, step)
 		}
 	}
-	whole, err := Read(t.Context(), s, func(e Entry) { got = append(got, e.Release.Step) })
-	if diff := cmp.Diff(want, got); diff != "" || whole != wantWhole || err != nil {
-		t.Errorf("whole: %v, error: %v, steps (-want +got):\n%s", whole, err, diff)
+	var read steps
+	err := Read(t.Context(), s, &read)
+	if diff := cmp.Diff(want, read.got); diff != "" || read.gap == wantWhole || err != nil {
+		t.Errorf("gap: %v, error: %v, steps (-want +got):\n%s", read.gap, err, diff)
 	}
 }
 
@@ -142,12 +159,12 @@ func TestNobodyWaitsTwiceForAStoreThatHangs(t *testing.T) {
 			return false, ctx.Err()
 		}}
 		failures := 0
-		w := NewWriter(s, "w", func(error) { failures++ })
+		w := NewWriter(s, nil, func(error) { failures++ })
 		wait := func(step int) (time.Duration, error) {
 			ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 			defer cancel()
 			start := time.Now()
-			w.Add(release(step))
+			w.Add(number(step), false)
 			err := w.Sync(ctx)
 			return time.Since(start), err
 		}
@@ -166,10 +183,27 @@ func TestNobodyWaitsTwiceForAStoreThatHangs(t *testing.T) {
 	})
 }
 
-func TestAFencedWriterStops(t *testing.T) {
-	w := NewWriter(&memoryStore{fate: func(context.Context) (bool, error) { return false, checkpoint.ErrFenced }}, "w", func(err error) { t.Error(err) })
-	w.Add(release(1))
-	if err := w.Close(t.Context()); !errors.Is(err, checkpoint.ErrFenced) {
-		t.Errorf("got %v", err)
+func TestTheTailBeginsAtTheNewestSummaryThatCanBeUsed(t *testing.T) {
+	const n = 3*rollUp + 3
+	for name, c := range map[string]struct{ usable, from int }{
+		"the newest":  {n, 3 * rollUp},
+		"an older":    {3*rollUp - 1, 3*rollUp - summaryEvery},
+		"none of all": {0, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := new(memoryStore)
+			writeSteps(t, s, n)
+			var read steps
+			var from int
+			err := ReadTail(t.Context(), s, &read, func(summary []byte) bool {
+				if last, _ := strconv.Atoi(string(summary)); last <= c.usable {
+					from = last
+				}
+				return from != 0
+			})
+			if err != nil || from != c.from || read.gap || len(read.got) != n-from || read.got[0] != from+1 {
+				t.Errorf("from the summary after %d it read %+v: %v", from, read, err)
+			}
+		})
 	}
 }

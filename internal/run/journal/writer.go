@@ -1,8 +1,12 @@
+// Package journal stores a run's events beside its checkpoints, in order, with a
+// summary of the state now and then. It knows them only as lines of JSON.
 package journal
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +22,11 @@ const (
 	// Every rollUp-th object repeats the entries of those since the last such
 	// one, so that a reader of a long run fetches few objects.
 	rollUp = 64
+	// Every summaryEvery-th object has a summary, so that a starting pod fetches no more than that.
+	// A large one is written a quarter as often.
+	summaryEvery    = 8
+	largeSummary    = 32 << 10
+	maxSummaryBytes = 768 << 10
 
 	// linger lets entries that nobody waits for share a write.
 	linger       = 25 * time.Millisecond
@@ -37,6 +46,8 @@ type header struct {
 	First  int    `json:"first"`
 	// Since, in a roll-up, is the first of the objects that it repeats.
 	Since uint64 `json:"since,omitempty"`
+	// Summary, if set, is the writer's state after the object's last entry.
+	Summary json.RawMessage `json:"summary,omitempty"`
 }
 
 // An Appender stores objects. A [*checkpoint.Run] is one.
@@ -47,11 +58,12 @@ type Appender interface {
 // A Writer sends entries to the store in order, and keeps them while the store
 // fails. It is safe for concurrent use.
 type Writer struct {
-	failed func(error)
-	added  chan struct{}
-	urgent chan struct{}
-	cancel context.CancelFunc
-	done   chan struct{}
+	failed    func(error)
+	summarize Summarizer
+	added     chan struct{}
+	urgent    chan struct{}
+	cancel    context.CancelFunc
+	done      chan struct{}
 
 	mu      sync.Mutex
 	pending [][]byte
@@ -64,29 +76,40 @@ type Writer struct {
 	progress chan struct{}
 }
 
-// NewWriter starts a writer, which must be closed. id is unique to it. failed is
+// A Summarizer returns the JSON of the state that the entries have led to, and how many of them had been added by then.
+type Summarizer func() (summary []byte, entries int)
+
+// NewWriter starts a writer, which must be closed. summarize may be nil. failed is
 // called when a write fails after one that did not.
-func NewWriter(store Appender, id string, failed func(error)) *Writer {
+func NewWriter(store Appender, summarize Summarizer, failed func(error)) *Writer {
 	ctx, cancel := context.WithCancel(context.Background())
 	w := &Writer{
-		failed: failed, cancel: cancel, done: make(chan struct{}), progress: make(chan struct{}),
+		failed: failed, summarize: summarize, cancel: cancel, done: make(chan struct{}), progress: make(chan struct{}),
 		added: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
 	}
-	go w.run(ctx, &objects{store: store, writer: id})
+	go w.run(ctx, &objects{store: store, writer: rand.Text()})
 	return w
 }
 
-// Add queues an entry, and never blocks.
-func (w *Writer) Add(e Entry) {
-	line, err := json.Marshal(e)
+// Add queues an entry, and never blocks. One that can wait goes with the next that cannot.
+// A nil entry keeps its number, and shows a reader that it is lost.
+func (w *Writer) Add(entry []byte, canWait bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err != nil || w.size > maxPendingBytes {
-		// An empty line keeps the entry's number, and shows a reader that it is lost.
-		line = nil
+	if w.size > maxPendingBytes {
+		entry = nil
 	}
-	w.pending, w.size = append(w.pending, append(line, '\n')), w.size+len(line)+1
-	signal(w.added)
+	w.pending, w.size = append(w.pending, append(entry, '\n')), w.size+len(entry)+1
+	if !canWait || w.size > maxBatchBytes {
+		signal(w.added)
+	}
+}
+
+// Added counts the entries so far.
+func (w *Writer) Added() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.written + len(w.pending)
 }
 
 func signal(c chan struct{}) {
@@ -115,6 +138,7 @@ func (w *Writer) wait(ctx context.Context, retry bool) error {
 		if w.err != nil && !retry {
 			return w.err
 		}
+		signal(w.added)
 		signal(w.urgent)
 		progress := w.progress
 		w.mu.Unlock()
@@ -122,7 +146,7 @@ func (w *Writer) wait(ctx context.Context, retry bool) error {
 		select {
 		case <-progress:
 		case <-w.done:
-			err = checkpoint.ErrFenced
+			err = context.Canceled
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -155,14 +179,22 @@ func (w *Writer) run(ctx context.Context, to *objects) {
 		case <-ctx.Done():
 			return
 		}
-		first, lines := w.batch()
+		var summary []byte
+		covered := -1
+		if w.summarize != nil && to.wantsSummary() {
+			summary, covered = w.summarize()
+		}
+		first, lines := w.batch(covered)
 		if len(lines) == 0 {
 			continue
 		}
-		err := to.write(ctx, first, lines)
+		if first+len(lines) != covered || len(summary) > maxSummaryBytes {
+			summary = nil
+		}
+		err := to.write(ctx, first, lines, summary)
 		w.settle(lines, err)
 		switch {
-		case errors.Is(err, checkpoint.ErrFenced), ctx.Err() != nil:
+		case ctx.Err() != nil:
 			return
 		case err == nil:
 			failures = 0
@@ -174,11 +206,12 @@ func (w *Writer) run(ctx context.Context, to *objects) {
 	}
 }
 
-func (w *Writer) batch() (first int, lines [][]byte) {
+// batch ends with the entry that a summary ends with, if it can.
+func (w *Writer) batch(covered int) (first int, lines [][]byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	n := 0
-	for size := 0; n < len(w.pending) && size < maxBatchBytes; n++ {
+	for size := 0; n < len(w.pending) && size < maxBatchBytes && w.written+n != covered; n++ {
 		size += len(w.pending[n])
 	}
 	return w.written, w.pending[:n:n]
@@ -209,9 +242,15 @@ type objects struct {
 	// recent holds the entries since the last roll-up, and opening the header that they would get.
 	recent  []byte
 	opening header
+	// lastSummary is the size of the last that was stored, or 0.
+	lastSummary int
 }
 
-func (o *objects) write(ctx context.Context, first int, lines [][]byte) error {
+func (o *objects) wantsSummary() bool {
+	return o.lastSummary == 0 || o.next%(4*summaryEvery) == 0 || o.next%summaryEvery == 0 && o.lastSummary < largeSummary
+}
+
+func (o *objects) write(ctx context.Context, first int, lines [][]byte, summary []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	h, body := header{Version: formatVersion, Writer: o.writer, First: first}, bytes.Join(lines, nil)
@@ -219,13 +258,14 @@ func (o *objects) write(ctx context.Context, first int, lines [][]byte) error {
 	if rolls {
 		h, body = o.opening, slices.Concat(o.recent, body)
 	}
-	line, _ := json.Marshal(h) // it holds only numbers and a string
+	h.Summary = summary
+	line, _ := json.Marshal(h) // the summary is JSON
 	id, err := o.store.AppendJournal(ctx, slices.Concat(line, []byte("\n"), body))
 	if err != nil {
 		o.next++
 		return fmt.Errorf("write the journal: %w", err)
 	}
-	o.next = id.Seq + 1
+	o.next, o.lastSummary = id.Seq+1, cmp.Or(len(summary), o.lastSummary)
 	switch {
 	case rolls || id.Seq%rollUp == 0 || len(o.recent) > maxRollUpBytes-len(body):
 		o.recent = nil

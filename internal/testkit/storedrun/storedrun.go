@@ -4,6 +4,7 @@ package storedrun
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 )
@@ -27,7 +29,6 @@ type Run struct {
 
 	t          testing.TB
 	prices     price.List
-	history    journal.History
 	writer     *journal.Writer
 	saver      *checkpoint.Saver
 	steps      checkpoint.Steps
@@ -74,10 +75,11 @@ func (r *Run) write(files map[string]string) {
 }
 
 // Add appends an entry.
-func (r *Run) Add(e journal.Entry) {
+func (r *Run) Add(e run.Event) {
 	e.Time = r.Now
-	r.history.Apply(e)
-	r.writer.Add(e)
+	line, err := json.Marshal(e)
+	r.must(err)
+	r.writer.Add(line, false)
 }
 
 // Sync makes the entries so far an object of the journal.
@@ -90,12 +92,12 @@ func (r *Run) Start(host string) {
 	var err error
 	r.saver, err = r.NewSaver(r.t.Context(), checkpoint.SaveOptions{Workspace: r.Workspace, StateDir: state})
 	r.must(err)
-	r.writer = journal.NewWriter(r.Run, host, func(err error) { r.t.Error(err) })
-	start := &journal.Start{Host: host, Command: r.Command, Workspace: "/workspace", Prices: price.Source(), Outcome: "fresh"}
+	r.writer = journal.NewWriter(r.Run, nil, func(err error) { r.t.Error(err) })
+	start := &run.Start{Host: host, Command: r.Command, Workspace: "/workspace", Prices: price.Source(), Outcome: "fresh"}
 	if r.generation != 0 {
-		start.Outcome, start.Restore = "restored", r.history.Restore(r.generation, &r.steps)
+		start.Outcome, start.Generation, start.Steps = "restored", r.generation, &r.steps
 	}
-	r.Add(journal.Entry{Start: start})
+	r.Add(run.Event{Start: start})
 	if r.generation == 0 {
 		r.save(0)
 	}
@@ -104,7 +106,7 @@ func (r *Run) Start(host string) {
 
 // Stop ends the pod in order. The agent has exited with the code.
 func (r *Run) Stop(code int) {
-	r.Add(journal.Entry{Stop: &journal.Stop{Reason: "agent_exit", AgentCode: &code}})
+	r.Add(run.Event{Stop: &run.Stop{Reason: "agent_exit", AgentCode: &code}})
 	r.Die()
 }
 
@@ -133,7 +135,7 @@ type Step struct {
 func (r *Run) Step(s Step) {
 	s.Conversation, s.Thought = cmp.Or(s.Conversation, "main"), cmp.Or(s.Thought, 2*time.Second)
 	r.calls++
-	answer := &journal.Answer{
+	answer := &run.Answer{
 		Call: r.calls, Conversation: s.Conversation, Start: r.Now, Model: r.Model,
 		Outcome: "complete", TurnOver: s.Tool == "", TraceID: fmt.Sprintf("%032x", r.calls),
 	}
@@ -143,25 +145,25 @@ func (r *Run) Step(s Step) {
 	}
 	r.attempt(s, "")
 	if s.Tool == "" {
-		r.Add(journal.Entry{Answer: answer})
+		r.Add(run.Event{Answer: answer})
 		return
 	}
 	r.steps.Last++
 	number := r.steps.Last
-	call := journal.ToolCall{ID: fmt.Sprint("toolu_", number), Name: s.Tool, Hash: s.Tool + s.Arguments[:min(len(s.Arguments), 64)], Arguments: s.Arguments, Size: len(s.Arguments)}
-	r.Add(journal.Entry{Release: &journal.Release{Step: number, Call: r.calls, Conversation: s.Conversation, TraceID: answer.TraceID, Tools: []journal.ToolCall{call}}})
-	r.Add(journal.Entry{Answer: answer})
+	call := run.ToolCall{ID: fmt.Sprint("toolu_", number), Name: s.Tool, Hash: s.Tool + s.Arguments[:min(len(s.Arguments), 64)], Arguments: s.Arguments, Size: len(s.Arguments)}
+	r.Add(run.Event{Release: &run.Release{Step: number, Call: r.calls, Conversation: s.Conversation, TraceID: answer.TraceID, Tools: []run.ToolCall{call}}})
+	r.Add(run.Event{Answer: answer})
 	r.Now = r.Now.Add(cmp.Or(s.Took, time.Second))
 	if s.Unfinished {
-		r.Add(journal.Entry{})
+		r.Add(run.Event{})
 		return
 	}
-	r.Add(journal.Entry{Finish: &journal.Finish{Step: number, Results: []journal.Result{{Hash: "r", Failed: s.Failed}}}})
+	r.Add(run.Event{Finish: &run.Finish{Step: number, Results: []run.Result{{Hash: "r", Failed: s.Failed}}}})
 	r.steps.Held = r.steps.Held.With(number)
 	if r.write(s.Files); len(s.Files) > 0 {
 		r.save(number)
 	} else {
-		r.Add(journal.Entry{Generation: &journal.Generation{Number: r.generation, Parent: r.generation, Read: r.Now, Trigger: "step", Steps: []int{number}}})
+		r.Add(run.Event{Generation: &run.Generation{Number: r.generation, Parent: r.generation, Read: r.Now, Trigger: "step", Steps: []int{number}}})
 	}
 }
 
@@ -170,7 +172,7 @@ func (r *Run) attempt(s Step, cause string) {
 	const fresh, window = 1000, 150_000
 	cached := r.context[s.Conversation] % window
 	r.context[s.Conversation] += fresh
-	a := &journal.Attempt{
+	a := &run.Attempt{
 		Call: r.calls, Conversation: s.Conversation, Start: r.Now, Took: s.Thought, Host: "api.anthropic.com", Model: r.Model, Method: "original", Cause: cause,
 		Tokens: price.Tokens{Input: cached + fresh, CacheRead: cached, CacheWrite: fresh, Output: int64(100 * s.Thought.Seconds())},
 	}
@@ -178,13 +180,13 @@ func (r *Run) attempt(s Step, cause string) {
 		a.Cost = &usd
 	}
 	r.Now = r.Now.Add(s.Thought)
-	r.Add(journal.Entry{Attempt: a})
+	r.Add(run.Event{Attempt: a})
 }
 
 // Save commits the workspace and the steps so far, and writes no entry for that.
 func (r *Run) Save() checkpoint.UploadResult {
 	steps := r.steps
-	_, saved, err := r.saver.Save(r.t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep, Steps: func() *checkpoint.Steps { return &steps }})
+	_, saved, err := r.saver.Save(r.t.Context(), checkpoint.ReadOptions{Trigger: checkpoint.TriggerStep, Steps: func(func() checkpoint.Changes) *checkpoint.Steps { return &steps }})
 	r.must(err)
 	r.generation = saved.Generation.Number
 	return saved
@@ -192,10 +194,10 @@ func (r *Run) Save() checkpoint.UploadResult {
 
 func (r *Run) save(step int) {
 	saved := r.Save()
-	g := &journal.Generation{Number: r.generation, Read: r.Now, Trigger: "step"}
+	g := &run.Generation{Number: r.generation, Read: r.Now, Trigger: "step"}
 	if step != 0 {
 		g.Steps, g.Parent = []int{step}, saved.Changes.Parent
 		g.SetChanges(saved.Changes.First, saved.Changes.More, nil)
 	}
-	r.Add(journal.Entry{Generation: g})
+	r.Add(run.Event{Generation: g})
 }

@@ -4,6 +4,7 @@
 package journal_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,7 +18,6 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run"
-	"agent-sidecar/internal/run/journal"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/internal/testkit/storedrun"
@@ -39,6 +39,12 @@ func (silent) TraceID() string                      { return "0af7651916cd43dd84
 func (silent) Attempted(proxy.Attempt)              {}
 func (silent) Ended(proxy.Result)                   {}
 
+// quick is a workspace that has been read, and whose claim is checked in the store.
+type quick struct{ *checkpoint.Run }
+
+func (quick) BeginStep(_ context.Context, begin func() error) error { return begin() }
+func (quick) BeginText(_ context.Context, begin func() error) error { return begin() }
+
 func arguments(n int) string {
 	return fmt.Sprintf(`{"file_path":"pkg%d/file%d.go","new_string":%q}`, n%20, n%500, strings.Repeat("some code; ", 40))
 }
@@ -53,28 +59,27 @@ func BenchmarkStep(b *testing.B) {
 	must(b, err)
 	must(b, stored.Claim(b.Context(), b.TempDir()))
 	r := run.NewRecorder(run.Options{
-		Prices: new(price.List), Arguments: run.ArgumentsAlways, Limits: run.Limits{Cost: 1e6}, Alarm: func(a telemetry.Alarm) { b.Error(a) },
+		Store: stored, Prices: new(price.List), Arguments: run.ArgumentsAlways, Limits: run.Limits{Cost: 1e6}, Alarm: func(a telemetry.Alarm) { b.Error(a) },
 	})
-	r.Resume(r.Recall(b.Context(), stored, coordinator.Startup{}))
-	defer r.Close(b.Context(), journal.Stop{})
+	past, err := r.Recall(b.Context())
+	must(b, err)
+	r.Resume(b.Context(), r.Plan(b.Context(), past, coordinator.Startup{Start: time.Now()}))
+	defer r.Close(b.Context(), run.Stop{})
 
 	observer, peerDir, result := r.Requests(silent{}), b.TempDir(), strings.Repeat("a line of output\n", 500)
 	var steps, peers []time.Duration
-	var held checkpoint.StepSet
 	for n := 1; b.Loop(); {
 		for end := n + stepsPerRound; n < end; n++ {
-			req := proxy.Request{Start: time.Now(), Operation: "chat", Model: "claude-sonnet-4-5", Conversation: "main"}
-			observer.Begin(req)
-			call := r.Arrived(proxy.Arrival{Request: req, Results: func() []proxy.ToolResult { return []proxy.ToolResult{{ID: "call", Content: result}} }}, n-1)
+			req := proxy.Request{Start: time.Now(), Operation: "chat", Model: "claude-sonnet-4-5", Conversation: "main", DeclaresTools: true}
+			call := observer.Begin(req).(*run.Call)
+			call.Arrived(proxy.Arrival{Request: req, Results: func() []proxy.ToolResult { return []proxy.ToolResult{{ID: "call", Content: result}} }})
 			must(b, call.Admit())
 			call.Attempted(proxy.Attempt{Start: req.Start, End: time.Now(), Usage: proxy.Usage{Input: 50_000, Output: 300}})
-			must(b, call.Release(b.Context(), n, []proxy.ToolCall{{ID: "call", Name: "Edit", Arguments: arguments(n)}}))
-			call.Delivered(n)
+			must(b, call.Release(b.Context(), quick{stored}, []proxy.ToolCall{{ID: "call", Name: "Edit", Arguments: arguments(n)}}))
 			call.Ended(proxy.Result{End: time.Now()})
 			steps = append(steps, time.Since(req.Start))
 
-			held = held.With(n)
-			r.Saved(coordinator.Attempt{Outcome: coordinator.OutcomeCommitted, Generation: uint64(n + 1), Steps: &checkpoint.Steps{Held: held}})
+			r.Saved(coordinator.Attempt{Outcome: coordinator.OutcomeCommitted, Generation: uint64(n + 1), Steps: new(r.Steps(time.Now(), nil))})
 			start := time.Now()
 			writeDurably(b, peerDir, n)
 			peers = append(peers, time.Since(start))
@@ -114,7 +119,7 @@ func BenchmarkReport(b *testing.B) {
 		}
 		stored.Step(step)
 		for range 3 {
-			stored.Add(journal.Entry{})
+			stored.Add(run.Event{})
 			stored.Sync()
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/report"
+	runs "agent-sidecar/internal/run"
 	"agent-sidecar/internal/run/price"
-	"agent-sidecar/internal/run/report"
 	"agent-sidecar/internal/testkit/storedrun"
 )
 
@@ -152,7 +152,7 @@ func TestWhatTheAgentWroteStaysText(t *testing.T) {
 	run.Start(hostile)
 	run.Step(storedrun.Step{Conversation: hostile, Tool: hostile, Arguments: fmt.Sprintf(`{%q:%[1]q}`, hostile), Files: map[string]string{"<img src=x>\u202e": hostile + "\n"}})
 	run.Step(storedrun.Step{Tool: hostile, Arguments: hostile, Unfinished: true})
-	run.Add(journal.Entry{Alarm: &journal.Alarm{Message: hostile}})
+	run.Add(runs.Event{Alarm: &runs.Alarm{Message: hostile}})
 	run.Die()
 
 	b := newTab(t)

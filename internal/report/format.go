@@ -1,0 +1,94 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/run"
+	"agent-sidecar/internal/run/price"
+)
+
+// TotalLine sums up a run in one line.
+func TotalLine(t run.Totals) string {
+	u := usageOf(t.Bill)
+	return fmt.Sprintf("%s, %s, cost %s", count(t.Steps, "step"), u.tokensText(), u.costText())
+}
+
+// ShortCost gives the cost in a word.
+func (u Usage) ShortCost() string {
+	switch {
+	case u.Cost == nil:
+		return "unknown"
+	case u.Estimated:
+		return "~" + price.Dollars(*u.Cost)
+	}
+	return price.Dollars(*u.Cost)
+}
+
+func (u Usage) costText() string {
+	if u.Cost != nil || len(u.Unpriced) == 0 {
+		return u.ShortCost()
+	}
+	names := make([]string, len(u.Unpriced))
+	for i, name := range u.Unpriced {
+		names[i] = fmt.Sprintf("%q", name)
+	}
+	text := "unknown (no price for " + strings.Join(names, ", ")
+	if u.Priced > 0 {
+		text += "; the rest cost " + price.Dollars(u.Priced)
+	}
+	return text + ")"
+}
+
+func (u Usage) tokensText() string {
+	text := count(u.Tokens.Input+u.Tokens.Output, "token")
+	if u.Estimated {
+		text += " (partly estimated)"
+	}
+	return text
+}
+
+func count[N int | int64](n N, noun string) string {
+	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
+}
+
+func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func secondsText(seconds float64) string {
+	return plain.Duration(time.Duration(seconds * float64(time.Second)).Round(time.Millisecond))
+}
+
+// gistKeys are the arguments that say most about a call, the best first.
+var gistKeys = []string{"command", "cmd", "pattern", "file_path", "filePath", "path", "absolute_path", "url", "query", "description"}
+
+const maxGist = 200
+
+// gist returns the part of a call's arguments that a person would name it by. They may be cut short.
+func gist(arguments string) string {
+	text := arguments
+	if text == "{}" {
+		return ""
+	}
+	for _, value := range gjson.GetMany(arguments, gistKeys...) {
+		if value.IsArray() {
+			var words []string
+			for _, word := range value.Array() {
+				words = append(words, word.String())
+			}
+			value.Str = strings.Join(words, " ")
+		}
+		if value.Str != "" {
+			text = value.Str
+			break
+		}
+	}
+	return plain.Clip(strings.Join(strings.Fields(text), " "), maxGist)
+}

@@ -1,0 +1,78 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run/journal"
+)
+
+// Newest returns the run that was started last with dir as its workspace, or else with the nearest
+// directory above it. The error is [checkpoint.ErrNotFound] if there is none. A run that cannot be
+// opened is passed over, unless it may be the only one.
+func Newest(ctx context.Context, store *checkpoint.Store, dir string) (*checkpoint.Run, error) {
+	ids, err := store.RunIDs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	dir = RealPath(dir)
+	var best *checkpoint.Run
+	var bestStart *Event
+	var locked error
+	for _, id := range ids {
+		run, err := store.Run(id)
+		if err != nil {
+			return nil, err
+		}
+		e, err := journal.NewestOpening[Event](ctx, run)
+		if errors.Is(err, checkpoint.ErrKey) {
+			locked = fmt.Errorf("%w, unless it is run %q: %w", noRunError{dir, store.String()}, id, err)
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("run %q: %w", id, err)
+		}
+		if e == nil || e.Start == nil {
+			continue
+		}
+		if within, err := filepath.Rel(e.Start.Workspace, dir); err != nil || !filepath.IsLocal(within) {
+			continue
+		}
+		if best == nil || len(e.Start.Workspace) > len(bestStart.Start.Workspace) ||
+			e.Start.Workspace == bestStart.Start.Workspace && e.Time.After(bestStart.Time) {
+			best, bestStart = run, e
+		}
+	}
+	if best == nil {
+		return nil, cmp.Or(locked, error(noRunError{dir, store.String()}))
+	}
+	return best, nil
+}
+
+// WorkspaceOf returns where a run was last started, or "" if that cannot be read.
+func WorkspaceOf(ctx context.Context, run journal.Source) string {
+	if e, _ := journal.NewestOpening[Event](ctx, run); e != nil && e.Start != nil {
+		return e.Start.Workspace
+	}
+	return ""
+}
+
+type noRunError struct{ dir, store string }
+
+func (e noRunError) Error() string { return fmt.Sprintf("%s holds no run of %s", e.store, e.dir) }
+
+func (noRunError) Is(target error) bool { return errors.Is(target, checkpoint.ErrNotFound) }
+
+// RealPath returns the one name by which the journal knows a directory.
+func RealPath(dir string) string {
+	if absolute, err := filepath.Abs(dir); err == nil {
+		dir = absolute
+	}
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		dir = resolved
+	}
+	return dir
+}

@@ -1,0 +1,76 @@
+package run
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run/price"
+)
+
+// Load reads a run's whole journal. Attempts that had no price when they were made get
+// one from prices. After an error the history holds what was read before it.
+func Load(ctx context.Context, from journal.Source, prices *price.List) (*History, error) {
+	l := loader{new(History), prices}
+	err := journal.Read(ctx, from, l)
+	l.Damaged = l.Damaged || err != nil
+	return l.History, err
+}
+
+// loadTail reads the newest summary and what follows it, at a cost that does not grow with the run.
+// The state is whole, and the history only that of the tail.
+func loadTail(ctx context.Context, from journal.Source, prices *price.List) (*History, error) {
+	l := loader{new(History), prices}
+	err := journal.ReadTail(ctx, from, l, func(summary []byte) (ok bool) {
+		if l.State, ok = decodeSummary(summary); ok {
+			l.keepPod()
+			l.keepSteps()
+		}
+		return ok
+	})
+	return l.History, err
+}
+
+func decodeSummary(summary []byte) (s State, ok bool) {
+	if json.Unmarshal(summary, &s) != nil || s.Pod == nil || !s.Known.Valid() || !s.Saved.Valid() ||
+		slices.Contains(s.Open, nil) || slices.Contains(s.Interrupted, nil) || slices.Contains(s.Marks, nil) {
+		return State{}, false
+	}
+	return s, true
+}
+
+// A loader folds what a journal holds.
+type loader struct {
+	*History
+	prices *price.List
+}
+
+func (l loader) Entry(claim uint64, e Event) {
+	if e.Start != nil {
+		e.Start.Claim = claim
+	}
+	if a := e.Attempt; a != nil && a.Cost == nil {
+		if usd, known := l.prices.Cost(a.Host, a.Start, a.Tokens, a.Served, a.Model); known {
+			a.Cost = &usd
+		}
+	}
+	l.Apply(e)
+}
+
+func (l loader) Gap() { l.Apply(Event{Gap: true}) }
+
+// Summary is needed only if it knows of more events than were read.
+func (l loader) Summary(summary []byte) {
+	events := int(gjson.GetBytes(summary, "events").Int())
+	if events < l.Events || events == l.Events && !l.Lost {
+		return
+	}
+	if s, ok := decodeSummary(summary); ok && events > l.Events {
+		l.takeOver(s)
+	} else if ok {
+		l.Lost = s.Lost // what was damaged had been written twice
+	}
+}

@@ -1,0 +1,184 @@
+package run
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/run/price"
+	"agent-sidecar/proxy"
+)
+
+// A walk makes random moves, and keeps its own account of what must be true.
+type walk struct {
+	*pod
+	random *rand.Rand
+	opts   Options
+	talks  []*talk
+	calls  int
+	// live has this process's state after each number of events.
+	live map[int]string
+	// running maps a conversation to the call that it has, and finished holds those whose results came.
+	running  map[*talk]string
+	finished map[string]bool
+	// stored are the calls in the newest generation, and delivered those that the agent got while the store was well.
+	stored, delivered map[string]bool
+	// failed is whether a write has failed since the last sidecar began, and lossy whether that may have cost events.
+	failed, lossy bool
+}
+
+func TestTheStoredStateIsTheLiveOne(t *testing.T) {
+	for seed := range uint64(16) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			opts := Options{Arguments: ArgumentsAlways, TranscriptDelay: time.Duration(seed%2) * 250 * time.Millisecond}
+			inBubble(t, opts, func(p *pod) {
+				w := &walk{
+					random: rand.New(rand.NewPCG(seed, 0)), opts: opts,
+					running: map[*talk]string{}, finished: map[string]bool{}, stored: map[string]bool{}, delivered: map[string]bool{},
+				}
+				time.Sleep(time.Second)
+				w.adopt(p)
+				for move := range 150 {
+					w.move(seed%3 == 0, seed%8 == 7)
+					w.snapshot()
+					w.compare(move)
+				}
+			})
+		})
+	}
+}
+
+func stateText(s *State) string {
+	text, _ := json.MarshalIndent(s, "", " ")
+	return string(text)
+}
+
+func (w *walk) adopt(p *pod) {
+	w.pod, w.live, w.lossy, w.failed = p, map[int]string{}, w.lossy || w.failed, false
+	p.begun = w.snapshot
+	w.snapshot()
+}
+
+func (w *walk) snapshot() {
+	w.with(func(s *State) []Event {
+		w.live[s.Events] = stateText(s)
+		return nil
+	})
+}
+
+// compare folds the store, both ways. Each must give the state that the sidecar had after as many events.
+func (w *walk) compare(move int) {
+	synctest.Wait()
+	tail, err := loadTail(w.t.Context(), w.bucket, new(price.List))
+	w.must(err)
+	all := []*History{tail}
+	if move%10 == 0 {
+		whole, err := Load(w.t.Context(), w.bucket, new(price.List))
+		w.must(err)
+		all = append(all, whole)
+	}
+	for _, h := range all {
+		if got, want := stateText(&h.State), w.live[h.Events]; got != want {
+			w.t.Fatalf("move %d, after %d events (-live +stored):\n%s", move, h.Events, cmp.Diff(want, got))
+		}
+	}
+}
+
+func (w *walk) move(flaky, byText bool) {
+	var c *talk
+	if len(w.talks) > 0 {
+		c = w.talks[w.random.IntN(len(w.talks))]
+	}
+	switch n := w.random.IntN(100); {
+	case c == nil || n < 6:
+		name := fmt.Sprint("talk ", len(w.talks))
+		c = newTalk([]string{"", name}[n%2], "", name)
+		c.request.DeclaresTools = !byText
+		w.talks = append(w.talks, c)
+	case n < 55:
+		w.advance(c, n%9 == 0 || byText)
+	case n < 60:
+		w.must(w.bill(proxy.Request{Side: true}, using(proxy.Usage{Input: 50, Output: 5})))
+	case n < 65:
+		w.Heard(Said{State: agents.Busy, Session: c.request.Conversation, Hook: true})
+	case n < 80:
+		time.Sleep(w.opts.TranscriptDelay)
+		a := w.commit([]string{"", "file"}[:n%3]...)
+		if w.stored = maps.Clone(w.finished); n > 77 {
+			w.die() // between the commit and its event
+		} else {
+			w.Saved(a)
+		}
+	case n < 83:
+		w.die()
+	case n < 86:
+		time.Sleep(time.Second)
+		w.kill()
+		w.fate = nil
+		w.adopt(w.restart(w.opts))
+	case n < 90 && flaky:
+		w.fate = func() (bool, error) {
+			w.failed = true
+			return n%2 == 0, errors.New("no reply")
+		}
+	case n < 95:
+		w.fate = nil
+	default:
+		time.Sleep(time.Duration(w.random.IntN(20_000)) * time.Millisecond)
+	}
+}
+
+// advance brings a conversation's results, in whatever order they come, and answers it.
+func (w *walk) advance(c *talk, ends bool) {
+	w.must(w.ask(c))
+	if id, ok := w.running[c]; ok {
+		w.finished[id] = true
+		delete(w.running, c)
+	}
+	if w.snapshot(); ends {
+		w.must(w.say(c))
+		return
+	}
+	w.calls++
+	id := fmt.Sprint("call_", w.calls)
+	c.last.Attempted(proxy.Attempt{End: time.Now(), Usage: proxy.Usage{Input: 1000, Output: 10}})
+	w.must(w.answer(c, "ok", proxy.ToolCall{ID: id, Name: "Bash", Arguments: shell(fmt.Sprint("make ", w.calls%2))}))
+	w.running[c], w.delivered[id] = id, !w.failed
+}
+
+// die starts a new pod, which must be told of every call that its generation lacks, and of none that it holds.
+func (w *walk) die() {
+	w.kill()
+	w.fate = nil
+	w.adopt(w.successor(w.opts))
+	var told []string
+	w.with(func(s *State) []Event {
+		for _, step := range s.Interrupted {
+			for _, call := range step.Tools {
+				told = append(told, call.ID)
+			}
+		}
+		return nil
+	})
+	for id, recorded := range w.delivered {
+		if named := slices.Contains(told, id); w.stored[id] && named && !w.lossy || !w.stored[id] && recorded && !named {
+			w.t.Fatalf("%s is stored: %v; the new pod is told of %v", id, w.stored[id], told)
+		}
+	}
+	if len(told) > 0 && !strings.Contains(w.note, told[len(told)-1]) {
+		w.t.Fatalf("the note lacks the last of %v:\n%s", told, w.note)
+	}
+	clear(w.delivered)
+	clear(w.running)
+	w.talks, w.finished = nil, maps.Clone(w.stored)
+}
