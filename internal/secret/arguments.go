@@ -3,11 +3,17 @@ package secret
 import (
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // Arguments masks the whole arguments of a tool call, which stay JSON if they were. What they
 // write to a file that [HoldsSecrets] is masked whole. The secrets in them are known from now on.
-func (s *Set) Arguments(arguments string) string { return s.arguments(arguments, false) }
+func (s *Set) Arguments(arguments string) string {
+	// The relay keeps only so much of a huge call, and a model may stop in the middle of one.
+	trimmed := strings.TrimSpace(arguments)
+	return s.arguments(arguments, strings.HasPrefix(trimmed, "{") && !gjson.Valid(trimmed))
+}
 
 // CutArguments is [Set.Arguments] for those that were cut short before they were masked.
 // Their end may be the start of a secret, and the path that they write to may be lost.
@@ -59,24 +65,28 @@ type member struct {
 	name, text string
 }
 
-// stringsIn returns the string values of a JSON object at any depth. It may be cut short.
-func stringsIn(arguments string) (members []member) {
+func stringsIn(arguments string) []member {
 	if !strings.HasPrefix(strings.TrimSpace(arguments), "{") {
 		return []member{{span: span{0, len(arguments)}, text: arguments}}
 	}
+	return jsonStrings(arguments)
+}
+
+// jsonStrings returns the string values in JSON at any depth. It may be cut short.
+func jsonStrings(text string) (members []member) {
 	name := "?"
-	for i := 0; i < len(arguments); i++ {
-		if arguments[i] != '"' {
+	for i := 0; i < len(text); i++ {
+		if text[i] != '"' {
 			continue
 		}
 		start := i + 1
-		for i = start; i < len(arguments) && arguments[i] != '"'; i++ {
-			if arguments[i] == '\\' && i+1 < len(arguments) {
+		for i = start; i < len(text) && text[i] != '"'; i++ {
+			if text[i] == '\\' && i+1 < len(text) {
 				i++
 			}
 		}
-		raw := arguments[start:i]
-		if raw != "" && i < len(arguments) && strings.HasPrefix(strings.TrimSpace(arguments[i+1:]), ":") {
+		raw := text[start:i]
+		if raw != "" && i < len(text) && strings.HasPrefix(strings.TrimSpace(text[i+1:]), ":") {
 			name = raw
 		} else {
 			members = append(members, member{span{start, i}, name, backslashes.undo(raw)})
@@ -87,7 +97,8 @@ func stringsIn(arguments string) (members []member) {
 
 func (m member) isPath() bool {
 	last := ""
-	for last = range wordsOf(m.name) {
+	for word := range wordsOf(m.name) {
+		last = word
 	}
 	return slices.Contains([]string{"path", "paths", "file", "files", "filename", "filepath", "target", "destination"}, strings.ToLower(last))
 }

@@ -48,7 +48,7 @@ func assignedAt(text string, sign int) span {
 	begin := skipBack(text, end, isNameByte)
 	name := text[begin:end]
 	h := hintOf(name)
-	if h == noSecret {
+	if h < maybeSecret {
 		return span{}
 	}
 	after := skip(text, sign, func(c byte) bool { return c == '=' || c == ':' || c == '>' })
@@ -93,9 +93,9 @@ func skipPreamble(text string, start int) int {
 func valueAt(text string, start int) (value span, quoted bool) {
 	if start == len(text) || !isQuote(text[start]) {
 		end := start
-		for ; end < len(text) && text[end] > ' ' && !strings.Contains("\"'`;&|<>", text[end:end+1]); end++ {
+		for ; end < len(text) && text[end] > ' ' && !among(text[end], "\"'`;&|<>"); end++ {
 			if text[end] == '\\' {
-				if end+1 == len(text) || strings.Contains("nrt\"\\\n", text[end+1:end+2]) {
+				if end+1 == len(text) || among(text[end+1], "nrt\"\\\n") {
 					break // it may be an escape of the next layer
 				}
 				end++
@@ -104,7 +104,7 @@ func valueAt(text string, start int) (value span, quoted bool) {
 		return span{start, end}, false
 	}
 	quote, end := text[start], start+1
-	if end == len(text) || quote == '`' || strings.Contains(" \t)],;", text[end:end+1]) {
+	if end == len(text) || quote == '`' || among(text[end], " \t)],;") {
 		return span{}, false // a command, or the quote that closes "NAME="
 	}
 	for ; end < len(text) && text[end] != quote && inLine(text[end]); end++ {
@@ -122,5 +122,5 @@ func isExpression(value string) bool {
 	if name == value {
 		return strings.ContainsAny(name, "._") && !random(name)
 	}
-	return strings.Contains("([{,)}:?", value[len(name):len(name)+1]) && !random(name)
+	return among(value[len(name)], "([{,)}:?") && !random(name)
 }

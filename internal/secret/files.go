@@ -1,10 +1,9 @@
 package secret
 
 import (
+	"net"
 	"regexp"
 	"strings"
-
-	"github.com/tidwall/gjson"
 )
 
 // MaxFile is the size of the largest file that is read for its values.
@@ -23,17 +22,23 @@ func (s *Set) AddFile(content string) {
 		return
 	}
 	content = strings.TrimSpace(strings.TrimPrefix(content, "\ufeff"))
-	if strings.HasPrefix(content, "{") && gjson.Valid(content) {
-		// Terraform's state names all that it manages, and little of that is secret.
-		s.addJSON("", gjson.Parse(content), gjson.Get(content, "terraform_version").Exists())
-		return
-	}
 	if !strings.ContainsAny(content, " \t\n=:") {
 		s.addSetting("secret", content)
 	}
-	for line := range strings.Lines(publicBlock.ReplaceAllString(content, "")) {
-		line = strings.TrimSpace(line)
-		if m := setting.FindStringSubmatch(line); m != nil && strings.Trim(m[2], "=") != "" {
+	// Terraform's state names all that it manages, and little of that is secret.
+	onlyNamed := strings.Contains(content, `"terraform_version"`)
+	for line := range strings.FieldsFuncSeq(publicBlock.ReplaceAllString(content, ""), func(r rune) bool { return r == '\n' || r == '\r' }) {
+		if line = strings.TrimSpace(line); line == "" {
+			continue
+		}
+		// JSON is read by the line too, since people give it comments and stray commas.
+		if line[0] == '{' || onlyNamed || line[0] == '"' && strings.Contains(line, `":`) {
+			for _, m := range jsonStrings(line) {
+				if !onlyNamed || hintOf(m.name) == isSecret {
+					s.addSetting(m.name, m.text)
+				}
+			}
+		} else if m := setting.FindStringSubmatch(line); m != nil && strings.Trim(m[2], "=") != "" {
 			s.addSetting(m[1], unquoted(m[2]))
 		} else {
 			s.addWords(line)
@@ -48,26 +53,25 @@ func (s *Set) AddKeys(content string) {
 	}
 }
 
-func (s *Set) addJSON(name string, value gjson.Result, onlyNamed bool) {
-	if value.Type == gjson.JSON {
-		for key, member := range value.ForEach {
-			if key.Str != "" {
-				name = key.Str
-			}
-			s.addJSON(name, member, onlyNamed)
-		}
-	} else if !onlyNamed || hintOf(name) == isSecret {
-		s.addSetting(name, value.String())
-	}
-}
-
 func (s *Set) addSetting(name, value string) {
 	inside := throughEscapes(value, evident)
 	s.learn(value, inside)
-	if !standsIn(value) && !strings.HasPrefix(value, "-----BEGIN") && (hintOf(name) == isSecret || len(inside) == 0 && !ordinary(value)) {
+	if !standsIn(value) && !strings.HasPrefix(value, "-----BEGIN") && (hintOf(name) == isSecret || len(inside) == 0 && !isPlain(name, value)) {
 		s.add(value)
 		s.add(backslashes.undo(value))
 	}
+}
+
+// isPlain reports whether a line of a secret file is a mere setting. What else stands there is taken for a secret.
+func isPlain(name, value string) bool {
+	const short, longestWord = 8, len("development")
+	switch {
+	case len(value) < short || !wordy(value):
+		return len(value) < short
+	case hintOf(name) == isSetting || isAddress(value) || net.ParseIP(value) != nil:
+		return true
+	}
+	return len(value) <= longestWord && skip(value, 0, isLetter) == len(value)
 }
 
 // addWords takes a line with no name: of a key, a .netrc, a .pgpass, or a file that is one token.

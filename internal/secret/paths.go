@@ -83,7 +83,13 @@ func HoldsSecrets(file string) bool {
 		return true
 	}
 	name := strings.ToLower(path.Base(file))
-	return !slices.Contains(harmless, path.Ext(name)) && slices.ContainsFunc(secretNames, func(pattern string) bool {
+	if slices.Contains(harmless, path.Ext(name)) {
+		return false
+	}
+	if dir := path.Base(path.Dir(file)); dir == "secrets" || dir == ".secrets" {
+		return name != ".gitignore" && name != ".gitkeep"
+	}
+	return slices.ContainsFunc(secretNames, func(pattern string) bool {
 		// A workspace has many files, and the pattern's first letters rule out most of them quickly.
 		literal := strings.TrimPrefix(pattern, "*")[:4]
 		if !strings.Contains(name, literal) {

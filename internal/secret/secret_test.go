@@ -3,6 +3,7 @@ package secret
 import (
 	"encoding/base64"
 	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"net/url"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -140,6 +142,9 @@ func TestSecretFilesOfEverySyntax(t *testing.T) {
 		`{"a":[{"password":"sword\"fish"}],"type":"service_account"}`:                       `«sword"fish» service_account`,
 		`{"terraform_version":"1","id":"vpc-0a1b2c3d4e5f","db":{"password":"swordfish"}}`:   "«swordfish» vpc-0a1b2c3d4e5f",
 		pem + noise + "==\n-----END-----\n-----BEGIN CERTIFICATE-----\nMIIpublic0123456789": "«" + noise + "==» MIIpublic0123456789",
+		"APP_NAME=customer-billing-service\nAWS_REGION=ap-southeast-2\nBIND=127.0.0.1\nSMTP=topsecretvalue\nDB=blue-fish\nPIN=12345678": "" +
+			"customer-billing-service ap-southeast-2 127.0.0.1 «topsecretvalue» «blue-fish» «12345678»",
+		"// mine\r{\"token\": \"sword!fish\",\r  \"a b\": [\"open!sesame\"],\r}": "«sword!fish» «open!sesame»",
 		"just-one-long-word\n": "«just-one-long-word»",
 	} {
 		var s Set
@@ -152,6 +157,8 @@ func TestArguments(t *testing.T) {
 	wantMasked(t, func(arguments string) string { return new(Set).Arguments(arguments) },
 		`{"content":"«A=b\nC=d»","file_path":"/w/prod.env"}`,
 		`{"filePath":"/root/.aws/credentials","edits":[{"old":"«a»","new":"«b»"}]}`,
+		`{"path":"deploy/secrets/db","content":"«abc»"}`,
+		`{"content":"«A=b, and too long for the relay»`,
 		`{"command":"create","path":".ssh/deploy","file_text":"«abc»"}`,
 		`{"command":"cat > .netrc <<'EOF'\n«machine h password x»\nEOF\n./deploy.sh staging"}`,
 		`{"command":["bash","-lc","echo «\"A=b\"» >> \"$HOME/.env\" && echo done > log; printf «'%s' x» | tee -a .env"]}`,
@@ -214,6 +221,25 @@ func TestWatcherFollowsTheWorkspace(t *testing.T) {
 	var later Set
 	later.AddMarks(w.NewMarks())
 	wantMasked(t, later.Text, "«first!one» «other!one» «third!one» «wrapped!» not!ours no!secret")
+}
+
+func TestWatcherSweepsWhatALookHasNoTimeFor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := Watcher{Workspace: t.TempDir()}
+		for n := range maxDirs {
+			if err := os.Mkdir(filepath.Join(w.Workspace, fmt.Sprintf("%05d", n)), 0o700); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if err := os.WriteFile(filepath.Join(w.Workspace, fmt.Sprintf("%05d/.env", maxDirs-1)), []byte("A=far!away"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		w.Look()
+		synctest.Wait()
+		if wantMasked(t, w.Text, "«far!away»"); len(w.dirs) != maxDirs {
+			t.Errorf("a look listed %d directories", len(w.dirs))
+		}
+	})
 }
 
 func TestStripURLs(t *testing.T) {

@@ -49,7 +49,7 @@ type clue struct {
 func (s *Set) AddEnviron(environ []string, names ...string) {
 	for _, entry := range environ {
 		name, value, _ := strings.Cut(entry, "=")
-		if (hintOf(name) != noSecret || slices.Contains(names, name)) && !standsIn(value) {
+		if (hintOf(name) >= maybeSecret || slices.Contains(names, name)) && !standsIn(value) {
 			s.add(value)
 		}
 		s.learn(value, throughEscapes(value, evident))

@@ -14,8 +14,13 @@ import (
 )
 
 const (
-	// maxWait is how long an agent waits for a look at a huge workspace. The files nearest its root come first.
+	// maxWait is how long an agent waits for a look at a slow disk.
 	maxWait = 2 * time.Second
+	// A look lists this many directories, the nearest to the root, but none twice that has over
+	// maxEntries. So its cost does not grow with the workspace. Sweeps search the rest.
+	maxDirs, maxEntries = 2000, 5000
+	// sweepPause is how many times its own length passes between two sweeps.
+	sweepPause = 100
 	// A file system's clock may tick this slowly, so a newer time does not show that nothing has changed since.
 	coarseClock = 2 * time.Second
 )
@@ -31,6 +36,10 @@ type Watcher struct {
 	// looked is closed when the latest look is over. queued is set until that look begins.
 	looked chan struct{}
 	queued bool
+	// swept holds the files that the last sweep found. No sweep begins before nextSweep.
+	swept     []string
+	sweeping  bool
+	nextSweep time.Time
 
 	// Only one look at a time uses these.
 	dirs  map[string]listing
@@ -44,6 +53,7 @@ type stamp struct{ size, modified int64 }
 type listing struct {
 	stamp
 	dirs, files []string
+	large       bool
 }
 
 // Look begins to read the secret files that are new or changed. It does not block.
@@ -90,10 +100,16 @@ func (w *Watcher) look() {
 		}
 	}
 	read(w.MarksFile, w.takeMarks)
+	var far []string
 	for queue := []string{w.Workspace}; len(queue) > 0; queue = queue[1:] {
 		dir := queue[0]
 		l := w.dirs[dir]
-		if now := stampOf(dir); now != l.stamp || now == (stamp{}) {
+		if len(dirs) == maxDirs {
+			far = append(far, queue...)
+			break
+		} else if l.large {
+			far = append(far, dir)
+		} else if now := stampOf(dir); now != l.stamp || now == (stamp{}) {
 			l = w.list(dir)
 			l.stamp = now
 		}
@@ -102,7 +118,33 @@ func (w *Watcher) look() {
 		}
 		dirs[dir], queue = l, append(queue, l.dirs...)
 	}
+	for _, file := range w.sweepIfDue(far) {
+		read(file, w.AddFile)
+	}
 	w.dirs, w.files = dirs, files
+}
+
+// sweepIfDue searches whole trees in the background, and returns the files that the last search found.
+func (w *Watcher) sweepIfDue(dirs []string) []string {
+	w.turns.Lock()
+	defer w.turns.Unlock()
+	if began := time.Now(); len(dirs) > 0 && !w.sweeping && !began.Before(w.nextSweep) {
+		w.sweeping = true
+		go func() {
+			var found []string
+			for len(dirs) > 0 {
+				l := w.list(dirs[len(dirs)-1])
+				dirs, found = append(dirs[:len(dirs)-1], l.dirs...), append(found, l.files...)
+				for _, file := range l.files {
+					w.AddFile(readSmall(file))
+				}
+			}
+			w.turns.Lock()
+			defer w.turns.Unlock()
+			w.swept, w.sweeping, w.nextSweep = found, false, time.Now().Add(sweepPause*time.Since(began))
+		}()
+	}
+	return w.swept
 }
 
 // list leaves out what was installed or built, whose keys are those of other people's tests.
@@ -111,6 +153,7 @@ func (w *Watcher) list(dir string) (l listing) {
 	if dir != w.Workspace && slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "CACHEDIR.TAG" || e.Name() == "pyvenv.cfg" }) {
 		return l
 	}
+	l.large = len(entries) > maxEntries
 	within := strings.TrimPrefix(dir, w.Workspace)
 	for _, e := range entries {
 		switch name := e.Name(); {

@@ -2,6 +2,7 @@ package secret
 
 import (
 	"iter"
+	"slices"
 	"strings"
 )
 
@@ -9,7 +10,9 @@ import (
 type hint int
 
 const (
-	noSecret hint = iota
+	// isSetting is a name like "APP_NAME" or "TOKEN_FILE".
+	isSetting hint = iota
+	noHint
 	// maybeSecret is a name like "key" or "token", which programs use for much else.
 	maybeSecret
 	isSecret
@@ -17,7 +20,7 @@ const (
 
 // hintOf judges the name of a variable, an option, a header or a field.
 func hintOf(name string) hint {
-	found, previous := noSecret, ""
+	found, previous := noHint, ""
 	for word := range wordsOf(name) {
 		word = strings.ToLower(word)
 		switch word {
@@ -38,9 +41,10 @@ func hintOf(name string) hint {
 			found = max(found, maybeSecret)
 		case "file", "path", "dir", "sock", "name", "id", "arn", "ref", "env", "var", "url", "uri", "endpoint", "host", "user", "username",
 			"type", "kind", "mode", "method", "scope", "provider", "helper", "command", "cmd", "stdin", "header", "prefix", "field", "label",
-			"count", "limit", "length", "size", "ttl", "timeout", "expiry", "enabled", "required", "error":
-			found = noSecret // it says something about a secret
+			"count", "limit", "length", "size", "ttl", "timeout", "expiry", "enabled", "required", "error", "region", "zone", "model", "level", "version", "environment", "project", "bucket", "domain":
+			found = isSetting
 		default:
+			found = max(found, noHint)
 			if strings.HasSuffix(word, "password") || strings.HasSuffix(word, "secret") || strings.HasSuffix(word, "token") || strings.HasSuffix(word, "apikey") {
 				found = isSecret // as in PGPASSWORD
 			}
@@ -98,8 +102,15 @@ func ordinary(value string) bool {
 	if len(value) < short {
 		return true
 	}
-	wordy := !random(value) && !strings.ContainsAny(value, "!\"#$%&'()*+;<=>?[\\]^`{|}")
-	return wordy && (len(value) < long || isPath(value) || strings.Contains(value, "://") && !strings.Contains(value, "@"))
+	return wordy(value) && (len(value) < long || isAddress(value))
+}
+
+func wordy(value string) bool {
+	return !random(value) && !strings.ContainsAny(value, "!\"#$%&'()*+;<=>?[\\]^`{|}")
+}
+
+func isAddress(value string) bool {
+	return isPath(value) || strings.Contains(value, "://") && !strings.Contains(value, "@")
 }
 
 func isPath(value string) bool {
@@ -117,7 +128,7 @@ func standsIn(value string) bool {
 		return name == "" || name[0] == '{' || name[0] == '(' || skip(name, 0, isWordByte) == len(name) && (name == strings.ToUpper(name) || !random(name))
 	}
 	return isPath(value) || strings.HasPrefix(value, "{{") || strings.HasPrefix(value, Mask) ||
-		!random(value) && strings.Contains("<> {} [] %%", value[:1]+value[len(value)-1:])
+		!random(value) && slices.Contains([]string{"<>", "{}", "[]", "%%"}, value[:1]+value[len(value)-1:])
 }
 
 func isUpper(c byte) bool    { return 'A' <= c && c <= 'Z' }
@@ -128,6 +139,8 @@ func isNameByte(c byte) bool { return isWordByte(c) || c == '-' || c == '.' }
 func isBlank(c byte) bool    { return c == ' ' || c == '\t' }
 func isQuote(c byte) bool    { return c == '"' || c == '\'' || c == '`' }
 func inLine(c byte) bool     { return c != '\n' && c != '\r' }
+
+func among(c byte, set string) bool { return strings.IndexByte(set, c) >= 0 }
 
 // skip returns the end of the run of such bytes that starts at i.
 func skip(text string, i int, such func(byte) bool) int {
