@@ -76,3 +76,14 @@ func TestACheckpointOfAnEarlierReleaseWithAStaleToken(t *testing.T) {
 		wantEqual(t, "stored", f.stored(2, ".git/config")+f.stored(2, "auth"), strings.Replace(gitConfigWith(""), "ci:@", "", 1))
 	})
 }
+
+func TestAConfigurationLosesItsCredentialsOnceItsDirectoryIsARepository(t *testing.T) {
+	f := newFixture(t, files{"bare/config": "[http]\n\textraHeader = A: TOKEN\n"})
+	letStampsSettle()
+	s := f.saver()
+	f.step(s)
+	wantEqual(t, "an ordinary file", strings.Contains(f.stored(1, "bare/config"), "TOKEN"), true)
+	f.write(files{"bare/HEAD": "", "bare/objects/": "", "bare/refs/": ""})
+	f.step(s)
+	wantEqual(t, "git's", f.stored(2, "bare/config"), "")
+}

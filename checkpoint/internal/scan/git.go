@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"cmp"
 	"io/fs"
 	"maps"
 	"slices"
@@ -36,22 +37,17 @@ func (w *walker) findGitFiles() {
 		return "", fs.ErrNotExist
 	}
 	for file, kind := range maps.Clone(w.gitFiles) {
-		if !w.PreviousKnown {
-			// The previous tree may be that of a release which stored credentials.
-			content, _ := read(file)
-			w.readAgain(file, gitfiles.Text{Kind: kind, Content: content})
-		}
-		if kind != secret.GitConfig {
-			continue
-		}
-		w.gitConfigs = append(w.gitConfigs, file)
-		texts, _ := gitfiles.Follow(w.root.Dir, file, read)
-		for named, text := range texts {
-			if w.gitFiles[named] == 0 {
-				// It may have been stored as a plain file, before it was named.
-				w.gitFiles[named] = text.Kind
+		// A node may hold credentials if an earlier release stored it, or the file was not git's then.
+		if kind == secret.GitConfig {
+			w.gitConfigs = append(w.gitConfigs, file)
+			texts, _ := gitfiles.Follow(w.root.Dir, file, read)
+			for named, text := range texts {
+				w.gitFiles[named] = cmp.Or(w.gitFiles[named], text.Kind)
 				w.readAgain(named, text)
 			}
+		} else if !w.PreviousKnown {
+			content, _ := read(file)
+			w.readAgain(file, gitfiles.Text{Kind: kind, Content: content})
 		}
 	}
 }
