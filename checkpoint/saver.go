@@ -70,6 +70,9 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 	if err := r.repo.CheckWritable(ctx); err != nil {
 		return nil, err
 	}
+	if err := r.notePlace(ctx, opts.Workspace); err != nil {
+		return nil, err
+	}
 	head, err := r.readHead(ctx)
 	if err != nil {
 		return nil, err

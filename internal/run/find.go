@@ -12,8 +12,8 @@ import (
 )
 
 // Newest returns the run that was started last with dir as its workspace, or else with the nearest
-// directory above it. The error is [checkpoint.ErrNotFound] if there is none. A run that cannot be
-// opened is passed over, unless it may be the only one.
+// directory above it. The error is [checkpoint.ErrNotFound] if there is none. It is [checkpoint.ErrKey]
+// if that run cannot be opened, or if none is found and such a run does not say where it was.
 func Newest(ctx context.Context, store *checkpoint.Store, dir string) (*checkpoint.Run, error) {
 	ids, err := store.RunIDs(ctx)
 	if err != nil {
@@ -22,17 +22,21 @@ func Newest(ctx context.Context, store *checkpoint.Store, dir string) (*checkpoi
 	dir = RealPath(dir)
 	var best *checkpoint.Run
 	var bestStart *Event
-	var locked error
+	var locked, bestLocked error
 	for _, id := range ids {
 		run, err := store.Run(id)
 		if err != nil {
 			return nil, err
 		}
 		e, err := journal.NewestOpening[Event](ctx, run)
+		var keyErr error
 		if errors.Is(err, checkpoint.ErrKey) {
-			locked = fmt.Errorf("%w, unless it is run %q: %w", noRunError{dir, store.String()}, id, err)
-			continue
-		} else if err != nil {
+			keyErr, e = err, &Event{Start: new(Start)}
+			if e.Start.Workspace, e.Time, err = run.StartedAbove(ctx, dir); e.Time.IsZero() {
+				locked = fmt.Errorf("%w, unless it is run %q: %w", noRunError{dir, store.String()}, id, keyErr)
+			}
+		}
+		if err != nil {
 			return nil, fmt.Errorf("run %q: %w", id, err)
 		}
 		if e == nil || e.Start == nil {
@@ -43,13 +47,13 @@ func Newest(ctx context.Context, store *checkpoint.Store, dir string) (*checkpoi
 		}
 		if best == nil || len(e.Start.Workspace) > len(bestStart.Start.Workspace) ||
 			e.Start.Workspace == bestStart.Start.Workspace && e.Time.After(bestStart.Time) {
-			best, bestStart = run, e
+			best, bestStart, bestLocked = run, e, keyErr
 		}
 	}
 	if best == nil {
 		return nil, cmp.Or(locked, error(noRunError{dir, store.String()}))
 	}
-	return best, nil
+	return best, bestLocked
 }
 
 // WorkspaceOf returns where a run was last started, or "" if that cannot be read.

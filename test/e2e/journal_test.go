@@ -194,13 +194,7 @@ func TestReadCommandsTakeTheNewestRunOfTheDirectory(t *testing.T) {
 	here, there := t.TempDir(), t.TempDir()
 	in := func(dir string, wantCode int, args ...string) string {
 		t.Helper()
-		cmd := binary.Command(t, env, args...)
-		cmd.Dir = dir
-		out, _ := cmd.CombinedOutput()
-		if cmd.ProcessState.ExitCode() != wantCode {
-			t.Fatalf("%v: %v\n%s", args, cmd.ProcessState, out)
-		}
-		return string(out)
+		return runIn(t, env, dir, wantCode, args...)
 	}
 	journalWant(t, in(here, 2, "report"), "holds no run of", "sidecar run")
 	in(here, 0, "run", "--upstream", model, "--run-id", "z-older", "--", "true")
@@ -215,4 +209,39 @@ func TestReadCommandsTakeTheNewestRunOfTheDirectory(t *testing.T) {
 	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "2999-01-01"), "No run")
 	// A command that changes the store never guesses.
 	journalWant(t, in(here, 2, "checkpoint", "prune"), "--store")
+}
+
+func TestAnEncryptedRunInTheDefaultStoreStopsCommandsInItsOwnDirectoryAlone(t *testing.T) {
+	t.Parallel()
+	env, model := []string{"HOME=" + t.TempDir()}, sidecartest.Upstream(t, fakemodel.Script(fakemodel.Say("Hi."))).URL
+	plain, sealed, key := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "key")
+	in := func(dir string, wantCode int, args ...string) string {
+		t.Helper()
+		return runIn(t, env, dir, wantCode, args...)
+	}
+	in(plain, 0, "keygen", "--output", key)
+	in(plain, 0, "run", "--upstream", model, "--run-id", "plain", "--", "true")
+	in(sealed, 0, "run", "--upstream", model, "--run-id", "older", "--", "true")
+	in(sealed, 0, "run", "--upstream", model, "--run-id", "sealed", "--store-key-file", key, "--", "mkdir", "sub")
+
+	journalWant(t, in(plain, 0, "report"), "Run plain")
+	journalWant(t, in(plain, 0, "checkpoint", "list"), "GENERATION")
+	in(plain, 0, "undo", "--to", "0", "--dry-run")
+	journalWant(t, in(t.TempDir(), 2, "report"), "holds no run of")
+	for _, command := range [][]string{{"report"}, {"undo"}, {"checkpoint", "list"}} {
+		journalWant(t, in(filepath.Join(sealed, "sub"), 10, command...), `run "sealed" is encrypted`)
+	}
+	journalWant(t, in(sealed, 0, "report", "--store-key-file", key), "Run sealed")
+}
+
+// runIn returns all that a command prints in a directory.
+func runIn(t *testing.T, env []string, dir string, wantCode int, args ...string) string {
+	t.Helper()
+	cmd := binary.Command(t, env, args...)
+	cmd.Dir = dir
+	out, _ := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != wantCode {
+		t.Fatalf("%v: %v\n%s", args, cmd.ProcessState, out)
+	}
+	return string(out)
 }
