@@ -34,6 +34,7 @@ type cutter struct {
 
 func newCutter(upstream *url.URL, caFile string) (*cutter, error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.DisableKeepAlives = true // a pooled connection that has gone stale would spend a recovery beside the cut
 	origin := &url.URL{Scheme: upstream.Scheme, Host: upstream.Host}
 	if origin.Scheme == "h2c" {
 		origin.Scheme, transport.Protocols = "http", new(http.Protocols)

@@ -110,15 +110,21 @@ func TestAURLMayHaveTheVersion(t *testing.T) {
 
 func TestDamageIsReported(t *testing.T) {
 	t.Parallel()
-	o := options(t, proxy.ProtocolChat, fakemodel.Func(func(r fakemodel.Request) fakemodel.Turn {
-		if _, quoted := r.Said(); quoted != "" {
-			return fakemodel.Say(quoted + " and so on, as the last_words said.")
-		}
-		return fakemodel.Say(answer)
+	o := options(t, proxy.ProtocolChat, fakemodel.Func(func(fakemodel.Request) fakemodel.Turn {
+		return fakemodel.Say(answer).Call("write_file", `{"path":`).Resuming()
 	}))
-	o.Tasks, o.Cuts = []Task{Prose}, 4
+	o.Tasks, o.Cuts = []Task{Tool}, 4
 	report, err := Run(t.Context(), o)
 	if text := report.Text(false); err != nil || report.Damaged() == 0 || !strings.Contains(text, "DAMAGED") {
 		t.Errorf("%v\n%s", err, text)
+	}
+}
+
+func TestTextThatTheModelNeverSentIsDamage(t *testing.T) {
+	sent := []Recovery{{Text: "the keys in order.\n<answer_complete/>", Delivered: true}}
+	for after, damaged := range map[string]bool{" in order.": false, " in": true, " order in order.": true, ".\n<answer_complete/>": true} {
+		if got := (Trial{After: after, Recoveries: sent}).damage(proxy.Result{}); damaged != (got != "") {
+			t.Errorf("after the cut came %q: %q", after, got)
+		}
 	}
 }

@@ -72,6 +72,14 @@ func (d Doc) Update(path string, n int64) Doc {
 	return d.SetInt(path, n)
 }
 
+// Replace sets the value at a path to the given JSON, only if there is one and the JSON is not empty.
+func (d Doc) Replace(path, value string) Doc {
+	if value == "" || !d.Get(path).Exists() {
+		return d
+	}
+	return d.SetRaw(path, value)
+}
+
 // Delete removes the value at a path.
 func (d Doc) Delete(path string) Doc { return d.edited(sjson.Delete(string(d), path)) }
 

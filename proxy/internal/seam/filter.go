@@ -25,7 +25,7 @@ func (j *Join) Filter() *Filter {
 	if j.search == nil {
 		return nil
 	}
-	phrases := []string{"<last_words", "</last_words", cutOff, finishIt, ifWhole, lostCall, beginWith}
+	phrases := []string{"<last_words", "</last_words", "last_words", "answer_complete", cutOff, finishIt, ifWhole, lostCall, beginWith}
 	return &Filter{phrases: slices.DeleteFunc(phrases, func(phrase string) bool { return strings.Contains(j.said, phrase) })}
 }
 
@@ -41,6 +41,7 @@ func (f *Filter) Feed(piece string) bool {
 			from, f.begun = min(from, i), true
 		}
 	}
+	own := text[:from] // before any marker
 	if f.begun {
 		tag := strings.Join(strings.Fields(text[from:]), "")
 		f.marked = slices.Contains(markerForms, tag)
@@ -55,7 +56,7 @@ func (f *Filter) Feed(piece string) bool {
 	}
 	const keptSpace = 64 // the space before a marker goes with it
 	f.pending = text[max(len(trimRight(text[:from])), from-keptSpace):]
-	return !slices.ContainsFunc(f.phrases, func(phrase string) bool { return strings.Contains(text, phrase) })
+	return !slices.ContainsFunc(f.phrases, func(phrase string) bool { return strings.Contains(own, phrase) })
 }
 
 // overlap returns the length of the longest end of text with which phrase begins.

@@ -194,6 +194,7 @@ func TestTheMarker(t *testing.T) {
 		{"after other words", prose, " March." + marker, End, Unanchored, ""},
 		{"only in reasoning", done, "<think>" + marker + "</think>§", End, Unfinished, ""},
 		{"before more words", done, "§" + marker + " Is that right?", End, Parroted, ""},
+		{"as a word of the answer", code, "§Len())\nanswer_complete = true", End, Parroted, ""},
 		{"in backticks", done, "§ `" + marker + "`", End, Parroted, ""},
 	})
 }

@@ -143,7 +143,7 @@ func (r *received) choice(ev *dialect.Event, choice gjson.Result) {
 		}
 	}
 	// Some servers add the message so far to each delta, and some an empty delta to a whole answer.
-	if r.hasDelta = r.hasDelta || delta.IsObject(); message.IsObject() && !(r.streamed && r.hasDelta) {
+	if r.hasDelta = r.hasDelta || delta.IsObject(); message.IsObject() && (!r.streamed || !r.hasDelta) {
 		delta, ev.Tag = message, ev.Tag|tagMessage
 	}
 	r.delta(ev, index, delta)

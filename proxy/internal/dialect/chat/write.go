@@ -40,14 +40,7 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 
 // splice makes a chunk of a later attempt part of the first attempt's answer.
 func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
-	pin := func(path, value string) {
-		if value != "" && chunk.Get(path).Exists() {
-			chunk = chunk.SetRaw(path, value)
-		}
-	}
-	pin("id", c.sent.id)
-	pin("created", c.sent.created)
-	pin("model", c.sent.model)
+	chunk = chunk.Replace("id", c.sent.id).Replace("created", c.sent.created).Replace("model", c.sent.model)
 	if ev.Tag&tagMessage != 0 {
 		chunk = chunk.SetRaw("choices.0.delta", chunk.Get("choices.0.message").Raw)
 	}

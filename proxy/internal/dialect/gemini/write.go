@@ -101,11 +101,7 @@ func (c *call) splice(chunk dialect.Doc, ev *dialect.Event) dialect.Doc {
 			chunk = chunk.Delete(tokenPath).SetString(reasonPath, "MAX_TOKENS")
 		}
 	}
-	for path, value := range map[string]string{"responseId": c.sent.id, "modelVersion": c.sent.model, "createTime": c.sent.created} {
-		if value != "" && chunk.Get(path).Exists() {
-			chunk = chunk.SetRaw(path, value)
-		}
-	}
+	chunk = chunk.Replace("responseId", c.sent.id).Replace("modelVersion", c.sent.model).Replace("createTime", c.sent.created)
 	if usage := chunk.Get("usageMetadata"); usage.Get("promptTokenCount").Exists() {
 		u := c.Start.Joined(readUsage(usage))
 		chunk = chunk.

@@ -40,7 +40,7 @@ func (m *message) place() string {
 
 // move puts an event of a later attempt in the open part.
 func (m *message) move(event dialect.Doc) dialect.Doc {
-	return pin(event, "item_id", m.id).Update("output_index", int64(m.index)).Update("content_index", int64(len(m.parts)))
+	return event.Replace("item_id", m.id.Raw).Update("output_index", int64(m.index)).Update("content_index", int64(len(m.parts)))
 }
 
 func textPart(text string, annotations []string) string {

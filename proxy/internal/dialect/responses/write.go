@@ -109,16 +109,8 @@ func (d *delivered) forward(out []byte, ev *dialect.Event, data dialect.Doc) []b
 	if ev.Index != none || ev.Kind != dialect.Heartbeat {
 		d.sequence++
 	}
-	data = pin(data.Update("sequence_number", int64(d.sequence)), "response_id", gjson.Get(d.response, "id"))
+	data = data.Update("sequence_number", int64(d.sequence)).Replace("response_id", gjson.Get(d.response, "id").Raw)
 	return sse.Append(out, ev.Name, dialect.OneLine(string(data)))
-}
-
-// pin replaces a field, if it is there and the value is too.
-func pin(doc dialect.Doc, path string, value gjson.Result) dialect.Doc {
-	if !value.Exists() || !doc.Get(path).Exists() {
-		return doc
-	}
-	return doc.SetRaw(path, value.Raw)
 }
 
 func (c *call) Kept() int64 { return c.sent.bytes + int64(len(c.sent.response)+c.sent.text.Cap()) }
