@@ -38,6 +38,12 @@ linters:
           files: ["**/internal/**", "!$test", "!**/test/**", "!**/internal/testkit/**", "!**/internal/demo/**", "!**/internal/supervise/**"]
           deny:
             - {pkg: agent-sidecar/internal/server, desc: only the command and the supervisor start the server}
+        run:
+          files: ["**/internal/run/**", "!$test"]
+          list-mode: lax
+          allow: [agent-sidecar/internal/run/, agent-sidecar/internal/agents, agent-sidecar/internal/plain, agent-sidecar/internal/secret]
+          deny:
+            - {pkg: agent-sidecar/internal, desc: a run knows nothing of its readers or of the wiring}
         telemetry:
           files: ["**/telemetry/**", "!$test"]
           list-mode: lax

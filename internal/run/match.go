@@ -39,7 +39,7 @@ func (s *State) finishedBy(a arrival) []*Step {
 			mentioned, searches = a.mentions(id), searches+1
 		}
 		switch {
-		case mentioned && step.Inherited && (sameThread || a.Session != ""):
+		case mentioned && step.Inherited && (sameThread || a.Session != "" || step.Opening == ""):
 			// Its results may have come while the journal could not be read, so a newer step can end with it.
 			inherited = append(inherited, step)
 		case mentioned && sameThread && exact == nil:

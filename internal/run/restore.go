@@ -1,6 +1,7 @@
 package run
 
 import (
+	"bytes"
 	"cmp"
 	"maps"
 	"slices"
@@ -16,9 +17,7 @@ const maxUnrepeated = 1024
 // started folds in a pod's start. last is when the pod before it was last heard from.
 func (s *State) started(at, last time.Time, start *Start) {
 	s.Pod.Start, s.Pod.Claim, s.Done = *start, start.Claim, false
-	if start.Key != nil {
-		s.Key = start.Key
-	}
+	s.useKey(start.Key)
 	s.Marks = nil
 	s.Loops.newPod()
 	steps := s.stepsAt(start)
@@ -29,6 +28,17 @@ func (s *State) started(at, last time.Time, start *Start) {
 		s.OtherWork, s.OtherWorkLast = cmp.Or(s.OtherWork, at), at
 	} else {
 		s.restore(start.Generation, steps, last)
+	}
+}
+
+// useKey changes the key of the run's hashes, as a sidecar does that could not read the journal at once.
+func (s *State) useKey(key []byte) {
+	if key == nil || bytes.Equal(key, s.Key) {
+		return
+	}
+	s.Key = key
+	for _, step := range s.Open {
+		step.Opening = ""
 	}
 }
 

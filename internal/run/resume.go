@@ -98,10 +98,10 @@ func (r *Recorder) Resume(ctx context.Context, p *Resumption) {
 	r.with(func(provisional *State) []Event {
 		past, start := p.history.State, p.start.Start
 		// Steps that were released meanwhile have hashes by this process's key.
-		if past.Key == nil || provisional.LastStep > 0 {
-			past.Key = provisional.Key
+		if start.Key = past.Key; past.Key == nil || provisional.LastStep > 0 {
+			start.Key = provisional.Key
 		}
-		start.Key = past.Key
+		past.useKey(start.Key)
 		start.setCommand(r.opts.Command, r.keepsArguments(&past), &r.opts.Secrets.Set)
 		summarize := r.summarize
 		if p.unread != nil {
