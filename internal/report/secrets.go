@@ -24,10 +24,10 @@ func newDiffer(ctx context.Context, stored *checkpoint.Run, h *run.History, opts
 	if i := slices.IndexFunc(h.Pods, func(p *run.Pod) bool { return !p.Masked }); i >= 0 {
 		w.Workspace = h.Pods[i].Workspace
 		w.Look()
-		if err := d.addChangedSecrets(ctx, h); err != nil {
-			return d, err
-		}
 		generations = append(generations, 0)
+	}
+	if err := d.addChangedSecrets(ctx, h); err != nil {
+		return d, err
 	}
 	for _, number := range generations {
 		if err := d.addStoredSecrets(ctx, stored, number); err != nil {
@@ -39,7 +39,7 @@ func newDiffer(ctx context.Context, stored *checkpoint.Run, h *run.History, opts
 	return d, nil
 }
 
-// addChangedSecrets reads each secret file before and after each change.
+// addChangedSecrets reads each secret file before and after each change. Its pod may have ended before it did.
 func (d Differ) addChangedSecrets(ctx context.Context, h *run.History) error {
 	type version struct {
 		generation uint64

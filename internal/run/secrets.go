@@ -16,13 +16,6 @@ const (
 	maxMarks = 1024
 )
 
-// setArguments keeps the first limit bytes of a call's arguments. They are masked
-// first, since what shows a secret to be one may lie past the cut.
-func (c *ToolCall) setArguments(arguments string, limit int, secrets *secret.Set) {
-	masked := secrets.Arguments(arguments)
-	c.Arguments, c.Size, c.Masked = strings.Clone(strings.ToValidUTF8(masked[:min(len(masked), limit)], "")), len(masked), true
-}
-
 // Shown returns the call as it may be shown. An earlier release stored it with
 // its secrets, and any release may have learned of more since.
 func (c ToolCall) Shown(secrets *secret.Set) ToolCall {

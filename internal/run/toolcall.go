@@ -37,14 +37,14 @@ func (k hashKey) sum(parts ...string) string {
 func (k hashKey) describeCalls(calls []proxy.ToolCall, keepArguments bool, secrets *secret.Set) []ToolCall {
 	described := make([]ToolCall, len(calls))
 	for i, call := range calls {
-		arguments := call.Arguments
+		// They are masked before they are cut, since what shows a secret to be one may lie past
+		// the cut, and before they are hashed, since a hash would confirm a guess at it.
+		arguments := secrets.Arguments(call.Arguments)
 		command := commandIn(arguments)
-		d := ToolCall{ID: call.ID, Name: call.Name, Size: len(arguments), Hash: k.sum(call.Name, canonical(arguments, command != ""))}
+		d := ToolCall{ID: call.ID, Name: call.Name, Size: len(arguments), Masked: true, Hash: k.sum(call.Name, canonical(arguments, command != ""))}
 		d.Sleeps, d.Waits = sleepIn(call.Name, arguments, command)
 		if keepArguments {
-			d.setArguments(arguments, min(maxArguments, maxStepArguments/len(calls)), secrets)
-		} else {
-			secrets.Arguments(arguments) // what they give away is masked in diffs
+			d.Arguments = strings.Clone(strings.ToValidUTF8(arguments[:min(len(arguments), maxArguments, maxStepArguments/len(calls))], ""))
 		}
 		described[i] = d
 	}

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -251,6 +253,18 @@ func storedJournal(t *testing.T, location string) string {
 		t.Fatalf("the journal: %v\n%s", err, all)
 	}
 	return string(all)
+}
+
+func TestNoHashConfirmsAGuessAtASecret(t *testing.T) {
+	job := newPodJob(t, fakemodel.Call("work", `{"command":"./deploy.sh staging --password one1"}`), fakemodel.Call("work", `{"command":"./deploy.sh staging --password two2"}`))
+	p := job.ready("--journal-arguments")
+	p.beginStep()
+	p.beginStep()
+	p.wantExit(p.Stop(), 0)
+	hashes := regexp.MustCompile(`"name":"work","hash":"[^"]+"`).FindAllString(storedJournal(t, job.store), -1)
+	if len(hashes) < 2 || len(slices.Compact(hashes)) != 1 {
+		t.Errorf("calls that differ only in a secret have the hashes %q", hashes)
+	}
 }
 
 func TestTheWrapperTellsTheSidecarOfTheAgentsVariables(t *testing.T) {
