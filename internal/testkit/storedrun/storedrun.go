@@ -167,6 +167,18 @@ func (r *Run) Step(s Step) {
 	}
 }
 
+// Finish ends a step that was left Unfinished, with the files that it wrote, while others may still be at work.
+func (r *Run) Finish(step int, files map[string]string, running ...int) {
+	r.Now = r.Now.Add(time.Second)
+	r.Add(run.Event{Finish: &run.Finish{Step: step}})
+	r.steps.Held, r.steps.Running, r.steps.BusySince = r.steps.Held.With(step), running, time.Time{}
+	if len(running) > 0 {
+		r.steps.BusySince = r.Now
+	}
+	r.write(files)
+	r.save(step)
+}
+
 // attempt bills 1,000 new input tokens, what the conversation has sent before as cached, and 100 of output a second.
 func (r *Run) attempt(s Step, cause string) {
 	const fresh, window = 1000, 150_000
@@ -194,7 +206,7 @@ func (r *Run) Save() checkpoint.UploadResult {
 
 func (r *Run) save(step int) {
 	saved := r.Save()
-	g := &run.Generation{Number: r.generation, Read: r.Now, Trigger: "step"}
+	g := &run.Generation{Number: r.generation, Read: r.Now, Trigger: "step", Running: r.steps.Running}
 	if step != 0 {
 		g.Steps, g.Parent = []int{step}, saved.Changes.Parent
 		g.SetChanges(saved.Changes.First, saved.Changes.More, nil)
