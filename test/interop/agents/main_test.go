@@ -6,7 +6,6 @@ package agents_test
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"testing"
 
@@ -16,23 +15,16 @@ import (
 var binary sidecartest.Binary
 
 func TestMain(m *testing.M) {
-	if err := checkIsolation(); err != nil {
+	if err := checkSetUp(); err != nil {
 		fmt.Fprintf(os.Stderr, "%v; use test/interop/agents/run\n", err)
 		os.Exit(1)
 	}
 	os.Exit(sidecartest.Main(m, &binary))
 }
 
-// checkIsolation makes sure that an agent, which here runs commands unasked, can reach nothing real.
-func checkIsolation() error {
-	interfaces, err := net.Interfaces()
-	if err != nil {
+func checkSetUp() error {
+	if err := sidecartest.CheckIsolation(); err != nil {
 		return err
-	}
-	for _, i := range interfaces {
-		if i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 {
-			return fmt.Errorf("these tests need a network with only loopback, and %s is up", i.Name)
-		}
 	}
 	if _, err := os.Stat("node_modules/.installed"); err != nil {
 		return fmt.Errorf("the agents are not installed: %w", err)

@@ -1,0 +1,20 @@
+package sidecartest
+
+import (
+	"fmt"
+	"net"
+)
+
+// CheckIsolation makes sure that an agent, which in a test runs commands unasked, can reach nothing real.
+func CheckIsolation() error {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return err
+	}
+	for _, i := range interfaces {
+		if i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 {
+			return fmt.Errorf("these tests need a network with only loopback, and %s is up", i.Name)
+		}
+	}
+	return nil
+}
