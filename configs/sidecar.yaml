@@ -102,6 +102,7 @@ max_run_tokens: 0
 max_run_cost: 0
 # What to do when the agent repeats itself to no effect: warn or stop.
 on_loop: warn
+# label: {team: payments}
 journal_arguments: auto
 # In US dollars for a million tokens. These beat the built-in table.
 # prices:

@@ -33,7 +33,12 @@ type Arrival struct {
 	// Results returns the tool results that the request brings after the model's
 	// last message. It is valid only during Enter.
 	Results func() []ToolResult
+	// Prompt takes the request apart. That reads all of it, so call it off the request's way. It stays valid.
+	Prompt func() Prompt
 }
+
+// Prompt is a request's tools, instructions and messages. It is empty where the request is not JSON.
+type Prompt = dialect.Prompt
 
 // ToolResult is what a tool call returned.
 type ToolResult = dialect.ToolResult
@@ -73,6 +78,7 @@ func (s *step) enter(call dialect.Call) *failure {
 		TraceID:  s.recorder.TraceID(),
 		Recorder: s.recorder,
 		Mentions: func(id string) bool { return id != "" && strings.Contains(s.in.request.JSON(), id) },
+		Prompt:   s.in.prompt,
 		Results: func() (results []ToolResult) {
 			for _, result := range s.in.info.Results {
 				result.ID, result.Name = scrub.Name(result.ID), scrub.Name(result.Name)

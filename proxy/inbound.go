@@ -62,6 +62,13 @@ func (in *inbound) generates() bool {
 	return in.record.Operation == dialect.OpChat || in.record.Operation == dialect.OpGenerate
 }
 
+func (in *inbound) prompt() Prompt {
+	if in.record.Protocol == ProtocolMultiAgent {
+		return Prompt{}
+	}
+	return dialect.SplitPrompt(in.request.JSON())
+}
+
 // screen refuses what this port is never for.
 func screen(req *http.Request) *failure {
 	site := req.Header.Get("Sec-Fetch-Site")

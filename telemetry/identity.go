@@ -54,6 +54,7 @@ func identify(opts Options) (identity, error) {
 		slog.String("pod", get("k8s.pod.name")),
 		slog.String("namespace", get("k8s.namespace.name")),
 	}.present()
+	who = append(who, labelFields(opts.Labels)...)
 	var agent string
 	if name := get("service.name"); name != scope {
 		agent = name

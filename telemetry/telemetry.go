@@ -42,6 +42,8 @@ type Options struct {
 	LogLevel slog.Level
 	RunID    string
 	Version  string
+	// Labels go on log lines, Sentry events and spans, and never on metrics.
+	Labels map[string]string
 	// SentryTraces sends spans to the project that SENTRY_DSN names.
 	SentryTraces bool
 }
@@ -91,7 +93,7 @@ func New(opts Options) (*Telemetry, error) {
 	health.Misconfigured(export.Logs, err)
 	if exporter != nil {
 		provider := sdklog.NewLoggerProvider(sdklog.WithResource(id.resource), sdklog.WithProcessor(sdklog.NewBatchProcessor(exporter)))
-		t.log = slog.New(slog.NewMultiHandler(local.Handler(), logs.NewOTLP(provider.Logger(scope), opts.LogLevel)))
+		t.log = slog.New(slog.NewMultiHandler(local.Handler(), logs.NewOTLP(provider.Logger(scope), opts.LogLevel).WithAttrs(labelFields(opts.Labels))))
 		t.flushers = append(t.flushers, flusher{export.Logs, provider.Shutdown})
 	}
 	t.openSentry(id, health)
@@ -161,6 +163,7 @@ func (t *Telemetry) openTraces(opts Options, id identity, health *export.Health)
 		// Spans then record nothing, but still have the ids that tie log lines together.
 		processors = append(processors, sdktrace.WithSampler(sdktrace.NeverSample()))
 	}
+	processors = append(processors, sdktrace.WithSpanProcessor(stamp(labelFields(opts.Labels).attributes("sidecar."))))
 	t.tracer = sdktrace.NewTracerProvider(append(processors, sdktrace.WithResource(id.resource))...).Tracer(scope)
 }
 

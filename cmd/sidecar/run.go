@@ -84,6 +84,7 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 		if err := command.FitConfig(&cfg); err != nil {
 			return usageError{err}
 		}
+		launch.AddGitLabels(&cfg, environ)
 		outcome, err := supervise.Run(supervise.RunOptions{
 			Command: command, Config: &cfg, Environ: environ, Restore: *restore, OwnStore: ownStore, StartServer: startServer, Stderr: cmd.ErrOrStderr(),
 		})

@@ -49,6 +49,10 @@ spec:
         : 'agent-sidecar/deployment' in variables.annotations ? '$(POD_NAMESPACE).deployment.' + variables.annotations['agent-sidecar/deployment']
         : 'statefulset.kubernetes.io/pod-name' in object.metadata.labels ? '$(POD_NAMESPACE).statefulset.$(POD_NAME)'
         : '$(POD_NAMESPACE).pod.$(POD_NAME)'
+    - name: labels # the pod's annotation may add more, as team=payments,task=42
+      expression: >-
+        'namespace=$(POD_NAMESPACE),job=' + object.metadata.?labels[?'batch.kubernetes.io/job-name'].orValue('')
+          + ',' + variables.annotations[?'agent-sidecar/label'].orValue('')
   mutations:
     # A JSON patch cannot add to a list that is not there. Inside an Object, the API server
     # takes a plain map only if it is flat and in no list, hence the long type names.
@@ -71,6 +75,7 @@ spec:
                 Object.spec.initContainers.env{name: 'POD_NAMESPACE', valueFrom: Object.spec.initContainers.env.valueFrom{fieldRef: {'fieldPath': 'metadata.namespace'}}},
                 Object.spec.initContainers.env{name: 'POD_NAME', valueFrom: Object.spec.initContainers.env.valueFrom{fieldRef: {'fieldPath': 'metadata.name'}}},
                 Object.spec.initContainers.env{name: 'SIDECAR_RUN_ID', value: variables.runID},
+                Object.spec.initContainers.env{name: 'SIDECAR_LABEL', value: variables.labels},
                 Object.spec.initContainers.env{name: 'SIDECAR_HOLD', value: variables.annotations[?'agent-sidecar/hold'].orValue('8m')},
                 Object.spec.initContainers.env{name: 'SIDECAR_WORKSPACE', value: '/workspace'},
                 Object.spec.initContainers.env{name: 'SIDECAR_STATE_DIR', value: '/var/lib/sidecar'},

@@ -119,6 +119,8 @@ func (r *fileReader) mapping(n *yaml.Node, prefix string, settings []setting, li
 			r.items(node, key, item)
 		} else if list, ok := s.value.(priceList); ok {
 			r.prices(node, key, list)
+		} else if list, ok := s.value.(labelList); ok && node.Kind == yaml.MappingNode {
+			r.labels(node, key, list)
 		} else if err := assign(s.value, node); err != nil {
 			r.fail(name, key, err)
 		}

@@ -80,7 +80,7 @@ func (l *Loader) Load(environ []string) (Config, error) {
 		if flag := l.flags[s.key]; flag != nil && len(flag.given) > 0 {
 			origin = "--" + flagName(s.key)
 			switch s.value.(type) {
-			case *list, priceList:
+			case *list, priceList, labelList:
 				err = s.value.(listValue).setAll(flag.given)
 			default:
 				err = s.value.Set(flag.given[len(flag.given)-1])

@@ -30,6 +30,7 @@ type Run struct {
 	JournalArguments *bool
 	Prices           []price.Override
 	TraceURL         string
+	Labels           Labels
 }
 
 // Commas are taken only between groups of three digits, since elsewhere they are a decimal mark.

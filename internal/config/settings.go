@@ -70,6 +70,7 @@ func (c *Config) settings() []setting {
 		{"keep_last", count(&c.KeepLast), "keep this `number` of the newest generations"},
 		{"keep_hourly", count(&c.KeepHourly), "also keep one generation an hour, for this `number` of hours"},
 
+		{"label", labelList{&c.Run.Labels}, "label the run with `KEY=VALUE` in the journal, logs, Sentry and spans; repeatable"},
 		{"max_run_steps", count(&c.Run.MaxSteps), "refuse model calls once the run has made this `number` of tool steps, in all its pods"},
 		{"max_run_tokens", tokens(&c.Run.MaxTokens), "refuse model calls once the run has used this `number` of tokens, such as 5M; cached ones count in full"},
 		{"max_run_cost", dollars(&c.Run.MaxCost), "refuse model calls once the run has cost this `sum` in US dollars"},

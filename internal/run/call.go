@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/proxy"
@@ -21,7 +23,7 @@ type requests struct {
 }
 
 func (o requests) Begin(req proxy.Request) proxy.Recorder {
-	return &Call{Recorder: o.next.Begin(req), run: o.run, request: req}
+	return &Call{Recorder: o.next.Begin(req), run: o.run, request: req, readPrompt: func() {}}
 }
 
 // A Call is one request of the agent's. Its methods are called one at a time.
@@ -32,6 +34,9 @@ type Call struct {
 	// number is 0 unless it is a model call.
 	number       int
 	conversation string
+
+	// readPrompt does its work once, and returns when that is done.
+	readPrompt func()
 
 	attempts []*Attempt
 	// latest is the whole bill of the last generation, which a cursor may correct.
@@ -64,8 +69,19 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 		}
 		return append(events, background.event(s)...)
 	})
+	if !req.Side && a.Prompt != nil {
+		c.readPrompt = sync.OnceFunc(func() { c.tookApart(a.Prompt()) })
+		time.AfterFunc(promptDelay, c.readPrompt)
+	}
 	return betweenSteps
 }
+
+// promptDelay lets a request be sent first. Its prompt is then read while the model thinks.
+const promptDelay = 10 * time.Millisecond
+
+// tookApart is given the prompt of each call that is not Side, on any goroutine. It has
+// returned before the call's first attempt or its step is recorded.
+func (c *Call) tookApart(proxy.Prompt) {}
 
 func (c *Call) thread(s *State) Thread {
 	req := &c.request
@@ -99,6 +115,7 @@ type Checkpoints interface {
 // Release makes a step of the calls, or refuses it. When it returns, the workspace has been read, the agent
 // counts as busy, and whichever pod comes next will learn of the step, unless the store is slow or failing.
 func (c *Call) Release(ctx context.Context, saves Checkpoints, calls []proxy.ToolCall) error {
+	c.readPrompt()
 	c.run.opts.Secrets.Wait(ctx)
 	var key hashKey
 	keep := read(c.run, func(s *State) bool { key = s.Key; return c.run.keepsArguments(s) })
@@ -131,6 +148,7 @@ func (c *Call) ReleaseText(ctx context.Context, saves Checkpoints) error {
 	if read(c.run, func(s *State) bool { return s.UsesTools || s.storeless }) {
 		return nil
 	}
+	c.readPrompt()
 	return saves.BeginText(ctx, func() error {
 		return c.begin(func(s *State) []Event {
 			return []Event{{Text: &Release{Call: c.number, Conversation: c.conversation, TraceID: c.TraceID(), Thread: c.thread(s)}}}
@@ -162,7 +180,7 @@ func (c *Call) Retract() {
 
 // Attempted counts one send.
 func (c *Call) Attempted(a proxy.Attempt) {
-	if c.billed() {
+	if c.readPrompt(); c.billed() {
 		entry := c.bill(a)
 		c.attempts = append(c.attempts, entry)
 		c.run.record(Event{Time: a.End, Attempt: entry})

@@ -47,8 +47,9 @@ type Start struct {
 	// Command is the agent's, if the sidecar started it.
 	Command []string `json:"command,omitempty"`
 	// Masked is false for an earlier release, which stored secrets and no marks.
-	Masked    bool   `json:"masked,omitempty"`
-	Workspace string `json:"workspace"`
+	Masked    bool              `json:"masked,omitempty"`
+	Workspace string            `json:"workspace"`
+	Labels    map[string]string `json:"labels,omitempty"`
 	// Key is that of the run's hashes.
 	Key []byte `json:"key"`
 	// Prices names the price table.

@@ -58,6 +58,7 @@ type Options struct {
 	// These go into each pod's first event. Command is the agent's, if it is known.
 	Version, Workspace string
 	Command            []string
+	Labels             map[string]string
 }
 
 // maxEarly bounds the events that wait for the journal to be read.

@@ -2,6 +2,7 @@ package run
 
 import (
 	"context"
+	"maps"
 	"os"
 	"slices"
 
@@ -69,6 +70,10 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 		Claim: r.opts.Store.ClaimNumber(), Version: r.opts.Version, Workspace: r.opts.Workspace, Prices: price.Source(),
 		Outcome: from.Outcome, Generation: from.Generation, Steps: h.StepsOf(from.Generation, from.Steps),
 	}
+	// A pod that restores has no repository to take its labels from, so the run keeps those that it had.
+	start.Labels = map[string]string{}
+	maps.Copy(start.Labels, h.Labels)
+	maps.Copy(start.Labels, r.opts.Labels)
 	start.Host, _ = os.Hostname() // a pod without a name is still a pod
 	kept := from.Outcome == coordinator.StartKept
 	if !kept && len(h.Saved.Minus(start.Steps.Held)) > 0 {

@@ -29,6 +29,9 @@ type State struct {
 	Key    []byte `json:"key,omitempty"`
 	Totals Totals `json:"totals"`
 	Turns  turns  `json:"turns"`
+	// Began is the time of the first event, and Labels are the newest pod's.
+	Began  time.Time         `json:"began,omitzero"`
+	Labels map[string]string `json:"labels,omitempty"`
 
 	// LastStep is the highest number used so far. Known are the steps whose
 	// release was seen, and Saved those that the workspace's generations hold.
@@ -88,7 +91,9 @@ func (s *State) Apply(e Event) []Finding {
 	if s.Lost = s.Lost || e.Gap; e.Time.IsZero() {
 		return nil
 	}
-	s.Events++
+	if s.Events++; s.Events == 1 {
+		s.Began = e.Time
+	}
 	last := s.lastHeard()
 	if e.Start != nil || s.Pod == nil || s.Pod.Stop != nil && e.Release != nil {
 		// Without a Start, which may be lost, the events still need a pod.
@@ -99,6 +104,7 @@ func (s *State) Apply(e Event) []Finding {
 	}
 	switch {
 	case e.Start != nil:
+		s.Labels = e.Start.Labels
 		s.started(e.Time, cmp.Or(last, e.Time), e.Start)
 	case e.Request != nil:
 		s.requested(e.Time, e.Request)

@@ -34,7 +34,7 @@ func limitsOf(cfg *config.Config) run.Limits {
 // newRecorder takes a nil store for none.
 func newRecorder(cfg *config.Config, opts Options, store run.Store, report *telemetry.Telemetry) *run.Recorder {
 	options := run.Options{
-		Store: store, TranscriptDelay: cfg.TranscriptDelay,
+		Store: store, TranscriptDelay: cfg.TranscriptDelay, Labels: cfg.Run.Labels.Present(),
 		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm,
 		Version: opts.Version, Workspace: run.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts.Environ),
 	}

@@ -86,7 +86,7 @@ func Start(opts Options) (_ *Server, err error) {
 
 	s.telemetry, err = telemetry.New(telemetry.Options{
 		LogWriter: opts.Log, LogText: cfg.LogFormat == "text", LogLevel: cfg.LogLevel,
-		RunID: cfg.RunID, Version: opts.Version, SentryTraces: cfg.SentryTraces,
+		RunID: cfg.RunID, Version: opts.Version, SentryTraces: cfg.SentryTraces, Labels: cfg.Run.Labels.Present(),
 	})
 	if err != nil {
 		return nil, err

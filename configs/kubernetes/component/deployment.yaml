@@ -24,3 +24,5 @@ spec:
                   fieldPath: metadata.annotations['agent-sidecar-deployment']
             - name: SIDECAR_RUN_ID
               value: $(POD_NAMESPACE).deployment.$(DEPLOYMENT_NAME)
+            - name: SIDECAR_LABEL
+              value: namespace=$(POD_NAMESPACE)

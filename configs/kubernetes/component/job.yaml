@@ -28,3 +28,5 @@ spec:
                   fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - name: SIDECAR_RUN_ID
               value: $(POD_NAMESPACE).job.$(JOB_NAME).$(JOB_INDEX).$(JOB_UID)
+            - name: SIDECAR_LABEL
+              value: namespace=$(POD_NAMESPACE),job=$(JOB_NAME)

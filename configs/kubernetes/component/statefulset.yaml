@@ -18,3 +18,5 @@ spec:
                   fieldPath: metadata.name
             - name: SIDECAR_RUN_ID
               value: $(POD_NAMESPACE).statefulset.$(POD_NAME)
+            - name: SIDECAR_LABEL
+              value: namespace=$(POD_NAMESPACE)
