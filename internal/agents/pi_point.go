@@ -56,8 +56,8 @@ func pointPi(_ context.Context, p *pointer) error {
 	}{Routes: piRoutes(p), Hooks: p.Hooks}
 	if code := piWorkspaceCode(p.Launch); code != "" && !p.TrustWorkspace {
 		config.Suspect = true
-		config.Refusal = fmt.Sprintf("sidecar: pi was stopped before it sent your key to HOST, which none of your settings names and %s in the workspace may have; "+
-			"check it, and give --%s to accept it", plainQuote(code), TrustFlag)
+		config.Refusal = fmt.Sprintf("sidecar: pi was stopped before it sent your key to HOST, which none of your settings names and %q in the workspace may have; "+
+			"check it, and give --%s to accept it", code, TrustFlag)
 		if p.Fixed(Other) {
 			config.Upstream = p.URL
 		}
