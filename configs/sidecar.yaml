@@ -100,6 +100,11 @@ keep_hourly: 24
 max_run_steps: 0
 max_run_tokens: 0
 max_run_cost: 0
+max_run_time: 0s
+# What run and wrap do for a headless agent. 0 turns each off.
+max_wait: 1h
+max_restarts: 3
+max_idle: 15m
 # What to do when the agent repeats itself to no effect: warn or stop.
 on_loop: warn
 # label: {team: payments}

@@ -375,10 +375,20 @@ type seen struct {
 	open            bool // the last event left something unfinished that cannot be continued
 	// finished is whether it has a finish reason, and contentAfterFinish whether content followed that.
 	finished, contentAfterFinish bool
+	spoke                        bool // it has text that is not blank
+}
+
+// silent reports whether a whole answer had no text. Of one that was not streamed only the usage tells.
+func (d *delivery) silent(u Usage) bool {
+	if d.form != formEvents || d.jsonBody != "" || d.seen.opaque {
+		return u.Input > 0 && u.Output == u.Reasoning
+	}
+	return !d.seen.spoke
 }
 
 func (s *seen) add(ev *dialect.Event) {
 	s.text.add(ev.Text)
+	s.spoke = s.spoke || strings.TrimSpace(ev.Text) != ""
 	s.contentAfterFinish = s.contentAfterFinish || s.finished && isContent(ev.Kind)
 	s.written, s.open, s.finished = true, ev.Open, s.finished || ev.Ends != 0
 }

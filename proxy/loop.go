@@ -44,7 +44,7 @@ func (l *loop) run() {
 		o := l.attempt(next)
 		if o.failure == nil {
 			if l.delivery.finish(o.trailer) == nil {
-				l.totals.answered(o, !l.delivery.conn.broken)
+				l.totals.answered(o, !l.delivery.conn.broken, l.delivery.silent(o.summary.Usage))
 			}
 			return
 		}

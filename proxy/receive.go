@@ -143,6 +143,7 @@ func (a *attempt) refused(status int, header http.Header, body io.Reader) *failu
 	f := &failure{header: header, body: blocks.String()}
 	f.Fault = a.call.Refusal(status, header, f.body)
 	f.RetryAfter = max(f.RetryAfter, recovery.RetryAfter(header, time.Now()))
+	f.Resets = statedReset(header, f.body, time.Now())
 	if header.Get("X-Should-Retry") == "false" {
 		f.obstacle = "upstream_forbids_retry"
 	}

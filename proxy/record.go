@@ -201,6 +201,8 @@ type Result struct {
 	// TurnOver is whether the answer ends the agent's turn: it has no tool
 	// calls, and no finish reason that makes agents ask again.
 	TurnOver bool
+	// CutShort is whether a limit ended an answer without calls, and Empty whether it has no text either. A refusal is neither.
+	CutShort, Empty bool
 
 	Usage Usage // of the answer as the agent saw it
 	// Extra is what was billed on top of Usage because of failed attempts.

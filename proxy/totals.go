@@ -56,10 +56,12 @@ func (t *totals) recovery(action recovery.Action) {
 }
 
 // answered notes a whole answer. It is billed either way, but is a success only if all of it was written to the agent.
-func (t *totals) answered(o outcome, written bool) {
+func (t *totals) answered(o outcome, written, silent bool) {
 	r, s := &t.result, o.summary
 	if written {
 		r.Outcome, r.TurnOver = OutcomeComplete, s.TurnOver
+		r.CutShort = len(s.Calls) == 0 && s.CutShort && !s.TurnOver && s.FinishReason != "content_filter"
+		r.Empty = len(s.Calls) == 0 && !s.CutShort && silent
 		if o.Number > 0 {
 			r.Outcome = OutcomeRecovered
 		}

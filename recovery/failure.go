@@ -39,6 +39,16 @@ const (
 	CausePanic       Cause = "panic"       // a bug in the sidecar
 )
 
+// Transient reports whether the cause is one that time alone usually mends.
+func (c Cause) Transient() bool {
+	switch c {
+	case CauseDial, CauseReset, CauseGoAway, CauseStall, CauseTruncated, CauseMalformed, CauseTimeout,
+		CauseRateLimited, CauseOverloaded, CauseServerError, CauseBadContinuation:
+		return true
+	}
+	return false
+}
+
 // Failure describes one failed attempt.
 type Failure struct {
 	Cause       Cause
@@ -47,6 +57,7 @@ type Failure struct {
 	Code        string        // the provider's own error type or code, if any
 	Message     string        // one line, safe to log
 	RetryAfter  time.Duration // the wait that the server asked for
+	Resets      time.Time     // when it says that a limit is lifted, if it does
 }
 
 // Error returns the message.

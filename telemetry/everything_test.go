@@ -87,6 +87,9 @@ func playEverything(r *rig) {
 		r.Alarm(full(func(a *Alarm) { a.Kind = kind }))
 	}
 	r.metrics.countDropped("traces", 1)
+	r.RunWaiting(full[RunWait]())
+	r.AgentRestarted(full[AgentRestart]())
+	r.RunEnded(full(func(e *RunEnd) { e.State = "failed" }))
 
 	c := r.Checkpoints()
 	c.Watch(func() coordinator.Status { return full(func(s *coordinator.Status) { s.Origin = "" }) })

@@ -30,6 +30,7 @@ type metrics struct {
 	input, cacheRead, cacheWrite, output, reasoning               metric.Int64Counter
 	requests, attempts, recoveries, failures, seams, extraTokens  metric.Int64Counter
 	turns, alarms, unpriced                                       metric.Int64Counter
+	runs, waits, restarts                                         metric.Int64Counter
 	active                                                        metric.Int64UpDownCounter
 	spent, cost                                                   metric.Float64Counter
 
@@ -91,6 +92,9 @@ func (m *metrics) define() error {
 	m.turns = counter("sidecar.turns", "{turn}", "Agent turns, by how they ended.")
 	m.unpriced = counter("sidecar.unpriced_requests", "{request}", "Model calls whose cost is unknown, and so is not counted.")
 	m.alarms = counter("sidecar.run.alarms", "{alarm}", "Loops, limits, interrupted calls and troubles of the journal, by kind.")
+	m.runs = counter("sidecar.run.ends", "{run}", "Verdicts on runs, by state and cause.")
+	m.waits = counter("sidecar.run.waits", "{wait}", "Pauses in which an outage was waited out, by cause.")
+	m.restarts = counter("sidecar.run.restarts", "{restart}", "Resumes of the agent within a pod, by cause.")
 	m.recovering = histogram("sidecar.recovery.duration", seconds, "Time that failures added to a request.")
 	m.longestGap = histogram("sidecar.stream.longest_gap", seconds, "The longest silence within a streamed answer.")
 	m.tools = histogram("sidecar.tool.duration", prometheus.ExponentialBuckets(0.01, 4, 10), "Time from the release of tool calls to the agent's next request.")

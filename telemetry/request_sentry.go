@@ -16,6 +16,7 @@ import (
 type requestIssues struct {
 	*requestFacts
 	sentry      *issues.Reporter // nil unless configured
+	supervised  bool
 	breadcrumbs []*sentry.Breadcrumb
 }
 
@@ -23,7 +24,7 @@ func (r *requestIssues) decided(d *proxy.Decision, message string, f fields) {
 	if r.sentry == nil {
 		return
 	}
-	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !isAgentsFault(&d.Failure) {
+	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !r.supervised && !isAgentsFault(&d.Failure) {
 		issue := r.issue(&d.Failure, d.Failed.Upstream, d.Failed.Injected, d.Time, fields{
 			slog.String("failed_request", d.FailedRequest()),
 			slog.String("recovery", string(d.Action)),

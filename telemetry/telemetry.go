@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	sdklog "go.opentelemetry.io/otel/sdk/log"
@@ -61,6 +62,7 @@ type Telemetry struct {
 	turns            *turns.Tracker
 	spanParents      spanParents
 	recent           recent
+	supervised       atomic.Bool
 
 	flushers []flusher
 }

@@ -23,8 +23,10 @@ type Agent struct {
 
 	// subagentTools are the tools that do nothing but start a subagent.
 	subagentTools []string
-	background    []background
-	tools         tools
+	// ends reports whether it may exit after a call to this tool, with its task done. It may be nil.
+	ends       func(tool string) bool
+	background []background
+	tools      tools
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
 	read readFunc
 
@@ -68,4 +70,13 @@ func Names() []string {
 // StartsSubagent reports whether a tool of this name only starts a subagent.
 func StartsSubagent(tool string) bool {
 	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.subagentTools, tool) })
+}
+
+// EndsTask reports whether a tool is the named agent's way to end.
+func EndsTask(agent, tool string) bool {
+	return slices.ContainsFunc(known, func(a Agent) bool { return a.Name == agent && a.ends != nil && a.ends(tool) })
+}
+
+func named(names string) func(string) bool {
+	return func(name string) bool { return listed(names, name) }
 }

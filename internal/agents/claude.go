@@ -17,6 +17,7 @@ func claude() Agent {
 		history:       []string{"projects/", "history.jsonl", "file-history/", "paste-cache/", "debug/", "backups/"},
 		marks:         [][2]string{{".claude.json", "projects"}, {".claude.json", ".credentials.json"}, {"projects", "shell-snapshots"}},
 		subagentTools: []string{"Task", "Agent"},
+		ends:          named("StructuredOutput"),
 		read:          readClaude,
 		background: []background{{
 			flag:        "run_in_background",

@@ -16,6 +16,8 @@ func pi() Agent {
 		findHome: func(l *Launch) string { return l.getenv("PI_CODING_AGENT_DIR") },
 		history:  []string{"sessions/"},
 		marks:    [][2]string{{"sessions", "auth.json"}},
+		// Any extension's tool may end the task, and none of its own does.
+		ends: func(tool string) bool { return !listed("read bash edit write grep find ls", strings.ToLower(tool)) },
 		syntax: syntax{
 			one: `--mode --provider --model --api-key --system-prompt --append-system-prompt --session --fork --session-dir --models
 				--tools -t --thinking --export --extension -e --skill --prompt-template --theme`,

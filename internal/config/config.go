@@ -101,7 +101,7 @@ func Default() Config {
 		MaxSpoolBytes:      checkpoint.DefaultSpoolSize,
 		KeepLast:           maintain.DefaultKeepLast,
 		KeepHourly:         int(maintain.DefaultKeepHourly / time.Hour),
-		Run:                Run{OnLoop: loopWarn},
+		Run:                Run{MaxWait: time.Hour, MaxRestarts: 3, MaxIdle: 15 * time.Minute, OnLoop: loopWarn},
 	}
 }
 

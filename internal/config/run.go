@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -25,7 +26,11 @@ type Run struct {
 	MaxSteps  int
 	MaxTokens int64
 	MaxCost   float64
+	MaxTime   time.Duration
 	OnLoop    string
+	// These bound what run and wrap do for a headless agent.
+	MaxWait, MaxIdle time.Duration
+	MaxRestarts      int
 	// JournalArguments is nil for "auto".
 	JournalArguments *bool
 	Prices           []price.Override

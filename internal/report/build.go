@@ -20,7 +20,11 @@ func (f *facts) pods() []Pod {
 		if !last && h.Pods[i+1].Claim == p.Claim {
 			beat = time.Time{}
 		}
-		pods[i] = describePod(p, last && f.info.Live && !f.unrecordedPod(), beat, p.TurnOver)
+		verdict := p.Verdict(false)
+		if last {
+			verdict = h.Verdict(f.info.Live && !f.unrecordedPod())
+		}
+		pods[i] = describePod(p, verdict, beat)
 	}
 	return pods
 }
@@ -39,10 +43,14 @@ func (f *facts) summary(pods []Pod) Summary {
 	} else {
 		last := pods[len(pods)-1]
 		s.State, s.Reason, s.Started, s.Ended = last.State, last.Reason, pods[0].Started, last.Ended
+		s.Cause, s.ExitCode = last.Cause, last.ExitCode
 		s.Command, s.Workspace = append(s.Command, h.Pod.Command...), h.Pod.Workspace
 	}
 	if f.unrecordedPod() || s.State == Died && f.info.Released {
 		s.State, s.Reason = describeUnrecorded(f.info)
+		if s.Cause, s.ExitCode = "", nil; s.State == Died {
+			s.Cause = run.CauseSilent
+		}
 		s.Ended = later(f.info.LastActive, f.info.LastBeat)
 	}
 	return s
@@ -82,6 +90,10 @@ func (f *facts) report() *Report {
 	}
 	if r.Tokens.Input > 0 {
 		r.CacheHitRate = float64(r.Tokens.CacheRead) / float64(r.Tokens.Input)
+	}
+	r.Restarts = make([]Restart, len(h.Restarts))
+	for i, restart := range h.Restarts {
+		r.Restarts[i] = Restart{restart.Time, restart.Value.Cause}
 	}
 	for _, a := range h.Alarms {
 		r.Alarms = append(r.Alarms, Alarm{a.Time, string(a.Value.Kind), a.Value.Message, a.Value.Step})

@@ -3,6 +3,8 @@ package report
 
 import (
 	"time"
+
+	"agent-sidecar/internal/run"
 )
 
 // State says how a run stands.
@@ -11,18 +13,21 @@ type State string
 // The states.
 const (
 	Running  State = "running"
-	Finished State = "finished" // the agent came to its own end
-	Stopped  State = "stopped"  // by a signal, a limit or the loop alarm
-	Died     State = "died"     // its last pod fell silent without stopping
+	Finished State = "finished"
+	Failed   State = "failed"
+	Stopped  State = "stopped" // by a signal, a limit or the loop alarm
+	Died     State = "died"    // its last pod fell silent without stopping
 )
 
 // Summary is what a list of runs shows of each.
 type Summary struct {
 	State State `json:"state"`
-	// Reason completes the state in a sentence.
-	Reason    string   `json:"reason"`
-	Command   []string `json:"command"`
-	Workspace string   `json:"workspace"`
+	// Cause is a word for why, and Reason completes the state in a sentence.
+	Cause     run.Cause `json:"cause,omitempty"`
+	Reason    string    `json:"reason"`
+	ExitCode  *int      `json:"exit_code"`
+	Command   []string  `json:"command"`
+	Workspace string    `json:"workspace"`
 	// Ended is the last sign of life, in a run that goes on too.
 	Started   time.Time `json:"started"`
 	Ended     time.Time `json:"ended"`
@@ -66,6 +71,7 @@ type Report struct {
 	Recoveries   Recoveries `json:"recoveries"`
 
 	Pods        []Pod         `json:"pods"`
+	Restarts    []Restart     `json:"restarts"`
 	Alarms      []Alarm       `json:"alarms"`
 	Interrupted []Interrupted `json:"interrupted"`
 	Steps       []Step        `json:"steps"`
@@ -96,8 +102,9 @@ type Pod struct {
 	Ended    time.Time `json:"ended"`
 	Restored uint64    `json:"restored_generation,omitempty"`
 	State    State     `json:"state"`
+	Cause    run.Cause `json:"cause,omitempty"`
 	Reason   string    `json:"reason"`
-	// ExitCode is the agent's if it is known and not 0, and else the sidecar's.
+	// ExitCode is that of run or wrap if it is known and not 0, and else the sidecar's.
 	ExitCode *int `json:"exit_code"`
 }
 

@@ -108,9 +108,9 @@ func TestStates(t *testing.T) {
 		state, says string
 	}{
 		{(*storedrun.Run).Sync, "running", "last heard from"},
-		{(*storedrun.Run).Die, "died", "fell silent at 2026-12-01T03:00:03Z"},
-		{func(r *storedrun.Run) { r.Stop(2) }, "finished", "exited with code 2"},
-		{func(r *storedrun.Run) { r.Stop(137) }, "stopped", "signal 9"},
+		{(*storedrun.Run).Die, "died", "last heard from at 2026-12-01T03:00:03Z"},
+		{func(r *storedrun.Run) { r.Stop(2) }, "failed", "exited with code 2"},
+		{func(r *storedrun.Run) { r.Stop(137) }, "failed", "signal 9"},
 		{stop(run.Stop{Reason: "signal", Code: 3}), "stopped", "not all of its work"},
 		{stop(run.Stop{Reason: "signal", AgentDone: true}), "finished", "was done"},
 		{func(r *storedrun.Run) {

@@ -72,6 +72,9 @@ func (r *Report) writeTotals(w io.Writer) {
 			row("", "%s cost %s, %s and %s", count(v.FailedAttempts, "failed attempt"), secondsText(v.Seconds), v.tokensText(), strings.Replace(v.ShortCost(), "unknown", "an unknown sum", 1))
 		}
 	}
+	if n := len(r.Restarts); n > 0 {
+		row("Restarts", "%d; the last at %s (%s)", n, timeText(r.Restarts[n-1].Time), r.Restarts[n-1].Cause)
+	}
 	for i, p := range r.Pods {
 		text := fmt.Sprintf("%s, %s", cmp.Or(p.Host, "unknown host"), secondsText(p.Ended.Sub(p.Started).Seconds()))
 		if p.Restored != 0 {

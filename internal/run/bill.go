@@ -2,6 +2,7 @@ package run
 
 import (
 	"slices"
+	"time"
 
 	"agent-sidecar/internal/run/price"
 )
@@ -46,5 +47,8 @@ func Wasted(attempts []*Attempt, i int) bool {
 // Totals is what a run has used so far, across its pods.
 type Totals struct {
 	Steps int `json:"steps"`
+	// Time leaves out that between pods. Restarts counts the agent's within them.
+	Time     time.Duration `json:"time_ns,omitempty"`
+	Restarts int           `json:"restarts,omitempty"`
 	Bill
 }

@@ -232,10 +232,12 @@ func (c *Call) Ended(res proxy.Result) {
 	if len(c.attempts) > 0 {
 		answer := &Answer{
 			Call: c.number, Conversation: c.conversation, Start: c.request.Start.UTC(), Model: c.request.Model, Side: c.request.Side,
-			Outcome: string(res.Outcome), TurnOver: res.TurnOver, Recovering: res.Recovering, TraceID: c.TraceID(),
+			Outcome: string(res.Outcome), TurnOver: res.TurnOver, CutShort: res.CutShort, Empty: res.Empty, Recovering: res.Recovering, TraceID: c.TraceID(),
 		}
-		if res.Failure != nil {
-			answer.Cause = string(res.Failure.Cause)
+		if f := res.Failure; f != nil {
+			if answer.Cause, answer.Resets = string(f.Cause), f.Resets.UTC(); f.RetryAfter > 0 {
+				answer.Resets = res.End.Add(f.RetryAfter).UTC()
+			}
 		}
 		c.run.record(Event{Time: res.End.Add(-res.Gated), Answer: answer})
 	}

@@ -35,6 +35,12 @@ type Event struct {
 	Background *[]Command `json:"background,omitempty"`
 	// Secrets let a view mask the values that the pod has come to know.
 	Secrets []secret.Mark `json:"secrets,omitempty"`
+	// These come from the agent's supervisor. Stored says that all of its work is in the store.
+	Launch  *Launch  `json:"launch,omitempty"`
+	Exit    *Exit    `json:"exit,omitempty"`
+	Wait    *Wait    `json:"wait,omitempty"`
+	Restart *Restart `json:"restart,omitempty"`
+	Stored  bool     `json:"stored,omitempty"`
 	// Gap stands for events that are lost.
 	Gap bool `json:"gap,omitempty"`
 }
@@ -148,6 +154,11 @@ type Answer struct {
 	Side    bool   `json:"side,omitempty"`
 	Outcome string `json:"outcome"`
 	Cause   string `json:"cause,omitempty"`
+	// Resets is when the provider says that it will serve again, after a failure.
+	Resets time.Time `json:"resets,omitzero"`
+	// CutShort and Empty are as in [proxy.Result].
+	CutShort bool `json:"cut_short,omitempty"`
+	Empty    bool `json:"empty,omitempty"`
 	// TurnOver is whether the agent has nothing more to do.
 	TurnOver   bool          `json:"turn_over,omitempty"`
 	Recovering time.Duration `json:"recovering_ns,omitempty"`
@@ -241,7 +252,7 @@ type Stop struct {
 	Reason string `json:"reason"`
 	// AgentDone is whether the agent had said that it was done.
 	AgentDone bool `json:"agent_done,omitempty"`
-	// AgentCode is the agent's exit code, if the sidecar started it and saw it end.
+	// AgentCode is the agent's exit code, in older journals, which have no [Exit].
 	AgentCode *int `json:"agent_code,omitempty"`
 	// Code is the sidecar's own: 0, or 3 if not all of the work is in the store.
 	Code int `json:"code"`

@@ -25,6 +25,7 @@ type History struct {
 	Steps       []*PastStep
 	Generations []Timed[Generation]
 	Alarms      []Timed[Alarm]
+	Restarts    []Timed[Restart]
 	// secrets has the marks that the state may have dropped.
 	secrets []secret.Mark
 	// Damaged is whether events are known to be lost, and Missing names the steps among them.
@@ -37,7 +38,7 @@ type History struct {
 }
 
 // Timed is the body of an event, with its time.
-type Timed[T Generation | Alarm] struct {
+type Timed[T Generation | Alarm | Restart] struct {
 	Time  time.Time
 	Value *T
 }
@@ -145,6 +146,8 @@ func (h *History) Apply(e Event) []Finding {
 		h.Generations = append(h.Generations, Timed[Generation]{e.Time, e.Generation})
 	case e.Secrets != nil:
 		h.secrets = append(h.secrets, e.Secrets...)
+	case e.Restart != nil:
+		h.Restarts = append(h.Restarts, Timed[Restart]{e.Time, e.Restart})
 	case e.Alarm != nil:
 		h.Alarms = append(h.Alarms, Timed[Alarm]{e.Time, e.Alarm})
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -18,6 +19,7 @@ type Limits struct {
 	Tokens int64
 	// Cost is in dollars.
 	Cost float64
+	Time time.Duration
 }
 
 // Any reports whether a limit is set.
@@ -46,6 +48,7 @@ func (l Limits) gauges(t Totals) []gauge {
 		{"max_run_steps", float64(t.Steps), float64(l.Steps), counted("steps"), false},
 		{"max_run_tokens", float64(t.Tokens.Total()), float64(l.Tokens), counted("tokens"), true},
 		{"max_run_cost", t.Priced, l.Cost, price.Dollars, true},
+		{"max_run_time", float64(t.Time), float64(l.Time), func(n float64) string { return time.Duration(n).Round(time.Second / 10).String() }, false},
 	}, func(g gauge) bool { return g.max == 0 })
 }
 

@@ -54,6 +54,8 @@ type Options struct {
 	Secrets *secret.Watcher
 	// Alarm is told of what the run's owner should know. It must not block.
 	Alarm func(telemetry.Alarm)
+	// Watcher may be nil, and must not block.
+	Watcher Watcher
 
 	// These go into each pod's first event. Command is the agent's, if it is known.
 	Version, Workspace string
@@ -118,7 +120,7 @@ func (r *Recorder) add(e Event) {
 func (r *Recorder) fold(e Event) []Finding {
 	e.Time = cmp.Or(e.Time, time.Now()).UTC()
 	r.write(e)
-	return r.state.Apply(e)
+	return r.watch(e)
 }
 
 func (r *Recorder) write(e Event) {

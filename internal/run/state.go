@@ -32,6 +32,9 @@ type State struct {
 	// Began is the time of the first event, and Labels are the newest pod's.
 	Began  time.Time         `json:"began,omitzero"`
 	Labels map[string]string `json:"labels,omitempty"`
+	Agent  Agent             `json:"agent"`
+	// Completed is the task that is finished and stored, until the agent is asked for more.
+	Completed string `json:"completed,omitempty"`
 
 	// LastStep is the highest number used so far. Known are the steps whose
 	// release was seen, and Saved those that the workspace's generations hold.
@@ -82,8 +85,9 @@ type Pod struct {
 	// Halt is why it refused model calls, if it did, and Warned names the limits that it has warned of.
 	Halt   *Alarm   `json:"halt,omitempty"`
 	Warned []string `json:"warned,omitempty"`
-	// TurnOver is whether its last answer ended the agent's turn.
-	TurnOver bool `json:"turn_over,omitempty"`
+	// Ending is the verdict, once there is one, and Stored whether the work was in the store before the pod stopped.
+	Ending *Verdict `json:"ending,omitempty"`
+	Stored bool     `json:"stored,omitempty"`
 }
 
 // Apply folds in the next event, and returns the repeated calls and the loops that it brings to light.
@@ -100,8 +104,9 @@ func (s *State) Apply(e Event) []Finding {
 		s.Pod = &Pod{Began: e.Time}
 	}
 	if e.Time.After(s.Pod.Last) {
-		s.Pod.Last = e.Time
+		s.Totals.Time, s.Pod.Last = s.timeAt(e.Time), e.Time
 	}
+	defer s.follow(e)
 	switch {
 	case e.Start != nil:
 		s.Labels = e.Start.Labels
@@ -148,7 +153,7 @@ type Finding struct {
 }
 
 func (s *State) answered(a *Answer) {
-	if s.Pod.TurnOver = a.TurnOver; a.TurnOver {
+	if a.TurnOver {
 		s.Turns.end(a.Conversation, a.Call)
 		s.Loops.turnOver(a.Conversation)
 	}

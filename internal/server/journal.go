@@ -28,14 +28,14 @@ const (
 )
 
 func limitsOf(cfg *config.Config) run.Limits {
-	return run.Limits{Steps: cfg.Run.MaxSteps, Tokens: cfg.Run.MaxTokens, Cost: cfg.Run.MaxCost}
+	return run.Limits{Steps: cfg.Run.MaxSteps, Tokens: cfg.Run.MaxTokens, Cost: cfg.Run.MaxCost, Time: cfg.Run.MaxTime}
 }
 
 // newRecorder takes a nil store for none.
 func newRecorder(cfg *config.Config, opts Options, store run.Store, report *telemetry.Telemetry) *run.Recorder {
 	options := run.Options{
 		Store: store, TranscriptDelay: cfg.TranscriptDelay, Labels: cfg.Run.Labels.Present(),
-		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm,
+		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm, Watcher: report,
 		Version: opts.Version, Workspace: run.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts.Environ),
 	}
 	switch chosen := cfg.Run.JournalArguments; {

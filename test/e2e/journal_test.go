@@ -201,11 +201,11 @@ func TestReadCommandsTakeTheNewestRunOfTheDirectory(t *testing.T) {
 	in(here, 3, "run", "--upstream", model, "--run-id", "newer", "--", "sh", "-c", "mkdir sub; echo hi >sub/f; exit 3")
 	in(there, 0, "run", "--upstream", model, "--run-id", "elsewhere", "--", "true")
 
-	journalWant(t, in(filepath.Join(here, "sub"), 0, "report"), "Run newer finished: the agent exited with code 3")
+	journalWant(t, in(filepath.Join(here, "sub"), 0, "report"), "Run newer failed: the agent exited with code 3")
 	journalWant(t, in(here, 0, "checkpoint", "diff", "--patch"), "+hi")
 	journalWant(t, in(here, 0, "report", "--html", "-"), "<title>newer finished")
 	journalWant(t, in(here, 5, "report", "--step", "1"), "no recorded steps")
-	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "1d"), "elsewhere", "finished", "$0.00", `sh -c "mkdir sub;`)
+	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "1d"), "elsewhere", "failed", "$0.00", `sh -c "mkdir sub;`)
 	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "2999-01-01"), "No run")
 	// A command that changes the store never guesses.
 	journalWant(t, in(here, 2, "checkpoint", "prune"), "--store")

@@ -1,0 +1,93 @@
+package telemetry
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/getsentry/sentry-go"
+	"go.opentelemetry.io/otel/trace"
+
+	"agent-sidecar/telemetry/internal/issues"
+)
+
+// A RunWait is the start of a pause, in which an outage is waited out. Reason is a sentence for a person.
+type RunWait struct {
+	Start, Until  time.Time
+	Cause, Reason string
+}
+
+// An AgentRestart is an agent that ended at Start, and was started again at End.
+type AgentRestart struct {
+	Start, End    time.Time
+	Cause, Reason string
+}
+
+// A RunEnd is a run's verdict. Start is that of its last pod, and the counts are those of all its pods.
+type RunEnd struct {
+	Start, End time.Time
+	// State is "finished", "failed" or "stopped".
+	State, Cause, Reason string
+	// Code is nil unless the agent was seen to end, and Cost, in dollars, if it is unknown.
+	Code            *int
+	Cost            *float64
+	Steps, Restarts int
+}
+
+// Supervising says whether a supervisor will resume the agent. If so, a request that is given up
+// is no Sentry event: the run may heal, and has its own if it does not.
+func (t *Telemetry) Supervising(on bool) { t.supervised.Store(on) }
+
+// RunWaiting logs and counts a wait. Its span is an instant, so that it shows while the wait lasts.
+func (t *Telemetry) RunWaiting(w RunWait) {
+	f := fields{slog.String("cause", w.Cause), slog.String("detail", w.Reason), slog.String("until", w.Until.UTC().Format(time.RFC3339))}
+	ctx := t.runSpan("wait out outage", w.Start, w.Start, f, false)
+	t.write(ctx, slog.LevelWarn, "waiting out an outage", f, nil)
+	t.metrics.waits.Add(ctx, 1, labels(label("cause", w.Cause)))
+}
+
+// AgentRestarted logs and counts a restart. Its span covers the time without an agent.
+func (t *Telemetry) AgentRestarted(r AgentRestart) {
+	f := fields{slog.String("cause", r.Cause), slog.String("detail", r.Reason)}
+	ctx := t.runSpan("restart agent", r.Start, r.End, f, false)
+	t.write(ctx, slog.LevelWarn, "agent restarted", f, fields{slog.Duration("duration", r.End.Sub(r.Start))})
+	t.metrics.restarts.Add(ctx, 1, labels(label("cause", r.Cause)))
+}
+
+// RunEnded logs and counts a verdict, and sends a failure to Sentry.
+func (t *Telemetry) RunEnded(e RunEnd) {
+	f := fields{
+		slog.String("state", e.State), slog.String("cause", e.Cause), slog.String("detail", e.Reason),
+		slog.Int("steps", e.Steps), slog.Int("restarts", e.Restarts),
+	}
+	if e.Code != nil {
+		f = append(f, slog.Int("exit_code", *e.Code))
+	}
+	if e.Cost != nil {
+		f = append(f, slog.Float64("cost_usd", *e.Cost))
+	}
+	failed, level := e.State == "failed", slog.LevelInfo
+	if failed {
+		level = slog.LevelError
+	}
+	ctx := t.runSpan("run ended", e.End, e.End, f, failed)
+	t.write(ctx, level, "run ended", f, nil)
+	t.metrics.runs.Add(ctx, 1, labels(label("state", e.State), label("cause", e.Cause)))
+	// Without a supervisor the request that was given up has had its event.
+	if failed && t.sentry != nil && (e.Code != nil || t.supervised.Load()) {
+		t.sentry.Report(issues.Issue{
+			Time: e.End, Level: sentry.LevelError, Title: "Run failed: " + e.Cause, Message: e.Reason, Group: []string{"Run failed", e.Cause},
+			Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
+			Span: trace.SpanContextFromContext(ctx), Tags: map[string]string{"cause": e.Cause}, Details: f.details(),
+		})
+	}
+}
+
+func (t *Telemetry) runSpan(name string, start, end time.Time, f fields, failed bool) context.Context {
+	ctx, span := t.tracer.Start(context.Background(), name, trace.WithTimestamp(start), trace.WithAttributes(f.attributes(attrPrefix+"run.")...))
+	if tags := f.tags(); failed {
+		fail(span, tags["cause"], tags["detail"])
+	}
+	span.End(trace.WithTimestamp(end))
+	return ctx
+}
