@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/internal/testkit/storedrun"
 	"agent-sidecar/internal/undo"
 )
@@ -57,12 +58,20 @@ func (d *desk) edit(name, content string) {
 	d.must(os.WriteFile(filepath.Join(d.Workspace, name), []byte(content), 0o644))
 }
 
-func (d *desk) try(opts undo.Options) (*undo.Plan, error) {
+func (d *desk) store() *checkpoint.Store {
 	store, err := checkpoint.Open(d.t.Context(), d.Store)
 	d.must(err)
-	opts.Run, err = store.Run(d.ID())
+	return store
+}
+
+func (d *desk) open(id string) *checkpoint.Run {
+	run, err := d.store().Run(id)
 	d.must(err)
-	opts.Store, opts.Save.Workspace, opts.Died = store, d.Workspace, func() bool { return d.died }
+	return run
+}
+
+func (d *desk) try(opts undo.Options) (*undo.Plan, error) {
+	opts.Store, opts.Run, opts.Save.Workspace, opts.Died = d.store(), d.open(d.ID()), d.Workspace, func() bool { return d.died }
 	return undo.New(d.t.Context(), opts)
 }
 
@@ -143,7 +152,12 @@ func TestWhatAnUndoTookCanBeBroughtBack(t *testing.T) {
 	saved, err := plan.Apply(t.Context())
 	d.must(err)
 	d.has("a=0")
-	d.undo(undo.Options{Saved: saved}, 0, 1, "a=1 mine=work")
+	later := d.undo(to(1), 0, 1, "a=1")
+	if _, err := maintain.Prune(t.Context(), d.open("job"+undo.Suffix), maintain.PruneOptions{Retention: maintain.Retention{KeepLast: 1}}); err != nil {
+		t.Fatal(err)
+	}
+	d.undo(undo.Options{Saved: saved}, 1, 1, "a=1 mine=work")
+	d.undo(undo.Options{Saved: later}, 1, 0, "a=0")
 }
 
 func TestAnEditBetweenTurnsIsNotTheAgents(t *testing.T) {
@@ -234,6 +248,19 @@ func TestTranscriptsCredentialsAndGitStay(t *testing.T) {
 	d := newDesk(t, files{"a": "1", ".claude/projects/p/s.jsonl": "talk", ".netrc": "login", ".git/HEAD": "new", "data/sessions.jsonl": "rows"})
 	d.undo(back(), 1, 0, ".claude/projects/p/s.jsonl=talk .git/HEAD=new .netrc=login a=0")
 	d.undo(undo.Options{Step: new(0), Git: true}, 0, 0, ".claude/projects/p/s.jsonl=talk .netrc=login a=0")
+}
+
+func TestWhatIsLeftOutIsNeitherChangedNorStored(t *testing.T) {
+	d := newDesk(t, files{"build": "1"})
+	d.Stop(0)
+	d.Exclude = []string{"build"}
+	d.Start("next")
+	d.step(files{"a": "2", "build": "2"})
+	saved := d.undo(back(), 2, 1, "a=0 build=2")
+	entry, _, err := d.open("job"+undo.Suffix).NewFileReader().Read(t.Context(), saved, "build", 1)
+	if err != nil || entry.Type != "left_out" {
+		t.Errorf("the undo saved %+v: %v", entry, err)
+	}
 }
 
 func TestWhatWasNeverSavedIsNotFound(t *testing.T) {

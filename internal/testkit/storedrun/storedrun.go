@@ -26,6 +26,8 @@ type Run struct {
 	// Command and Model may be changed at any time.
 	Command []string
 	Model   string
+	// Exclude counts from the next pod on.
+	Exclude []string
 
 	t          testing.TB
 	prices     price.List
@@ -90,7 +92,7 @@ func (r *Run) Start(host string) {
 	state := r.t.TempDir()
 	r.must(r.Claim(r.t.Context(), state))
 	var err error
-	r.saver, err = r.NewSaver(r.t.Context(), checkpoint.SaveOptions{Workspace: r.Workspace, StateDir: state})
+	r.saver, err = r.NewSaver(r.t.Context(), checkpoint.SaveOptions{Workspace: r.Workspace, StateDir: state, Exclude: r.Exclude})
 	r.must(err)
 	r.writer = journal.NewWriter(r.Run, nil, func(err error) { r.t.Error(err) })
 	start := &run.Start{Host: host, Command: r.Command, Workspace: "/workspace", Prices: price.Source(), Outcome: "fresh"}
