@@ -78,6 +78,14 @@ func (f *Filter) Pending() int {
 
 // Marker returns how many bytes to drop from the end of a text that is over: the marker, or what came of it.
 func (f *Filter) Marker() int {
+	if f.pendingTag() == 0 || len(trimLeft(f.pending)) <= len("<a") { // an answer may end so
+		return 0
+	}
+	return len(f.pending)
+}
+
+// pendingTag returns how many bytes at the end of the text may be a tag of ours, with the space before it.
+func (f *Filter) pendingTag() int {
 	if f == nil || !strings.HasPrefix(trimLeft(f.pending), "<") {
 		return 0
 	}

@@ -186,6 +186,7 @@ func TestTheMarker(t *testing.T) {
 		{"with a space in it", done, "§<answer_complete />", End, NothingAdded, ""},
 		{"as a pair of tags", done, "§<answer_complete></answer_complete>", End, NothingAdded, ""},
 		{"cut by the limit", prose, "§ March. <answer_co", Cutoff, Anchored, " March."},
+		{"a bracket of the answer's own", prose, "§ March <", End, Anchored, " March <"},
 		{"another tag", prose, "§ <answer>March</answer>", End, Anchored, " <answer>March</answer>"},
 
 		{"half of it", done, "§<answer_co", End, Unfinished, ""},

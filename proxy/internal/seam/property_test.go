@@ -2,6 +2,7 @@ package seam
 
 import (
 	"math/rand/v2"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -117,6 +118,9 @@ func TestASuccessNeverHasWrongText(t *testing.T) {
 	}
 }
 
+// ourTag matches the start of a tag that the filter may take out.
+var ourTag = regexp.MustCompile(`<(/[al]|an|la)`)
+
 func FuzzJoin(f *testing.F) {
 	f.Add(prose+" March.", uint(90), "Sure! “", "”", uint8(3))
 	f.Add(code+"Len())\n```", uint(100), "```go\n", "", uint8(1))
@@ -131,7 +135,7 @@ func FuzzJoin(f *testing.F) {
 		}
 		for _, text := range []string{Quote(delivered) + rest, answer} {
 			kind, added := feed(asked(delivered), text, int(step)+1, End)
-			if kind.Proved() && delivered+added != answer && !strings.Contains(answer, closeTag) {
+			if kind.Proved() && delivered+added != answer && !ourTag.MatchString(answer) {
 				t.Errorf("an obedient model's %q was joined as %s to make %q", text, kind, delivered+added)
 			}
 		}

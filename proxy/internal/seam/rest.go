@@ -44,7 +44,7 @@ func (j *Join) verdict(r *reader, next Next) Kind {
 	if !filter.Feed(r.rest) {
 		return Parroted
 	}
-	added := r.rest[:len(r.rest)-filter.Marker()]
+	added := r.rest[:len(r.rest)-filter.pendingTag()]
 	grew := hasAlphanumeric(added)
 	r.wait = r.wait || r.more && !grew
 
