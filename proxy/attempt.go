@@ -29,7 +29,7 @@ const (
 // attempt is one exchange with an upstream. It gives what it reads to the delivery.
 type attempt struct {
 	*scope
-	call     dialect.Reader
+	call     dialect.Call
 	delivery *delivery
 	plan     plan
 	drill    drill
@@ -70,10 +70,10 @@ func (a *attempt) run(number int) outcome {
 	a.exchange, a.stop = context.WithCancelCause(context.WithoutCancel(a.ctx))
 	unlink := context.AfterFunc(a.ctx, func() { a.stop(nil) })
 	a.activity.update(func(s *RequestStatus) { s.State, s.Attempt, s.HeldBytes = "sending", number, 0 })
-	a.recorder.Sending(a.record)
+	a.recorder.Sending(a.expected())
 	defer a.clock.watch(a.alarm)()
 
-	resp, f := a.send(t)
+	resp, f := a.sendAsking(t)
 	if f == nil {
 		f = a.receive(resp)
 		a.explainSignature(t, f)
@@ -95,8 +95,8 @@ func (a *attempt) run(number int) outcome {
 }
 
 // send sends the request and waits for the headers.
-func (a *attempt) send(t *target) (resp *http.Response, _ *failure) {
-	out, key, err := a.in.address(a.plan.Request, t)
+func (a *attempt) send(req upstream.Request, t *target) (resp *http.Response, _ *failure) {
+	out, key, err := a.in.address(req, t)
 	if err != nil {
 		return nil, final(http.StatusInternalServerError, recovery.CauseConfig, "%v", err)
 	}
@@ -144,15 +144,7 @@ func (a *attempt) settle(t *target, f *failure) outcome {
 	r, p, d := &a.record, &a.progress, a.delivery
 	summary := a.call.Summary()
 	r.End, r.Model, r.Delivered = time.Now(), scrub.Name(summary.Model), d.attemptDelivered || f == nil
-	r.Usage = summary.Usage.Plus(summary.Uncounted)
-	// A cut stream does not report all its usage, and some whole answers report none.
-	if reported := r.Usage.Output > 0 && (f == nil || p.finished); !reported && a.in.generates() && (r.Events > 0 || f == nil && p.hasContent) {
-		r.Usage.Estimated = true
-		r.Usage.Output = max(r.Usage.Output, dialect.Tokens(p.output))
-		if r.Usage.Input == 0 {
-			r.Usage.Input = dialect.Tokens(a.plan.Request.Body.Len())
-		}
-	}
+	a.count(summary, f)
 	r.Seam = cmp.Or(d.held.seam, r.Seam)
 	r.FirstChunk, r.LongestGap, r.HeldBytes = p.firstChunk, p.longestGap, 0
 	if f != nil {

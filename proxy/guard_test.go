@@ -66,7 +66,7 @@ func TestWebSockets(t *testing.T) {
 		equal(t, "reply and record", []any{got.status, got.result.Status, got.result.Outcome}, []any{401, 401, proxy.OutcomeFailed})
 	})
 	story(t, "can be refused on a model's path", func(t *testing.T) {
-		got := newRig(t, echo, func(o *proxy.Options) { o.RefuseWebSockets = true }).do(http.MethodGet, "/v1/responses", "", upgrade...)
+		got := newRig(t, echo, func(o *proxy.Options) { o.RefuseUncounted = true }).do(http.MethodGet, "/v1/responses", "", upgrade...)
 		equal(t, "status", got.status, http.StatusUpgradeRequired)
 		contains(t, "body", got.body, "run limit")
 	})

@@ -111,8 +111,10 @@ type Options struct {
 	LiveReasoning bool
 	// LogUpstreamErrors puts all of an upstream's message in the records. It may quote prompts and answers.
 	LogUpstreamErrors bool
-	// RefuseWebSockets refuses model calls over WebSocket, which pass the Gate and the Observer unseen.
-	RefuseWebSockets bool
+	// AskUsage asks Chat servers for a stream's usage where the agent does not, and keeps that chunk from the agent.
+	AskUsage bool
+	// RefuseUncounted refuses the model calls whose usage the Observer would not see, such as those over WebSocket.
+	RefuseUncounted bool
 
 	MaxRequestBytes int64
 	MaxEventBytes   int64

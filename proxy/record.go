@@ -126,13 +126,35 @@ type Attempt struct {
 	Seam       Seam
 	// Usage is what the provider is likely to bill for this send. A cut stream
 	// does not report it all, so the rest is estimated.
-	Usage    Usage
+	// As it is sent, that is an estimate of the input.
+	Usage Usage
+	Terms Terms
+	// Shares are the parts of Usage that are priced apart.
+	Shares   []Share
 	Failure  *recovery.Failure // nil if it ended well, or the agent hung up
 	Injected bool              // a drill cut it
 }
 
 // Usage counts tokens. Cached tokens are part of Input, and reasoning of Output.
 type Usage = dialect.Usage
+
+// Terms are what a request was served under, where that changes its price.
+type Terms = dialect.Terms
+
+// A Share is the usage of a separate pass within one answer, such as an advisor's.
+type Share = dialect.Share
+
+// EstimateTokens estimates the tokens in a part of a request.
+func EstimateTokens(json string) int64 { return dialect.RequestTokens(json) }
+
+// A CacheBreak is a call's paying again for a prompt that should have been cached.
+type CacheBreak struct {
+	// Cause is "tools", "system", "history", "model", "settings", "expired" or "unknown".
+	Cause  string
+	Tokens int64
+	// USD is what that cost on top, or 0 if the model has no price.
+	USD float64
+}
 
 // Decision is the one record from which every surface explains a failure.
 type Decision struct {
@@ -207,6 +229,8 @@ type Result struct {
 	Usage Usage // of the answer as the agent saw it
 	// Extra is what was billed on top of Usage because of failed attempts.
 	Extra Usage
+	// CacheBreak is for an Observer to fill in, as the cost is.
+	CacheBreak *CacheBreak
 
 	FirstChunk time.Duration // from the request's start to the upstream's first content
 	LongestGap time.Duration

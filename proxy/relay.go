@@ -57,6 +57,9 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 	if refusal == nil {
 		call, refusal = r.in.read(req, r.opts, r.memory, r.proxy.seed)
 	}
+	if refusal == nil && r.opts.RefuseUncounted && r.in.uncounted() {
+		refusal = refuseUncounted(r.in.original)
+	}
 	if refusal == nil {
 		_ = rc.SetReadDeadline(time.Time{})
 		b, retried = r.proxy.failed.budgetFor(r.in, r.opts.MaxRecoveryAttempts)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"agent-sidecar/proxy/internal/sigv4"
@@ -27,8 +28,9 @@ type target struct {
 	Upstream
 	server *upstream.Server
 	// foreign means that the agent's credentials were not meant for this server.
-	foreign bool
-	signer  *sigv4.Signer // nil if nothing is signed for it
+	foreign     bool
+	signer      *sigv4.Signer // nil if nothing is signed for it
+	usageOption atomic.Int32
 
 	mu       sync.Mutex
 	answered bool

@@ -29,11 +29,12 @@ func (p *Proxy) upgrade(w http.ResponseWriter, req *http.Request, in *inbound) {
 	}
 	asPost := in.original
 	asPost.Method = http.MethodPost
-	if d, op := p.dialects.recognise(in.route.Protocol, asPost); op != "" {
-		if p.opts.RefuseWebSockets {
-			reply(http.StatusUpgradeRequired, "model calls over WebSocket cannot be counted, so they are refused while a run limit is set; use HTTP")
-			return
-		}
+	d, op := p.dialects.recognise(in.route.Protocol, asPost)
+	if p.opts.RefuseUncounted && (op != "" || billedPath.MatchString(asPost.Path)) {
+		reply(http.StatusUpgradeRequired, "model calls over WebSocket cannot be counted, so they are refused while a run limit is set; use HTTP")
+		return
+	}
+	if op != "" {
 		if agents.Recognise(req.Header).FallsBackFromWebSocket {
 			reply(http.StatusUpgradeRequired, "model calls are relayed over HTTP, not WebSocket")
 			return

@@ -21,6 +21,7 @@ const (
 	AlarmLimitNear       AlarmKind = "limit_near"       // 80% of a run's limit is used
 	AlarmLimitReached    AlarmKind = "limit_reached"    // all of it is
 	AlarmPriceUnknown    AlarmKind = "price_unknown"    // a cost limit is set, and a model has no price
+	AlarmPriceEstimated  AlarmKind = "price_estimated"  // or it counts at its maker's dearest
 	AlarmLoop            AlarmKind = "loop"             // the agent repeats itself to no effect
 	AlarmCallInterrupted AlarmKind = "call_interrupted" // a restore went back before the end of a tool call
 	AlarmCallRepeated    AlarmKind = "call_repeated"    // such a call was released again
@@ -47,6 +48,7 @@ var alarmWords = map[AlarmKind]struct{ message, title string }{
 	AlarmLimitNear:       {"run limit nearly reached", ""},
 	AlarmLimitReached:    {"run limit reached", "Run limit reached"},
 	AlarmPriceUnknown:    {"cost limit set, but a price is unknown", "Model price unknown"},
+	AlarmPriceEstimated:  {"cost limit set, and a price is estimated", ""},
 	AlarmLoop:            {"agent is in a loop", "Agent in a loop"},
 	AlarmCallInterrupted: {"tool call interrupted", ""},
 	AlarmCallRepeated:    {"interrupted tool call repeated", "Interrupted tool call repeated"},

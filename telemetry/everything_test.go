@@ -82,7 +82,7 @@ func playEverything(r *rig) {
 	drilled.cutInText().answer()
 	r.metrics.countDroppedLines(1)
 	for _, kind := range []AlarmKind{
-		AlarmLimitNear, AlarmLimitReached, AlarmPriceUnknown, AlarmLoop, AlarmCallInterrupted, AlarmCallRepeated, AlarmJournalDamaged, AlarmJournalFailing,
+		AlarmLimitNear, AlarmLimitReached, AlarmPriceUnknown, AlarmPriceEstimated, AlarmLoop, AlarmCallInterrupted, AlarmCallRepeated, AlarmJournalDamaged, AlarmJournalFailing,
 	} {
 		r.Alarm(full(func(a *Alarm) { a.Kind = kind }))
 	}

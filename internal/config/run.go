@@ -117,6 +117,9 @@ func rateSettings(r *price.Rates, input **float64) []setting {
 	}
 }
 
+// leastPrice is far below any model's price for a million tokens, and above any for one.
+const leastPrice = 0.001
+
 // add appends a model, whose rates fill sets.
 func (p priceList) add(model string, fill func([]setting) error) error {
 	o := price.Override{Model: model}
@@ -128,6 +131,11 @@ func (p priceList) add(model string, fill func([]setting) error) error {
 		return fmt.Errorf("%q is not a model's name, or the start of one and then a *", model)
 	case input == nil || o.Output == nil:
 		return fmt.Errorf("%.80q needs both input and output, in dollars for a million tokens", model)
+	}
+	for _, usd := range []*float64{input, o.Output} {
+		if *usd > 0 && *usd < leastPrice {
+			return fmt.Errorf("%.80q: prices are in dollars for a million tokens, and %s looks like one for a single token; write %.6g", model, strconv.FormatFloat(*usd, 'f', -1, 64), *usd*1e6)
+		}
 	}
 	for _, other := range *p.to {
 		if strings.EqualFold(other.Model, model) {

@@ -140,8 +140,9 @@ func (p *prober) bill(x *exchange) (bill Bill) {
 		u := a.Usage
 		bill.Tokens += u.Input + u.Output
 		tokens := price.Tokens{Input: u.Input, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, Output: u.Output}
-		usd, _ := p.Prices.Cost(p.upstream.Host, a.Start, tokens, x.result.ResponseModel, p.Model)
-		bill.USD += usd
+		if q, _ := p.Prices.Price(price.Send{Host: p.upstream.Host, At: a.Start, Asked: p.Model, Served: x.result.ResponseModel, Tokens: tokens}); !q.Dearest {
+			bill.USD += q.Total()
+		}
 	}
 	return bill
 }

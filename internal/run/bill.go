@@ -15,6 +15,9 @@ type Bill struct {
 	// Priced is the cost of the attempts that have a price, and Unpriced names the models of the others.
 	Priced   float64  `json:"priced_usd"`
 	Unpriced []string `json:"unpriced,omitempty"`
+	// Dearest names the models that were counted at their maker's dearest price. Guessed is whether any rate is an estimate.
+	Dearest []string `json:"dearest,omitempty"`
+	Guessed bool     `json:"guessed,omitempty"`
 }
 
 // maxUnpriced is enough names for a message.
@@ -23,11 +26,21 @@ const maxUnpriced = 8
 // Add counts an attempt.
 func (b *Bill) Add(a *Attempt) {
 	b.Tokens, b.Estimated = b.Tokens.Plus(a.Tokens), b.Estimated || a.Estimated
+	if b.Guessed = b.Guessed || a.Guessed; a.Dearest {
+		b.Dearest = withName(b.Dearest, a.Model)
+	}
 	if a.Cost != nil {
 		b.Priced += *a.Cost
-	} else if len(b.Unpriced) < maxUnpriced && !slices.Contains(b.Unpriced, a.Model) {
-		b.Unpriced = append(slices.Clip(b.Unpriced), a.Model)
+	} else {
+		b.Unpriced = withName(b.Unpriced, a.Model)
 	}
+}
+
+func withName(names []string, name string) []string {
+	if len(names) == maxUnpriced || slices.Contains(names, name) {
+		return names
+	}
+	return append(slices.Clip(names), name)
 }
 
 // Cost returns the whole cost, or nil if any part of it is unknown.

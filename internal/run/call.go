@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"agent-sidecar/internal/run/price"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
 )
@@ -38,6 +37,12 @@ type Call struct {
 	// readPrompt does its work once, and returns when that is done.
 	readPrompt func()
 
+	// results are those that the request brings. outline waits for an attempt to be stored with.
+	results    []broughtResult
+	outline    *Outline
+	cacheBreak *CacheBreak
+	storeSend  *time.Timer
+
 	attempts []*Attempt
 	// latest is the whole bill of the last generation, which a cursor may correct.
 	latest Attempt
@@ -57,6 +62,11 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 		var follows string
 		for _, step := range s.finishedBy(arrival{thread, req.Side, results, a.Mentions}) {
 			events, follows = append(events, Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}}), step.Conversation
+			for i, result := range matchResults(step.Tools, results) {
+				if result != nil {
+					c.results = append(c.results, broughtResult{*result, step.Number, i})
+				}
+			}
 		}
 		if betweenSteps = !req.Side || len(events) > 0; len(events) > 0 {
 			background.arrived(req.Conversation, results)
@@ -81,7 +91,14 @@ const promptDelay = 10 * time.Millisecond
 
 // tookApart is given the prompt of each call that is not Side, on any goroutine. It has
 // returned before the call's first attempt or its step is recorded.
-func (c *Call) tookApart(proxy.Prompt) {}
+func (c *Call) tookApart(prompt proxy.Prompt) {
+	key := read(c.run, func(s *State) hashKey { return s.Key })
+	if req := &c.request; len(prompt.Messages) > 0 {
+		c.outline = key.outline(prompt, c.results)
+		c.outline.Speaker = key.sum(req.Conversation, req.Subagent)
+		c.outline.Marked = !slices.Contains([]proxy.Protocol{proxy.ProtocolChat, proxy.ProtocolResponses, proxy.ProtocolGemini}, req.Protocol)
+	}
+}
 
 func (c *Call) thread(s *State) Thread {
 	req := &c.request
@@ -94,8 +111,10 @@ func (c *Call) Admit() error {
 	// Behind OpenAI's protocols the answer may state its cost, or name the model behind an alias.
 	mayTell := req.Protocol == proxy.ProtocolChat || req.Protocol == proxy.ProtocolResponses || strings.Contains(req.Upstream, "openrouter.ai")
 	var objection *telemetry.Alarm
-	if opts.Limits.Cost > 0 && c.billed() && !mayTell && !opts.Prices.Knows(req.Upstream, req.Model) {
-		objection = unpriced(req.Model)
+	if opts.Limits.Cost > 0 && c.billed() && !mayTell {
+		if own, makers := opts.Prices.Knows(req.Upstream, req.Model); !own && !makers {
+			objection = unpriced(req.Model)
+		}
 	}
 	return read(c.run, func(s *State) error { return c.run.haltFor(opts.Limits.spent(s), objection) })
 }
@@ -178,54 +197,6 @@ func (c *Call) Retract() {
 	})
 }
 
-// Attempted counts one send.
-func (c *Call) Attempted(a proxy.Attempt) {
-	if c.readPrompt(); c.billed() {
-		entry := c.bill(a)
-		c.attempts = append(c.attempts, entry)
-		c.run.record(Event{Time: a.End, Attempt: entry})
-	}
-	c.Recorder.Attempted(a)
-}
-
-func (c *Call) bill(a proxy.Attempt) *Attempt {
-	u := a.Usage
-	entry := Attempt{
-		Call: c.number, Conversation: c.conversation, Start: a.Start.UTC(), Took: a.End.Sub(a.Start),
-		Host: a.Upstream, Model: c.request.Model, Method: string(a.Method),
-		Tokens:    price.Tokens{Input: u.Input, Output: u.Output, CacheRead: u.CacheRead, CacheWrite: u.CacheWrite, CacheWrite1h: u.CacheWriteLong},
-		Estimated: u.Estimated,
-	}
-	if a.Model != entry.Model {
-		entry.Served = a.Model
-	}
-	if a.Failure != nil {
-		entry.Cause = string(a.Failure.Cause)
-	}
-	if u.Priced {
-		entry.Cost = &u.CostUSD
-	} else if entry.Tokens == (price.Tokens{}) {
-		entry.Cost = new(0.0)
-	} else if usd, known := c.run.opts.Prices.Cost(a.Upstream, a.Start, entry.Tokens, a.Model, entry.Model); known {
-		entry.Cost = &usd
-	}
-
-	if a.Method != proxy.MethodCursor {
-		c.latest = entry
-		return &entry
-	}
-	// A cursor reads on in the same generation, so at best it has a better count of it.
-	before := c.latest
-	if u.Input > 0 && !u.Estimated {
-		c.latest = entry
-	}
-	entry.Tokens, entry.Estimated = c.latest.Tokens.Minus(before.Tokens), false
-	if entry.Cost = nil; c.latest.Cost != nil {
-		entry.Cost = new(*c.latest.Cost - *cmp.Or(before.Cost, new(0.0)))
-	}
-	return &entry
-}
-
 // Ended closes the call.
 func (c *Call) Ended(res proxy.Result) {
 	// A refusal is not written: an agent may retry it without end.
@@ -252,5 +223,8 @@ func (c *Call) Ended(res proxy.Result) {
 	priced := len(c.attempts) > 0 && used.Cost() != nil && wasted.Cost() != nil
 	res.Usage.CostUSD, res.Usage.Priced = used.Priced, priced
 	res.Extra.CostUSD, res.Extra.Priced = wasted.Priced, priced
+	if c.cacheBreak != nil {
+		res.CacheBreak = &c.cacheBreak.CacheBreak
+	}
 	c.Recorder.Ended(res)
 }

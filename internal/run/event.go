@@ -28,6 +28,8 @@ type Event struct {
 	Said       *Said       `json:"said,omitempty"`
 	Alarm      *Alarm      `json:"alarm,omitempty"`
 	Stop       *Stop       `json:"stop,omitempty"`
+	// Sending is an estimate of a send that has begun. It counts if no Attempt follows.
+	Sending *Attempt `json:"sending,omitempty"`
 	// Text is an answer that an agent without tools may act on, and Effect says whether it did.
 	Text   *Release `json:"text,omitempty"`
 	Effect *Effect  `json:"effect,omitempty"`
@@ -142,6 +144,25 @@ type Attempt struct {
 	Estimated bool         `json:"estimated,omitempty"`
 	// Cost is in dollars, and nil if it is unknown.
 	Cost *float64 `json:"cost"`
+	// Parts share it out, and ReadRate is the price of one cached token. They need a price for the model.
+	Parts    *price.Parts `json:"parts,omitempty"`
+	ReadRate float64      `json:"read_rate,omitempty"`
+	// Dearest means that the maker's dearest price stood in for the model's, and Guessed that any rate is an estimate.
+	Dearest bool `json:"dearest,omitempty"`
+	Guessed bool `json:"guessed,omitempty"`
+	// Tier and InRegion are the terms that it was served under.
+	Tier     string  `json:"tier,omitempty"`
+	InRegion bool    `json:"in_region,omitempty"`
+	Shares   []Share `json:"shares,omitempty"`
+	// Outline is with the first send of a call that was billed.
+	Outline *Outline `json:"outline,omitempty"`
+}
+
+// A Share is the part of an attempt that a separate pass used: an advisor's, or with no Model a compaction's.
+type Share struct {
+	Model  string       `json:"model,omitempty"`
+	Tokens price.Tokens `json:"tokens"`
+	Parts  price.Parts  `json:"parts"`
 }
 
 // An Answer ends a model call, well or badly.

@@ -26,6 +26,9 @@ type History struct {
 	Generations []Timed[Generation]
 	Alarms      []Timed[Alarm]
 	Restarts    []Timed[Restart]
+	// ResultCosts has one for each result that a request brought.
+	ResultCosts []*ResultCost
+	prompts     prompts
 	// secrets has the marks that the state may have dropped.
 	secrets []secret.Mark
 	// Damaged is whether events are known to be lost, and Missing names the steps among them.
@@ -46,9 +49,10 @@ type Timed[T Generation | Alarm | Restart] struct {
 // A ModelCall is one request of the agent's. Its Outcome is empty if the pod died in it.
 type ModelCall struct {
 	Answer
-	End      time.Time
-	Attempts []*Attempt
-	Bill     Bill
+	End        time.Time
+	Attempts   []*Attempt
+	Bill       Bill
+	CacheBreak *CacheBreak
 }
 
 // A PastStep is a step, and what came of it.
@@ -121,10 +125,7 @@ func (h *History) Apply(e Event) []Finding {
 	case e.Start != nil:
 		h.keepSteps()
 	case e.Attempt != nil:
-		a := e.Attempt
-		call := h.call(Answer{Call: a.Call, Conversation: a.Conversation, Start: a.Start, Model: a.Model})
-		call.Attempts, call.End = append(call.Attempts, a), e.Time
-		call.Bill.Add(a)
+		h.attempted(e.Time, e.Attempt)
 	case e.Answer != nil:
 		call := h.call(*e.Answer)
 		call.Answer, call.End = *e.Answer, e.Time
@@ -156,6 +157,10 @@ func (h *History) Apply(e Event) []Finding {
 
 // beforeStart notes the steps that the journal lacks, and gives back to the state those that a restore goes back on.
 func (h *History) beforeStart(start *Start) {
+	h.AbandonSends()
+	for _, p := range h.prompts {
+		p.call = 0
+	}
 	steps := h.stepsAt(start)
 	if missing := h.missing(steps); len(missing) > 0 {
 		h.Damaged, h.Missing = true, h.Missing.Plus(missing)

@@ -57,9 +57,11 @@ func (g gauge) past(share float64) bool { return g.used >= g.max*share*(1-1e-9) 
 
 func (g gauge) flag() string { return "--" + strings.ReplaceAll(g.key, "_", "-") }
 
-func (g gauge) alarm(kind telemetry.AlarmKind, verb string, estimated bool) *telemetry.Alarm {
+func (g gauge) alarm(kind telemetry.AlarmKind, verb string, t Totals) *telemetry.Alarm {
 	used := g.text(g.used)
-	if estimated && g.billed {
+	if len(t.Dearest) > 0 && g.key == "max_run_cost" {
+		used += fmt.Sprintf(" (with %q at its maker's dearest price; give its own with --prices)", t.Dearest[0])
+	} else if (t.Estimated || t.Guessed) && g.billed {
 		used += " (partly estimated)"
 	}
 	return &telemetry.Alarm{
@@ -68,11 +70,15 @@ func (g gauge) alarm(kind telemetry.AlarmKind, verb string, estimated bool) *tel
 	}
 }
 
-// near returns a warning of a limit that has come near, unless this pod has given it.
+// near returns a warning of a limit that has come near or counts by an estimate, unless this pod has given it.
 func (l Limits) near(s *State) *telemetry.Alarm {
+	if l.Cost > 0 && len(s.Totals.Dearest) > 0 && !slices.Contains(s.Pod.Warned, "prices") {
+		return &telemetry.Alarm{Kind: telemetry.AlarmPriceEstimated, Limit: "prices", Detail: fmt.Sprintf(
+			"model %q has no price, so --max-run-cost counts it at its maker's dearest, as an estimate; give its own with --prices", s.Totals.Dearest[0])}
+	}
 	for _, g := range l.gauges(s.Totals) {
 		if g.past(warnShare) && !slices.Contains(s.Pod.Warned, g.key) {
-			return g.alarm(telemetry.AlarmLimitNear, "is near", s.Totals.Estimated)
+			return g.alarm(telemetry.AlarmLimitNear, "is near", s.Totals)
 		}
 	}
 	return nil
@@ -83,7 +89,7 @@ func (l Limits) spent(s *State) *telemetry.Alarm {
 	for _, g := range l.gauges(s.Totals) {
 		switch {
 		case g.past(1):
-			return g.alarm(telemetry.AlarmLimitReached, "has reached", s.Totals.Estimated)
+			return g.alarm(telemetry.AlarmLimitReached, "has reached", s.Totals)
 		case g.billed && s.Lost:
 			return &telemetry.Alarm{Kind: telemetry.AlarmJournalDamaged, Limit: g.key, Detail: fmt.Sprintf(
 				"%s cannot be kept, since part of the journal is lost: the run has used %s and an unknown amount more; "+
@@ -103,6 +109,6 @@ func (l Limits) outOfSteps(s *State) *telemetry.Alarm { return Limits{Steps: l.S
 func unpriced(model string) *telemetry.Alarm {
 	return &telemetry.Alarm{
 		Kind: telemetry.AlarmPriceUnknown, Limit: "max_run_cost",
-		Detail: fmt.Sprintf("--max-run-cost cannot be kept, since the price of model %q is unknown; give it with --prices, or use --max-run-tokens", model),
+		Detail: fmt.Sprintf("--max-run-cost cannot be kept, since the price of model %q is unknown, as is its maker; give it with --prices, or use --max-run-tokens", model),
 	}
 }

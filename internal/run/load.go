@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -36,7 +37,7 @@ func loadTail(ctx context.Context, from journal.Source, prices *price.List) (*Hi
 
 func decodeSummary(summary []byte) (s State, ok bool) {
 	if json.Unmarshal(summary, &s) != nil || s.Pod == nil || !s.Known.Valid() || !s.Saved.Valid() ||
-		slices.Contains(s.Open, nil) || slices.Contains(s.Interrupted, nil) || slices.Contains(s.Marks, nil) {
+		slices.Contains(s.Open, nil) || slices.Contains(s.Interrupted, nil) || slices.Contains(s.Marks, nil) || slices.Contains(s.InFlight, nil) {
 		return State{}, false
 	}
 	return s, true
@@ -52,10 +53,8 @@ func (l loader) Entry(claim uint64, e Event) {
 	if e.Start != nil {
 		e.Start.Claim = claim
 	}
-	if a := e.Attempt; a != nil && a.Cost == nil {
-		if usd, known := l.prices.Cost(a.Host, a.Start, a.Tokens, a.Served, a.Model); known {
-			a.Cost = &usd
-		}
+	if a := cmp.Or(e.Attempt, e.Sending); a != nil {
+		a.reprice(l.prices)
 	}
 	l.Apply(e)
 }

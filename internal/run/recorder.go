@@ -73,8 +73,9 @@ type Recorder struct {
 	opts          Options
 	conversations conversations
 
-	mu    sync.Mutex
-	state State
+	mu      sync.Mutex
+	state   State
+	prompts prompts
 	// writer is nil until [Recorder.Resume]. Until then the state is that of a new run, and early has its events.
 	writer *journal.Writer
 	early  []Event
@@ -128,7 +129,7 @@ func (r *Recorder) write(e Event) {
 	case r.writer != nil:
 		line, _ := json.Marshal(e) // nil marks it as lost
 		// These tell a later pod nothing until something comes of them.
-		r.writer.Add(line, e.Request != nil || e.Text != nil || e.Effect != nil && e.Effect.Step == 0 || e.Said != nil && e.Said.Hook && e.Said.State == agents.Busy)
+		r.writer.Add(line, e.Request != nil || e.Sending != nil || e.Text != nil || e.Effect != nil && e.Effect.Step == 0 || e.Said != nil && e.Said.Hook && e.Said.State == agents.Busy)
 	case len(r.early) == maxEarly:
 		r.early = slices.Concat([]Event{{Time: e.Time, Gap: true}}, r.early[maxEarly/2:], []Event{e})
 	case r.opts.Store != nil:

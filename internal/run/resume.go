@@ -31,8 +31,8 @@ func (p *Past) InFirstStep() bool {
 func (r *Recorder) Recall(ctx context.Context) (*Past, error) {
 	h, err := loadTail(ctx, r.opts.Store, r.opts.Prices)
 	// A summary has no attempts to which a new price could be applied.
-	if unpriced := h.Totals.Unpriced; err == nil && len(unpriced) > 0 &&
-		(r.opts.Limits.Cost > 0 || slices.ContainsFunc(unpriced, func(model string) bool { return r.opts.Prices.Knows("", model) })) {
+	hasPrice := func(model string) bool { own, _ := r.opts.Prices.Knows("", model); return own }
+	if t := h.Totals; err == nil && (len(t.Unpriced) > 0 && r.opts.Limits.Cost > 0 || slices.ContainsFunc(slices.Concat(t.Unpriced, t.Dearest), hasPrice)) {
 		h, err = Load(ctx, r.opts.Store, r.opts.Prices)
 	}
 	if err == nil {

@@ -29,6 +29,8 @@ type State struct {
 	Key    []byte `json:"key,omitempty"`
 	Totals Totals `json:"totals"`
 	Turns  turns  `json:"turns"`
+	// InFlight are the sends that have not ended.
+	InFlight []*Attempt `json:"in_flight,omitempty"`
 	// Began is the time of the first event, and Labels are the newest pod's.
 	Began  time.Time         `json:"began,omitzero"`
 	Labels map[string]string `json:"labels,omitempty"`
@@ -110,11 +112,15 @@ func (s *State) Apply(e Event) []Finding {
 	switch {
 	case e.Start != nil:
 		s.Labels = e.Start.Labels
+		s.abandonSends()
 		s.started(e.Time, cmp.Or(last, e.Time), e.Start)
 	case e.Request != nil:
 		s.requested(e.Time, e.Request)
 	case e.Attempt != nil:
 		s.Totals.Add(e.Attempt)
+		s.sent(e.Attempt.Call, nil)
+	case e.Sending != nil:
+		s.sent(e.Sending.Call, e.Sending)
 	case e.Answer != nil && !e.Answer.Side:
 		s.answered(e.Answer)
 	case e.Release != nil:
@@ -137,7 +143,7 @@ func (s *State) Apply(e Event) []Finding {
 		s.Background = slices.Clone(*e.Background)
 	case e.Alarm != nil && e.Alarm.Halts:
 		s.Pod.Halt = e.Alarm
-	case e.Alarm != nil && e.Alarm.Kind == telemetry.AlarmLimitNear:
+	case e.Alarm != nil && (e.Alarm.Kind == telemetry.AlarmLimitNear || e.Alarm.Kind == telemetry.AlarmPriceEstimated):
 		s.Pod.Warned = append(s.Pod.Warned, e.Alarm.Limit)
 	case e.Stop != nil:
 		s.Pod.Stop = e.Stop

@@ -106,22 +106,29 @@ func sleepIn(tool, arguments, command string) (sleeps time.Duration, waits bool)
 	return sleeps, waits || waitCommand.MatchString(command)
 }
 
-// describeResults returns a result for each call. A call without an id gets the next result of its name.
-func (k hashKey) describeResults(calls []ToolCall, results []proxy.ToolResult) []Result {
+// matchResults returns each call's result, or nil. A call without an id gets the next result of its name.
+func matchResults(calls []ToolCall, results []proxy.ToolResult) []*proxy.ToolResult {
 	results = slices.Clone(results)
-	described := make([]Result, len(calls))
+	matched := make([]*proxy.ToolResult, len(calls))
 	for i, call := range calls {
 		at := slices.IndexFunc(results, func(r proxy.ToolResult) bool { return call.ID != "" && r.ID == call.ID })
 		if at < 0 {
 			at = slices.IndexFunc(results, func(r proxy.ToolResult) bool { return r.Name == call.Name && (call.ID == "" || r.ID == "") })
 		}
-		if at < 0 {
-			continue
+		if at >= 0 {
+			matched[i] = new(results[at])
+			results = slices.Delete(results, at, at+1)
 		}
-		if r := results[at]; !r.Running {
-			described[i] = Result{Hash: k.sum(agents.WithoutStamps(r.Content)), Failed: r.Failed}
+	}
+	return matched
+}
+
+func (k hashKey) describeResults(calls []ToolCall, results []proxy.ToolResult) []Result {
+	described := make([]Result, len(calls))
+	for i, r := range matchResults(calls, results) {
+		if r != nil && !r.Running {
+			described[i] = Result{Hash: k.sum(withoutTimes(agents.WithoutStamps(r.Content))), Failed: r.Failed}
 		}
-		results = slices.Delete(results, at, at+1)
 	}
 	return described
 }

@@ -105,7 +105,10 @@ func Start(opts Options) (_ *Server, err error) {
 	}
 	s.gate = &gate{recorder: s.recorder, workspace: s.workspace, sessions: &s.sessions, transcriptDelay: cfg.TranscriptDelay, countsSteps: cfg.Run.MaxSteps > 0}
 	proxyOptions.Observer, proxyOptions.Gate = s.recorder.Requests(s.telemetry.Requests()), s.gate
-	proxyOptions.RefuseWebSockets = limitsOf(&cfg).Any()
+	limits := limitsOf(&cfg)
+	limits.Time = 0 // it holds whatever is called
+	// Where nobody keeps a bill, a request goes as it came.
+	proxyOptions.RefuseUncounted, proxyOptions.AskUsage = limits.Any(), limits.Any() || cfg.Checkpoints() || opts.RoutesLater
 	proxyOptions.Control = control{routes: proxyOptions.Routes, recorder: s.recorder, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}.handler()
 	if s.proxy = (&routing{options: proxyOptions}); !opts.RoutesLater {
 		if err := s.proxy.build(proxyOptions.Routes); err != nil {

@@ -7,66 +7,16 @@ package price
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 )
 
-// Tokens counts what one send is billed for.
-type Tokens struct {
-	// Input includes CacheRead and CacheWrite, and CacheWrite includes CacheWrite1h.
-	Input        int64 `json:"input,omitempty"`
-	Output       int64 `json:"output,omitempty"`
-	CacheRead    int64 `json:"cache_read,omitempty"`
-	CacheWrite   int64 `json:"cache_write,omitempty"`
-	CacheWrite1h int64 `json:"cache_write_1h,omitempty"`
-	Searches     int64 `json:"searches,omitempty"`
-}
-
-// Total counts cached tokens in full, like any other.
-func (t Tokens) Total() int64 { return t.Input + t.Output }
-
-// Plus returns the sum.
-func (t Tokens) Plus(u Tokens) Tokens {
-	return Tokens{t.Input + u.Input, t.Output + u.Output, t.CacheRead + u.CacheRead,
-		t.CacheWrite + u.CacheWrite, t.CacheWrite1h + u.CacheWrite1h, t.Searches + u.Searches}
-}
-
-// Minus returns the difference.
-func (t Tokens) Minus(u Tokens) Tokens {
-	return t.Plus(Tokens{-u.Input, -u.Output, -u.CacheRead, -u.CacheWrite, -u.CacheWrite1h, -u.Searches})
-}
-
-// Rates are dollars for a million tokens. A cache rate that is nil falls back:
-// a one-hour write to a write, and a write or a read to Input.
-type Rates struct {
-	Input        float64  `json:"input"`
-	Output       *float64 `json:"output"`
-	CacheRead    *float64 `json:"cache_read"`
-	CacheWrite   *float64 `json:"cache_write"`
-	CacheWrite1h *float64 `json:"cache_write_1h"`
-	// Searches and Requests are dollars for a thousand.
-	Searches float64 `json:"searches"`
-	Requests float64 `json:"requests"`
-}
-
-func (r Rates) cost(t Tokens) (usd float64, known bool) {
-	if r.Output == nil && t.Output > 0 {
-		return 0, false
-	}
-	rate := func(choices ...*float64) float64 { return *cmp.Or(append(choices, &r.Input)...) }
-	millions := float64(max(t.Input-t.CacheRead-t.CacheWrite, 0))*r.Input +
-		float64(t.CacheRead)*rate(r.CacheRead) +
-		float64(max(t.CacheWrite-t.CacheWrite1h, 0))*rate(r.CacheWrite) +
-		float64(t.CacheWrite1h)*rate(r.CacheWrite1h, r.CacheWrite) +
-		float64(t.Output)*rate(r.Output)
-	return millions/1e6 + (float64(t.Searches)*r.Searches+r.Requests)/1e3, true
-}
-
 // An Override is a price from the configuration.
 type Override struct {
-	// Model is a name, or the start of one and then a star. Case is ignored.
+	// Model is a name, or the start of one and then a star. Case is ignored. NAME@TIER is for that tier alone.
 	Model string
 	Rates
 }
@@ -88,49 +38,131 @@ type List struct {
 	Overrides []Override
 
 	mu    sync.Mutex
-	found map[[2]string][]tariff
+	found map[[2]string]listing
 }
 
-// Cost prices one send to host, at a time. models are the names that the model
-// goes by, the most exact first: the answer's, then the request's.
-func (l *List) Cost(host string, at time.Time, t Tokens, models ...string) (usd float64, known bool) {
-	for _, tariff := range slices.Backward(l.tariffs(host, models)) {
-		if tariff.applies(at, t.Input) {
-			return tariff.cost(t)
+// A Send is what one request to a model is priced by.
+type Send struct {
+	Host string
+	At   time.Time
+	// Asked is the model's name in the request, and Served that in the answer.
+	Asked, Served string
+	// Tier is the speed or service tier, and InRegion whether inference was kept to one at a premium.
+	Tier     string
+	InRegion bool
+	Tokens   Tokens
+}
+
+// A Quote is the price of a send.
+type Quote struct {
+	Parts
+	// ReadRate is what one token costs when it is read from the cache.
+	ReadRate float64
+	// Dearest means that the model has no price, so that its maker's dearest was taken.
+	// Estimated means that some rate is a guess, which errs on the high side.
+	Dearest, Estimated bool
+}
+
+// These stand in for rates that the table lacks. Each is the highest that a provider has published.
+const (
+	dearestSearches     = 35
+	dearestFileSearches = 2.5
+	regionPremium       = 1.1
+)
+
+func dearestPremium(tier string) float64 {
+	switch tier {
+	case "priority":
+		return 2.5
+	case "fast", "ultrafast":
+		return 6
+	}
+	return 1
+}
+
+// Vertex AI asks a premium outside its global endpoint, for Claude from 4.5 on.
+var (
+	vertexRegion = regexp.MustCompile(`-aiplatform\.googleapis\.com|^aiplatform\.\w+\.rep\.`)
+	earlyClaude  = regexp.MustCompile(`claude-(3|[a-z]+-4(-[01])?(@|-20|$))`)
+)
+
+// Price returns what a send costs, unless neither its model nor its maker is known.
+func (l *List) Price(s Send) (q Quote, known bool) {
+	listed := l.listing(s)
+	rates, known := listed.rates(s, s.Tier)
+	premium := 1.0
+	if !known {
+		premium = dearestPremium(s.Tier)
+		rates, known = listed.rates(s, "")
+	}
+	if !known || rates.Output == nil && s.Tokens.Output > 0 {
+		if listed.dearest == nil {
+			return Quote{}, false
+		}
+		rates, q.Dearest = *listed.dearest, true
+	}
+	t := s.Tokens
+	q.Estimated = q.Dearest || premium > 1 || t.Images+t.Containers > 0 || t.Searches > 0 && rates.Searches == 0
+	rates.Searches = cmp.Or(rates.Searches, cmp.Or(listed.dearest, new(Rates)).Searches, dearestSearches)
+	rates.FileSearches = cmp.Or(rates.FileSearches, dearestFileSearches)
+	if s.InRegion || strings.Contains(s.Asked, "claude") && vertexRegion.MatchString(s.Host) && !earlyClaude.MatchString(s.Asked) {
+		premium *= regionPremium
+	}
+	q.Parts, q.ReadRate = rates.cost(t, premium), premium*rates.rate(rates.CacheRead)/1e6
+	return q, true
+}
+
+func (l listing) rates(s Send, tier string) (Rates, bool) {
+	for _, t := range slices.Backward(l.tariffs) {
+		if t.Tier == tier && t.applies(s.At, s.Tokens.Input) {
+			return t.Rates, true
 		}
 	}
-	return 0, false
+	return Rates{}, false
 }
 
-// Knows reports whether model has a price at host.
-func (l *List) Knows(host, model string) bool { return len(l.tariffs(host, []string{model})) > 0 }
+// Knows reports whether a model, by the answer's name or the request's, has a price of its own at host, and whether its maker's can stand in.
+func (l *List) Knows(host string, names ...string) (own, makers bool) {
+	listed := l.listing(Send{Host: host, Served: names[0], Asked: names[len(names)-1]})
+	return len(listed.tariffs) > 0, listed.dearest != nil
+}
 
-func (l *List) tariffs(host string, models []string) []tariff {
+func (l *List) listing(s Send) (found listing) {
+	names := []string{strings.ToLower(s.Served), strings.ToLower(s.Asked)}
+	if isBedrockID(names[1]) { // only the request says whether the profile is global
+		slices.Reverse(names)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	for _, name := range names {
+		listed := l.lookUp(strings.ToLower(s.Host), name)
+		if found.dearest = cmp.Or(found.dearest, listed.dearest); len(found.tariffs) == 0 {
+			found.tariffs = listed.tariffs
+		}
+	}
+	if i := slices.IndexFunc(l.Overrides, func(o Override) bool { return slices.ContainsFunc(names, o.matches) }); i >= 0 {
+		found.tariffs = []tariff{{Rates: l.Overrides[i].Rates}}
+	}
 	for _, o := range l.Overrides {
-		if slices.ContainsFunc(models, func(m string) bool { return o.matches(strings.ToLower(m)) }) {
-			return []tariff{{Rates: o.Rates}}
+		if model, forTier := strings.CutSuffix(o.Model, "@"+s.Tier); forTier && slices.ContainsFunc(names, Override{Model: model}.matches) {
+			found.tariffs = []tariff{{Rates: o.Rates, Tier: s.Tier}}
 		}
 	}
+	return found
+}
+
+func (l *List) lookUp(host, name string) listing {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, model := range models {
-		if model == "" {
-			continue
+	key := [2]string{host, name}
+	found, ok := l.found[key]
+	if !ok {
+		if l.found == nil || len(l.found) == maxRemembered {
+			l.found = map[[2]string]listing{}
 		}
-		key := [2]string{host, model}
-		found, ok := l.found[key]
-		if !ok {
-			if l.found == nil || len(l.found) == maxRemembered {
-				l.found = map[[2]string][]tariff{}
-			}
-			found = lookUp(strings.ToLower(host), strings.ToLower(model))
-			l.found[key] = found
-		}
-		if len(found) > 0 {
-			return found
-		}
+		found = lookUp(host, name)
+		l.found[key] = found
 	}
-	return nil
+	return found
 }
 
 // Dollars writes a sum with enough digits that a small one does not look free.

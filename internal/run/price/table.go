@@ -1,6 +1,7 @@
 package price
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"iter"
@@ -23,6 +24,8 @@ type provider struct {
 	// Makes matches the names of its own models, and Resells lists those whose prices it passes on.
 	Makes   pattern  `json:"makes"`
 	Resells []string `json:"resells"`
+	// Dearest has the highest of each rate among its own models, or is nil.
+	Dearest *Rates `json:"dearest"`
 }
 
 type model struct {
@@ -33,6 +36,8 @@ type model struct {
 
 type tariff struct {
 	Rates
+	// Tier is a speed or a service tier, or "" for the standard.
+	Tier string `json:"tier"`
 	// Since is a date, and Hours two times of day, in UTC.
 	Since string   `json:"since"`
 	Hours []string `json:"hours"`
@@ -85,26 +90,40 @@ func Source() string { return slices.Collect(rows[string]("source"))[0] }
 
 var compactDate = regexp.MustCompile(`-(20\d\d)(\d\d)(\d\d)\b`)
 
-// lookUp returns what host charges for a model. A host that the table does not
-// know is taken for a gateway, which passes on the maker's price.
-func lookUp(host, name string) []tariff {
+// A listing is what the table says of a model at a host.
+type listing struct {
+	// tariffs is empty if the host's price is not known, and dearest nil if the maker is not.
+	tariffs []tariff
+	dearest *Rates
+}
+
+// lookUp takes a host that the table does not know for a gateway, which passes on the maker's price.
+func lookUp(host, name string) (found listing) {
 	providers := slices.Collect(rows[provider]("provider"))
-	for _, p := range providers {
-		if regexp.MustCompile(p.Host).MatchString(host) {
-			return p.tariffs(name)
-		}
+	seller := slices.IndexFunc(providers, func(p provider) bool { return regexp.MustCompile(p.Host).MatchString(host) })
+	if seller >= 0 {
+		found.tariffs = providers[seller].tariffs(name)
 	}
 	// Gateways put a provider's name in front, and Bedrock a region's.
 	for _, name := range slices.Compact([]string{name, name[strings.LastIndexByte(name, '/')+1:]}) {
 		for _, p := range providers {
-			if p.Makes.matches(name) || p.ID == "aws" && (strings.Contains(name, "anthropic.") || strings.Contains(name, "amazon.")) {
-				if found := p.tariffs(name); found != nil {
-					return found
-				}
+			makes := p.Makes.matches(name)
+			if makes {
+				found.dearest = cmp.Or(found.dearest, p.Dearest)
+			}
+			if seller < 0 && found.tariffs == nil && (makes || p.ID == "aws" && isBedrockID(name)) {
+				found.tariffs = p.tariffs(name)
 			}
 		}
 	}
-	return nil
+	if seller >= 0 && providers[seller].ID == "openai" { // its names follow no pattern, and it sells no other maker's
+		found.dearest = cmp.Or(found.dearest, providers[seller].Dearest)
+	}
+	return found
+}
+
+func isBedrockID(name string) bool {
+	return strings.Contains(name, "anthropic.") || strings.Contains(name, "amazon.")
 }
 
 func (p provider) tariffs(name string) []tariff {

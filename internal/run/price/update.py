@@ -6,7 +6,7 @@ pip install --upgrade genai-prices && python3 internal/run/price/update.py
 import json
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from importlib.metadata import version
 from itertools import product
@@ -15,13 +15,19 @@ from pathlib import Path
 from genai_prices import types
 from genai_prices.data import providers
 
+Tariff = dict[str, float | str | list[str]]
+
 UNITS = {
     "input_mtok": "input",
     "output_mtok": "output",
     "cache_read_mtok": "cache_read",
     "cache_write_mtok": "cache_write",
     "cache_write_1h_mtok": "cache_write_1h",
+    "input_audio_mtok": "audio_input",
+    "output_audio_mtok": "audio_output",
+    "output_image_mtok": "image_output",
     "web_searches_kcount": "searches",
+    "storage_searches_kcount": "file_searches",
     "requests_kcount": "requests",
 }
 
@@ -57,7 +63,7 @@ def alternatives(clause: types.MatchLogic) -> list[list[str]]:
 
 def tariffs(
     prices: types.ModelPrice, constraint: types.StartDateConstraint | types.TimeOfDateConstraint | None
-) -> Iterator[dict[str, float | str | list[str]]]:
+) -> Iterator[Tariff]:
     """Yields one tariff for each context tier, the lowest first."""
     given = {UNITS[k]: v for k, v in vars(prices).items() if k in UNITS and v is not None}
     when = {}
@@ -78,19 +84,46 @@ def rate(price: Decimal | types.TieredPrices, above: int) -> Decimal:
     return ([price.base] + [tier.price for tier in price.tiers if tier.start <= above])[-1]
 
 
+def tier_tariffs(m: types.ModelInfo, dated: list[types.ConditionalPrice]) -> Iterator[Tariff]:
+    """Yields the tariffs of each speed and service tier, from each day on which they changed."""
+    variants = [v for v in m.price_variants or [] if v.when.keys() <= {"speed", "service_tier"}]
+    for key, tier in sorted({item for v in variants for item in v.when.items() if item[1] != "default"}):
+        own = [v for v in variants if v.when == {key: tier}]
+        first = min(getattr(v.constraint, "start_date", date.min) for v in own)
+        for day in sorted({max(getattr(d.constraint, "start_date", first), first) for d in dated + own}):
+            prices = m.get_prices(datetime.combine(day, time(12), UTC), {key: tier})
+            for tariff in tariffs(prices, types.StartDateConstraint(day) if day > date.min else None):
+                yield {"tier": tier} | tariff
+
+
+def dearest(p: types.Provider) -> dict[str, float]:
+    """Returns the highest of each rate among the models that a provider makes itself."""
+    own = [m for m in p.models if p.model_match and p.model_match.is_match(m.id)]
+    every = [t for m in own for d in dated_prices(m) for t in tariffs(d.prices, None) if "input" in t]
+    return {unit: max(t[unit] for t in every if unit in t) for unit in UNITS.values() if any(unit in t for t in every)}
+
+
+def dated_prices(m: types.ModelInfo) -> list[types.ConditionalPrice]:
+    return m.prices if isinstance(m.prices, list) else [types.ConditionalPrice(prices=m.prices)]
+
+
 def rows() -> Iterator[tuple[str, object]]:
     yield "source", f"genai-prices {version('genai-prices')}, copied on {datetime.now(UTC):%Y-%m-%d}"
     for p in providers:
         # These are told apart by a path, and the sidecar knows only the host.
         if p.id.startswith("huggingface") or p.id == "openai-decisions":
             continue
-        host = re.sub(r"^(https://|\(https\?://\)\?)", "", p.api_pattern)
+        # The providers are tried in order, which does what a look-ahead would.
+        host = re.sub(r"^(https://|\(https\?://\)\?)|\(\?!.*?\$\)\)|\(\?:\[:/\?#\]\|\$\)", "", p.api_pattern)
         host = re.sub(r"(\((\?:)?/\|\$\)|(?<!\^)/).*", "", host)
+        if p.id == "aws":
+            p.model_match = types.ClauseRegex(regex=r"(^|\.)amazon\.")
         makes = alternatives(p.model_match) if p.model_match else []
-        yield "provider", {"id": p.id, "host": "^" + host, "makes": makes, "resells": p.fallback_model_providers or []}
+        about = {"id": p.id, "host": "^" + host, "makes": makes, "resells": p.fallback_model_providers or []}
+        yield "provider", about | {"dearest": dearest(p) or None}
         for m in p.models:
-            dated = m.prices if isinstance(m.prices, list) else [types.ConditionalPrice(prices=m.prices)]
-            found = [t for d in dated for t in tariffs(d.prices, d.constraint)]
+            dated = dated_prices(m)
+            found = [t for d in dated for t in tariffs(d.prices, d.constraint)] + list(tier_tariffs(m, dated))
             # A model that is not priced by the token keeps its row, so that no later one matches in its place.
             yield p.id, {"match": alternatives(m.match), "tariffs": [t for t in found if "input" in t]}
 

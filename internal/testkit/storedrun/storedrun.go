@@ -190,8 +190,8 @@ func (r *Run) attempt(s Step, cause string) {
 		Call: r.calls, Conversation: s.Conversation, Start: r.Now, Took: s.Thought, Host: "api.anthropic.com", Model: r.Model, Method: "original", Cause: cause,
 		Tokens: price.Tokens{Input: cached + fresh, CacheRead: cached, CacheWrite: fresh, Output: int64(100 * s.Thought.Seconds())},
 	}
-	if usd, known := r.prices.Cost(a.Host, r.Now, a.Tokens, a.Model); known {
-		a.Cost = &usd
+	if q, known := r.prices.Price(price.Send{Host: a.Host, At: r.Now, Asked: a.Model, Tokens: a.Tokens}); known {
+		a.Cost = new(q.Total())
 	}
 	r.Now = r.Now.Add(s.Thought)
 	r.Add(run.Event{Attempt: a})

@@ -117,6 +117,13 @@ type Planner interface {
 	Resume(Cut) (Resumption, string)
 }
 
+// A UsageAsker is a Call whose server may report usage only if it is asked to.
+type UsageAsker interface {
+	// AskUsage returns the current attempt's request with that option, unless it has it or needs none.
+	// What the option adds to the answer is kept from the agent, until AskUsage is called with ask false.
+	AskUsage(req upstream.Request, ask bool) (_ upstream.Request, asked bool)
+}
+
 // Info is what a request's body says about it.
 type Info struct {
 	Model        string
@@ -137,6 +144,10 @@ type Info struct {
 	// Results are the tool results that follow the model's last message, and UserSpoke whether a user's message does.
 	Results   []ToolResult
 	UserSpoke bool
+	// Terms are those that the request asks for, until an answer says which it got.
+	Terms Terms
+	// Unreported means that the answer will never say what it used.
+	Unreported bool
 	// FailInStream asks for a spent budget, or a 401 during a recovery, to be told by Fail even
 	// before any headers were sent. It is for clients that would retry the one and give up at the other.
 	FailInStream bool
@@ -161,8 +172,10 @@ type Summary struct {
 	Usage Usage
 	// Uncounted is what is billed beside it, such as a compaction.
 	Uncounted Usage
-	Calls     []ToolCall // those that the agent is to run
-	TurnOver  bool
+	// Shares are the parts of Uncounted that are priced apart.
+	Shares   []Share
+	Calls    []ToolCall // those that the agent is to run
+	TurnOver bool
 	// CutShort means that a limit or a refusal ended the answer, and not the model.
 	CutShort bool
 	// HalfCall means that a call's arguments have begun and not ended, whatever

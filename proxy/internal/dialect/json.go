@@ -112,8 +112,8 @@ func PathSegment(path, marker string) string {
 	return rest
 }
 
-// ReportedCost returns what a gateway says, in an OpenAI usage object, that a call cost in US dollars.
-func ReportedCost(usage gjson.Result) (usd float64, ok bool) {
+// reportedCost returns what a gateway says, in an OpenAI usage object, that a call cost in US dollars.
+func reportedCost(usage gjson.Result) (usd float64, ok bool) {
 	const ticksInDollar = 1e10 // xAI's unit
 	if ticks := usage.Get("cost_in_usd_ticks"); ticks.Type == gjson.Number {
 		return ticks.Num / ticksInDollar, true

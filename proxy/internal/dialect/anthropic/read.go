@@ -62,10 +62,10 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 			return dialect.Broke(raw, recovery.CauseMalformed, "a second message began inside the first")
 		}
 		ev.Tag, ev.Kind = tagMessageStart, dialect.Opening
-		c.got.message(gjson.Get(raw.Data, "message"))
+		c.message(gjson.Get(raw.Data, "message"))
 	case "message_delta":
 		ev.Tag = tagMessageDelta
-		c.got.usage(gjson.Get(raw.Data, "usage"))
+		c.usage(gjson.Get(raw.Data, "usage"))
 		if reason := gjson.Get(raw.Data, "delta.stop_reason").Str; reason == "compaction" && c.Start.Spliced {
 			return dialect.Broke(raw, recovery.CauseBadContinuation, "the continuation stopped to compact")
 		} else if reason != "" {
@@ -166,14 +166,23 @@ func generated(data string) int {
 	return max(len(data)-envelope, 0)
 }
 
-func (r *received) message(m gjson.Result) {
-	r.summary.ID, r.summary.Model = m.Get("id").Str, m.Get("model").Str
-	r.usage(m.Get("usage"))
+func (c *call) message(m gjson.Result) {
+	c.got.summary.ID, c.got.summary.Model = m.Get("id").Str, m.Get("model").Str
+	c.usage(m.Get("usage"))
 }
 
+func inRegion(geo string) bool { return geo != "" && geo != "global" && geo != "not_available" }
+
 // usage takes running totals, each of which replaces the last if it is there.
-func (r *received) usage(usage gjson.Result) {
-	u := &r.summary.Usage
+func (c *call) usage(usage gjson.Result) {
+	r, u := &c.got, &c.got.summary.Usage
+	c.About.Terms.NoteTier(usage.Get("speed").Str)
+	if geo := usage.Get("inference_geo").Str; geo != "" {
+		c.About.Terms.InRegion = inRegion(geo)
+	}
+	if cost := usage.Get("cost"); cost.Type == gjson.Number && !usage.Get("is_byok").Bool() { // a gateway's
+		u.CostUSD, u.Priced = cost.Num, true
+	}
 	for path, count := range map[string]*int64{
 		"input_tokens":                             &r.uncached,
 		"cache_read_input_tokens":                  &u.CacheRead,
@@ -181,25 +190,38 @@ func (r *received) usage(usage gjson.Result) {
 		"cache_creation.ephemeral_1h_input_tokens": &u.CacheWriteLong,
 		"output_tokens":                            &u.Output,
 		"output_tokens_details.thinking_tokens":    &u.Reasoning,
+		"server_tool_use.web_search_requests":      &u.Searches,
 	} {
 		if value := usage.Get(path); value.Type == gjson.Number {
 			*count = value.Int()
 		}
 	}
 	u.Input = r.uncached + u.CacheRead + u.CacheWrite
+	if iterations := usage.Get("iterations").Array(); len(iterations) > 0 {
+		r.iterations(iterations)
+	}
+}
 
-	// The totals leave out compactions and advisors.
-	var more dialect.Usage
-	for _, iteration := range usage.Get("iterations").Array() {
-		if kind := iteration.Get("type").Str; kind == "compaction" || kind == "advisor_message" {
-			read, write := iteration.Get("cache_read_input_tokens").Int(), iteration.Get("cache_creation_input_tokens").Int()
-			more.Input += iteration.Get("input_tokens").Int() + read + write
-			more.CacheRead, more.CacheWrite = more.CacheRead+read, more.CacheWrite+write
-			more.CacheWriteLong += iteration.Get("cache_creation.ephemeral_1h_input_tokens").Int()
-			more.Output += iteration.Get("output_tokens").Int()
+// iterations finds what the totals leave out: compactions, advisors, and what a model wrote before it
+// refused and a fallback took over. A refusal before any output is free.
+func (r *received) iterations(all []gjson.Result) {
+	s := &r.summary
+	s.Shares, s.Uncounted = nil, dialect.Usage{}
+	last := all[len(all)-1]
+	fellBack := last.Get("type").Str == "fallback_message"
+	if fellBack {
+		s.Model = cmp.Or(last.Get("model").Str, s.Model)
+	}
+	for _, pass := range all {
+		read, write := pass.Get("cache_read_input_tokens").Int(), pass.Get("cache_creation_input_tokens").Int()
+		share := dialect.Share{Model: pass.Get("model").Str, Usage: dialect.Usage{
+			Input: pass.Get("input_tokens").Int() + read + write, Output: pass.Get("output_tokens").Int(),
+			CacheRead: read, CacheWrite: write, CacheWriteLong: pass.Get("cache_creation.ephemeral_1h_input_tokens").Int(),
+		}}
+		if kind := pass.Get("type").Str; kind == "compaction" || kind == "advisor_message" || fellBack && share.Model != s.Model && share.Usage.Output > 0 {
+			s.Shares, s.Uncounted = append(s.Shares, share), s.Uncounted.Plus(share.Usage)
 		}
 	}
-	r.summary.Uncounted = cmp.Or(more, r.summary.Uncounted)
 }
 
 func (c *call) Answer(body string) *dialect.Fault {
@@ -207,7 +229,7 @@ func (c *call) Answer(body string) *dialect.Fault {
 	if m.Get("type").Str == "error" || dialect.IsError(m.Get("error")) {
 		return new(dialect.ParseError(0, body))
 	}
-	c.got.message(m)
+	c.message(m)
 	c.got.summary.FinishReason = m.Get("stop_reason").Str
 	for _, block := range m.Get("content").ForEach {
 		c.block(block)

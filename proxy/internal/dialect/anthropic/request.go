@@ -67,6 +67,10 @@ func Open(req dialect.Request, model string) dialect.Call {
 			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
 		case "tools":
 			c.tools = value
+		case "speed":
+			c.About.Terms.NoteTier(value.Str)
+		case "inference_geo":
+			c.About.Terms.InRegion = inRegion(value.Str)
 		case "mcp_servers":
 			c.mcp = value.Get("0").Exists()
 		case "output_format":

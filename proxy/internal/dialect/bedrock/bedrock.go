@@ -41,6 +41,7 @@ type call struct {
 func (c *call) Info() dialect.Info {
 	info := c.Call.Info()
 	info.Model, info.Stream = Model(c.req), strings.HasSuffix(c.req.Path, "-stream")
+	info.Terms.NoteTier(c.req.Header.Get("X-Amzn-Bedrock-Service-Tier"))
 	return info
 }
 

@@ -18,6 +18,7 @@ const (
 	tagReasoningContent = 1 << iota
 	tagRefusal
 	tagMessage // it has a whole message in place of a delta
+	tagUsage   // it has usage, and may have nothing else
 )
 
 // received is what the current attempt has read.
@@ -93,8 +94,14 @@ func (c *call) chunk(ev *dialect.Event) {
 		case "usage":
 			if value.IsObject() {
 				r.summary.Usage, r.summary.Uncounted = readUsage(value)
-				hasUsage = r.summary.Usage.Output > 0
+				hasUsage, ev.Tag = r.summary.Usage.Output > 0, ev.Tag|tagUsage
 			}
+		case "x_groq":
+			if usage := value.Get("usage"); usage.IsObject() {
+				r.summary.Usage, r.summary.Uncounted = readUsage(usage)
+			}
+		case "service_tier":
+			c.About.Terms.NoteTier(value.Str)
 		case "error":
 			failed = failed || dialect.IsError(value)
 		}
@@ -241,18 +248,7 @@ func (r *received) keepSignatures(details, delta gjson.Result) {
 }
 
 func readUsage(usage gjson.Result) (u, uncounted dialect.Usage) {
-	u = dialect.Usage{
-		Input:      usage.Get("prompt_tokens").Int(),
-		CacheRead:  cmp.Or(usage.Get("prompt_tokens_details.cached_tokens").Int(), usage.Get("prompt_cache_hit_tokens").Int(), usage.Get("cached_tokens").Int()),
-		CacheWrite: cmp.Or(usage.Get("prompt_tokens_details.cache_write_tokens").Int(), usage.Get("cache_creation_input_tokens").Int()),
-		Output:     usage.Get("completion_tokens").Int(),
-		Reasoning:  usage.Get("completion_tokens_details.reasoning_tokens").Int(),
-	}
-	u.CostUSD, u.Priced = dialect.ReportedCost(usage)
-	if usage.Get("total_tokens").Int() == u.Input+u.Output+u.Reasoning { // xAI counts reasoning beside the completion
-		uncounted.Output = u.Reasoning
-	}
-	return u, uncounted
+	return dialect.OpenAIUsage(usage, "prompt_tokens", "completion_tokens")
 }
 
 // Answer reads a whole answer as one chunk, with "message" where a chunk has "delta".
@@ -265,6 +261,9 @@ func (c *call) Answer(body string) *dialect.Fault {
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
 	c.got.calls.summarise(&s)
+	if c.searches && c.got.content {
+		s.Usage.Searches = max(s.Usage.Searches, 1)
+	}
 	switch s.FinishReason {
 	case "stop", "": // an answer with no reason ends only where the server gives none
 		s.TurnOver, s.CutShort = len(s.Calls) == 0, c.got.refusal

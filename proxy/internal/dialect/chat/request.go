@@ -30,6 +30,11 @@ type call struct {
 	dialect.Base
 	messages gjson.Result
 	choices  int
+	// searches means that the model searches the web, once a request.
+	searches      bool
+	streamOptions gjson.Result
+	// hidesUsage means that only the sidecar has asked for it.
+	hidesUsage bool
 
 	got  received
 	sent delivered
@@ -38,6 +43,9 @@ type call struct {
 func open(req dialect.Request) dialect.Call {
 	c := &call{Base: dialect.Base{Req: req}, choices: 1}
 	for key, value := range gjson.Parse(req.JSON()).ForEach {
+		if key.Str == "stream_options" {
+			c.streamOptions = value
+		}
 		if value.Type == gjson.Null {
 			continue
 		}
@@ -52,6 +60,10 @@ func open(req dialect.Request) dialect.Call {
 			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
 		case "tools", "functions":
 			c.About.Tools = c.About.Tools || value.Get("0").Exists()
+		case "service_tier":
+			c.About.Terms.NoteTier(value.Str)
+		case "web_search_options":
+			c.searches = true
 		case "n":
 			c.choices = max(int(value.Int()), 1)
 		case "response_format":
@@ -75,6 +87,33 @@ func open(req dialect.Request) dialect.Call {
 func (c *call) Begin(start dialect.Start) {
 	c.Start = start
 	c.got = received{finished: map[int64]bool{}, keepsSignatures: start.Spliced}
+}
+
+// AskUsage adds a piece to the body, and copies none of it.
+func (c *call) AskUsage(req upstream.Request, ask bool) (upstream.Request, bool) {
+	const option = `{"include_usage":true}`
+	c.hidesUsage = ask && c.About.Stream && c.messages.IsArray() && !c.streamOptions.Get("include_usage").Bool()
+	if !c.hidesUsage {
+		return req, false
+	}
+	if c.Start.Method == dialect.Original {
+		req = c.Req.Request // it is not compressed
+	}
+	last := len(req.Body) - 1
+	head, whole := strings.CutSuffix(strings.TrimSpace(req.Body[last]), "}")
+	switch {
+	case !whole:
+		c.hidesUsage = false
+	case c.streamOptions.Exists():
+		body := dialect.Split(req.Body.String())
+		if body.Set("stream_options", option); c.streamOptions.IsObject() {
+			body.Set("stream_options", string(dialect.Doc(c.streamOptions.Raw).SetRaw("include_usage", "true")))
+		}
+		req.Body = body.Pieces()
+	default:
+		req.Body = append(req.Body[:last:last], head, `,"stream_options":`+option+"}")
+	}
+	return req, c.hidesUsage
 }
 
 func results(message gjson.Result) []dialect.ToolResult {

@@ -22,6 +22,9 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 	if !strings.HasPrefix(ev.Data, "{") {
 		return append(out, ev.Raw...)
 	}
+	if c.hidesUsage && ev.Tag&tagUsage != 0 && !chunk.Get("choices.0").Exists() {
+		return out // a client that did not ask for it may take every chunk to have a choice
+	}
 	if !c.Start.Spliced {
 		// Azure opens with a chunk whose id is empty.
 		if d.id == "" && chunk.Get("id").Str != "" {

@@ -61,6 +61,7 @@ func (c *call) Read(raw framing.Event) dialect.Event {
 		ev.Tag, ev.Ends = tagMessageStop, dialect.Finish
 	case "metadata":
 		r.usage(data.Get("usage"))
+		c.About.Terms.NoteTier(data.Get("serviceTier.type").Str)
 		if ev.Tag = tagMetadata; r.summary.FinishReason != "" {
 			ev.Ends = dialect.Terminal
 		}
@@ -120,6 +121,7 @@ func (c *call) Answer(body string) *dialect.Fault {
 	answer := gjson.Parse(body)
 	c.got.summary.FinishReason = strings.Clone(answer.Get("stopReason").Str)
 	c.got.usage(answer.Get("usage"))
+	c.About.Terms.NoteTier(answer.Get("serviceTier.type").Str)
 	for _, content := range answer.Get("output.message.content").Array() {
 		c.block(content)
 	}

@@ -46,6 +46,8 @@ func open(req dialect.Request) dialect.Call {
 			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
 		case "inferenceConfig":
 			c.About.MaxTokens = value.Get("maxTokens").Int()
+		case "serviceTier":
+			c.About.Terms.NoteTier(value.Get("type").Str)
 		case "toolConfig":
 			c.tools = value.Get("tools")
 		case "outputConfig":

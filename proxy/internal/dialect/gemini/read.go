@@ -26,6 +26,7 @@ type received struct {
 	summary        dialect.Summary
 	usage          string // the latest, since each is a running total
 	seen, finished uint64 // candidates, a bit each
+	searches       int64
 	pastCheckpoint bool
 	serverTool     bool
 	thinking       bool     // the last part was a thought
@@ -69,6 +70,7 @@ func (c *call) response(ev *dialect.Event) {
 			}
 		case "usageMetadata":
 			known, r.usage = true, value.Raw
+			c.About.Terms.NoteTier(cmp.Or(value.Get("serviceTier").Str, value.Get("trafficType").Str))
 		case "responseId":
 			r.summary.ID = cmp.Or(r.summary.ID, value.Str)
 		case "modelVersion":
@@ -106,6 +108,8 @@ func (r *received) candidate(ev *dialect.Event, candidate gjson.Result) {
 			for _, part := range value.Get("parts").ForEach {
 				r.part(ev, part)
 			}
+		case "groundingMetadata":
+			r.searches = max(r.searches, int64(len(value.Get(`webSearchQueries.#(!="")#`).Array())))
 		case "finishReason":
 			reason = value.Str
 		case "continuationToken":
@@ -178,7 +182,13 @@ func (c *call) Answer(body string) *dialect.Fault {
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
 	s.Usage = readUsage(gjson.Parse(c.got.usage))
-	s.Uncounted.Input = gjson.Get(c.got.usage, "toolUsePromptTokenCount").Int()
+	s.Uncounted.Input, s.Uncounted.Searches = gjson.Get(c.got.usage, "toolUsePromptTokenCount").Int(), c.got.searches
+	if s.Usage.Input > 0 {
+		s.Uncounted.Output = max(gjson.Get(c.got.usage, "totalTokenCount").Int()-s.Usage.Input-s.Usage.Output-s.Uncounted.Input, 0)
+	}
+	if strings.HasPrefix(cmp.Or(s.Model, c.About.Model), "gemini-2") { // these are billed by the prompt, and later ones by the query
+		s.Uncounted.Searches = min(c.got.searches, 1)
+	}
 	s.CutShort = s.FinishReason != "STOP" && s.FinishReason != "" && !strings.HasSuffix(s.FinishReason, "_CALL")
 	switch s.FinishReason {
 	case "STOP", "SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY", "IMAGE_RECITATION", "IMAGE_PROHIBITED_CONTENT":
@@ -189,10 +199,16 @@ func (c *call) Summary() dialect.Summary {
 
 func readUsage(usage gjson.Result) dialect.Usage {
 	thoughts := usage.Get("thoughtsTokenCount").Int()
+	of := func(details, modality string) int64 {
+		return usage.Get(details + `.#(modality=="` + modality + `").tokenCount`).Int()
+	}
 	return dialect.Usage{
-		Input:     usage.Get("promptTokenCount").Int(),
-		CacheRead: usage.Get("cachedContentTokenCount").Int(),
-		Output:    usage.Get("candidatesTokenCount").Int() + thoughts,
-		Reasoning: thoughts,
+		AudioInput:  max(of("promptTokensDetails", "AUDIO")-of("cacheTokensDetails", "AUDIO"), 0),
+		AudioOutput: of("candidatesTokensDetails", "AUDIO"),
+		ImageOutput: of("candidatesTokensDetails", "IMAGE"),
+		Input:       usage.Get("promptTokenCount").Int(),
+		CacheRead:   usage.Get("cachedContentTokenCount").Int(),
+		Output:      usage.Get("candidatesTokenCount").Int() + thoughts,
+		Reasoning:   thoughts,
 	}
 }

@@ -83,6 +83,8 @@ func open(req dialect.Request) dialect.Call {
 				c.About.Tools = true
 				c.mcp = c.mcp || tool.Get("mcpServers.0").Exists() || tool.Get("mcp_servers.0").Exists()
 			}
+		case "serviceTier", "service_tier":
+			c.About.Terms.NoteTier(value.Str)
 		case "continuationToken", "continuation_token":
 			c.hasToken = value.Str != ""
 		}

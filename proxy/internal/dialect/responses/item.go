@@ -25,6 +25,7 @@ func inContainer(shell gjson.Result) bool {
 func (c *call) item(item gjson.Result) dialect.Kind {
 	r := &c.got
 	kind, callID := item.Get("type").Str, item.Get("call_id").Str
+	r.noteBilled(kind, item)
 	switch {
 	case kind == "message":
 		r.commentary = item.Get("phase").Str == "commentary"
@@ -46,6 +47,30 @@ func (c *call) item(item gjson.Result) dialect.Kind {
 		return dialect.Tool
 	}
 	return dialect.Passive
+}
+
+// noteBilled counts a use of a tool that has a fee. Opening a page that a search found has none.
+func (r *received) noteBilled(kind string, item gjson.Result) {
+	var use dialect.Usage
+	id := item.Get("id").Str
+	switch {
+	case kind == "web_search_call":
+		if action := item.Get("action.type").Str; action == "" || action == "search" {
+			use.Searches = 1
+		}
+	case kind == "file_search_call":
+		use.FileSearches = 1
+	case kind == "image_generation_call":
+		use.Images = 1
+	case kind == "code_interpreter_call", kind == "shell_call" && inContainer(item):
+		use.Containers, id = 1, "container"
+	default:
+		return
+	}
+	if r.billed == nil {
+		r.billed = map[string]dialect.Usage{}
+	}
+	r.billed[id] = use
 }
 
 func (r *received) toolCall(call dialect.ToolCall) {

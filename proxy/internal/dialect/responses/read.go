@@ -36,9 +36,10 @@ const none = -1
 // received is what the current attempt has read.
 type received struct {
 	summary dialect.Summary
-	calls   map[string]bool // by id, with those that the server answered
-	open    int             // items, other than messages, that are not done
-	hasText bool            // the open message has had a delta
+	calls   map[string]bool          // by id, with those that the server answered
+	billed  map[string]dialect.Usage // the uses of the server's own tools, by id
+	open    int                      // items, other than messages, that are not done
+	hasText bool                     // the open message has had a delta
 	// sealed means that the open message can take no more text: it is closing, or is a refusal or audio.
 	sealed     bool
 	refusal    bool
@@ -211,15 +212,8 @@ func (c *call) finish(response gjson.Result) {
 	s := &c.got.summary
 	s.FinishReason = cmp.Or(response.Get("incomplete_details.reason").Str, response.Get("status").Str)
 	c.got.goesOn = response.Get("end_turn").Type == gjson.False
-	usage := response.Get("usage")
-	s.Usage = dialect.Usage{
-		Input:      usage.Get("input_tokens").Int(),
-		CacheRead:  usage.Get("input_tokens_details.cached_tokens").Int(),
-		CacheWrite: usage.Get("input_tokens_details.cache_write_tokens").Int(),
-		Output:     usage.Get("output_tokens").Int(),
-		Reasoning:  usage.Get("output_tokens_details.reasoning_tokens").Int(),
-	}
-	s.Usage.CostUSD, s.Usage.Priced = dialect.ReportedCost(usage)
+	s.Usage, s.Uncounted = dialect.OpenAIUsage(response.Get("usage"), "input_tokens", "output_tokens")
+	c.About.Terms.NoteTier(response.Get("service_tier").Str)
 	s.CutShort = response.Get("status").Str == "incomplete" || c.got.refusal
 	if strings.HasSuffix(c.Req.Path, compactPath) {
 		return // its output is the history, whose calls have been run
@@ -242,6 +236,12 @@ func (c *call) Answer(body string) *dialect.Fault {
 
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
+	var used dialect.Usage
+	for _, use := range c.got.billed {
+		used = used.Plus(use)
+	}
+	used.Searches = max(used.Searches-s.Usage.Searches, 0) // a gateway may have counted them
+	s.Uncounted = s.Uncounted.Plus(used)
 	s.TurnOver = s.FinishReason == "completed" && len(s.Calls) == 0 && !c.got.goesOn && !c.got.commentary
 	return s
 }

@@ -59,6 +59,7 @@ func open(req dialect.Request) dialect.Call {
 	}
 	c.About.ReadHistory(c.input, fromModel, results)
 	c.About.Tools = c.hiddenTools || c.declares(func(gjson.Result) bool { return true })
+	c.About.Unreported = c.background && !c.About.Stream // it is fetched later, by a request that is passed through
 	c.About.Side = strings.HasSuffix(req.Path, compactPath)
 	return c
 }
@@ -83,6 +84,8 @@ func (c *call) field(name string, value gjson.Result) {
 		c.About.Volatile = value.Raw
 	case "prompt":
 		c.hiddenTools = true
+	case "service_tier":
+		c.About.Terms.NoteTier(value.Str)
 	case "background":
 		c.background = value.Bool()
 	case "store":

@@ -1,0 +1,145 @@
+package proxy
+
+import (
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/proxy/internal/dialect"
+	"agent-sidecar/proxy/internal/scrub"
+	"agent-sidecar/proxy/internal/upstream"
+	"agent-sidecar/recovery"
+)
+
+// expected returns the attempt's record, with what is known of its usage before it is sent.
+func (a *attempt) expected() Attempt {
+	r := a.record
+	if !a.in.passthrough() {
+		r.Usage, r.Terms = Usage{Input: a.estimateInput(), Estimated: true}, a.in.info.Terms
+	}
+	return r
+}
+
+func (a *attempt) estimateInput() int64 {
+	if a.plan.Method == dialect.Original {
+		return dialect.RequestTokens(a.in.request.Body...) // it is not compressed
+	}
+	return dialect.RequestTokens(a.plan.Request.Body...)
+}
+
+// count fills in what the attempt is billed for. A cut stream does not report it all, and some whole answers report none.
+func (a *attempt) count(summary dialect.Summary, f *failure) {
+	r, p := &a.record, &a.progress
+	r.Usage, r.Terms = summary.Usage.Plus(summary.Uncounted), a.call.Info().Terms
+	for _, share := range summary.Shares {
+		r.Shares = append(r.Shares, Share{Model: scrub.Name(share.Model), Usage: share.Usage})
+	}
+	// A model goes on with a request that nobody waits for any more.
+	abandoned := f != nil && !f.unsent && r.Status < http.StatusMultipleChoices && (a.ctx.Err() != nil || f.Cause == recovery.CauseStall)
+	reported := r.Usage.Output > 0 && (f == nil || p.finished)
+	switch {
+	case a.in.generates() && !reported && (r.Events > 0 || f == nil && p.hasContent || abandoned):
+		r.Usage.Output = max(r.Usage.Output, dialect.Tokens(p.output))
+	case a.in.record.Operation != dialect.OpEmbeddings || f != nil || r.Usage.Input > 0:
+		return
+	}
+	if r.Usage.Estimated = true; r.Usage.Input == 0 {
+		r.Usage.Input = a.estimateInput()
+	}
+}
+
+// usageOption is what an upstream has made of being asked for usage.
+type usageOption int32
+
+const (
+	optionUntried usageOption = iota
+	optionTaken
+	optionRefused
+)
+
+// sendAsking sends the request, and asks for usage if the agent has not. An upstream that refuses
+// the option is asked again without it, as part of the same attempt, and from then on.
+func (a *attempt) sendAsking(t *target) (*http.Response, *failure) {
+	req := a.plan.Request
+	asker, can := a.call.(dialect.UsageAsker)
+	if !can || !a.opts.AskUsage {
+		return a.send(req, t)
+	}
+	known := usageOption(t.usageOption.Load())
+	digested := req.Header.Get("Content-Md5") != "" || req.Header.Get("Content-Digest") != ""
+	asking, asked := asker.AskUsage(req, known != optionRefused && !digested)
+	if !asked {
+		return a.send(req, t)
+	}
+	resp, f := a.send(asking, t)
+	if f != nil || resp.StatusCode < http.StatusBadRequest {
+		if f == nil {
+			t.usageOption.CompareAndSwap(int32(optionUntried), int32(optionTaken))
+		}
+		return resp, f
+	}
+	if !mayRefuseOption(resp.StatusCode, a.peek(resp), known) {
+		return resp, nil
+	}
+	_ = resp.Body.Close()
+	_, _ = asker.AskUsage(req, false)
+	req.Header = req.Header.Clone()
+	req.Header.Del("Idempotency-Key") // it has been used for another body
+	if resp, f = a.send(req, t); f == nil && resp.StatusCode < http.StatusBadRequest {
+		t.usageOption.Store(int32(optionRefused))
+	}
+	return resp, f
+}
+
+// peek returns the start of an error's body, and leaves all of it to be read.
+func (a *attempt) peek(resp *http.Response) string {
+	const most = 16 << 10
+	defer time.AfterFunc(errorBodyWait, func() { a.stop(nil) }).Stop()
+	var start strings.Builder
+	a.clock.idle(func() { _, _ = io.CopyN(&start, resp.Body, most) }) // what came will do
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(strings.NewReader(start.String()), resp.Body), resp.Body}
+	return start.String()
+}
+
+// mayRefuseOption reports whether an error names the option, or is a first refusal that names nothing else.
+func mayRefuseOption(status int, body string, known usageOption) bool {
+	if strings.Contains(body, "stream_options") || strings.Contains(body, "include_usage") {
+		return true
+	}
+	specific := gjson.Get(body, "error.param").Str != "" || gjson.Get(body, "error.code").Str == "context_length_exceeded"
+	return known == optionUntried && !specific && (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity)
+}
+
+// billedPath matches the ways to call a model that no dialect reads. A socket's are among them.
+var billedPath = regexp.MustCompile(`(?i)(/(completions?|complete|responses|interactions|batches|cachedContents|realtime(/calls)?|rerank|ocr` +
+	`|images/\w+|audio/\w+|videos(/[^/]+/remix)?|threads(/[^/]+)?/runs(/[^/]+/submit_tool_outputs)?|api/(chat|generate|embed)` +
+	`|fine_tuning/jobs|async-invoke|model/.+/(invoke|converse)[\w-]*|v1/sessions/[^/]+/events)` +
+	`|(:|%3A|\.|/)(\w*generate(Content|Text|Answer|Images?|Videos?)|\w*predict\w*|asyncBatchEmbedContent))/?$`)
+
+// uncounted reports whether the request calls a model in a way whose usage the sidecar would not see.
+func (in *inbound) uncounted() bool {
+	if !in.passthrough() || in.original.Method != http.MethodPost {
+		return in.info.Unreported
+	}
+	if billedPath.MatchString(in.original.Path) {
+		return true
+	}
+	// An API that is newer than that list still has to name a model and give it something.
+	body := gjson.GetMany(in.original.Body.String(), "model", "messages", "input", "prompt", "contents")
+	return body[0].Str != "" && slices.ContainsFunc(body[1:], gjson.Result.Exists) && !freePath.MatchString(in.original.Path)
+}
+
+var freePath = regexp.MustCompile(`(?i)/(moderations|(de)?tokenize|[\w-]*count[\w-]*)$`)
+
+func refuseUncounted(req upstream.Request) *failure {
+	return final(http.StatusPaymentRequired, recovery.CauseQuota, "this call to %s cannot be counted, so it is refused while a run limit is set; "+
+		"use Messages, Chat Completions, Responses (streamed, if in the background), generateContent or Converse, or drop the limit", scrub.Path(req.Path))
+}
