@@ -128,3 +128,12 @@ func TestTextThatTheModelNeverSentIsDamage(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEventWithoutItsBlankLineWasNeverDelivered(t *testing.T) {
+	const event = `data: {"choices":[{"delta":{"content":"a"}}]}`
+	for _, end := range []string{"\n", "\r\n"} {
+		if text, _ := protocols[proxy.ProtocolChat].read([]byte(event + end + end + event + end)); text != "a" {
+			t.Errorf("with %q: %q", end, text)
+		}
+	}
+}

@@ -96,7 +96,7 @@ func (p protocol) request(o Options, task Task, prompt string) string {
 	return gjson.Get("["+body+","+o.Extra+"]", "@join").Raw
 }
 
-// read returns the text, and the arguments of the tool calls, in a stream's whole lines.
+// read returns the text, and the arguments of the tool calls, in a stream's whole events.
 func (p protocol) read(stream []byte) (text, arguments string) {
 	var said, called strings.Builder
 	collect := func(to *strings.Builder, found gjson.Result) {
@@ -104,7 +104,8 @@ func (p protocol) read(stream []byte) (text, arguments string) {
 			to.WriteString(piece.String())
 		}
 	}
-	for line := range bytes.Lines(stream) {
+	end := max(bytes.LastIndex(stream, []byte("\n\n")), bytes.LastIndex(stream, []byte("\n\r")), 0)
+	for line := range bytes.Lines(stream[:end]) {
 		if data, ok := bytes.CutPrefix(line, []byte("data:")); ok && gjson.ValidBytes(data) {
 			collect(&said, gjson.GetBytes(data, p.text))
 			collect(&called, gjson.GetBytes(data, p.argument))
