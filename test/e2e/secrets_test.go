@@ -127,7 +127,7 @@ func (p *planter) step(n int) {
 	case 2:
 		p.shell(p.padding()+fmt.Sprintf(pick(p, "run --password %s", "MY_TOKEN=%s run", `curl -H "Authorization: Bearer %s"`, "git push https://me:%s@example.com/r"), p.value("a command")), nil)
 	case 3:
-		p.write(pick(p, ".env", "ignored/prod.env", "api/.env.local"), p.dotenv("a written file"))
+		p.write(pick(p, ".env", "unsaved/prod.env", "api/.env.local"), p.dotenv("a written file"))
 	case 4:
 		file := pick(p, [2]string{"home/.aws/credentials", "[default]\nid = %s\n"}, [2]string{".netrc", "machine h login me password %s\n"}, [2]string{"home/.ssh/deploy", "%s\n"})
 		p.write(file[0], fmt.Sprintf(file[1], p.value(file[0])))
@@ -136,7 +136,7 @@ func (p *planter) step(n int) {
 	case 6:
 		// No call shows these values.
 		content := p.dotenv("a file that a script wrote")
-		p.shell("./rotate.sh", map[string]string{"ignored/prod.env": content, plain: content})
+		p.shell("./rotate.sh", map[string]string{"unsaved/prod.env": content, plain: content})
 	case 7:
 		long := p.core("a value in base64", 24)
 		p.shell("A_SECRET="+long+" ./dump.sh", map[string]string{plain: strings.Join(p.known, "\n") + "\n" + base64.StdEncoding.EncodeToString([]byte(long)) + "\n"})
@@ -168,8 +168,7 @@ func plantAndSearch(l *laptop, seed uint64) {
 	t, p := l.t, &planter{Rand: rand.New(rand.NewPCG(seed, 0)), cores: map[string]string{}}
 	awkward := []string{"'", `"`, `\`, "$", " ", "/", "<", "é😀"}
 	variables := []string{"DEPLOY_TOKEN=" + p.value("a variable", awkward...), "PGPASSWORD=" + p.value("a variable", awkward...), "DATABASE_URL=postgres://me:" + p.value("a URL") + "@db/app"}
-	l.sh("git init -q; echo ignored > .gitignore")
-	podWrite(t, filepath.Join(l.project, "ignored/old.env"), p.dotenv("an ignored file"))
+	podWrite(t, filepath.Join(l.project, "unsaved/old.env"), p.dotenv("an excluded file"))
 	podWrite(t, filepath.Join(l.project, "config/secrets.yaml"), "db:\n  phrase: "+p.value("an unchanged file")+"\n")
 	words := []string{"agent", "--api-key", p.value("an option", awkward...), "-p", p.padding() + p.token() + " " + pick(p, p.known...)}
 	for _, n := range p.Perm(32) {
@@ -181,8 +180,8 @@ func plantAndSearch(l *laptop, seed uint64) {
 		return fakemodel.Call("sh", p.steps[strings.Count(string(req.Body), `"tool_result"`)].arguments)
 	}))
 	store := t.TempDir()
-	flags := []string{"--store", store, "--run-id", "job", "--journal-arguments", "--transcript-delay", "0s"}
-	l.env = append(variables, "HOME="+l.home, "ANTHROPIC_BASE_URL="+model.URL)
+	flags := []string{"--store", store, "--run-id", "job", "--journal-arguments", "--transcript-delay", "0s", "--exclude", "unsaved"}
+	l.env = slices.Concat(variables, []string{"HOME=" + l.home, "ANTHROPIC_BASE_URL=" + model.URL})
 	cmd := l.command(`echo "url=$ANTHROPIC_BASE_URL"; read -r _`, flags...)
 	cmd.Args = append(cmd.Args, words...)
 	s := &session{laptop: l, launched: l.piped(cmd)}
