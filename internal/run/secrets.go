@@ -3,6 +3,7 @@ package run
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"agent-sidecar/internal/secret"
 )
@@ -74,12 +75,18 @@ func (h *History) Mask(secrets *secret.Set) {
 		for _, pod := range h.Pods {
 			pod.Command = pod.ShownCommand(secrets)
 		}
-		for _, step := range h.Steps {
-			for i, call := range step.Tools {
-				if call.Masked == masked {
-					step.Tools[i] = call.Shown(secrets)
+		var parts sync.WaitGroup
+		for steps := range slices.Chunk(h.Steps, 1000) {
+			parts.Go(func() {
+				for _, step := range steps {
+					for i, call := range step.Tools {
+						if call.Masked == masked {
+							step.Tools[i] = call.Shown(secrets)
+						}
+					}
 				}
-			}
+			})
 		}
+		parts.Wait()
 	}
 }
