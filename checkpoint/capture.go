@@ -86,10 +86,11 @@ type Snapshot struct {
 	Generation Generation
 	Result     ReadResult
 	trees      rootTrees
+	undo       *Undo
 }
 
 // thorough reports whether a checkpoint may take longer to be sure, because it does not come at every step.
-func (t Trigger) thorough() bool { return t != TriggerStep && t != TriggerIdle }
+func (t Trigger) thorough() bool { return t != TriggerStep && t != TriggerIdle && t != TriggerOutside }
 
 // A capturer reads the workspace into snapshots, one at a time.
 type capturer struct {
@@ -113,6 +114,9 @@ type capturer struct {
 	reads    uint64
 	// losses is the packSet's count when the last read began.
 	losses int
+	// source and took are the last read's.
+	source Source
+	took   time.Duration
 }
 
 // startFrom makes the first read build on stored trees, and carry on their declarations.
@@ -136,13 +140,13 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *Snapsho
 	for _, path := range opts.Declared {
 		c.declared[filepath.Clean(path)] = true
 	}
-	if c.beforeRead != nil {
+	if c.beforeRead != nil && opts.Trigger != TriggerOutside {
 		c.beforeRead(ctx)
 	}
 	losses := c.packs.beginRead()
 	defer func() { c.packs.endRead(snap) }()
 
-	g := Generation{Time: time.Now().UTC(), Trigger: cmp.Or(opts.Trigger, TriggerManual), Forced: opts.Forced, TraceID: opts.TraceID}
+	g := Generation{Time: time.Now().UTC(), Trigger: cmp.Or(opts.Trigger, TriggerManual), Forced: opts.Forced, TraceID: opts.TraceID, Source: SourceOf(c.dirs[0])}
 	scanning, spooler := c.scan, c.spooler
 	scanning.Roots, scanning.Progress, scanning.PreviousKnown = c.scanRoots(), opts.Progress, c.reads > 0 && c.losses == losses
 	scanning.Thorough, scanning.Counts = g.Trigger.thorough(), c.countsOf(scanning.Roots)
@@ -177,7 +181,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *Snapsho
 		c.counts.Replace(c.previous.tree(path), trees.tree(path))
 	}
 	g.Contents = contentsOf(c.counts)
-	c.previous, c.losses = trees, losses
+	c.previous, c.losses, c.source, c.took = trees, losses, g.Source, time.Since(g.Time)
 	c.reads++
 
 	result := ReadResult{Clean: g.Clean, Moved: scanned.Moved, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
@@ -193,7 +197,34 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *Snapsho
 			c.closeHints()
 		}
 	}
-	return &Snapshot{g, result, trees}, nil
+	return &Snapshot{Generation: g, Result: result, trees: trees}, nil
+}
+
+// quickRead is the longest that is worth making only to find out whether anything has changed.
+const quickRead = 200 * time.Millisecond
+
+// changed is as [Saver.Changed].
+func (c *capturer) changed(spare func(path string) bool) bool {
+	if !c.mu.TryLock() {
+		return false // a read is under way
+	}
+	defer c.mu.Unlock()
+	if c.reads == 0 {
+		return false
+	}
+	top, complete := c.previous.tree(""), false
+	var paths []string
+	if c.scan.Hints != nil {
+		paths, complete = c.scan.Hints.Pending(c.dirs[0])
+	}
+	return !complete && c.took < quickRead || SourceOf(c.dirs[0]) != c.source || slices.ContainsFunc(paths, func(path string) bool {
+		for dir := path; dir != "."; dir = filepath.Dir(dir) {
+			if n := top.Find(dir); n != nil && n.Kind == tree.LeftOut {
+				return false
+			}
+		}
+		return !spare(path)
+	})
 }
 
 // countsOf sums up the previous trees of roots, which some of the last read's may have left.

@@ -246,9 +246,12 @@ func (c *committer) checkPacks(ctx context.Context, usage map[*pack.Pack]int64, 
 
 // putRecord writes the record after c.head, and reports whether it got that number.
 func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *Snapshot, needed []*pack.Pack) (bool, error) {
-	rec := &Record{Version: formatVersion, Generation: snap.Generation, Claim: c.run.ClaimNumber(), Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
+	rec := &Record{Version: formatVersion, Generation: snap.Generation, Claim: c.run.ClaimNumber(), Undo: snap.undo, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
 	if rec.Number = 1; c.head != nil {
 		rec.Number = c.head.Number + 1
+	}
+	if err := c.run.pinUndo(ctx, rec); err != nil {
+		return false, err
 	}
 	data, err := rec.encode()
 	if err != nil {

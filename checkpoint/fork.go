@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"agent-sidecar/checkpoint/internal/pack"
 )
@@ -32,9 +33,14 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 	// Copying blob by blob checks each, and leaves behind what the source's packs hold of deleted files.
 	packs := newPackSet(r.repo, nil)
 	defer packs.close()
+	lacking := source.trees.blobs(source.reader.Catalog)
+	if err := r.linkFullPacks(ctx, from, lacking, packs); err != nil {
+		return Generation{}, err
+	}
+	lacking = slices.DeleteFunc(lacking, func(b pack.UsedBlob) bool { return packs.holds(b.Frame.Pack.ID) })
 	c := committer{run: r, packs: packs, spooler: spooler{packs: packs, helpers: SaveOptions{}.workers() / 2}}
 	err = c.spooler.write(ctx, &packs.catalog, func(ctx context.Context, w *pack.Writer) error {
-		return copyBlobs(ctx, w, source.trees.blobs(source.reader.Catalog), func(ctx context.Context, f *pack.Frame) ([]byte, error) {
+		return copyBlobs(ctx, w, lacking, func(ctx context.Context, f *pack.Frame) ([]byte, error) {
 			return source.reader.Frame(ctx, f, nil)
 		})
 	})
@@ -48,6 +54,32 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 		return Generation{}, source.explain(err)
 	}
 	return c.head.Generation, nil
+}
+
+// linkFullPacks adds to set the packs of another run that hold nothing but these blobs, where that needs no copy.
+func (r *Run) linkFullPacks(ctx context.Context, from *Run, blobs []pack.UsedBlob, set *packSet) error {
+	if dir := r.store.location.Dir; dir == "" || dir != from.store.location.Dir {
+		return nil
+	}
+	var full []pack.ID
+	seen, used := map[pack.Place]bool{}, map[*pack.Pack]int64{}
+	for _, b := range blobs {
+		if p := b.Frame.Pack; !seen[b.Place] {
+			if seen[b.Place], used[p] = true, used[p]+int64(b.Size); used[p] == p.Size {
+				full = append(full, p.ID)
+			}
+		}
+	}
+	if err := r.repo.LinkPacks(ctx, from.repo, full); err != nil {
+		return err
+	}
+	linked, _, err := r.repo.Indexes(ctx, full, true)
+	for _, p := range linked {
+		if p != nil {
+			set.add(p, nil)
+		}
+	}
+	return err
 }
 
 // ShareData lets r's first save reuse the data of another run's newest

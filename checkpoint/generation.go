@@ -27,6 +27,8 @@ const (
 	TriggerRequest Trigger = "request" // POST /_sidecar/checkpoint
 	TriggerFinal   Trigger = "final"   // the sidecar is stopping
 	TriggerManual  Trigger = "manual"  // sidecar checkpoint create
+	TriggerOutside Trigger = "outside" // a step was about to begin, and someone else had changed files
+	TriggerUndo    Trigger = "undo"    // sidecar undo or redo, before and after
 )
 
 // A Generation describes one committed checkpoint.
@@ -45,7 +47,8 @@ type Generation struct {
 	// TraceID is that of the model request whose step this is, or "".
 	TraceID string `json:"trace_id,omitempty"`
 	// Steps is nil if the writer did not follow the agent's steps.
-	Steps *Steps `json:"steps,omitempty"`
+	Steps  *Steps `json:"steps,omitempty"`
+	Source Source `json:"source,omitzero"`
 	Contents
 }
 
@@ -76,6 +79,8 @@ type Record struct {
 	Generation
 	// Claim is that of the sidecar which wrote it, or 0.
 	Claim uint64 `json:"claim,omitempty"`
+	// Undo is the one that leads to it, if any.
+	Undo *Undo `json:"undo,omitempty"`
 	// Nonce lets a writer tell its own record from an equal one of another's.
 	Nonce string       `json:"nonce"`
 	Roots []RecordRoot `json:"roots"`
@@ -126,7 +131,7 @@ func (rec *Record) validate(number uint64) error {
 		return fmt.Errorf("it calls itself generation %d", rec.Number)
 	case len(rec.Roots) == 0 || rec.Roots[0].Path != "":
 		return errors.New("it has no workspace")
-	case rec.Steps != nil && !rec.Steps.valid():
+	case rec.Steps != nil && !rec.Steps.valid(), rec.Undo != nil && (!rec.Undo.Undone.Valid() || !rec.Undo.GitUndone.Valid()):
 		return errors.New("its steps are out of order")
 	}
 	for i, root := range rec.Roots[1:] {

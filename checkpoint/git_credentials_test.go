@@ -2,6 +2,7 @@ package checkpoint_test
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -70,8 +71,10 @@ func TestACheckpointOfAnEarlierReleaseWithAStaleToken(t *testing.T) {
 		must(f.run.Restore(t.Context(), checkpoint.RestoreOptions{Workspace: f.opts.Workspace, StateDir: f.opts.StateDir}))
 		wantEqual(t, "tokens on disk", strings.Count(onDisk(f), "STALE"), 2)
 
-		present, spare := must(f.run.ReadTree(t.Context(), f.opts)), func(path string) bool { return path == "auth" }
-		wantEqual(t, "changes in .git", must(f.run.Tree(t.Context(), 1)).ChangesTo(present, spare), nil)
+		edits := checkpoint.Tree{}.EditsTo(must(f.run.Tree(t.Context(), 1)))
+		rewind := must(f.run.NewRewind(t.Context(), f.opts, slices.DeleteFunc(edits, func(e checkpoint.Edit) bool { return e.Path == "auth" })))
+		defer rewind.Close()
+		wantEqual(t, "changes in .git", rewind.Changes, nil)
 		f.save()
 		wantEqual(t, "stored", f.stored(2, ".git/config")+f.stored(2, "auth"), strings.Replace(gitConfigWith(""), "ci:@", "", 1))
 	})

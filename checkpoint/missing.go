@@ -28,15 +28,7 @@ func (f rootTrees) missingPaths() (first []MissingPath, count int64) {
 			continue
 		}
 		for path, n := range root.Paths(root.path) {
-			var reason string
-			switch {
-			case n.Kind == tree.LeftOut:
-				reason = n.Reason.String()
-			case n.Flags&tree.Unreadable != 0:
-				reason = "stale"
-			case n.Flags&tree.Unstable != 0:
-				reason = "unstable"
-			}
+			reason := missingReason(n)
 			if i := slices.Index(missingReasons[:], reason); i >= 0 {
 				if count++; len(byReason[i]) < maxMissing {
 					byReason[i] = append(byReason[i], MissingPath{path, reason})
@@ -46,4 +38,18 @@ func (f rootTrees) missingPaths() (first []MissingPath, count int64) {
 	}
 	first = append([]MissingPath{}, slices.Concat(byReason[:]...)...)
 	return first[:min(len(first), maxMissing)], count
+}
+
+// missingReason is empty for nil, and for a node that is whole.
+func missingReason(n *tree.Node) string {
+	switch {
+	case n == nil:
+	case n.Kind == tree.LeftOut:
+		return n.Reason.String()
+	case n.Flags&tree.Unreadable != 0:
+		return "stale"
+	case n.Flags&tree.Unstable != 0:
+		return "unstable"
+	}
+	return ""
 }

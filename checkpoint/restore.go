@@ -90,6 +90,8 @@ type RestoreOptions struct {
 	// Checkouts are other copies of the workspace. Git's credentials, which no checkpoint
 	// holds, are those in the workspace, or else in the first of these that has the repository.
 	Checkouts []string
+	// CloneFrom, if set, is a copy of the workspace whose files are cloned where that is possible. It is only read.
+	CloneFrom string
 	// Overwrite allows a target that holds files. Those at saved paths are replaced.
 	Overwrite bool
 	// Sync makes the files durable before the restore counts as finished.
@@ -216,9 +218,10 @@ func (o *openGeneration) unpack(ctx context.Context, trees rootTrees, opts Resto
 	for _, root := range trees {
 		dir := root.path
 		var checkouts []string
+		var origin string
 		switch dir {
 		case "":
-			dir, checkouts = opts.Workspace, opts.Checkouts
+			dir, checkouts, origin = opts.Workspace, opts.Checkouts, opts.CloneFrom
 		case ConversationRoot:
 			dir = opts.Conversation
 		}
@@ -230,7 +233,7 @@ func (o *openGeneration) unpack(ctx context.Context, trees rootTrees, opts Resto
 		if err != nil {
 			return err
 		}
-		if err := unpack.Directory(ctx, root.Node, unpack.Options{Dir: dir, Reader: o.reader, Credentials: local, Sync: opts.Sync, Wrote: wrote}); err != nil {
+		if err := unpack.Directory(ctx, root.Node, unpack.Options{Dir: dir, Reader: o.reader, Credentials: local, CloneFrom: origin, Sync: opts.Sync, Wrote: wrote}); err != nil {
 			return err
 		}
 	}

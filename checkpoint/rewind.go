@@ -1,162 +1,227 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
-	"syscall"
+	"strings"
 
 	"agent-sidecar/checkpoint/internal/gitfiles"
+	"agent-sidecar/checkpoint/internal/ignore"
 	"agent-sidecar/checkpoint/internal/tree"
-	"agent-sidecar/checkpoint/internal/unpack"
 )
 
-// A Tree is one state of a workspace, without the extra roots. Trees of different runs of a store can be compared.
-type Tree struct {
-	top *tree.Node
-	// from is nil if the tree was only read.
-	from *openGeneration
+// A Rewind is the plan to make edits in a workspace. It reads, saves and changes only their paths.
+type Rewind struct {
+	// Changes are what it would do, by path, conflicts included.
+	Changes []Change
+	// Conflicts are the paths that are neither as an edit expects nor as it would make them.
+	Conflicts []string
+	// Lost are the paths that should come back, and whose content no checkpoint holds.
+	Lost []MissingPath
+
+	run       *Run
+	workspace string
+	saver     *Saver
+	// present is the run's newest generation, with the edits' paths as they are on disk.
+	present *Snapshot
+	git     gitfiles.Files
+	// wanted is what the paths are to hold, and conflicts has those in dispute.
+	wanted    map[string]version
+	conflicts map[string]bool
 }
 
-// Tree returns the workspace as a generation has it, the newest for 0.
-func (r *Run) Tree(ctx context.Context, generation uint64) (Tree, error) {
-	o, err := r.open(ctx, generation)
-	if err != nil {
-		return Tree{}, err
-	}
-	return Tree{o.trees.tree(""), o}, nil
-}
-
-// ReadTree returns the workspace as it is now. It needs no claim, and commits nothing.
-func (r *Run) ReadTree(ctx context.Context, opts SaveOptions) (Tree, error) {
+// readPaths reads the paths that only picks into the newest generation's trees. The Saver must be closed.
+func (r *Run) readPaths(ctx context.Context, opts SaveOptions, only func(path string) (look, whole bool)) (*Saver, *Snapshot, error) {
+	opts.StateDir, opts.ExtraRoots = "", nil
 	s, err := r.NewSaver(ctx, opts)
 	if err != nil {
-		return Tree{}, err
+		return nil, nil, err
 	}
-	defer s.Close()
-	snap, err := s.Read(ctx, ReadOptions{})
+	newest := s.capturer.previous
+	var snap *Snapshot
+	if s.capturer.scan.Only = only; newest == nil {
+		err = errorOf(ErrDamaged, "the newest generation of run %q cannot be read; see 'sidecar checkpoint verify'", r.id)
+	} else if snap, err = s.Read(ctx, ReadOptions{}); err == nil {
+		snap.trees = append(snap.trees[:1:1], newest[1:]...)
+		return s, snap, nil
+	}
+	_ = s.Close()
+	return nil, nil, err
+}
+
+// NewRewind plans edits, in their order. It changes nothing, and must be closed.
+func (r *Run) NewRewind(ctx context.Context, opts SaveOptions, edits []Edit) (*Rewind, error) {
+	// A directory that must give way to a file is read with all that it holds.
+	edited, replaced := map[string]bool{}, map[string]bool{}
+	for _, e := range edits {
+		if e.to.is(tree.LeftOut) || e.from.is(tree.LeftOut) && e.to.Node == nil {
+			continue // What the run left out stays out of the store.
+		}
+		edited[e.Path], replaced[e.Path] = true, replaced[e.Path] || e.to.is(tree.File) || e.to.is(tree.Symlink)
+		for dir := path.Dir(e.Path); dir != "."; dir = path.Dir(dir) {
+			edited[dir] = edited[dir] || false
+		}
+	}
+	saver, present, err := r.readPaths(ctx, opts, func(name string) (look, whole bool) {
+		whole, look = edited[name]
+		for dir := path.Dir(name); !whole && dir != "."; dir = path.Dir(dir) {
+			whole = replaced[dir]
+		}
+		return look || whole, whole
+	})
 	if err != nil {
-		return Tree{}, err
+		return nil, err
 	}
-	s.Release(snap)
-	return Tree{top: snap.trees.tree("")}, nil
+	w := &Rewind{run: r, workspace: opts.Workspace, saver: saver, present: present, wanted: map[string]version{}, conflicts: map[string]bool{}}
+	w.git = gitfiles.Find(w.top(), nil)
+	for _, e := range edits {
+		w.plan(ctx, e)
+	}
+	w.fitDirectories()
+	for _, name := range slices.Sorted(maps.Keys(w.wanted)) {
+		w.list(name)
+	}
+	return w, nil
 }
 
-// Unknown returns the paths whose content the tree cannot vouch for: left out, unreadable or unstable.
-func (t Tree) Unknown() []string {
-	var paths []string
-	for path, n := range t.top.Paths("") {
-		if n.Kind == tree.LeftOut || n.Flags&(tree.Unreadable|tree.Unstable) != 0 {
-			paths = append(paths, path)
-		}
+// Close drops what was read.
+func (w *Rewind) Close() { _ = w.saver.Close() }
+
+func (w *Rewind) top() *tree.Node { return w.present.trees.tree("") }
+
+func (w *Rewind) onDisk(name string) version { return version{Node: w.top().Find(name)} }
+
+// at returns what a path holds after the edits so far.
+func (w *Rewind) at(name string) version {
+	if v, ok := w.wanted[name]; ok {
+		return v
 	}
-	return paths
+	return w.onDisk(name)
 }
 
-// ChangesTo returns what would make t equal to another tree, times aside. It passes over the
-// paths that spare picks, with all that is below them, and keeps the directories that hold those.
-func (t Tree) ChangesTo(to Tree, spare func(path string) bool) []Change {
-	var changes []Change
-	spared := map[string]bool{}
-	isSpared := func(p string) bool {
-		for ; p != "."; p = path.Dir(p) {
-			if spare(p) {
-				return true
-			}
+func (w *Rewind) plan(ctx context.Context, e Edit) {
+	now := w.at(e.Path)
+	switch {
+	case e.from.is(tree.LeftOut) && e.to.Node == nil, e.to.is(tree.LeftOut) && (e.to.Reason == tree.GitLock || e.to.Reason == tree.Own):
+		// No checkpoint could bring it back, so it stays.
+	case !e.to.known():
+		if _, err := os.Lstat(filepath.Join(w.workspace, e.Path)); err != nil || e.to.Kind != tree.LeftOut {
+			w.Lost = append(w.Lost, MissingPath{e.Path, missingReason(e.to.Node)})
 		}
+	case w.same(ctx, e.Path, now, e.to):
+	case !now.known() || w.belowUnknown(e.Path):
+		w.Lost = append(w.Lost, MissingPath{e.Path, cmp.Or(missingReason(now.Node), "other")})
+	default:
+		// A rewind that was killed leaves directories with another mode, and nothing where one kind was to replace another.
+		halfway := now.is(tree.Dir) && (e.from.is(tree.Dir) || e.to.is(tree.Dir)) ||
+			now.Node == nil && e.from.Node != nil && e.to.Node != nil && e.from.is(tree.Dir) != e.to.is(tree.Dir)
+		if w.wanted[e.Path] = e.to; e.Disputed || !halfway && !w.same(ctx, e.Path, now, e.from) {
+			w.conflicts[e.Path] = true
+		}
+	}
+}
+
+func (w *Rewind) belowUnknown(name string) bool {
+	dir := path.Dir(name)
+	return dir != "." && (!w.onDisk(dir).known() || w.belowUnknown(dir))
+}
+
+// same also knows two ways in which git's files differ for no reason of the user's.
+func (w *Rewind) same(ctx context.Context, name string, a, b version) bool {
+	switch {
+	case a.equal(b):
+		return true
+	case !a.is(tree.File) || !b.is(tree.File):
+		return false
+	case w.git[name] != 0 && (a.from == nil) != (b.from == nil) && w.keptCredentials(ctx, name, a, b):
+		return true
+	case path.Base(name) != "index" || w.top().Find(path.Join(path.Dir(name), "HEAD")) == nil:
 		return false
 	}
-	git := gitfiles.Find(t.top, nil)
-	diffDirectory("", t.top, to.top, func(c Change) {
-		if c.Change == "modified" && git[c.Path] != 0 && t.top.Find(c.Path).MTime == to.top.Find(c.Path).MTime {
-			return // One was saved with its credentials, by an earlier release.
+	// Even 'git status' rewrites the index.
+	staged := ignore.Staged(w.content(ctx, name, a))
+	return staged != "" && staged == ignore.Staged(w.content(ctx, name, b))
+}
+
+// keptCredentials reports whether two versions differ only since an earlier release stored git's credentials.
+func (w *Rewind) keptCredentials(ctx context.Context, name string, a, b version) bool {
+	stripped := func(v version) string { return w.git[name].Strip(string(w.content(ctx, name, v))) }
+	return a.Mode == b.Mode && stripped(a) != "" && stripped(a) == stripped(b)
+}
+
+// content returns nil if the file cannot be read.
+func (w *Rewind) content(ctx context.Context, name string, v version) (data []byte) {
+	if v.from == nil {
+		data, _ = os.ReadFile(filepath.Join(w.workspace, name))
+		return data
+	}
+	for _, h := range v.Chunks {
+		blob, err := v.from.reader.Blob(ctx, h)
+		if err != nil {
+			return nil
 		}
-		if c.Change == "time" || isSpared(c.Path) || c.Change == "added" && spared[c.Path] {
-			return
-		}
-		if c.Change == "removed" && c.Type == "dir" {
-			for inside := range t.top.Find(c.Path).Paths(c.Path) {
-				if spare(inside) {
-					spared[c.Path] = true
-					return
-				}
+		data = append(data, blob...)
+	}
+	return data
+}
+
+// fitDirectories gives each wanted path its directories, and keeps those that others have put files in.
+func (w *Rewind) fitDirectories() {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(w.wanted))) {
+		v, now := w.wanted[name], w.onDisk(name)
+		if now.is(tree.Dir) && !v.is(tree.Dir) && w.holdsMore(name) {
+			if v.Node == nil {
+				delete(w.wanted, name)
+				continue
+			}
+			w.conflicts[name] = true
+			for inside := range now.Paths(name) {
+				w.wanted[inside] = version{}
 			}
 		}
-		changes = append(changes, c)
+		for dir := path.Dir(name); v.Node != nil && dir != "." && !w.at(dir).is(tree.Dir); dir = path.Dir(dir) {
+			if w.at(dir).Node != nil {
+				w.conflicts[dir] = true
+			}
+			w.wanted[dir] = version{v.from.trees.tree("").Find(dir), v.from}
+		}
+	}
+}
+
+// holdsMore reports whether a directory has an entry that is not to be removed.
+func (w *Rewind) holdsMore(dir string) bool {
+	entries, _ := os.ReadDir(filepath.Join(w.workspace, dir))
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool {
+		v, planned := w.wanted[dir+"/"+entry.Name()]
+		return (!planned || v.Node != nil) && !strings.HasPrefix(entry.Name(), ".sidecar-")
 	})
-	return changes
 }
 
-// Apply makes changes that [Tree.ChangesTo] gave for this tree, which must be a generation's.
-// All content is checked to be in the store before anything is removed.
-func (t Tree) Apply(ctx context.Context, workspace string, changes []Change) error {
-	if t.from == nil {
-		return errorOf(ErrInvalid, "the tree is not a generation's")
-	}
-	// The value is whether the path itself changes, or only leads to one that does.
-	wanted := map[string]bool{}
-	var removed []string
-	for _, c := range changes {
-		if c.Change == "removed" {
-			removed = append(removed, c.Path)
-		} else {
-			wanted[c.Path] = true
-			for dir := path.Dir(c.Path); dir != "."; dir = path.Dir(dir) {
-				if _, ok := wanted[dir]; !ok {
-					wanted[dir] = false
-				}
-			}
+// list adds a path to the changes, or drops it from the plan if it is to stay as it is.
+func (w *Rewind) list(name string) {
+	v, now := w.wanted[name], w.onDisk(name)
+	switch {
+	case v.equal(now):
+		delete(w.wanted, name)
+		return
+	case v.Node == nil || now.Node == nil || v.Kind != now.Kind:
+		if now.Node != nil {
+			w.Changes = append(w.Changes, Change{name, "removed", typeOf(now.Node)})
 		}
-	}
-	part := partOf(t.top, "", wanted)
-	if err := (rootTrees{{"", part}}).checkChunks(t.from.reader); err != nil {
-		return t.from.explain(err)
-	}
-	local, err := gitfiles.Restore{Tree: t.top, Blobs: t.from.reader, Dir: workspace, Removed: removed}.Local(ctx)
-	if err != nil {
-		return t.from.explain(err)
-	}
-	root, err := os.OpenRoot(workspace)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for _, name := range slices.Backward(removed) {
-		if err := remove(root, name); err != nil {
-			return fmt.Errorf("remove %q: %w", name, err)
+		if v.Node != nil {
+			w.Changes = append(w.Changes, Change{name, "added", typeOf(v.Node)})
 		}
+	case v.Kind == tree.Dir || v.Target == now.Target && slices.Equal(v.Chunks, now.Chunks):
+		w.Changes = append(w.Changes, Change{name, "mode", typeOf(v.Node)})
+	default:
+		w.Changes = append(w.Changes, Change{name, "modified", typeOf(v.Node)})
 	}
-	return t.from.explain(unpack.Directory(ctx, part, unpack.Options{Dir: workspace, Reader: t.from.reader, Credentials: local, Sync: true, Wrote: func(int64) {}}))
-}
-
-func partOf(n *tree.Node, dir string, wanted map[string]bool) *tree.Node {
-	part := &tree.Node{Meta: n.Meta}
-	if wanted[dir] {
-		part.Chunks = n.Chunks
+	if w.conflicts[name] {
+		w.Conflicts = append(w.Conflicts, name)
 	}
-	for _, child := range n.Children {
-		path := tree.Join(dir, child.Name)
-		if _, ok := wanted[path]; ok {
-			part.Children = append(part.Children, partOf(child, path, wanted))
-		}
-	}
-	return part
-}
-
-// remove opens a read-only directory for as long as it takes, as a restore does.
-func remove(root *os.Root, name string) error {
-	err := root.Remove(name)
-	if dir := path.Dir(name); errors.Is(err, syscall.EACCES) {
-		if info, statErr := root.Stat(dir); statErr == nil && root.Chmod(dir, info.Mode()|0o700) == nil {
-			err = errors.Join(root.Remove(name), root.Chmod(dir, info.Mode()))
-		}
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
 }

@@ -206,6 +206,10 @@ func (s *Saver) Commit(ctx context.Context, snap *Snapshot) (UploadResult, error
 	return result, err
 }
 
+// Changed reports whether the workspace may differ from the last read, in more than the paths
+// that spare picks. The change hints tell at no cost. Without them it says yes if a read is quick.
+func (s *Saver) Changed(spare func(path string) bool) bool { return s.capturer.changed(spare) }
+
 // Release lets go of a snapshot. A commit of it that is under way goes on.
 func (s *Saver) Release(snap *Snapshot) { s.packs.release(snap) }
 

@@ -69,7 +69,8 @@ func (g Generation) steps() Steps {
 func (g Generation) addsTo(head Generation) bool {
 	now, then := g.steps(), head.steps()
 	sameSteps := g.Steps == nil || slices.Equal(now.Held, then.Held) && slices.Equal(now.Running, then.Running)
-	return g.Clean && !head.Clean || g.AtRest() && !head.AtRest() || g.NoRollback && !head.NoRollback || !sameSteps
+	return g.Clean && !head.Clean || g.AtRest() && !head.AtRest() || g.NoRollback && !head.NoRollback || !sameSteps ||
+		g.Trigger == TriggerUndo || g.Source.Commit != head.Source.Commit && head.Source.Workspace != ""
 }
 
 // GenerationAfterStep returns the generation that holds the workspace as it was

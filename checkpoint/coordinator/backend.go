@@ -2,11 +2,14 @@ package coordinator
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/internal/agents"
 )
 
 const maxConnect = 2 * time.Minute
@@ -19,6 +22,8 @@ type backend interface {
 	capture(context.Context, checkpoint.ReadOptions) (*checkpoint.Snapshot, error)
 	commit(context.Context, *checkpoint.Snapshot) (checkpoint.UploadResult, error)
 	release(*checkpoint.Snapshot)
+	// changed reports whether more than transcripts may differ from the last read.
+	changed(transcripts []string) bool
 	deletedMost(before, after *checkpoint.Snapshot) bool
 	// confirm returns nil if a new pod could restore the last commit.
 	confirm(context.Context) error
@@ -86,6 +91,12 @@ func (b *runBackend) commit(ctx context.Context, snap *checkpoint.Snapshot) (che
 }
 
 func (b *runBackend) release(snap *checkpoint.Snapshot) { b.saver.Load().Release(snap) }
+
+func (b *runBackend) changed(transcripts []string) bool {
+	return b.connected() && b.saver.Load().Changed(func(path string) bool {
+		return agents.IsHistory(path) || slices.ContainsFunc(transcripts, func(t string) bool { return strings.HasPrefix(path+"/", t+"/") })
+	})
+}
 
 func (*runBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
 	return after.DeletedMostOf(before)

@@ -57,6 +57,8 @@ type Options struct {
 	Connected func(context.Context) error
 	// EveryStep stores each read, where a store that lags would be sent only the newest.
 	EveryStep bool
+	// SeparateOthers has what changed between two steps read before the second begins.
+	SeparateOthers bool
 	// DeclarationsFile is the JSONL file in which the agent names more to save.
 	DeclarationsFile string
 	// Prepare, if set, is a program and its arguments, run with PrepareEnv
@@ -163,10 +165,18 @@ func (c *Coordinator) BeginText(ctx context.Context, begin func() error) error {
 func (c *Coordinator) afterRead(ctx context.Context, begin func() error) error {
 	wait, cancel := context.WithTimeout(ctx, maxToolWait)
 	defer cancel()
+	transcripts := c.declarations.declaredTranscripts()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ticket := c.schedule.tickets
-	inTime := c.await(wait, func() bool { return c.refusal() != nil || !c.schedule.holds(ticket) })
+	isRead := func() bool { return c.refusal() != nil || !c.schedule.holds(ticket) }
+	inTime := c.await(wait, isRead)
+	// What changed while no tool was at work is not the step's, so it gets a generation of its own.
+	if inTime && c.opts.SeparateOthers && c.opts.Work.Activity() != AgentBusy && c.backend.changed(transcripts) {
+		c.handle(evStep{trigger: checkpoint.TriggerOutside})
+		ticket = c.schedule.tickets
+		inTime = c.await(wait, isRead)
+	}
 	err := ctx.Err()
 	if err == nil {
 		err = begin()

@@ -26,6 +26,8 @@ type Losses struct {
 	MissingCount int64                    `json:"missing_count,omitempty"`
 	// SkippedRoots hold saved paths, and are no longer among the extra roots.
 	SkippedRoots []string `json:"skipped_roots,omitempty"`
+	// Moved says, in sentences, what comes of the workspace being in another directory now.
+	Moved []string `json:"moved,omitempty"`
 }
 
 // Lines explains the losses to a person or a model, a sentence or a path in
@@ -45,6 +47,7 @@ func (s *Losses) Lines() (lines []string) {
 	add(s.RolledBack && len(s.Undone) == 0, "Later file changes were rolled back. Effects outside the workspace were not.")
 	add(len(s.Unfinished) > 0, "The checkpoint was taken before the end of %s, whose file changes may be partial.", listNumbers("step", s.Unfinished))
 	add(s.Unclean && len(s.Unfinished) == 0, "Something may have been writing while the checkpoint was taken, so its changes may be partial.")
+	lines = append(lines, s.Moved...)
 	for _, root := range s.SkippedRoots {
 		add(true, "Not restored: what was saved under %q, which is not in --extra-roots.", root)
 	}

@@ -43,8 +43,8 @@ func (c *Coordinator) read(q *queued) {
 	q.Hints = result.Hints
 	var last *checkpoint.Snapshot
 	c.update(func() { last = c.queue.newest() })
-	// The store must see both sides of a mass deletion, to keep the first.
-	q.kept = last != nil && c.backend.deletedMost(last, q.snap)
+	// The store must see both sides of a mass deletion, to keep the first, and of what others changed, to tell it from a step's.
+	q.kept = q.Trigger == checkpoint.TriggerOutside || last != nil && c.backend.deletedMost(last, q.snap)
 	var replaced []*queued
 	c.update(func() {
 		c.handle(evRead{complete: result.Clean && !result.Partial()})

@@ -303,6 +303,8 @@ func (b *rigBackend) release(snap *checkpoint.Snapshot) {
 	})
 }
 
+func (*rigBackend) changed([]string) bool { return false }
+
 func (b *rigBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
 	return after.Generation.Files*2 < before.Generation.Files
 }

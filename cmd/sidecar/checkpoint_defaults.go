@@ -27,6 +27,20 @@ func withDefaults(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// takesRun lets a command's one argument stand for --run-id.
+func takesRun(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 0:
+			return nil
+		case len(args) > 1 || cmd.Flags().Changed("run-id"):
+			return fmt.Errorf("name one run, as in: %s RUN", cmd.CommandPath())
+		}
+		return cmd.Flags().Set("run-id", args[0])
+	}
+	return cmd
+}
+
 // newestRun finds the run that the user most likely means.
 func (c *storeCall) newestRun(ctx context.Context) (*checkpoint.Run, error) {
 	newest, err := run.Newest(ctx, c.store, cmp.Or(c.cfg.Workspace, "."))

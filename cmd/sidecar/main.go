@@ -117,7 +117,7 @@ func rootCommand() *cobra.Command {
 		demoCommand(),
 		serveCommand(),
 		runCommand(),
-		undoCommand(),
+		undoCommand(), redoCommand(),
 		wrapCommand(),
 		reportCommand(),
 		checkpointCommand(),

@@ -18,14 +18,13 @@ import (
 
 func reportCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "report",
+		Use:   "report [RUN]",
 		Short: "Explain a run: how it ended, what it did and what it cost",
 		Long: `Explain a run from its store alone: how it ended, what it did and what it cost.
 The run may still be going on.`,
 		Example: `  sidecar report
   sidecar report --step 12
   sidecar report --store s3://bucket --run-id job-42 --html report.html`,
-		Args: cobra.NoArgs,
 	}
 	var step int
 	var page string
@@ -60,7 +59,7 @@ The run may still be going on.`,
 	cmd.Flags().IntVar(&step, "step", 0, "show the calls and the diff of the step with this `number`")
 	cmd.Flags().StringVar(&page, "html", "", "write one self-contained page to this `file`, or - for standard output")
 	addSecretsFlag(cmd, &secrets)
-	return withDefaults(cmd)
+	return withDefaults(takesRun(cmd))
 }
 
 func addSecretsFlag(cmd *cobra.Command, to *bool) {

@@ -3,12 +3,17 @@ package handoff
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run"
 )
 
 // AsideDir is the part of the state directory that holds what workspaces came with.
@@ -35,6 +40,29 @@ func (d *StateDir) moveAside(ctx context.Context, workspace string) (string, err
 		_ = os.Remove(aside) // only if it is empty
 	}
 	return aside, err
+}
+
+// moveBack returns to the workspace what it came with and the checkpoint left out, such as a job's fresh virtual environment.
+func moveBack(ctx context.Context, aside []string, workspace string, entries []checkpoint.Entry, result *checkpoint.RestoreResult) error {
+	for _, e := range entries {
+		if filepath.IsAbs(e.Path) || !slices.Contains([]string{"cache", "excluded", "git-ignored", "credential"}, e.Reason) {
+			continue
+		}
+		for _, dir := range aside {
+			// A link on the way could lead out of what was moved aside.
+			from := filepath.Join(run.RealPath(dir), e.Path)
+			if _, err := os.Lstat(from); err != nil || run.RealPath(filepath.Dir(from)) != filepath.Dir(from) {
+				continue
+			}
+			if err := move(ctx, from, filepath.Join(workspace, e.Path)); err != nil {
+				return fmt.Errorf("put %q back: %w", e.Path, err)
+			}
+			result.Missing = slices.DeleteFunc(result.Missing, func(m checkpoint.MissingPath) bool { return m.Path == e.Path })
+			result.MissingCount--
+			break
+		}
+	}
+	return nil
 }
 
 // move removes nothing until all of it has been copied.

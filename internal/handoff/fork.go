@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/run"
 )
 
 // An Origin is the state of another run, from which a run with no history starts.
@@ -40,7 +41,22 @@ func (o *Origin) find(ctx context.Context) (g checkpoint.Generation, err error) 
 
 // fork makes the origin's state the run's first generation. The new run counts its own steps, from 1.
 func (s *start) fork(ctx context.Context, origin checkpoint.Generation) (uint64, error) {
-	g, err := s.Run.Fork(ctx, s.From.Run, origin.Number, func(g *checkpoint.Generation) { g.Steps = new(checkpoint.Steps) })
+	undos, err := s.From.Run.Undos(ctx, 0)
+	if err != nil {
+		return 0, fmt.Errorf("--from %s: %w", s.From, err)
+	}
+	for _, u := range undos {
+		if u.After <= origin.Number {
+			if s.undone = ""; len(u.Undone) > 0 {
+				s.undone = run.UndoNote(u)
+			}
+		}
+	}
+	g, err := s.Run.Fork(ctx, s.From.Run, origin.Number, func(g *checkpoint.Generation) {
+		if g.Steps, g.NoRollback = new(checkpoint.Steps), false; g.Trigger == checkpoint.TriggerUndo {
+			g.Trigger = checkpoint.TriggerManual
+		}
+	})
 	if err != nil {
 		return 0, fmt.Errorf("--from %s: %w", s.From, err)
 	}

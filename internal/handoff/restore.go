@@ -42,8 +42,31 @@ func (s *start) restore(ctx context.Context, from uint64, found checkpoint.Works
 		}
 		return s.withDamageHint(fmt.Errorf("restore generation %d: %w", from, err))
 	}
-	s.describe(result, newest, released)
-	return nil
+	notes, err := s.fitIn(ctx, &result)
+	if err == nil {
+		s.describe(result, newest, released, notes)
+	}
+	return err
+}
+
+// fitIn gives the restored files what this machine had in their gaps, and parts them from the directory that they were saved in.
+func (s *start) fitIn(ctx context.Context, result *checkpoint.RestoreResult) (notes []string, err error) {
+	r := relocation{was: result.Generation.Source, now: checkpoint.SourceOf(s.Workspace).Workspace, isFork: s.Origin != ""}
+	if r.was.Workspace == "" && s.From != nil {
+		r.was.Workspace = s.From.Workspace
+	}
+	moved, aside := r.was.Workspace != "" && r.was.Workspace != r.now, s.movedAside()
+	if !moved && len(aside) == 0 {
+		return nil, nil
+	}
+	entries, err := s.Run.Entries(ctx, result.Generation.Number)
+	if err == nil {
+		err = moveBack(ctx, aside, s.Workspace, entries, result)
+	}
+	if err == nil && moved {
+		err = r.run(ctx, entries)
+	}
+	return r.notes, err
 }
 
 // newestWhole reads generations until it finds one to start from, which takes as long as their restores would.
@@ -63,6 +86,9 @@ func (s *start) withDamageHint(err error) error {
 // restoreExactly never lays a generation over anything but a part of itself.
 func (s *start) restoreExactly(ctx context.Context, from uint64, found checkpoint.WorkspaceState) (checkpoint.RestoreResult, error) {
 	opts := checkpoint.RestoreOptions{Workspace: s.Workspace, StateDir: s.State.path, ExtraRoots: s.ExtraRoots, Sync: true}
+	if s.From != nil {
+		opts.CloneFrom = s.From.Workspace
+	}
 	// One that is left over would be ahead of the files.
 	opts.Conversation = AgentDirOf(s.State.path).Conversation()
 	if err := os.RemoveAll(opts.Conversation); err != nil {
@@ -86,8 +112,8 @@ func (s *start) restoreExactly(ctx context.Context, from uint64, found checkpoin
 	return s.Run.Restore(ctx, opts)
 }
 
-// checkouts returns where git's credentials may be: in what was moved aside, the newest first, or in the origin's workspace.
-func (s *start) checkouts() (dirs []string) {
+// movedAside returns the directories that hold what the workspace came with, the newest first.
+func (s *start) movedAside() (dirs []string) {
 	if s.MovedAside != "" {
 		dirs = append(dirs, s.MovedAside)
 	}
@@ -98,10 +124,15 @@ func (s *start) checkouts() (dirs []string) {
 			dirs = append(dirs, filepath.Join(parent, entry.Name()))
 		}
 	}
-	if s.From != nil && s.From.Workspace != "" {
-		dirs = append(dirs, s.From.Workspace)
-	}
 	return dirs
+}
+
+// checkouts returns where git's credentials may be.
+func (s *start) checkouts() []string {
+	if s.From != nil && s.From.Workspace != "" {
+		return append(s.movedAside(), s.From.Workspace)
+	}
+	return s.movedAside()
 }
 
 // restoreAgain first clears what the restore of a damaged generation has written.
@@ -118,7 +149,7 @@ func (s *start) restoreAgain(ctx context.Context, from uint64) (checkpoint.Resto
 }
 
 // describe says what was restored, and what it lacks. newest is zero if its record is damaged.
-func (s *start) describe(result checkpoint.RestoreResult, newest checkpoint.Generation, released bool) {
+func (s *start) describe(result checkpoint.RestoreResult, newest checkpoint.Generation, released bool, notes []string) {
 	g := result.Generation
 	s.Outcome, s.Generation, s.SavedAt, s.Trigger = coordinator.StartRestored, g.Number, g.Time, g.Trigger
 	s.Newest = slices.Max(append([]uint64{newest.Number}, s.damaged...))
@@ -126,7 +157,7 @@ func (s *start) describe(result checkpoint.RestoreResult, newest checkpoint.Gene
 
 	lacks := coordinator.Losses{
 		Abrupt: !released && s.Origin == "", Damaged: s.damaged, RolledBack: s.Newest > g.Number, Unclean: !g.Clean,
-		Missing: result.Missing, MissingCount: result.MissingCount, SkippedRoots: result.SkippedRoots,
+		Missing: result.Missing, MissingCount: result.MissingCount, SkippedRoots: result.SkippedRoots, Moved: notes,
 	}
 	var steps checkpoint.Steps
 	if g.Steps != nil {

@@ -72,6 +72,8 @@ type start struct {
 	coordinator.Startup
 	// damaged are the generations that were passed over.
 	damaged []uint64
+	// undone tells a fork's model of the origin's steps that the user had taken back.
+	undone string
 }
 
 func (s *start) try(ctx context.Context) error {
@@ -139,7 +141,7 @@ func (s *start) try(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.Note, err = s.State.writeNote(noteText(s.Startup, s.Journal.Note(ctx, s.Startup))); err != nil {
+	if s.Note, err = s.State.writeNote(noteText(s.Startup, s.undone+"\n\n"+s.Journal.Note(ctx, s.Startup))); err != nil {
 		return err
 	}
 	if err := s.State.writeStartFile(s.Startup); err != nil {

@@ -3,6 +3,8 @@ package run
 import (
 	"slices"
 	"time"
+
+	"agent-sidecar/checkpoint"
 )
 
 // Attribute gives a generation's changes to the steps that were at work since the read before it.
@@ -31,11 +33,17 @@ func (h *History) Attribute(g *Generation) {
 			atWork = append(atWork, step)
 		}
 	}
+	if len(atWork) == 0 && g.Trigger != string(checkpoint.TriggerOutside) {
+		atWork = all
+	}
+	if h.Owners == nil {
+		h.Owners = map[uint64][]*PastStep{}
+	}
+	if g.Parent != g.Number {
+		h.Owners[g.Number] = atWork
+	}
 	if len(g.Changes)+g.More == 0 {
 		return
-	}
-	if len(atWork) == 0 {
-		atWork = all
 	}
 	for _, step := range atWork {
 		step.addChanges(g.Changes, g.More)

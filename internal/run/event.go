@@ -43,6 +43,9 @@ type Event struct {
 	Wait    *Wait    `json:"wait,omitempty"`
 	Restart *Restart `json:"restart,omitempty"`
 	Stored  bool     `json:"stored,omitempty"`
+	// Undo is never in the journal, since another process makes it. Told names the last that the model was told of.
+	Undo *checkpoint.Undo `json:"-"`
+	Told uint64           `json:"told,omitempty"`
 	// Gap stands for events that are lost.
 	Gap bool `json:"gap,omitempty"`
 }
@@ -107,6 +110,8 @@ type Said struct {
 	// Hook is whether it came as a hook's payload, and InTool whether that says that a tool has begun and not finished.
 	Hook   bool `json:"hook,omitempty"`
 	InTool bool `json:"in_tool,omitempty"`
+	// Prompt is whether it is the hook for a user's prompt, whose reply reaches the model.
+	Prompt bool `json:"-"`
 }
 
 // Effect says what a read of the workspace showed of the last text answer.

@@ -29,6 +29,10 @@ type History struct {
 	// ResultCosts has one for each result that a request brought.
 	ResultCosts []*ResultCost
 	prompts     prompts
+	// Undos are oldest first.
+	Undos []*checkpoint.Undo
+	// Owners holds the steps that may have made each generation's changes.
+	Owners map[uint64][]*PastStep
 	// secrets has the marks that the state may have dropped.
 	secrets []secret.Mark
 	// Damaged is whether events are known to be lost, and Missing names the steps among them.
@@ -117,6 +121,9 @@ func (h *History) Apply(e Event) []Finding {
 		h.beforeStart(e.Start)
 	}
 	found := h.State.Apply(e)
+	if e.Undo != nil {
+		h.Undos = append(h.Undos, e.Undo)
+	}
 	if e.Time.IsZero() {
 		return nil
 	}

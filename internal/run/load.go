@@ -14,16 +14,19 @@ import (
 
 // Load reads a run's whole journal. Attempts that had no price when they were made get
 // one from prices. After an error the history holds what was read before it.
-func Load(ctx context.Context, from journal.Source, prices *price.List) (*History, error) {
+func Load(ctx context.Context, from Source, prices *price.List) (*History, error) {
 	l := loader{new(History), prices}
 	err := journal.Read(ctx, from, l)
+	if err == nil {
+		err = l.addUndos(ctx, from, 0)
+	}
 	l.Damaged = l.Damaged || err != nil
 	return l.History, err
 }
 
 // loadTail reads the newest summary and what follows it, at a cost that does not grow with the run.
 // The state is whole, and the history only that of the tail.
-func loadTail(ctx context.Context, from journal.Source, prices *price.List) (*History, error) {
+func loadTail(ctx context.Context, from Source, prices *price.List) (*History, error) {
 	l := loader{new(History), prices}
 	err := journal.ReadTail(ctx, from, l, func(summary []byte) (ok bool) {
 		if l.State, ok = decodeSummary(summary); ok {
@@ -32,6 +35,9 @@ func loadTail(ctx context.Context, from journal.Source, prices *price.List) (*Hi
 		}
 		return ok
 	})
+	if err == nil {
+		err = l.addUndos(ctx, from, l.undoNumber())
+	}
 	return l.History, err
 }
 

@@ -32,7 +32,7 @@ const (
 
 // A Store holds a run's journal. A claimed [*checkpoint.Run] is one.
 type Store interface {
-	journal.Source
+	Source
 	journal.Appender
 	ClaimNumber() uint64
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run/journal"
@@ -60,6 +61,8 @@ type Resumption struct {
 	// Note tells the agent of interrupted calls. It may be empty.
 	Note  string
 	start Event
+	// told is the undo that the note tells of, if any.
+	told uint64
 }
 
 // Plan works out what starting from a generation means. For a sidecar that has restarted alone,
@@ -91,6 +94,9 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 	next := &Resumption{Past: Past{h, p.unread}, start: Event{Time: from.Start.UTC(), Start: start, Gap: gone}}
 	if h.Apply(next.start); !kept {
 		next.Note = interruptionNote(h.Interrupted, died || h.Damaged || h.Lost)
+		if note := h.undoNote(h.Heeded); note != "" {
+			next.Note, next.told = strings.TrimSpace(next.Note+"\n\n"+note), h.Undo.After
+		}
 	}
 	return next
 }
@@ -113,7 +119,9 @@ func (r *Recorder) Resume(ctx context.Context, p *Resumption) {
 			summarize = nil // it would hide what the journal does know
 		}
 		r.state, r.writer = past, journal.NewWriter(r.opts.Store, summarize, r.writeFailed)
-		r.write(p.start)
+		if r.write(p.start); p.told != 0 {
+			r.fold(Event{Told: p.told})
+		}
 		for _, e := range r.early {
 			r.fold(e.after(past.LastStep))
 		}

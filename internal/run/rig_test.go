@@ -21,6 +21,7 @@ import (
 
 // A bucket holds a run's journal, its claims and its newest generation.
 type bucket struct {
+	undos   []*checkpoint.Undo
 	mu      sync.Mutex
 	ids     []checkpoint.JournalID
 	objects map[checkpoint.JournalID][]byte
@@ -51,6 +52,12 @@ func (b *bucket) text() (all string) {
 		all += string(b.objects[id])
 	}
 	return all
+}
+
+func (b *bucket) Undos(_ context.Context, after uint64) ([]*checkpoint.Undo, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(b.undos), func(u *checkpoint.Undo) bool { return u.After <= after }), nil
 }
 
 func (b *bucket) ListJournal(context.Context) ([]checkpoint.JournalID, error) {

@@ -40,7 +40,7 @@ func ParseSaid(body io.Reader) (Said, error) {
 	case p.Event == "" && (p.State == agents.Busy || p.State == agents.Idle || p.State == agents.Blocked || p.State == agents.Done):
 		return Said{State: p.State, Session: p.Conversation}, nil
 	case p.Valid():
-		return Said{State: p.Hook.State(), Session: p.Hook.Conversation(), Subagent: p.Subagent, Hook: true, InTool: p.InTool()}, nil
+		return Said{State: p.Hook.State(), Session: p.Hook.Conversation(), Subagent: p.Subagent, Hook: true, InTool: p.InTool(), Prompt: p.Event == "UserPromptSubmit"}, nil
 	}
 	return Said{}, errors.New(`"state" must be "busy", "idle", "blocked" or "done"`)
 }

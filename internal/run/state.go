@@ -52,6 +52,11 @@ type State struct {
 	// Unrepeated maps the hash of each interrupted call to its step, until the call is made again.
 	Unrepeated map[string]int `json:"unrepeated,omitempty"`
 
+	// Undo is the newest. Told is the last that the model was told of, and Heeded the last after which it saved a step.
+	Undo   *checkpoint.Undo `json:"undo,omitempty"`
+	Told   uint64           `json:"told,omitempty"`
+	Heeded uint64           `json:"heeded,omitempty"`
+
 	// Marks are the agent's own reports of being busy.
 	Marks      []*Work   `json:"marks,omitempty"`
 	Background []Command `json:"background,omitempty"`
@@ -94,6 +99,13 @@ type Pod struct {
 
 // Apply folds in the next event, and returns the repeated calls and the loops that it brings to light.
 func (s *State) Apply(e Event) []Finding {
+	if e.Undo != nil {
+		// It is no pod's, and does not count among the journal's events.
+		if s.Undo = e.Undo; len(s.Undo.Undone) > 0 && s.Undo.After > s.Told && s.Undo.LastStep >= s.LastStep {
+			s.Completed = ""
+		}
+		return nil
+	}
 	if s.Lost = s.Lost || e.Gap; e.Time.IsZero() {
 		return nil
 	}
@@ -145,6 +157,8 @@ func (s *State) Apply(e Event) []Finding {
 		s.Pod.Halt = e.Alarm
 	case e.Alarm != nil && (e.Alarm.Kind == telemetry.AlarmLimitNear || e.Alarm.Kind == telemetry.AlarmPriceEstimated):
 		s.Pod.Warned = append(s.Pod.Warned, e.Alarm.Limit)
+	case e.Told != 0:
+		s.Told = e.Told
 	case e.Stop != nil:
 		s.Pod.Stop = e.Stop
 	}

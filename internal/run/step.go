@@ -120,7 +120,7 @@ func (s *State) saved(g *Generation) []Finding {
 	for _, number := range g.Steps {
 		if step := s.open(number); step != nil {
 			s.settle(step, g.Number, g.Read)
-			s.Interrupted = nil
+			s.Interrupted, s.Heeded = nil, s.Told
 		}
 	}
 	s.Open = slices.DeleteFunc(s.Open, func(step *Step) bool { return step.Generation != 0 })

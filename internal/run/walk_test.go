@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/proxy"
@@ -35,6 +36,8 @@ type walk struct {
 	stored, delivered map[string]bool
 	// failed is whether a write has failed since the last sidecar began, and lossy whether that may have cost events.
 	failed, lossy bool
+	// untold is whether the model has yet to hear of the last undo.
+	untold bool
 }
 
 func TestTheStoredStateIsTheLiveOne(t *testing.T) {
@@ -59,7 +62,9 @@ func TestTheStoredStateIsTheLiveOne(t *testing.T) {
 }
 
 func stateText(s *State) string {
-	text, _ := json.MarshalIndent(s, "", " ")
+	journaled := *s
+	journaled.Undo = nil // a live sidecar learns of one only later
+	text, _ := json.MarshalIndent(&journaled, "", " ")
 	return string(text)
 }
 
@@ -88,6 +93,9 @@ func (w *walk) compare(move int) {
 		all = append(all, whole)
 	}
 	for _, h := range all {
+		if len(w.undos) > 0 && (h.Undo == nil || h.Undo.After != uint64(len(w.undos))) {
+			w.t.Fatalf("move %d: of %d undos, the stored state has %+v", move, len(w.undos), h.Undo)
+		}
 		if got, want := stateText(&h.State), w.live[h.Events]; got != want {
 			w.t.Fatalf("move %d, after %d events (-live +stored):\n%s", move, h.Events, cmp.Diff(want, got))
 		}
@@ -131,10 +139,22 @@ func (w *walk) move(flaky, byText bool) {
 			w.failed = true
 			return n%2 == 0, errors.New("no reply")
 		}
+	case n < 92:
+		w.undo(n%2 == 0)
 	case n < 95:
 		w.fate = nil
 	default:
 		time.Sleep(time.Duration(w.random.IntN(20_000)) * time.Millisecond)
+	}
+}
+
+// undo is made by another process. With a hook, the model is told at the user's next prompt, and only then.
+func (w *walk) undo(hook bool) {
+	w.bucket.mu.Lock()
+	w.undos = append(w.undos, &checkpoint.Undo{After: uint64(len(w.undos) + 1), Undone: checkpoint.StepSet{{1, 2}}})
+	w.bucket.mu.Unlock()
+	if w.untold = !hook; hook && (!strings.Contains(w.TellOfUndo(w.t.Context()), "steps 1-2") || w.TellOfUndo(w.t.Context()) != "") {
+		w.t.Fatal("the model is not told of the undo once")
 	}
 }
 
@@ -178,6 +198,10 @@ func (w *walk) die() {
 	if len(told) > 0 && !strings.Contains(w.note, told[len(told)-1]) {
 		w.t.Fatalf("the note lacks the last of %v:\n%s", told, w.note)
 	}
+	if w.untold && !strings.Contains(w.note, "has undone") {
+		w.t.Fatalf("the note lacks the undo:\n%s", w.note)
+	}
+	w.untold = false
 	clear(w.delivered)
 	clear(w.running)
 	w.talks, w.finished = nil, maps.Clone(w.stored)

@@ -30,13 +30,20 @@ const (
 // reply is the body of every answer under /_sidecar/. It must be {} for a hook,
 // since Claude Code takes what it finds there as instructions.
 type reply struct {
-	Error      string `json:"error,omitempty"`
-	Generation uint64 `json:"generation,omitempty"`
+	Hook       *hookOutput `json:"hookSpecificOutput,omitempty"`
+	Error      string      `json:"error,omitempty"`
+	Generation uint64      `json:"generation,omitempty"`
 	// Routes maps each prefix to its upstream's origin.
 	Routes map[string]string `json:"routes,omitempty"`
 	*saved
 	*stopped
 	*declared
+}
+
+// hookOutput adds to what the model gets with a user's prompt.
+type hookOutput struct {
+	Event   string `json:"hookEventName"`
+	Context string `json:"additionalContext"`
 }
 
 type saved struct {
@@ -157,6 +164,11 @@ func (c control) postAgentState(r *http.Request) (int, reply) {
 	switch {
 	case report.State == agents.Busy && c.workspace != nil:
 		c.workspace.coordinator.NoteActivity()
+		if report.Prompt {
+			if note := c.recorder.TellOfUndo(r.Context()); note != "" {
+				return http.StatusOK, reply{Hook: &hookOutput{"UserPromptSubmit", note}}
+			}
+		}
 	case !c.workspace.savesSteps() || report.State == agents.Unchanged:
 	case report.Hook:
 		c.workspace.coordinator.Idle(turnOverDelay)

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
@@ -86,6 +87,7 @@ func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
 		// Its calls are a way to get structured output, and no result will follow them.
 		return c.workspace.usable()
 	}
+	defer c.workspace.keepUndoOut(ctx)()
 	if err := c.recorded.Release(ctx, c.workspace.checkpoints(), calls); err != nil {
 		return err
 	}
@@ -97,6 +99,7 @@ func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
 }
 
 func (c *call) ReleaseText(ctx context.Context) error {
+	defer c.workspace.keepUndoOut(ctx)()
 	return c.recorded.ReleaseText(ctx, c.workspace.checkpoints())
 }
 
@@ -109,6 +112,20 @@ func (c *call) Done(result proxy.Result) {
 	if !c.released && !c.side && c.workspace.savesSteps() {
 		c.workspace.coordinator.Idle(turnOverDelay)
 	}
+}
+
+// maxUndoWait bounds the wait, since any program may hold a lock on the directory.
+const maxUndoWait = time.Minute
+
+// keepUndoOut waits for an undo under way. One that comes after the release finds the step in the journal, and refuses.
+func (w *workspace) keepUndoOut(ctx context.Context) (release func()) {
+	if w == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxUndoWait)
+	defer cancel()
+	release, _ = checkpoint.LockWorkspace(ctx, w.options.Workspace, false) // undo also checks each file as it writes
+	return release
 }
 
 // checkpoints returns what a step waits for.

@@ -92,7 +92,7 @@ func openWorkspace(cfg *config.Config, opts Options, sessions *sessions, report 
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
 	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
 	w.coordinator = coordinator.New(history, coordinator.Options{
-		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval, EveryStep: cfg.KeepEveryStep,
+		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval, EveryStep: cfg.KeepEveryStep, SeparateOthers: cfg.StepCheckpoints,
 		Work: w.recorder, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,
 		Connected: func(ctx context.Context) error { return w.journal.resumeKept(ctx, opened) },
 		Prepare:   cfg.PrepareCommand, PrepareEnv: prepareEnv(cfg, opts.Environ),
@@ -168,6 +168,9 @@ func (w *workspace) begin(result coordinator.Startup) {
 		for _, root := range result.Lacks.SkippedRoots {
 			w.log.Warn("saved paths were not restored, since their root is not in --extra-roots", "path", root)
 		}
+	}
+	if warning := handoff.UnsavedRepository(w.options.Workspace); warning != "" {
+		w.log.Warn("the git repository lies outside the workspace, and is not saved", "detail", warning)
 	}
 	limit := firstConnect
 	if result.Outcome == coordinator.StartKept {

@@ -4,68 +4,76 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
+	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/run/price"
 )
 
-// state is a generation of the run, or of the run beside it.
-type state struct {
-	checkpoint.Generation
-	run  *checkpoint.Run
-	step int
-	// undone is the one step that going here takes back, if none was named. beside is whether it was running then.
-	undone *run.PastStep
-	beside bool
-}
+// maxSaveWait is how long an undo waits for a live sidecar to store a step that has finished.
+const maxSaveWait = 5 * time.Second
 
 // history is what has happened to a workspace, by its run and by earlier undos.
 type history struct {
-	run, side *checkpoint.Run
-	// generations are those of the run that name steps, and undos those of side.
-	generations, undos []checkpoint.Generation
-	// steps are those whose work is in the workspace, in the order in which they finished.
+	*run.History
+	stored *checkpoint.Run
+	// generations are those that the run's sidecars made.
+	generations []checkpoint.Generation
+	// newest may also be an undo's.
+	newest checkpoint.Generation
+	// steps are those that no restore has gone back on, in the order in which they finished.
 	steps []*run.PastStep
+	trees map[uint64]checkpoint.Tree
 }
 
 // readHistory refuses a run whose agent is in a tool.
-func readHistory(ctx context.Context, opts Options) (_ *history, err error) {
-	h := &history{run: opts.Run}
-	if h.side, err = opts.Store.Run(opts.Run.ID() + Suffix); err != nil {
-		return nil, err
-	}
-	info, err := h.run.Info(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if h.generations, err = h.run.Generations(ctx); err != nil {
-		return nil, err
-	}
-	h.generations = slices.DeleteFunc(h.generations, func(g checkpoint.Generation) bool { return g.Steps == nil })
-	if len(h.generations) == 0 {
-		return nil, fmt.Errorf("%w: the checkpoints of run %q name no steps", checkpoint.ErrNotFound, h.run.ID())
-	}
-	if h.undos, err = h.side.Generations(ctx); err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
-		return nil, err
-	}
-	h.undos = slices.DeleteFunc(h.undos, func(g checkpoint.Generation) bool { return g.Steps == nil })
-
-	live := info.Live && !opts.Died()
-	// A step is in the journal before the agent gets it, and in a generation only later.
-	logged, err := run.Load(ctx, h.run, new(price.List))
-	if err != nil && live {
-		return nil, fmt.Errorf("cannot tell whether the agent is in a tool: %w", err)
-	}
-	if h.steps = logged.InWorkspace(); logged.Damage() != "" || len(logged.Pods) == 0 {
-		h.steps = stepsIn(h.generations)
-	}
-	for _, step := range h.steps {
-		if live && step.Interrupted == "" && !h.newest().Steps.Held.Has(step.Number) {
-			return nil, inTool(step.Number)
+func readHistory(ctx context.Context, opts Options) (*history, error) {
+	for began := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		info, err := opts.Run.Info(ctx)
+		if err != nil {
+			return nil, err
 		}
+		h, err := load(ctx, opts.Run)
+		if err != nil || !info.Live || opts.Died() {
+			return h, err
+		}
+		if dir := h.newest.Source.Workspace; dir != "" && dir != opts.Save.Workspace {
+			return nil, fmt.Errorf("run %s is live in %q; undo it there, or once its sidecar has stopped, or been silent for three minutes", info.ID, dir)
+		}
+		// A step is in the journal before the agent gets it, and in a generation only later.
+		unsaved := h.unsaved()
+		if len(unsaved) == 0 {
+			return h, nil
+		}
+		if last := unsaved[len(unsaved)-1]; last.Finished.IsZero() && time.Since(began) > maxSaveWait/5 || time.Since(began) > maxSaveWait {
+			return nil, fmt.Errorf("the agent is in a tool (step %d), or its work is still being saved; try again once it is waiting, or has exited.\n"+
+				"If you interrupted that tool, the sidecar learns of it only from the agent's next request or its exit", last.Number)
+		}
+	}
+}
+
+func load(ctx context.Context, stored *checkpoint.Run) (_ *history, err error) {
+	h := &history{stored: stored, trees: map[uint64]checkpoint.Tree{}}
+	if h.generations, err = stored.Generations(ctx); err != nil {
+		return nil, err
+	}
+	h.generations = slices.DeleteFunc(h.generations, func(g checkpoint.Generation) bool {
+		if g.Steps != nil {
+			h.newest = g
+		}
+		return g.Steps == nil || g.Trigger == checkpoint.TriggerUndo
+	})
+	if len(h.generations) == 0 {
+		return nil, fmt.Errorf("%w: the checkpoints of run %q name no steps", checkpoint.ErrNotFound, stored.ID())
+	}
+	if h.History, err = run.Load(ctx, stored, new(price.List)); err != nil {
+		return nil, err
+	}
+	if h.steps = h.InWorkspace(); h.Damage() != "" || len(h.Pods) == 0 {
+		h.steps, h.Owners = stepsIn(h.generations), nil
 	}
 	return h, nil
 }
@@ -86,104 +94,109 @@ func stepsIn(generations []checkpoint.Generation) (steps []*run.PastStep) {
 	return steps
 }
 
-func inTool(step int) error {
-	return fmt.Errorf("the agent is in a tool (step %d), or its work is still being saved; try again once it is waiting, or has exited.\n"+
-		"If you interrupted that tool, the sidecar learns of it only from the agent's next request or its exit", step)
+// lastRead returns the steps of the last generation that a sidecar made.
+func (h *history) lastRead() *checkpoint.Steps { return h.generations[len(h.generations)-1].Steps }
+
+// unsaved returns the last pod's steps that no generation holds.
+func (h *history) unsaved() []*run.PastStep {
+	return slices.DeleteFunc(slices.Clone(h.steps), func(s *run.PastStep) bool { return s.Interrupted != "" || h.newest.Steps.Held.Has(s.Number) })
 }
 
-func (h *history) newest() checkpoint.Generation { return h.generations[len(h.generations)-1] }
-
-// latest returns the step that finished last, which is 0 for none.
-func (h *history) latest() *run.Step {
-	if len(h.steps) == 0 {
-		return new(run.Step)
-	}
-	return h.steps[len(h.steps)-1].Step
+// standing returns the steps that are not among undone.
+func (h *history) standing(undone checkpoint.StepSet) []*run.PastStep {
+	return slices.DeleteFunc(slices.Clone(h.steps), func(s *run.PastStep) bool { return undone.Has(s.Number) })
 }
 
-// unsaved returns a step of which no generation knows, or 0.
-func (h *history) unsaved() int {
-	if steps, last := h.newest().Steps, h.latest().Number; !steps.Held.Has(last) && !slices.Contains(steps.Running, last) {
-		return last
+// position returns the last of them, or 0.
+func (h *history) position(undone checkpoint.StepSet) int {
+	if steps := h.standing(undone); len(steps) > 0 {
+		return steps[len(steps)-1].Number
 	}
 	return 0
 }
 
-// last returns the newest that is known of the workspace.
-func (h *history) last() state {
-	if n := len(h.undos); n > 0 && h.undos[n-1].Time.After(h.newest().Time) {
-		return state{Generation: h.undos[n-1], run: h.side}
+// before returns the undo before the one at index i, which for the first is the zero value.
+func (h *history) before(i int) checkpoint.Undo {
+	if i == 0 {
+		return checkpoint.Undo{}
 	}
-	return state{Generation: h.newest(), run: h.run}
+	return *h.Undos[i-1]
 }
 
-// position returns the step that the workspace stands at: the last undo's, unless the agent has made one since.
-func (h *history) position() int {
-	last := h.latest()
-	if len(h.undos) == 0 {
-		return last.Number
-	}
-	undo := h.undos[len(h.undos)-1]
-	i := slices.IndexFunc(h.generations, func(g checkpoint.Generation) bool { return g.Steps.Held.Has(last.Number) })
-	if last.Began.After(undo.Time) || i >= 0 && h.generations[i].Time.After(undo.Time) {
-		return last.Number
-	}
-	return undo.Steps.Last
+func (h *history) current() checkpoint.Undo { return h.before(len(h.Undos)) }
+
+// halfDone reports whether the last undo stopped half way, in the files that the run still has.
+func (h *history) halfDone() bool {
+	u := h.current()
+	return len(h.Undos) > 0 && !u.Applied &&
+		!slices.ContainsFunc(h.Pods, func(p *run.Pod) bool { return p.Outcome == coordinator.StartRestored && p.Began.After(u.Time) })
 }
 
-func (h *history) target(ctx context.Context, opts Options) (state, error) {
-	if opts.Saved != 0 {
-		i := slices.IndexFunc(h.undos, func(g checkpoint.Generation) bool { return g.Number == opts.Saved })
-		if i < 0 {
-			return state{}, fmt.Errorf("%w: no undo of run %q made save %d", checkpoint.ErrNotFound, h.run.ID(), opts.Saved)
-		}
-		return state{Generation: h.undos[i], run: h.side, step: h.undos[i].Steps.Last}, nil
+// firstTry returns the index of the last undo that does not resume another.
+func (h *history) firstTry() int {
+	i := len(h.Undos) - 1
+	for i > 0 && h.Undos[i].Resumes {
+		i--
 	}
-	if opts.Step != nil {
-		g, err := h.run.GenerationAfterStep(ctx, *opts.Step)
-		return state{Generation: g, run: h.run, step: *opts.Step}, err
-	}
-	position := h.position()
-	i := slices.IndexFunc(h.steps, func(s *run.PastStep) bool { return s.Number == position })
-	if i < 0 {
-		return state{}, errors.New("the workspace stands at step 0, before the agent, so there is nothing to undo")
-	}
-	target := state{run: h.run, undone: h.steps[i]}
-	// A step that was cut short has no state after it.
-	for _, step := range slices.Backward(h.steps[:i]) {
-		if !h.newest().Steps.Held.Has(step.Number) {
-			continue
-		}
-		target.step = step.Number
-		at := slices.IndexFunc(h.generations, func(g checkpoint.Generation) bool { return g.Number == step.Generation })
-		if at >= 0 && target.undone.Began.Before(step.Finished) && !h.generations[at].Steps.Held.Has(position) {
-			// The two ran side by side, so there never was a state with all of one and nothing of the other.
-			target.Generation, target.beside = h.generations[at], true
-			return target, nil
-		}
-		break
-	}
-	var err error
-	target.Generation, err = h.run.GenerationAfterStep(ctx, target.step)
-	return target, err
+	return i
 }
 
-// betweenTurns returns what changed after the target while the agent waited for a person.
-func (h *history) betweenTurns(ctx context.Context, target state) (changes []checkpoint.Change, _ error) {
-	for i := 1; i < len(h.generations); i++ {
-		before, after := h.generations[i-1], h.generations[i]
-		// What is new when a turn ends or the agent exits is the agent's own, such as its output, and so is what it does as it starts.
-		waited := (after.Trigger == checkpoint.TriggerStep || after.Trigger == checkpoint.TriggerTimer) && len(after.Steps.Held) > 0 &&
-			slices.Equal(before.Steps.Held, after.Steps.Held) && len(before.Steps.Running)+len(after.Steps.Running) == 0
-		undone := slices.ContainsFunc(h.undos, func(g checkpoint.Generation) bool { return g.Time.After(before.Time) && g.Time.Before(after.Time) })
-		if !waited || undone || !after.Time.After(target.Time) {
-			continue
+// lastUndo returns the range of h.Undos that a redo takes back: an undo, and those that resumed it.
+func (h *history) lastUndo() (first, end int, err error) {
+	var stack [][2]int
+	for i, u := range h.Undos {
+		switch top := len(stack) - 1; {
+		case u.Request == Redo && !u.Resumes:
+			stack = stack[:max(top, 0)]
+		case u.Request == Redo:
+		case u.Resumes && top >= 0:
+			stack[top][1] = i + 1
+		default:
+			stack = append(stack, [2]int{i, i + 1})
 		}
-		diff, err := h.run.Diff(ctx, before.Number, after.Number)
-		if err != nil {
-			return nil, err
-		}
-		changes = append(changes, slices.DeleteFunc(diff, func(c checkpoint.Change) bool { return c.Change == "time" || path.IsAbs(c.Path) })...)
 	}
-	return changes, nil
+	if len(stack) == 0 {
+		return 0, 0, errors.New("there is no undo to take back")
+	}
+	return stack[len(stack)-1][0], stack[len(stack)-1][1], nil
+}
+
+// generationWith returns what a generation says of the steps if these are undone.
+func (h *history) generationWith(undone checkpoint.StepSet) checkpoint.Generation {
+	g := h.newest
+	steps := *g.Steps
+	steps.Last, steps.Running = max(steps.Last, h.LastStep), nil
+	for _, step := range h.standing(undone) {
+		if !steps.Held.Has(step.Number) && step.Interrupted == "" {
+			steps.Running = append(steps.Running, step.Number)
+		}
+	}
+	if slices.Sort(steps.Running); len(steps.Running) == 0 {
+		g.Clean, steps.BusySince = g.Clean || steps.Busy(), time.Time{}
+	} else if g.Clean = false; !steps.Busy() {
+		steps.BusySince = g.Time
+	}
+	g.Steps = &steps
+	return g
+}
+
+func (h *history) tree(ctx context.Context, generation uint64) (t checkpoint.Tree, err error) {
+	t, ok := h.trees[generation]
+	if !ok {
+		t, err = h.stored.Tree(ctx, generation)
+		h.trees[generation] = t
+	}
+	return t, err
+}
+
+func (h *history) edits(ctx context.Context, from, to uint64) ([]checkpoint.Edit, error) {
+	before, err := h.tree(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	after, err := h.tree(ctx, to)
+	if err != nil {
+		return nil, err
+	}
+	return before.EditsTo(after), nil
 }

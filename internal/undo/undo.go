@@ -1,189 +1,257 @@
-// Package undo takes a workspace back to its state after a step of a run.
+// Package undo takes back what a run's steps did to its workspace, path by path, and nothing else.
 //
-// It never writes to the run, whose sidecar may be live. Each undo saves the
-// workspace, before and after, in a run of its own beside it. There a
-// generation's steps say which step of the first run the workspace stood at.
+// An undo claims nothing, so a live sidecar goes on. It adds two generations to the
+// run, for before and after, and only then changes the files. So it can be finished
+// or taken back whenever it stops.
 package undo
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"path"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/checkpoint/maintain"
 	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/run"
 )
 
-// Suffix makes the id of the run that holds what was undone.
-const Suffix = ".undo"
+// The requests that take no number.
+const (
+	Step = "step"
+	Turn = "turn"
+	Redo = "redo"
+)
+
+// To is the request for the state after a step.
+func To(step int) string { return fmt.Sprint("to ", step) }
+
+// Saved is the request for what an undo saved.
+func Saved(number uint64) string { return fmt.Sprint("saved ", number) }
+
+const (
+	maxLockWait = 10 * time.Second
+	// maxNoted bounds the calls, and the paths, that the model is told of.
+	maxNoted = 20
+)
 
 // Options describes an undo.
 type Options struct {
-	Store *checkpoint.Store
-	Run   *checkpoint.Run
-	Save  checkpoint.SaveOptions
-	// Step is where to go, or nil for one step back. Saved, if set, names what an earlier undo saved instead.
-	Step  *int
-	Saved uint64
+	Run     *checkpoint.Run
+	Save    checkpoint.SaveOptions
+	Request string
 	// Git allows changes in .git.
 	Git bool
 	// Died reports whether the run's sidecar is known to be gone, although it was heard from just now.
 	Died func() bool
 }
 
-// A Plan is what an undo would do.
+// A Plan is what an undo would do. No tool call is released in the workspace until it is closed.
 type Plan struct {
-	// From and To are steps.
-	From, To int
-	Changes  []checkpoint.Change
-	// Outside holds the changes that no step made, and that the undo would lose.
-	Outside []checkpoint.Change
-	// Shared holds the paths that stay as they are, since they changed while steps From and To were both running.
-	Shared []string
+	*checkpoint.Rewind
+	Undo checkpoint.Undo
+	// From and To are the last steps that stand, before and after. Gone are those that it takes back, and Back those that it brings back.
+	From, To   int
+	Gone, Back checkpoint.StepSet
+	// Shared are the paths that stay since a step that stands may have changed them, and Late those that someone wrote just after a step's end.
+	Shared, Late []string
 	// Interrupted is the step that was running when the sidecar died, or 0.
 	Interrupted int
-	// Unclean is set if files were moving when the target was read.
-	Unclean bool
+	Commits     Commits
 
-	opts            Options
-	history         *history
-	present, target checkpoint.Tree
-	spare           func(path string) bool
+	opts    Options
+	history *history
+	edits   []checkpoint.Edit
+	unlock  func()
 }
 
 // New plans an undo. It changes neither the workspace nor any history.
 func New(ctx context.Context, opts Options) (*Plan, error) {
-	h, err := readHistory(ctx, opts)
-	if err != nil {
-		return nil, err
+	wait, cancel := context.WithTimeout(ctx, maxLockWait)
+	defer cancel()
+	unlock, err := checkpoint.LockWorkspace(wait, opts.Save.Workspace, true)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("another undo, or some other program, holds a lock on %q", opts.Save.Workspace)
 	}
-	p := &Plan{opts: opts, history: h, From: h.position(), Interrupted: h.unsaved()}
-	target, err := h.target(ctx, opts)
-	if err != nil {
-		return nil, err
-	}
-	p.To, p.Unclean = target.step, !target.Clean && !target.beside
-	if p.target, err = target.run.Tree(ctx, target.Number); err != nil {
-		return nil, err
-	}
-	last := h.last()
-	known, err := last.run.Tree(ctx, last.Number)
-	if err != nil {
-		return nil, err
-	}
-	excluded, err := excludedBy(ctx, last)
-	if err != nil {
-		return nil, err
-	}
-	p.opts.Save.Exclude = slices.Concat(excluded, opts.Save.Exclude)
-	if p.present, err = opts.Run.ReadTree(ctx, p.opts.Save); err != nil {
-		return nil, fmt.Errorf("read the workspace: %w", err)
-	}
-
-	unknown := map[string]bool{}
-	for _, path := range slices.Concat(p.present.Unknown(), p.target.Unknown(), known.Unknown()) {
-		unknown[path] = true
-	}
-	p.spare = func(name string) bool {
-		return unknown[name] || agents.IsHistory(name) || !opts.Git && path.Base(name) == ".git"
-	}
-	p.Changes = p.present.ChangesTo(p.target, p.spare)
-	p.Outside = known.ChangesTo(p.present, p.spare)
-	if target.beside {
-		for _, c := range target.undone.Changes {
-			if !p.spare(c.Path) && !slices.ContainsFunc(p.Changes, func(undone checkpoint.Change) bool { return undone.Path == c.Path }) {
-				p.Shared = append(p.Shared, c.Path)
-			}
-		}
-		if len(p.Shared) > 0 && len(p.Changes) == 0 {
-			return nil, fmt.Errorf("%w: step %d ran beside step %d, and its changes cannot be told from that one's; --to names an earlier step", checkpoint.ErrNotFound, p.From, p.To)
-		}
-	}
-	between, err := h.betweenTurns(ctx, target)
-	for _, c := range between {
-		same := func(other checkpoint.Change) bool { return other.Path == c.Path }
-		if slices.ContainsFunc(p.Changes, same) && !slices.ContainsFunc(p.Outside, same) {
-			p.Outside = append(p.Outside, c)
-		}
-	}
-	return p, err
-}
-
-// excludedBy returns patterns for what the run's own rules left out, which must stay out of the store now too.
-func excludedBy(ctx context.Context, s state) ([]string, error) {
-	entries, err := s.run.Entries(ctx, s.Number)
-	escape := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
-	var patterns []string
-	for _, e := range entries {
-		if (e.Reason == "excluded" || e.Reason == "git-ignored") && !path.IsAbs(e.Path) {
-			patterns = append(patterns, "/"+escape.Replace(e.Path))
-		}
-	}
-	return patterns, err
-}
-
-// Apply saves the present, and then makes the changes. Once saved is not 0, it names that
-// save, whatever the error.
-func (p *Plan) Apply(ctx context.Context) (saved uint64, err error) {
-	side := p.history.side
-	// Time has passed, if a person was asked.
-	if _, err := readHistory(ctx, p.opts); err != nil {
-		return 0, err
-	}
-	if err := side.ShareData(ctx, p.opts.Run); err != nil {
-		return 0, err
-	}
-	saver, err := side.NewSaver(ctx, p.opts.Save)
-	if err != nil {
-		return 0, err
-	}
-	defer saver.Close()
-	before, err := save(ctx, saver, p.From)
+	p := &Plan{opts: opts, unlock: unlock}
 	if err == nil {
-		err = maintain.Pin(ctx, side, before)
-	}
-	if err == nil {
-		err = p.checkSaved(ctx, before)
+		err = p.plan(ctx)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("nothing was changed, since the present could not be saved whole: %w", err)
+		unlock()
+		return nil, err
 	}
-	if err := p.target.Apply(ctx, p.opts.Save.Workspace, p.Changes); err != nil {
-		return before, err
-	}
-	if _, err := save(ctx, saver, p.To); err != nil {
-		return before, fmt.Errorf("the files are undone, but that could not be recorded: %w", err)
-	}
-	return before, nil
+	return p, nil
 }
 
-func save(ctx context.Context, saver *checkpoint.Saver, step int) (uint64, error) {
-	steps := &checkpoint.Steps{Last: step}
-	if step > 0 {
-		steps.Held = checkpoint.StepSet{{1, step}}
-	}
-	read, stored, err := saver.Save(ctx, checkpoint.ReadOptions{Steps: func(func() checkpoint.Changes) *checkpoint.Steps { return steps }})
-	if err == nil && len(read.Problems) > 0 {
-		err = fmt.Errorf("%q is %s", read.Problems[0].Path, read.Problems[0].Reason)
-	}
-	return stored.Generation.Number, err
+// Close lets the agent go on.
+func (p *Plan) Close() {
+	p.Rewind.Close()
+	p.unlock()
 }
 
-// checkSaved makes sure that the save can be read back, and is what the plan was made for.
-func (p *Plan) checkSaved(ctx context.Context, generation uint64) error {
-	side := p.history.side
-	if _, err := maintain.Verify(ctx, side, generation, nil); err != nil {
+// Saved returns the number under which what was there is kept, once the plan is applied.
+func (p *Plan) Saved() uint64 {
+	if p.Undo.Resumes {
+		return p.history.Undos[p.history.firstTry()].Before
+	}
+	return p.Undo.Before
+}
+
+func (p *Plan) plan(ctx context.Context) (err error) {
+	if p.history, err = readHistory(ctx, p.opts); err != nil {
 		return err
 	}
-	stored, err := side.Tree(ctx, generation)
+	h, request := p.history, p.opts.Request
+	now := h.current()
+	p.Undo = checkpoint.Undo{Request: request, LastStep: max(h.LastStep, h.newest.Steps.Last), Undone: now.Undone, GitUndone: now.GitUndone}
+	kind, argument, _ := strings.Cut(request, " ")
+	number, _ := strconv.Atoi(argument)
+	switch halfDone := h.halfDone(); {
+	case halfDone && (request == now.Request || request == Step && now.Request != Redo):
+		p.Undo.Request, p.Undo.Resumes = now.Request, true
+		p.edits, err = h.edits(ctx, now.Before, now.After)
+	case halfDone && now.Request == Redo && kind != "saved":
+		err = errors.New("the last redo stopped half way; 'sidecar redo' finishes it")
+	case request == Redo:
+		var first, end int
+		if first, end, err = h.lastUndo(); err == nil {
+			err = p.takeBackUndos(ctx, first, end)
+		}
+	case kind == "saved":
+		err = p.bringBack(ctx, uint64(number))
+	case halfDone:
+		err = errors.New("the last undo stopped half way; 'sidecar undo' finishes it, and 'sidecar redo' takes it back")
+	case kind == "to":
+		err = p.goTo(ctx, number)
+	default:
+		err = p.goBack(ctx, request == Turn)
+	}
 	if err != nil {
 		return err
 	}
-	if moved := p.present.ChangesTo(stored, p.spare); len(moved) > 0 {
-		return fmt.Errorf("%q has changed meanwhile", moved[0].Path)
+	if p.Undo.Resumes {
+		now = h.before(h.firstTry())
+	}
+	p.From, p.To = h.position(now.Undone), h.position(p.Undo.Undone)
+	p.Gone, p.Back = p.Undo.Undone.Minus(now.Undone), now.Undone.Minus(p.Undo.Undone)
+	p.edits = slices.DeleteFunc(p.edits, func(e checkpoint.Edit) bool { return agents.IsHistory(e.Path) })
+	p.Rewind, err = p.opts.Run.NewRewind(ctx, p.opts.Save, p.edits)
+	return err
+}
+
+func (p *Plan) goBack(ctx context.Context, turn bool) error {
+	standing, undone := p.history.standing(p.Undo.Undone), p.Undo.Undone
+	if len(standing) == 0 {
+		return errors.New("the workspace stands at step 0, before the agent, so there is nothing to undo")
+	}
+	last := standing[len(standing)-1]
+	if turn && last.Turn == 0 {
+		return fmt.Errorf("%w: the journal does not say which turn step %d is of; give --to", checkpoint.ErrNotFound, last.Number)
+	}
+	for _, step := range standing {
+		if step == last || turn && step.Turn == last.Turn {
+			undone = undone.With(step.Number)
+		}
+	}
+	return p.setUndone(ctx, undone)
+}
+
+// goTo also keeps undone what was so when the step ran.
+func (p *Plan) goTo(ctx context.Context, step int) error {
+	h := p.history
+	at := slices.IndexFunc(h.steps, func(s *run.PastStep) bool { return s.Number == step })
+	if step != 0 && (at < 0 || !h.newest.Steps.Held.Has(step)) {
+		return fmt.Errorf("%w: run %q has no state after step %d; 'sidecar report' lists the steps", checkpoint.ErrNotFound, h.stored.ID(), step)
+	}
+	var undone checkpoint.StepSet
+	for _, u := range h.Undos {
+		if u.LastStep < step {
+			undone = u.Undone
+		}
+	}
+	for _, later := range h.steps[at+1:] {
+		undone = undone.With(later.Number)
+	}
+	return p.setUndone(ctx, undone)
+}
+
+// takeBackUndos reverses those in a range of the history's.
+func (p *Plan) takeBackUndos(ctx context.Context, first, end int) error {
+	h := p.history
+	p.Undo.Undone, p.Undo.GitUndone = h.before(first).Undone, h.before(first).GitUndone
+	for _, u := range slices.Backward(h.Undos[first:end]) {
+		edits, err := h.edits(ctx, u.After, u.Before)
+		if err != nil {
+			return err
+		}
+		p.edits = append(p.edits, edits...)
 	}
 	return nil
+}
+
+// bringBack also finds the saves that earlier releases kept in a run of their own.
+func (p *Plan) bringBack(ctx context.Context, number uint64) error {
+	h := p.history
+	if i := slices.IndexFunc(h.Undos, func(u *checkpoint.Undo) bool { return u.Before == number }); i >= 0 {
+		return p.takeBackUndos(ctx, i, len(h.Undos))
+	}
+	notFound := fmt.Errorf("%w: no undo of run %q made save %d", checkpoint.ErrNotFound, h.stored.ID(), number)
+	side, err := h.stored.Store().Run(h.stored.ID() + ".undo")
+	if err != nil {
+		return notFound
+	}
+	saves, err := side.Generations(ctx)
+	i := slices.IndexFunc(saves, func(g checkpoint.Generation) bool { return g.Number == number && g.Steps != nil })
+	if err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
+		return err
+	} else if i < 0 {
+		return notFound
+	}
+	last := h.stored
+	if len(h.Undos) == 0 && saves[len(saves)-1].Time.After(h.newest.Time) {
+		last = side
+	}
+	from, err := last.Tree(ctx, 0)
+	if err != nil {
+		return err
+	}
+	to, err := side.Tree(ctx, number)
+	if err != nil {
+		return err
+	}
+	p.edits, _ = pickGit(from.EditsTo(to), true, p.opts.Git)
+	p.Undo.Undone = h.newest.Steps.Held.Minus(saves[i].Steps.Held)
+	return nil
+}
+
+// Apply stores the undo, and then changes the files. Once p.Undo.After is not 0 it is stored, whatever the error.
+func (p *Plan) Apply(ctx context.Context) error {
+	h, u := p.history, &p.Undo
+	for _, step := range h.steps {
+		for _, call := range step.Tools {
+			if u.Undone.Has(step.Number) {
+				u.Calls = append(u.Calls, checkpoint.UndoneCall{Step: step.Number, Name: call.Name, ID: call.ID})
+			}
+		}
+	}
+	u.Calls = u.Calls[max(len(u.Calls)-maxNoted, 0):]
+	for _, e := range p.edits {
+		if len(u.Paths) < maxNoted && !e.Written().Equal(e.Reversed().Written()) && gitDirOf(e) == "" && !slices.Contains(u.Paths, e.Path) {
+			u.Paths = append(u.Paths, e.Path)
+		}
+	}
+	if err := p.Commit(ctx, h.generationWith(h.current().Undone), h.generationWith(u.Undone), u); err != nil {
+		u.After = 0
+		return fmt.Errorf("nothing was changed, since the undo could not be stored: %w", err)
+	}
+	if h.halfDone() {
+		if err := checkpoint.Sweep(p.opts.Save.Workspace, p.edits); err != nil {
+			return err
+		}
+	}
+	return p.Rewind.Apply(ctx, u)
 }

@@ -6,8 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/maintain"
@@ -58,23 +60,20 @@ func (d *desk) edit(name, content string) {
 	d.must(os.WriteFile(filepath.Join(d.Workspace, name), []byte(content), 0o644))
 }
 
-func (d *desk) store() *checkpoint.Store {
+func (d *desk) open() *checkpoint.Run {
 	store, err := checkpoint.Open(d.t.Context(), d.Store)
 	d.must(err)
-	return store
-}
-
-func (d *desk) open(id string) *checkpoint.Run {
-	run, err := d.store().Run(id)
+	run, err := store.Run(d.ID())
 	d.must(err)
 	return run
 }
 
 func (d *desk) try(opts undo.Options) (*undo.Plan, error) {
-	opts.Store, opts.Run, opts.Save.Workspace, opts.Died = d.store(), d.open(d.ID()), d.Workspace, func() bool { return d.died }
+	opts.Run, opts.Save.Workspace, opts.Died = d.open(), d.Workspace, func() bool { return d.died }
 	return undo.New(d.t.Context(), opts)
 }
 
+// plan must be closed.
 func (d *desk) plan(opts undo.Options) *undo.Plan {
 	d.t.Helper()
 	plan, err := d.try(opts)
@@ -82,17 +81,17 @@ func (d *desk) plan(opts undo.Options) *undo.Plan {
 	return plan
 }
 
-// undo goes from one step to another, and returns the number of its save.
-func (d *desk) undo(opts undo.Options, from, to int, want string) uint64 {
+// undo goes from one step to another, over these conflicts, and returns the number of its save.
+func (d *desk) undo(opts undo.Options, from, to int, want string, conflicts ...string) uint64 {
 	d.t.Helper()
 	plan := d.plan(opts)
-	if plan.From != from || plan.To != to || len(plan.Outside) > 0 {
-		d.t.Fatalf("the plan goes from %d to %d and would lose %v; want from %d to %d", plan.From, plan.To, plan.Outside, from, to)
+	defer plan.Close()
+	if plan.From != from || plan.To != to || !slices.Equal(plan.Conflicts, conflicts) {
+		d.t.Fatalf("the plan goes from %d to %d, over %v; want from %d to %d, over %v", plan.From, plan.To, plan.Conflicts, from, to, conflicts)
 	}
-	saved, err := plan.Apply(d.t.Context())
-	d.must(err)
+	d.must(plan.Apply(d.t.Context()))
 	d.has(want)
-	return saved
+	return plan.Saved()
 }
 
 // has takes the workspace's files in the form "a=1 dir/b=2".
@@ -121,8 +120,9 @@ func (d *desk) refuses(opts undo.Options, why string) error {
 	return err
 }
 
-func back() undo.Options       { return undo.Options{} }
-func to(step int) undo.Options { return undo.Options{Step: &step} }
+func back() undo.Options       { return undo.Options{Request: undo.Step} }
+func redo() undo.Options       { return undo.Options{Request: undo.Redo} }
+func to(step int) undo.Options { return undo.Options{Request: undo.To(step)} }
 
 func TestEachUndoGoesOneStepFurtherBack(t *testing.T) {
 	d := newDesk(t, files{"a": "1", "dir/b": "1"}, files{"a": storedrun.Removed, "c": "2"})
@@ -133,50 +133,59 @@ func TestEachUndoGoesOneStepFurtherBack(t *testing.T) {
 }
 
 func TestAPlanChangesNothing(t *testing.T) {
-	d := newDesk(t, files{"a": "1", "b": "1"})
-	for range 2 {
-		if plan := d.plan(back()); fmt.Sprint(plan.From, plan.Changes) != "1 [{a modified file} {b removed file}]" {
-			t.Errorf("from %d: %v", plan.From, plan.Changes)
-		}
+	d := newDesk(t, files{"a": "1"})
+	d.plan(back()).Close()
+	d.has("a=1")
+	if g, err := d.Generation(t.Context(), 0); err != nil || g.Number != 2 {
+		t.Errorf("the newest generation is %d: %v", g.Number, err)
 	}
-	d.has("a=1 b=1")
 }
 
-func TestWhatAnUndoTookCanBeBroughtBack(t *testing.T) {
-	d := newDesk(t, files{"a": "1"})
+func TestEachRedoTakesBackOneUndo(t *testing.T) {
+	d := newDesk(t, files{"a": "1"}, files{"a": "2", "b": "2"})
+	d.edit("b", "mine")
+	first := d.undo(back(), 2, 1, "a=1", "b")
+	d.undo(back(), 1, 0, "a=0")
 	d.edit("mine", "work")
-	plan := d.plan(back())
-	if fmt.Sprint(plan.Outside) != "[{mine added file}]" {
-		t.Errorf("the plan would lose %v", plan.Outside)
-	}
-	saved, err := plan.Apply(t.Context())
+	_, err := maintain.Prune(t.Context(), d.open(), maintain.PruneOptions{Retention: maintain.Retention{KeepLast: 1}, Now: true})
 	d.must(err)
-	d.has("a=0")
-	later := d.undo(to(1), 0, 1, "a=1")
-	if _, err := maintain.Prune(t.Context(), d.open("job"+undo.Suffix), maintain.PruneOptions{Retention: maintain.Retention{KeepLast: 1}}); err != nil {
-		t.Fatal(err)
-	}
-	d.undo(undo.Options{Saved: saved}, 1, 1, "a=1 mine=work")
-	d.undo(undo.Options{Saved: later}, 1, 0, "a=0")
+	d.undo(redo(), 0, 1, "a=1 mine=work")
+	d.undo(redo(), 1, 2, "a=2 b=mine mine=work")
+	_ = d.refuses(redo(), "no undo")
+	_ = d.refuses(to(0), "no state after step 0")
+	d.undo(undo.Options{Request: undo.Saved(first)}, 2, 2, "a=2 b=mine mine=work")
 }
 
 func TestAnEditBetweenTurnsIsNotTheAgents(t *testing.T) {
 	d := newDesk(t, files{"a": "1"})
 	d.edit("a", "mine")
+	d.edit("b", "mine")
 	d.Save()
 	d.step(files{"b": "2"})
-	if plan := d.plan(to(0)); fmt.Sprint(plan.Outside) != "[{a modified file}]" {
-		t.Errorf("the plan would lose %v", plan.Outside)
-	}
+	d.undo(to(0), 2, 0, "a=0 b=mine", "a")
 }
 
-func TestAStepAfterAnUndoIsTheNextToGo(t *testing.T) {
+func TestUndoneStepsStayUndone(t *testing.T) {
 	d := newDesk(t, files{"a": "1"}, files{"a": "2"})
 	d.undo(to(0), 2, 0, "a=0")
+	d.Save()
 	d.step(files{"b": "3"})
-	if plan := d.plan(back()); plan.From != 3 || len(plan.Outside) > 0 {
-		t.Errorf("the plan goes from %d, and would lose %v", plan.From, plan.Outside)
-	}
+	d.undo(back(), 3, 0, "a=0")
+	d.undo(to(3), 0, 3, "a=0 b=3")
+	d.undo(to(2), 3, 2, "a=2")
+}
+
+func TestADirectoryStaysForWhatOthersPutInIt(t *testing.T) {
+	d := newDesk(t, files{"dir/sub/b": "1"})
+	d.edit("dir/mine", "work")
+	d.undo(back(), 1, 0, "a=0 dir/mine=work")
+}
+
+func TestAFileDoesNotReplaceOthersWorkUnasked(t *testing.T) {
+	d := newDesk(t, files{"a": storedrun.Removed}, files{"a/b": "2"})
+	d.edit("a/mine", "work")
+	d.undo(to(0), 2, 0, "a=0", "a")
+	d.undo(redo(), 0, 2, "a/b=2 a/mine=work")
 }
 
 func TestTheStepThatFinishedLastIsUndone(t *testing.T) {
@@ -206,7 +215,7 @@ func TestChangesThatTwoStepsShareAreNotUndoneAsOnes(t *testing.T) {
 	d.Finish(2, files{"quick": "2", "slow": "1"}, 1)
 	d.Finish(1, nil)
 	d.Stop(0)
-	_ = d.refuses(back(), "cannot be told from")
+	_ = d.refuses(back(), "cannot be told apart")
 }
 
 func TestAStepThatARestoreUndidIsPassedOver(t *testing.T) {
@@ -219,55 +228,63 @@ func TestAStepThatARestoreUndidIsPassedOver(t *testing.T) {
 
 func TestNothingIsUndoneWhileAToolRuns(t *testing.T) {
 	d := newDesk(t, files{"a": "1"})
-	plan := d.plan(back())
 	d.begin("main")
 	_ = d.refuses(back(), "in a tool (step 2)")
-	if saved, err := plan.Apply(t.Context()); saved != 0 || err == nil {
-		t.Errorf("an earlier plan made save %d: %v", saved, err)
-	}
-	d.has("a=1")
-
 	d.edit("half", "2")
 	d.died = true
-	if plan := d.plan(back()); plan.Interrupted != 2 || plan.To != 1 || fmt.Sprint(plan.Changes) != "[{half removed file}]" {
-		t.Errorf("after the sidecar's death: %+v", plan)
-	}
+	d.undo(back(), 2, 1, "a=1", "half")
+	d.undo(redo(), 1, 2, "a=1 half=2")
 }
 
 func TestAChangeAfterThePlanStopsIt(t *testing.T) {
-	d := newDesk(t, files{"a": "1"})
-	plan := d.plan(back())
-	d.edit("a", "mine")
-	if saved, err := plan.Apply(t.Context()); saved != 0 || err == nil || !strings.Contains(err.Error(), `"a" has changed meanwhile`) {
-		t.Errorf("got save %d and %v", saved, err)
+	for _, name := range []string{"a", "added", "removed"} {
+		t.Run(name, func(t *testing.T) {
+			d := newDesk(t, files{"removed": "1"}, files{"a": "2", "added": "2", "removed": storedrun.Removed})
+			time.Sleep(20 * time.Millisecond) // a tick of the file system's clock
+			plan := d.plan(back())
+			d.edit(name, "mine")
+			if err := plan.Apply(t.Context()); err == nil || !strings.Contains(err.Error(), name+`": it has changed meanwhile`) {
+				t.Errorf("got %v", err)
+			}
+			plan.Close()
+			if content, _ := os.ReadFile(filepath.Join(d.Workspace, name)); string(content) != "mine" {
+				t.Errorf("the file holds %q", content)
+			}
+			_ = d.refuses(to(0), "stopped half way")
+			d.undo(back(), 2, 1, "a=0 removed=1", name)
+		})
 	}
-	d.has("a=mine")
 }
 
 func TestTranscriptsCredentialsAndGitStay(t *testing.T) {
 	d := newDesk(t, files{"a": "1", ".claude/projects/p/s.jsonl": "talk", ".netrc": "login", ".git/HEAD": "new", "data/sessions.jsonl": "rows"})
 	d.undo(back(), 1, 0, ".claude/projects/p/s.jsonl=talk .git/HEAD=new .netrc=login a=0")
-	d.undo(undo.Options{Step: new(0), Git: true}, 0, 0, ".claude/projects/p/s.jsonl=talk .netrc=login a=0")
-}
-
-func TestWhatIsLeftOutIsNeitherChangedNorStored(t *testing.T) {
-	d := newDesk(t, files{"build": "1"})
-	d.Stop(0)
-	d.Exclude = []string{"build"}
-	d.Start("next")
-	d.step(files{"a": "2", "build": "2"})
-	saved := d.undo(back(), 2, 1, "a=0 build=2")
-	entry, _, err := d.open("job"+undo.Suffix).NewFileReader().Read(t.Context(), saved, "build", 1)
-	if err != nil || entry.Type != "left_out" {
-		t.Errorf("the undo saved %+v: %v", entry, err)
-	}
+	d.undo(undo.Options{Request: undo.To(0), Git: true}, 0, 0, ".claude/projects/p/s.jsonl=talk .netrc=login a=0")
 }
 
 func TestWhatWasNeverSavedIsNotFound(t *testing.T) {
 	d := newDesk(t, files{"a": "1"})
-	for why, opts := range map[string]undo.Options{"no state after step 2": to(2), "made save 1": {Saved: 1}} {
+	for why, opts := range map[string]undo.Options{"no state after step 2": to(2), "made save 1": {Request: undo.Saved(1)}} {
 		if err := d.refuses(opts, why); !errors.Is(err, checkpoint.ErrNotFound) {
 			t.Errorf("%v is not ErrNotFound", err)
 		}
+	}
+}
+
+func TestWhatIsLeftOutIsNeitherChangedNorStored(t *testing.T) {
+	d := newDesk(t, files{"build": "1", "cache": "1"})
+	d.Stop(0)
+	d.Exclude = []string{"build", "cache"}
+	d.Start("next")
+	d.Save()
+	d.step(files{"a": "2", "build": "2", "cache": storedrun.Removed})
+	plan := d.plan(back())
+	if plan.Close(); fmt.Sprint(plan.Lost) != "[{cache excluded}]" {
+		t.Errorf("it cannot bring back %v", plan.Lost)
+	}
+	saved := d.undo(back(), 2, 1, "a=0 build=2")
+	entry, _, err := d.open().NewFileReader().Read(t.Context(), saved, "build", 1)
+	if err != nil || entry.Type != "left_out" {
+		t.Errorf("the undo saved %+v: %v", entry, err)
 	}
 }

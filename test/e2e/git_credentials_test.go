@@ -137,7 +137,7 @@ func TestUndoRestoreAndForkKeepGitsCredentials(t *testing.T) {
 	r.git(`git remote set-url origin $URL/app; git remote set-url second $URL/lib; git -C moved config http.extraheader "$HEADER"`)
 	redo := l.undo(0, "", "--git", "--yes")
 	r.git(works + `test -z "$(git config agent.setting)"; test "$(git remote)" = origin`)
-	r.wantNoTokenStored("r.undo")
+	r.wantNoTokenStored("r")
 	l.undo(0, "", append(redo, "--yes")...)
 	r.git(`git fetch -q second; git -C moved fetch -q; mv moved lib`)
 

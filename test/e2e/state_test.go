@@ -128,7 +128,7 @@ func TestUndoTakesBackTheStepThatFinishedLast(t *testing.T) {
 	l.sh(`echo 1 > slow`)
 	slow.end()
 
-	l.undo(0, "Step 1 ran beside step 2")
+	l.undo(0, "may be the work of either, and stay:\n  keep    quick")
 	l.wantFiles(afterQuick)
 	l.undo(0, "before the agent")
 	podWantFiles(t, l.project)

@@ -118,7 +118,7 @@ func (l *laptop) sidecar(args ...string) *exec.Cmd {
 // undo returns the arguments of the command that it printed, if any.
 func (l *laptop) undo(code int, want string, flags ...string) []string {
 	l.t.Helper()
-	_, redo, _ := strings.Cut(l.finish(l.sidecar(append([]string{"undo"}, flags...)...), code, want), "  sidecar undo")
+	_, redo, _ := strings.Cut(l.finish(l.sidecar(append([]string{"undo"}, flags...)...), code, want), "undos:\n  sidecar undo")
 	return strings.Fields(redo)
 }
 
@@ -150,9 +150,7 @@ func TestUndoGoesToAnyStepAndBack(t *testing.T) {
 	l.undo(5, "no state after step 9", "--to", "9")
 	l.undo(2, "from 0", "--to", "-1")
 
-	for _, run := range []string{"r", "r.undo"} {
-		l.finish(l.sidecar("checkpoint", "prune", "--store", launch.OwnStore(l.env), "--run-id", run, "--keep-last", "1", "--keep-hourly", "0"), 0, "")
-	}
+	l.finish(l.sidecar("checkpoint", "prune", "--store", launch.OwnStore(l.env), "--run-id", "r", "--keep-last", "1", "--keep-hourly", "0"), 0, "")
 	l.undo(5, "no state after step 2", "--to", "2")
 	l.undo(0, "Done", redo...)
 	l.wantFiles(states[3])
@@ -170,14 +168,14 @@ func TestUndoLeavesAloneWhatItDoesNotHold(t *testing.T) {
 	delete(want, "/made/file")
 	l.undo(0, "takes 2 changes")
 	l.wantFiles(want)
-	if out := l.finish(l.sidecar("checkpoint", "diff", "--run-id", "r.undo", "1"), 0, "work"); strings.Contains(out, "private") {
+	if out := l.finish(l.sidecar("checkpoint", "diff", "--run-id", "r", "1", "3"), 0, "work"); strings.Contains(out, "private") {
 		t.Errorf("an excluded file was saved:\n%s", out)
 	}
 	l.undo(0, "remove  made/.git/", "--to", "0", "--git")
 	podWantFiles(t, l.project, ".git/HEAD", "0\n", "private", "secret\n", "made/private", "", "home/.claude/projects/s.jsonl", "")
 }
 
-func TestUndoRefusesToLoseAPersonsWork(t *testing.T) {
+func TestUndoLeavesAPersonsWork(t *testing.T) {
 	l := newLaptop(t)
 	s := l.startSession()
 	s.step(`echo 1 > work`)
@@ -185,18 +183,17 @@ func TestUndoRefusesToLoseAPersonsWork(t *testing.T) {
 	l.awaitUndoable()
 	l.sh(`echo mine > between-turns`)
 	s.step(`echo 2 > work`)
+	s.step(`echo 3 > more`)
 	s.end()
-	l.undo(1, "changed outside the run: between-turns\n")
-
-	l.sh(`echo mine > afterwards`)
+	l.sh(`echo mine > afterwards; echo mine >> work`)
 	present := l.files()
-	l.undo(1, "changed outside the run: afterwards")
+	l.undo(1, "changed outside the run:\nsidecar:   work\nsidecar: nothing was changed", "--turn")
 	l.wantFiles(present)
-	l.undo(8, "too large", "--force", "--max-checkpoint-bytes", "1")
+	l.undo(8, "too large", "--turn", "--force", "--max-checkpoint-bytes", "1")
 	l.wantFiles(present)
-	redo := l.undo(0, "remove  afterwards", "--force")
-	podWantFiles(t, l.project, "work", "1\n")
-	l.undo(0, "Done", redo...)
+	l.undo(0, "undoing steps 2-3", "--turn", "--force")
+	podWantFiles(t, l.project, "work", "1\n", "between-turns", "mine\n", "afterwards", "mine\n")
+	l.finish(l.sidecar("redo"), 0, "bringing back steps 2-3")
 	l.wantFiles(present)
 }
 
@@ -282,7 +279,6 @@ func TestUndoOfAnEncryptedRunStaysEncrypted(t *testing.T) {
 	s.end()
 	l.undo(exitKey, "", "--run-id", "r")
 	redo := l.undo(0, "remove  work", "--store-key-file", key)
-	l.finish(l.sidecar("checkpoint", "list", "--run-id", "r.undo"), exitKey, "")
 	l.undo(0, "Done", redo...)
 	l.wantFiles(present)
 }

@@ -2,9 +2,12 @@ package ignore
 
 import (
 	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"strings"
 )
 
 // maxIndexSize bounds an index file, and the paths that it unfolds into.
@@ -15,6 +18,23 @@ var errIndex = errors.New("the git index is malformed, or of an unknown version"
 // parseIndex returns the paths in a git index of version 2, 3 or 4. A split
 // index also gives the name of the shared index that holds the rest.
 func parseIndex(data []byte, hashSize int) (paths []string, shared string, err error) {
+	return readIndex(data, hashSize, func([]byte) {})
+}
+
+// Staged returns what an index stages, without what it caches of the files on disk. It is "" if it cannot be read.
+func Staged(index []byte) string {
+	for _, hashSize := range []int{sha1.Size, sha256.Size} {
+		var entries []byte
+		paths, shared, err := readIndex(index, hashSize, func(entry []byte) { entries = append(append(entries, entry[24:28]...), entry[40:]...) })
+		if err == nil {
+			return strings.Join(append(paths, shared, string(entries)), "\x00")
+		}
+	}
+	return ""
+}
+
+// readIndex is parseIndex, and visits each entry's stat data, object and flags.
+func readIndex(data []byte, hashSize int, visit func(entry []byte)) (paths []string, shared string, err error) {
 	const statSize, extendedFlag = 40, 0x4000
 	if len(data) < 12+hashSize || string(data[:4]) != "DIRC" {
 		return nil, "", errIndex
@@ -32,6 +52,7 @@ func parseIndex(data []byte, hashSize int) (paths []string, shared string, err e
 		if binary.BigEndian.Uint16(rest[start-2:])&extendedFlag != 0 {
 			start += 2
 		}
+		visit(rest[:start])
 		prefix := ""
 		if version == 4 {
 			drop, width := offsetVarint(rest[start:])

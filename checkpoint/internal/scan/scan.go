@@ -73,6 +73,9 @@ type Options struct {
 	Thorough bool
 	// Hints may be nil. A scan that is not Thorough goes by them, and one that is checks them.
 	Hints *Hints
+	// Only, if set, picks the paths to look at. The others keep their previous nodes, and so does what a
+	// pattern left out. A directory that is not to be read whole keeps even those that have gone from it.
+	Only func(path string) (look, whole bool)
 	// Counts sums up the roots' previous trees.
 	Counts tree.Counts
 

@@ -79,6 +79,15 @@ func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Nod
 	children := slices.DeleteFunc(w.children(s, dir, names, old, hinted), func(n *tree.Node) bool { return n == nil })
 	s.watched.Leave(!hinted)
 	node := &tree.Node{Meta: meta, Children: children}
+	if w.Only != nil && old != nil {
+		_, whole := w.Only(s.path)
+		for _, n := range old.Children {
+			if look, _ := w.Only(tree.Join(s.path, n.Name)); !look && !whole {
+				node.SetChild(n.Name, n)
+			}
+		}
+		children = node.Children
+	}
 	if covered && !hinted {
 		w.noteUnhinted(s, old, node)
 	}
@@ -107,6 +116,13 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node
 			continue
 		}
 		before := old.Child(name)
+		if w.Only != nil {
+			byPattern := before != nil && (before.Reason == tree.Excluded || before.Reason == tree.GitIgnored)
+			if look, _ := w.Only(tree.Join(s.path, name)); !look || byPattern {
+				nodes[i] = before
+				continue
+			}
+		}
 		if hinted {
 			var ok bool
 			if nodes[i], ok = s.unchanged(name, before); ok {
@@ -156,6 +172,9 @@ func (w *walker) borrowWorker() bool {
 // entry returns the node of one entry, or nil if there is nothing to record.
 func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info, old *tree.Node) *tree.Node {
 	s := w.judge(parent, name, info)
+	if w.Only != nil && old != nil && old.Kind == info.Kind && old.Kind != tree.LeftOut {
+		s.out, s.wanted = 0, old.Child(cacheTag) != nil // The run's own rules took it in.
+	}
 	if s.out != 0 && (info.Kind != tree.Dir || !w.worthSearching(s)) {
 		return reuse(leftOut(name, s.out), old)
 	}

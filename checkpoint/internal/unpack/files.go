@@ -27,7 +27,7 @@ type write struct {
 func (u *unpacker) planFile(dir dirfd.Dir, f *file, there dirfd.Info) error {
 	n := f.node
 	if content, ok := u.Credentials.Merged[tree.Join(f.dir, n.Name)]; ok {
-		err := createWhole(dir, f, []byte(content))
+		err := u.createWhole(dir, f, []byte(content))
 		n.Stamp = tree.Stamp{} // The file is not the node's.
 		u.Wrote(n.Size)
 		return err
@@ -37,13 +37,13 @@ func (u *unpacker) planFile(dir dirfd.Dir, f *file, there dirfd.Info) error {
 		return err
 	}
 	// Another name of a linked file may lie outside, and must not get our mode and time.
-	if there.Kind == tree.File && there.Size == n.Size && !there.Linked && u.keep(dir, n, places) {
+	if there.Kind == tree.File && there.Size == n.Size && !there.Linked && u.keep(dir, n, places) || there.Kind == 0 && u.clone(dir, f, places) {
 		u.Wrote(n.Size)
 		return nil
 	}
 	switch len(places) {
 	case 0:
-		return createWhole(dir, f, nil)
+		return u.createWhole(dir, f, nil)
 	case 1:
 	default:
 		out, err := dir.Create(f.name, 0o600)
@@ -74,6 +74,35 @@ func (u *unpacker) planFile(dir dirfd.Dir, f *file, there dirfd.Info) error {
 	return nil
 }
 
+// clone makes a file from the origin's, if that has the right content.
+func (u *unpacker) clone(dir dirfd.Dir, f *file, places []pack.Place) bool {
+	if u.origin == nil || f.node.Size == 0 {
+		return false
+	}
+	parent, err := u.origin.At(f.dir)
+	if err != nil {
+		return false
+	}
+	from, info, err := parent.OpenRead(f.name)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = from.Close() }()
+	if info.Size != f.node.Size {
+		return false
+	}
+	if dir.Clone(from, f.name) != nil {
+		u.origin = nil
+		return false
+	}
+	// The clone is checked, and not the origin, which may be in use.
+	if made, err := dir.Stat(f.name); err == nil && made.Size == f.node.Size && u.keep(dir, f.node, places) {
+		return true
+	}
+	_ = dir.Unlink(f.name)
+	return false
+}
+
 // keep finishes the file that is there already, if it has the right content.
 func (u *unpacker) keep(dir dirfd.Dir, n *tree.Node, places []pack.Place) bool {
 	in, _, err := dir.OpenRead(n.Name)
@@ -93,7 +122,7 @@ func (u *unpacker) keep(dir dirfd.Dir, n *tree.Node, places []pack.Place) bool {
 		}
 		offset += int64(p.Size)
 	}
-	return finish(dir, in, n.Name, n) == nil
+	return u.finish(dir, in, "", n.Name, n) == nil
 }
 
 func (u *unpacker) fetch(ctx context.Context) error {
@@ -112,7 +141,7 @@ func (u *unpacker) fetch(ctx context.Context) error {
 					if err := ctx.Err(); err != nil {
 						return err
 					}
-					if err := w.do(&cursor, w.place.Of(data)); err != nil {
+					if err := u.write(w, &cursor, w.place.Of(data)); err != nil {
 						return u.explain(w.file.dir, w.file.node.Name, err)
 					}
 					u.Wrote(int64(w.place.Size))
@@ -124,14 +153,14 @@ func (u *unpacker) fetch(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (w write) do(cursor *dirfd.Cursor, chunk []byte) error {
+func (u *unpacker) write(w write, cursor *dirfd.Cursor, chunk []byte) error {
 	f := w.file
 	dir, err := cursor.At(f.dir)
 	if err != nil {
 		return err
 	}
 	if len(f.node.Chunks) == 1 {
-		return createWhole(dir, f, chunk)
+		return u.createWhole(dir, f, chunk)
 	}
 	out, _, err := dir.OpenWrite(f.name)
 	if err != nil {
@@ -139,7 +168,7 @@ func (w write) do(cursor *dirfd.Cursor, chunk []byte) error {
 	}
 	err = writeSparse(out, chunk, w.offset)
 	if err == nil && f.missing.Add(-1) == 0 {
-		err = finish(dir, out, f.name, f.node)
+		err = u.finish(dir, out, f.dir, f.name, f.node)
 	}
 	return errors.Join(err, out.Close())
 }
@@ -159,13 +188,13 @@ func writeSparse(out dirfd.File, data []byte, offset int64) error {
 	return out.WriteAt(data[from:], offset+int64(from))
 }
 
-func createWhole(dir dirfd.Dir, f *file, content []byte) error {
+func (u *unpacker) createWhole(dir dirfd.Dir, f *file, content []byte) error {
 	out, err := dir.Create(f.name, f.node.Mode)
 	if err != nil {
 		return err
 	}
 	if err = out.WriteAt(content, 0); err == nil {
-		err = finish(dir, out, f.name, f.node)
+		err = u.finish(dir, out, f.dir, f.name, f.node)
 	}
 	if err = errors.Join(err, out.Close()); err != nil {
 		_ = dir.Unlink(f.name)
@@ -173,16 +202,17 @@ func createWhole(dir dirfd.Dir, f *file, content []byte) error {
 	return err
 }
 
-// finish gives a whole file its time, name and mode, and its node the stamp that results.
-func finish(dir dirfd.Dir, f dirfd.File, name string, n *tree.Node) error {
-	if err := settle(dir, name, n); err != nil {
-		return err
-	}
+// finish gives a whole file its mode, time and name, and its node the stamp that results.
+func (u *unpacker) finish(dir dirfd.Dir, f dirfd.File, path, name string, n *tree.Node) error {
 	info, err := f.Stat()
 	if err == nil && info.Mode != n.Mode {
-		if err = f.Chmod(n.Mode); err == nil {
-			info, err = f.Stat()
-		}
+		err = f.Chmod(n.Mode)
+	}
+	if err == nil {
+		err = u.settle(dir, path, name, n)
+	}
+	if err == nil {
+		info, err = f.Stat()
 	}
 	n.Stamp = info.Stamp
 	return err

@@ -22,6 +22,10 @@ type Options struct {
 	Reader *pack.Reader
 	// Credentials are git's on this machine, which must stay.
 	Credentials gitfiles.Local
+	// MayReplace, if set, is asked just before a file or a link gets its name, which it then gets only once it is whole.
+	MayReplace func(path string) error
+	// CloneFrom, if set, is a directory whose files are cloned where they are right, and the file system can.
+	CloneFrom string
 	// Sync makes all that was written durable.
 	Sync bool
 	// Wrote is called from several goroutines with each further amount of content that is in place.
@@ -51,6 +55,8 @@ type unpacker struct {
 	// dirs come after all that is in them.
 	dirs []directory
 	buf  []byte
+	// origin walks CloneFrom, for as long as cloning works.
+	origin *dirfd.Cursor
 }
 
 type directory struct {
@@ -71,6 +77,11 @@ func Directory(ctx context.Context, root *tree.Node, opts Options) (err error) {
 		return err
 	}
 	defer u.root.Close()
+	if origin, err := dirfd.Open(opts.CloneFrom); err == nil {
+		u.origin = &dirfd.Cursor{Root: origin}
+		defer origin.Close()
+		defer u.origin.Close()
+	}
 	if err = u.plan(ctx, u.root, "", root, true); err == nil {
 		err = u.fetch(ctx)
 	}
@@ -169,9 +180,8 @@ func (u *unpacker) planLeaf(dir dirfd.Dir, path string, n *tree.Node, there dirf
 		there.Kind = 0
 	}
 	name := n.Name
-	if there.Kind != 0 {
-		// The same name each time, so that the next try finds what a killed one left.
-		name = fmt.Sprintf(".sidecar-%.16s", pack.Sum([]byte(n.Name)))
+	if there.Kind != 0 || u.MayReplace != nil {
+		name = TemporaryName(n.Name)
 		_ = dir.Unlink(name)
 	}
 	if n.Kind == tree.File {
@@ -180,13 +190,21 @@ func (u *unpacker) planLeaf(dir dirfd.Dir, path string, n *tree.Node, there dirf
 	if err := dir.Symlink(n.Target, name); err != nil {
 		return err
 	}
-	return settle(dir, name, n)
+	return u.settle(dir, path, name, n)
 }
 
+// TemporaryName is the same each time, so that the next try finds what a killed one left.
+func TemporaryName(name string) string { return fmt.Sprintf(".sidecar-%.16s", pack.Sum([]byte(name))) }
+
 // settle gives an entry its time and its own name.
-func settle(dir dirfd.Dir, name string, n *tree.Node) error {
+func (u *unpacker) settle(dir dirfd.Dir, path, name string, n *tree.Node) error {
 	if err := dir.SetTime(name, n.MTime); err != nil || name == n.Name {
 		return err
+	}
+	if u.MayReplace != nil {
+		if err := u.MayReplace(tree.Join(path, n.Name)); err != nil {
+			return errors.Join(err, dir.Unlink(name))
+		}
 	}
 	return dir.Rename(name, n.Name)
 }

@@ -3,6 +3,7 @@
 package watch
 
 import (
+	"path"
 	"sync"
 	"time"
 )
@@ -148,6 +149,29 @@ func (w *Watcher) Begin() (complete bool) {
 	w.read++
 	w.current, w.next = w.next, newHints()
 	return !w.current.lost
+}
+
+// Pending returns the paths below a root that have had an event since the last read began, and whether those are all.
+func (w *Watcher) Pending(root string) (paths []string, complete bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.drain()
+	var visit func(d *Dir, dir string)
+	visit = func(d *Dir, dir string) {
+		names, marked := w.next.events[d]
+		if marked && names == nil {
+			paths = append(paths, path.Clean(dir))
+		}
+		for name := range names {
+			if _, leads := w.next.events[d.subdirs[name]]; leads {
+				visit(d.subdirs[name], path.Join(dir, name))
+			} else {
+				paths = append(paths, path.Join(dir, name))
+			}
+		}
+	}
+	visit(w.top.subdirs[root], "")
+	return paths, !w.next.lost
 }
 
 // Stop gives back every watch, for good. From then on no read's hints are complete.

@@ -1,0 +1,235 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"agent-sidecar/checkpoint/internal/gitfiles"
+	"agent-sidecar/checkpoint/internal/pack"
+	"agent-sidecar/checkpoint/internal/repo"
+	"agent-sidecar/checkpoint/internal/tree"
+	"agent-sidecar/checkpoint/internal/unpack"
+)
+
+var errChanged = errors.New("it has changed meanwhile")
+
+// Commit stores the present and the planned state as two generations, and fills in u's numbers for them.
+// The workspace is not touched. Of before and after, only the steps and their flags count.
+func (w *Rewind) Commit(ctx context.Context, before, after Generation, u *Undo) error {
+	c := w.saver.committer
+	commit := func(g Generation, trees rootTrees, u *Undo) error {
+		snap := &Snapshot{trees: trees, undo: u, Generation: Generation{
+			Time: time.Now().UTC(), Trigger: TriggerUndo, Clean: g.Clean, NoRollback: u != nil, Steps: g.Steps,
+			Source: w.present.Generation.Source, Contents: contentsOf(trees.count()),
+		}}
+		_, err := c.store(ctx, snap)
+		return err
+	}
+	if err := commit(before, w.present.trees, nil); err != nil {
+		return err
+	}
+	u.Before, u.Time = c.head.Number, time.Now().UTC()
+	// What is about to be overwritten, or written, must be readable.
+	saved, err := w.run.open(ctx, u.Before)
+	if err != nil {
+		return err
+	}
+	top := w.planned()
+	err = c.spooler.write(ctx, &c.packs.catalog, func(ctx context.Context, out *pack.Writer) error {
+		blobs := map[*openGeneration][]pack.UsedBlob{}
+		for _, name := range slices.Sorted(maps.Keys(w.wanted)) {
+			for _, v := range []version{w.wanted[name], {w.onDisk(name).Node, saved}} {
+				if !v.is(tree.File) {
+					continue
+				}
+				places, err := v.Places(v.from.reader)
+				if err != nil {
+					return v.from.explain(fmt.Errorf("%q: %w", name, err))
+				}
+				for _, place := range places {
+					blobs[v.from] = append(blobs[v.from], pack.UsedBlob{Place: place, Class: pack.Content})
+				}
+			}
+		}
+		for from, list := range blobs {
+			if err := copyBlobs(ctx, out, list, func(ctx context.Context, f *pack.Frame) ([]byte, error) { return from.reader.Frame(ctx, f, nil) }); err != nil {
+				return from.explain(err)
+			}
+		}
+		return tree.Seal(top, out)
+	})
+	if err != nil {
+		return err
+	}
+	return commit(after, append(rootTrees{{"", top}}, w.present.trees[1:]...), u)
+}
+
+// planned returns the present tree with the changes made. What is written gets the present time, so
+// that build tools see it, in the order of its old times, so that what was out of date still is.
+func (w *Rewind) planned() *tree.Node {
+	var written []*tree.Node
+	top := &tree.Node{Meta: w.top().Meta, Children: slices.Clone(w.top().Children)}
+	opened := map[string]*tree.Node{".": top}
+	var open func(dir string) *tree.Node
+	open = func(dir string) *tree.Node {
+		if n, ok := opened[dir]; ok {
+			return n
+		}
+		parent := open(path.Dir(dir))
+		if n := parent.Child(path.Base(dir)); n != nil && n.Kind == tree.Dir {
+			opened[dir] = &tree.Node{Meta: n.Meta, Children: slices.Clone(n.Children)}
+			parent.SetChild(n.Name, opened[dir])
+		}
+		return opened[dir]
+	}
+	for _, name := range slices.Sorted(maps.Keys(w.wanted)) {
+		var n *tree.Node
+		parent := open(path.Dir(name))
+		if v := w.wanted[name]; v.Node != nil {
+			n = &tree.Node{Meta: v.Meta, Chunks: v.Chunks}
+			if written = append(written, n); v.Kind == tree.Dir {
+				if n.Chunks, opened[name] = nil, n; w.onDisk(name).is(tree.Dir) {
+					n.Children = slices.Clone(w.onDisk(name).Children)
+				}
+			}
+		}
+		if parent != nil {
+			parent.SetChild(path.Base(name), n)
+		}
+	}
+	slices.SortFunc(written, func(a, b *tree.Node) int {
+		return cmp.Or(cmp.Compare(a.MTime.Sec, b.MTime.Sec), cmp.Compare(a.MTime.Nsec, b.MTime.Nsec))
+	})
+	now, last := time.Now(), tree.Time{}
+	for _, n := range written {
+		if n.MTime != last {
+			now, last = now.Add(time.Microsecond), n.MTime
+		}
+		n.MTime = tree.Time{Sec: now.Unix(), Nsec: int64(now.Nanosecond())}
+	}
+	return top
+}
+
+// Apply makes the changes that Commit stored as u. Each file is replaced whole, and removed only once
+// the others are written. It stops at a path that has changed since it was read.
+func (w *Rewind) Apply(ctx context.Context, u *Undo) error {
+	after, err := w.run.open(ctx, u.After)
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(w.workspace)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	// The value is whether the path itself is written, or only leads to one that is.
+	written, folded := map[string]bool{}, map[string]bool{}
+	var removed, inTheWay, last []string
+	for _, c := range w.Changes {
+		if c.Change == "removed" {
+			removed = append(removed, c.Path)
+			continue
+		}
+		written[c.Path], folded[strings.ToLower(c.Path)] = true, true
+		for dir := path.Dir(c.Path); dir != "."; dir = path.Dir(dir) {
+			written[dir] = written[dir] || false
+		}
+	}
+	for _, name := range slices.Backward(removed) {
+		// Some file systems ignore case.
+		dir := strings.ToLower(name)
+		for dir != "." && !folded[dir] {
+			dir = path.Dir(dir)
+		}
+		if dir != "." {
+			inTheWay = append(inTheWay, name)
+		} else {
+			last = append(last, name)
+		}
+	}
+	top := after.trees.tree("")
+	local, err := gitfiles.Restore{Tree: top, Blobs: after.reader, Dir: w.workspace, Removed: removed}.Local(ctx)
+	if err == nil {
+		err = w.remove(ctx, root, inTheWay)
+	}
+	if err == nil {
+		err = unpack.Directory(ctx, partOf(top, "", written), unpack.Options{
+			Dir: w.workspace, Reader: after.reader, Credentials: local, Sync: true, Wrote: func(int64) {},
+			MayReplace: func(name string) error { return w.unchanged(root, name) },
+		})
+	}
+	if err == nil {
+		err = w.remove(ctx, root, last)
+	}
+	if err != nil {
+		return after.explain(err)
+	}
+	return w.run.repo.Touch(ctx, repo.Pins, repo.NumberName(u.After)+appliedSuffix)
+}
+
+// unchanged returns nil if writing over a path loses nothing that was not saved.
+func (w *Rewind) unchanged(root *os.Root, name string) error {
+	info, err := root.Lstat(name)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && info.IsDir() {
+		return nil
+	}
+	if n := w.onDisk(name); err == nil && (n.Node == nil || !info.ModTime().Equal(time.Unix(n.MTime.Sec, n.MTime.Nsec))) {
+		return errChanged
+	}
+	return err
+}
+
+func partOf(n *tree.Node, dir string, wanted map[string]bool) *tree.Node {
+	part := &tree.Node{Meta: n.Meta}
+	if wanted[dir] {
+		part.Chunks = n.Chunks
+	}
+	for _, child := range n.Children {
+		path := tree.Join(dir, child.Name)
+		if _, ok := wanted[path]; ok {
+			part.Children = append(part.Children, partOf(child, path, wanted))
+		}
+	}
+	return part
+}
+
+// remove opens a read-only directory for as long as it takes, as a restore does.
+func (w *Rewind) remove(ctx context.Context, root *os.Root, names []string) error {
+	for _, name := range names {
+		err := cmp.Or(ctx.Err(), w.unchanged(root, name))
+		if err == nil {
+			err = root.Remove(name)
+		}
+		if dir := path.Dir(name); errors.Is(err, syscall.EACCES) {
+			if info, statErr := root.Stat(dir); statErr == nil && root.Chmod(dir, info.Mode()|0o700) == nil {
+				err = errors.Join(root.Remove(name), root.Chmod(dir, info.Mode()))
+			}
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("remove %q: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Sweep removes the temporary files that a killed rewind of these edits may have left.
+func Sweep(workspace string, edits []Edit) error {
+	root, err := os.OpenRoot(workspace)
+	if err != nil {
+		return err
+	}
+	for _, e := range edits {
+		_ = root.Remove(path.Join(path.Dir(e.Path), unpack.TemporaryName(path.Base(e.Path)))) // there is seldom one
+	}
+	return root.Close()
+}
