@@ -44,6 +44,7 @@ Exit codes:
   3  the sidecar stopped with work that is not in the store
   4  a newer pod has taken over the run
 ` + checkpointExitCodes + `
+ 11  the agent said 0, and its task was not done
 'sidecar run' exits with the agent's own code, unless that is 0.`
 
 // usageError is a mistake on the command line.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,7 +13,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/plain"
-	"agent-sidecar/internal/report"
+	"agent-sidecar/internal/server"
 	"agent-sidecar/internal/supervise"
 )
 
@@ -35,7 +34,11 @@ Their conversation is saved too, and with --restore the same command resumes it.
 If their settings in the workspace name a server, the agent is not started:
 --trust-workspace-settings accepts that server, and --upstream overrides it.
 
-The exit code is the agent's. If that is 0 and its work was not saved, it is 3 or 4.`,
+A headless one is resumed after an outage, a crash, a hang or an early exit,
+within --max-wait, --max-restarts and --max-idle.
+
+The exit code is the agent's. A 0 becomes 11 if a headless agent's task was not
+done, and 3 or 4 if its work was not saved.`,
 		Example: `  sidecar run -- claude
   sidecar run --store s3://bucket --run-id "$JOB_ID" --restore -- codex exec "Fix the build"
   sidecar run --from 20260102-150405-abcdef@12 -- claude -p "Try it without the cache"`,
@@ -85,17 +88,14 @@ The exit code is the agent's. If that is 0 and its work was not saved, it is 3 o
 			return usageError{err}
 		}
 		launch.AddGitLabels(&cfg, environ)
-		outcome, err := supervise.Run(supervise.RunOptions{
+		result, err := supervise.Run(supervise.RunOptions{
 			Command: command, Config: &cfg, Environ: environ, Restore: *restore, OwnStore: ownStore, StartServer: startServer, Stderr: cmd.ErrOrStderr(),
+			Closing: func(s *server.Server) { printClosing(cmd.ErrOrStderr(), &cfg, ownStore, s.Used()) },
 		})
-		if err != nil {
-			return err
+		if result != nil {
+			return loggedError{result}
 		}
-		printOutcome(cmd.ErrOrStderr(), &cfg, ownStore, outcome)
-		if err := errors.Join(outcome.AgentErr, outcome.SaveErr); err != nil {
-			return loggedError{err}
-		}
-		return nil
+		return err
 	}
 	return cmd
 }
@@ -132,45 +132,18 @@ func (f *agentFlags) command(argv, environ []string) (*launch.Command, error) {
 	return command, command.ReadPrompt()
 }
 
-func printOutcome(w io.Writer, cfg *config.Config, ownStore bool, outcome supervise.Outcome) {
+func printClosing(w io.Writer, cfg *config.Config, ownStore, used bool) {
 	say := func(format string, args ...any) {
 		fmt.Fprintln(w, "sidecar:", plain.Line(fmt.Sprintf(format, args...)))
 	}
-	if !outcome.Server.Used() {
+	if !used {
 		say("no model request came through; if the agent made any, they went round the sidecar (see 'sidecar run --help')")
-	} else {
-		if halt := outcome.Server.Halted(); halt != nil {
-			say("%v", halt)
-		}
-		more := ""
-		if ownStore && cfg.Checkpoints() {
-			more = "; 'sidecar report' tells more"
-		}
-		say("total: %s%s", report.TotalLine(outcome.Server.Totals()), more)
-	}
-	switch {
-	case outcome.SaveErr != nil:
-		say("%v", outcome.SaveErr)
-	case cfg.Checkpoints() && cfg.IsSet("store"):
-		say("saved generation %d of run %s", outcome.Saved.Generation, cfg.RunID)
-	case cfg.Checkpoints():
-		say("saved generation %d; see it with: sidecar checkpoint list --store %s --run-id %s",
-			outcome.Saved.Generation, shellWord(cfg.Store), cfg.RunID)
 	}
 	if ownStore && cfg.Checkpoints() {
 		if size := launch.DiskUse(cfg.Store); size >= launch.LargeStore {
 			say("the store holds %s, and nothing in it is deleted unasked; 'sidecar checkpoint runs' lists the runs, and this deletes those of over 30 days ago: "+
-				"sidecar checkpoint delete --store %s --idle 720h", bytesText(size), shellWord(cfg.Store))
+				"sidecar checkpoint delete --store %s --idle 720h", bytesText(size), plain.ShellWord(cfg.Store))
 		}
 	}
 	say("the log is in %s", cfg.LogFile)
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-func shellWord(s string) string {
-	if plainWord.MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

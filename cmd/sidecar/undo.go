@@ -17,6 +17,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/undo"
 )
@@ -227,7 +228,7 @@ func listPaths[T checkpoint.Change | checkpoint.MissingPath | string](w io.Write
 // printCommits takes the start of an undo's command line, or "" before the files are undone.
 func printCommits(w io.Writer, plan *undo.Plan, command string) {
 	c := plan.Commits
-	byGit := c.Command(func(branch string) string { return shellWord(pathText(branch)) })
+	byGit := c.Command(func(branch string) string { return plain.ShellWord(pathText(branch)) })
 	switch {
 	case c.Inside:
 		fmt.Fprintf(w, "The run's commits stay in git, as does a merge or a rebase that it began. To take those back too:\n  %s --to %d --git\n", cmp.Or(command, "sidecar undo"), plan.To)
@@ -270,13 +271,13 @@ func confirmed(ctx context.Context, screen io.Writer) bool {
 func undoCommandLine(call *storeCall) string {
 	command := "sidecar undo"
 	if call.cfg.IsSet("store") {
-		command += " --store " + shellWord(call.cfg.Store)
+		command += " --store " + plain.ShellWord(call.cfg.Store)
 	}
 	if call.cfg.IsSet("store_key_file") {
-		command += " --store-key-file " + shellWord(call.cfg.StoreKeyFile)
+		command += " --store-key-file " + plain.ShellWord(call.cfg.StoreKeyFile)
 	}
 	if call.cfg.IsSet("workspace") {
-		command += " --workspace " + shellWord(call.cfg.Workspace)
+		command += " --workspace " + plain.ShellWord(call.cfg.Workspace)
 	}
 	return command + " --run-id " + call.run.ID()
 }

@@ -11,6 +11,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/server"
 	"agent-sidecar/internal/supervise"
 )
 
@@ -24,8 +25,12 @@ It points the agent at the sidecar, which is at SIDECAR_URL or else on its usual
 port, and gives it the agent's transcript for each checkpoint. In a new pod the
 same command resumes the conversation, with a note of what was interrupted.
 
+A headless agent is resumed after an outage, a crash, a hang or an early exit.
+The sidecar's settings bound that, unless the flags below are given here.
+
 The exit code is the agent's. It is 143 after SIGTERM, so that a Job is not
-complete half done, and 3 if the agent succeeded and its work could not be stored.`,
+complete half done. A 0 becomes 11 if a headless agent's task was not done, and
+3 if its work could not be stored.`,
 		Example: `  /var/lib/sidecar/agent/sidecar wrap -- claude -p "$TASK"   # put there by 'serve --install-wrapper'`,
 		Args:    needAgent,
 	}
@@ -33,7 +38,7 @@ complete half done, and 3 if the agent succeeded and its work could not be store
 	agent := bindAgentFlags(cmd)
 	dir := cmd.Flags().String("agent-dir", string(launch.FindAgentDir()), "the `directory` agent of the sidecar's state directory, as it is mounted here")
 	grace := cmd.Flags().Duration("grace", 25*time.Second, "`time` that the agent gets after SIGTERM, before it is killed")
-	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
+	return withSettings(cmd, func(cfg *config.Config, argv []string) error {
 		if err := supervise.Find(argv[0]); err != nil {
 			return err
 		}
@@ -43,7 +48,18 @@ complete half done, and 3 if the agent succeeded and its work could not be store
 		}
 		defer command.Close()
 		url := strings.TrimRight(cmp.Or(os.Getenv("SIDECAR_URL"), config.LocalURL(config.Default().Listen)), "/")
-		return supervise.Wrap(supervise.WrapOptions{Command: command, URL: url, Dir: handoff.AgentDir(*dir), Grace: *grace, Stderr: cmd.ErrOrStderr()})
-	}
-	return cmd
+		patience := server.PatienceOf(cfg)
+		if !cfg.IsSet("max_wait") {
+			patience.Wait = -1
+		}
+		if !cfg.IsSet("max_restarts") {
+			patience.Restarts = -1
+		}
+		if !cfg.IsSet("max_idle") {
+			patience.Idle = -1
+		}
+		return supervise.Wrap(supervise.WrapOptions{
+			Command: command, URL: url, Dir: handoff.AgentDir(*dir), Grace: *grace, Patience: patience, Stderr: cmd.ErrOrStderr(),
+		})
+	}, "max_wait", "max_restarts", "max_idle", "max_run_time")
 }

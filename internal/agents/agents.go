@@ -30,6 +30,11 @@ type Agent struct {
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
 	read readFunc
 
+	// stopped reads a transcript's record, the last first. It reports whether a user's hook ended the task, if the record decides that. It may be nil.
+	stopped func(record string) (stopped, decides bool)
+	// formatFlags ask for one result, when they are "json".
+	formatFlags string
+
 	syntax syntax
 	// understand reads the command line.
 	understand func(*Launch) Command
@@ -70,13 +75,4 @@ func Names() []string {
 // StartsSubagent reports whether a tool of this name only starts a subagent.
 func StartsSubagent(tool string) bool {
 	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.subagentTools, tool) })
-}
-
-// EndsTask reports whether a tool is the named agent's way to end.
-func EndsTask(agent, tool string) bool {
-	return slices.ContainsFunc(known, func(a Agent) bool { return a.Name == agent && a.ends != nil && a.ends(tool) })
-}
-
-func named(names string) func(string) bool {
-	return func(name string) bool { return listed(names, name) }
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 func claude() Agent {
@@ -51,6 +53,8 @@ func claude() Agent {
 				Session: l.line.value("-r --resume"), prompt: words.longest(),
 			}
 		},
+		formatFlags:    "--output-format",
+		stopped:        claudeStopped,
 		point:          pointClaude,
 		resumeFlags:    "-c --continue -r --resume --from-pr --fork-session",
 		resume:         resumeByID,
@@ -75,6 +79,11 @@ func claudeTranscripts(l *Launch, workDir string) (string, []string) {
 	}
 	// Beside a session's file is a directory with its subagents' transcripts and long tool results.
 	return filepath.Join(projects, name), []string{"*.jsonl", "*/*/*"}
+}
+
+func claudeStopped(record string) (stopped, decides bool) {
+	stopped = listed("hook_stopped_continuation hook_deferred_tool", gjson.Get(record, "attachment.type").Str)
+	return stopped, stopped || gjson.Get(record, "type").Str == "assistant"
 }
 
 func readClaude(h http.Header, r Request) Request {

@@ -50,6 +50,9 @@ func (l *Launch) UseDatabase(ctx context.Context, dir string) (*Database, error)
 	return d, nil
 }
 
+// HasDatabase reports whether the agent keeps its sessions in one.
+func (l *Launch) HasDatabase() bool { return l.agent.database != nil }
+
 // Exists reports whether the run's database has been made.
 func (d *Database) Exists() bool { return exists(d.own) }
 

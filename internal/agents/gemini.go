@@ -35,6 +35,7 @@ func gemini() Agent {
 			c.Session = uuid.FindString(l.line.value("-r --resume"))
 			return c
 		},
+		formatFlags:    "-o --output-format",
 		point:          pointGemini,
 		resumeFlags:    "-r --resume --session-file",
 		begin:          beginWithID,

@@ -135,6 +135,11 @@ func (l *Launch) Prompt() string {
 	return strings.Join(words, " ")
 }
 
+// Prompts returns the prompt with the other plain words, such as further messages and attachments.
+func (l *Launch) Prompts() string {
+	return strings.Join(append(l.line.plain().words(), l.Prompt()), "\x00")
+}
+
 // SetPrompt replaces the prompt, or adds one. "" removes it.
 func (l *Launch) SetPrompt(text string) {
 	switch {
@@ -163,6 +168,12 @@ func (l *Launch) Begin() (id string) {
 		return ""
 	}
 	return l.agent.begin(l)
+}
+
+// BeginAgain is Begin for a command whose session has left no transcript, though its id may be taken.
+func (l *Launch) BeginAgain() (id string) {
+	l.line.drop("--session-id")
+	return l.Begin()
 }
 
 // Resume makes the command carry on a session.

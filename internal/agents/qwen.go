@@ -36,6 +36,7 @@ func qwen() Agent {
 			c.Session = l.line.value("-r --resume")
 			return c
 		},
+		formatFlags: "-o --output-format",
 		point:       pointQwen,
 		resumeFlags: "-c --continue -r --resume",
 		begin:       beginWithID,

@@ -34,7 +34,10 @@ type Command struct {
 	scratch   string
 	tunnel    *tunnel
 	// input is the prompt, if standard input had it.
-	input        string
+	input string
+	// stdin, if set, is what else the agent reads in place of our own.
+	stdin        io.Reader
+	first        resumable
 	conversation atomic.Pointer[Conversation]
 }
 
@@ -187,8 +190,13 @@ func (c *Command) Cmd() *exec.Cmd {
 	return cmd
 }
 
-// Input returns the prompt, if it came on standard input.
-func (c *Command) Input() string { return c.input }
+// Input returns what the agent is to read, or nil for our own standard input.
+func (c *Command) Input() io.Reader {
+	if c.input != "" {
+		return strings.NewReader(c.input)
+	}
+	return c.stdin
+}
 
 // Close removes the settings that were made for this start.
 func (c *Command) Close() {

@@ -116,7 +116,7 @@ func (c *Conversation) follow(seen handoff.Sessions, files []agents.Transcript) 
 		candidates = []string{seen.Last}
 	}
 	for _, id := range candidates {
-		if id != "" && (c.db != nil || slices.ContainsFunc(files, func(f agents.Transcript) bool { return f.Session == id })) {
+		if id != "" && (c.launch.HasDatabase() || slices.ContainsFunc(files, func(f agents.Transcript) bool { return f.Session == id })) {
 			r.Main = id
 			return
 		}
@@ -129,13 +129,6 @@ func (c *Conversation) Flush() error {
 	seen := c.seen
 	c.mu.Unlock()
 	return c.Save(seen)
-}
-
-// Used reports whether the last Save knew of a model request.
-func (c *Conversation) Used() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.seen.Requests > 0
 }
 
 // Missing reports whether the agent has talked to a model, and left no transcript to save.

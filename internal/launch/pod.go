@@ -3,6 +3,7 @@ package launch
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -98,6 +99,24 @@ func AwaitStored(url string, stop <-chan struct{}) error {
 			return err
 		}
 	}
+}
+
+// Exchange posts a question to the sidecar, and reads its answer, both as JSON.
+func Exchange[Q, A any](url string, question Q, answer *A) error {
+	body, err := json.Marshal(question)
+	if err != nil {
+		return err
+	}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 10 * time.Second} // never through a proxy
+	resp, err := client.Post(url, "application/json", bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return errors.New(resp.Status)
+	}
+	return json.NewDecoder(resp.Body).Decode(answer)
 }
 
 func post(ctx context.Context, url, body string) (status int, _ error) {

@@ -2,6 +2,7 @@
 package plain
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -43,4 +44,14 @@ func Duration(d time.Duration) string {
 		unit = time.Second
 	}
 	return d.Round(unit).String()
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord quotes s, if a shell would not take it as one word as it is.
+func ShellWord(s string) string {
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

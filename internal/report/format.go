@@ -15,9 +15,15 @@ import (
 )
 
 // TotalLine sums up a run in one line.
-func TotalLine(t run.Totals) string {
-	u := usageOf(t.Bill)
-	return fmt.Sprintf("%s, %s, cost %s", count(t.Steps, "step"), u.tokensText(), u.costText())
+func TotalLine(t run.Totals, changed *int) string {
+	u, parts := usageOf(t.Bill), []string{count(t.Steps, "step")}
+	if t.Restarts > 0 {
+		parts = append(parts, count(t.Restarts, "restart"))
+	}
+	if changed != nil {
+		parts = append(parts, count(*changed, "file")+" changed")
+	}
+	return strings.Join(append(parts, secondsText(t.Time.Seconds()), u.tokensText(), "cost "+u.costText()), ", ")
 }
 
 // ShortCost gives the cost in a word.

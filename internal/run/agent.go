@@ -69,6 +69,8 @@ type Agent struct {
 	Launch *Launch `json:"launch,omitempty"`
 	Exit   *Exit   `json:"exit,omitempty"`
 	Wait   *Wait   `json:"wait,omitempty"`
+	// Cut are the steps that the ended process may not remember.
+	Cut []Step `json:"cut,omitempty"`
 	// Repeats is whether the task had been finished before this launch.
 	Repeats bool `json:"repeats,omitempty"`
 
@@ -137,8 +139,10 @@ func (s *State) follow(e Event) {
 	case e.Answer != nil && !e.Answer.Side:
 		a.answered(e.Time, e.Answer)
 	case e.Exit != nil:
-		a.Exit, a.Wait = e.Exit, nil
-		if a.Refusal.passes() {
+		if a.Exit == nil {
+			a.Cut = s.cutAt(e.Time)
+		}
+		if a.Exit = e.Exit; a.Refusal.passes() {
 			a.Outage = cmp.Or(a.Outage, e.Time)
 		}
 	case e.Wait != nil:
@@ -149,7 +153,7 @@ func (s *State) follow(e Event) {
 		a.Exit = &Exit{Code: *e.Stop.AgentCode} // as earlier releases tell of it
 	}
 	if e.Launch != nil || e.Exit != nil || e.Stop != nil && s.Pod.Ending == nil {
-		s.Pod.Ending = s.judge(e.Time)
+		s.Pod.Ending, a.Wait = s.judge(e.Time), nil
 	}
 	if (e.Stored || e.Stop != nil && e.Stop.Code == 0) && s.Pod.Ending != nil && s.Pod.Ending.State == Finished {
 		s.Completed = a.launch().Task
@@ -197,6 +201,17 @@ func (a *Agent) answered(at time.Time, answer *Answer) {
 	default:
 		a.Progress, a.Refusal = answered, nil
 	}
+}
+
+// cutAt returns the steps that were running when the agent ended, or had so recently finished that its transcript may lack them.
+func (s *State) cutAt(end time.Time) (cut []Step) {
+	const recent = time.Second
+	for _, step := range s.Open {
+		if step.Finished.IsZero() || step.Sent && end.Sub(step.Finished) < recent {
+			cut = append(cut, Step{Number: step.Number, Tools: step.Tools, Sent: step.Sent, Interrupted: Partial})
+		}
+	}
+	return cut[max(len(cut)-maxNoted-1, 0):]
 }
 
 // restarted ends all that the last process was doing. The files stay, so a tool that was running may have done part of its work.

@@ -158,12 +158,6 @@ func (r *Recorder) haltFor(reasons ...*telemetry.Alarm) error {
 	return recovery.Failure{Status: http.StatusPaymentRequired, Cause: recovery.CauseQuota, Code: cmp.Or(halt.Limit, string(halt.Kind)), Message: halt.Message}
 }
 
-// Halted returns why model calls are refused, or nil.
-func (r *Recorder) Halted() error { return read(r, func(*State) error { return r.haltFor() }) }
-
-// Totals returns what the run has used so far.
-func (r *Recorder) Totals() Totals { return read(r, func(s *State) Totals { return s.Totals }) }
-
 // Left reports whether the agent has ended.
 func (r *Recorder) Left() bool { return read(r, func(s *State) bool { return s.Left(time.Now()) }) }
 

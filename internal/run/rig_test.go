@@ -376,3 +376,7 @@ func (p *pod) wantAlarms(want ...telemetry.AlarmKind) {
 		p.t.Errorf("got the alarms %+v, want %v", p.alarms, want)
 	}
 }
+
+func (r *Recorder) Halted() error { return read(r, func(*State) error { return r.haltFor() }) }
+
+func (r *Recorder) Totals() Totals { return read(r, func(s *State) Totals { return s.Totals }) }

@@ -20,13 +20,15 @@ type News struct {
 	// Restart ends a wait, and Stored says that all of the agent's work is in the store.
 	Restart bool `json:"restart,omitempty"`
 	Stored  bool `json:"stored,omitempty"`
+	// Count asks how many files the run has changed.
+	Count bool `json:"count,omitempty"`
 }
 
 // An Outlook is what a supervisor needs in order to act.
 type Outlook struct {
-	Verdict Verdict `json:"verdict"`
-	// Calls counts the traffic's events, and Tool is when the oldest tool that may be running began.
-	Calls      int       `json:"calls"`
+	Verdict Verdict       `json:"verdict"`
+	Idle    time.Duration `json:"max_idle_ns"`
+	// Tool is when the oldest tool that may be running began.
 	Tool       time.Time `json:"tool,omitzero"`
 	Background bool      `json:"background,omitempty"`
 	// End is set if the agent is to be ended now, and Wait while it is to be resumed.
@@ -78,7 +80,8 @@ func (r *Recorder) Tell(n News) (o Outlook) {
 		}
 	}
 	o.Verdict, o.Wait, o.End = s.Verdict(true), a.Wait, s.overdue(now)
-	o.Calls, o.Totals, o.Totals.Time = a.Call+s.LastStep, s.Totals, s.timeAt(now)
+	o.Idle, o.Totals = a.launch().Idle, s.Totals
+	o.Totals.Time = s.timeAt(now)
 	// A command with an id is one whose end the agent waits for, and tells of.
 	o.Background = slices.ContainsFunc(s.Background, func(c Command) bool { return c.ID != "" })
 	if !a.done() || a.Progress == inStep || slices.ContainsFunc(s.Open, func(step *Step) bool { return step.Subagent != "" }) {
@@ -112,11 +115,8 @@ func (a *Agent) resumeAt(cause Cause, now time.Time, jitter float64) time.Time {
 
 func (r *Recorder) restart(now time.Time) (note string) {
 	var cut []*Step
-	for _, step := range r.state.Open {
-		if step.Finished.IsZero() {
-			partial := *step
-			partial.Interrupted, cut = Partial, append(cut, &partial)
-		}
+	for _, step := range r.state.Agent.Cut {
+		cut = append(cut, &step)
 	}
 	r.add(Event{Time: now, Restart: &Restart{Cause: r.state.Agent.Wait.Cause}})
 	return strings.TrimSpace("Your process ended and was started again. The files are as you left them, " +
@@ -186,7 +186,7 @@ func (r *Recorder) Verdict() (Verdict, *Wait) {
 
 // ChangedFiles counts the paths that the run has changed, git's own aside. It reads the whole journal, and returns nil if it cannot tell.
 func (r *Recorder) ChangedFiles(ctx context.Context) *int {
-	if !r.sync(ctx) {
+	if read(r, func(s *State) bool { return s.Pod.Stop == nil }) && !r.sync(ctx) {
 		return nil
 	}
 	h, err := Load(ctx, r.opts.Store, r.opts.Prices)

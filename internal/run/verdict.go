@@ -67,7 +67,7 @@ type Verdict struct {
 func (s *State) Verdict(live bool) Verdict {
 	v := cmp.Or(s.Pod, new(Pod)).Verdict(live)
 	if w := s.Agent.Wait; w != nil && v.State == Running {
-		v.Cause, v.Reason = w.Cause, fmt.Sprintf("%s, and it will be resumed at %s", s.Agent.trouble().Reason, clockText(w.Until))
+		v.Cause, v.Reason = w.Cause, fmt.Sprintf("%s; the agent will be resumed at %s", s.Agent.trouble().Reason, clockText(w.Until))
 	}
 	return v
 }
@@ -109,6 +109,8 @@ func (s *State) judge(now time.Time) *Verdict {
 			v.Reason += "; " + objection
 		} else if resumes && stop == nil {
 			return nil
+		} else if resumes {
+			return &Verdict{State: Stopped, Cause: CauseSignal, Reason: "the sidecar was stopped before the agent could be resumed"}
 		}
 	}
 	switch {

@@ -38,6 +38,7 @@ type reply struct {
 	*saved
 	*stopped
 	*declared
+	*Outlook
 }
 
 // hookOutput adds to what the model gets with a user's prompt.
@@ -79,6 +80,7 @@ type control struct {
 	workspace *workspace // nil without checkpoints
 	stop      *stopSignal
 	routes    []proxy.Route
+	supervise func(run.News) Outlook // nil unless a wrapper may be the supervisor
 	// These say what the operator has opened to the agent.
 	mayStop, mayDeclareCredentials bool
 }
@@ -88,6 +90,7 @@ func (c control) handler() http.Handler {
 		checkpointRoute:         c.postCheckpoint,
 		"/_sidecar/agent-state": c.postAgentState,
 		"/_sidecar/declare":     c.postDeclare,
+		SuperviseRoute:          c.postSupervise,
 		"/_sidecar/routes":      c.postRoutes,
 		"/_sidecar/shutdown":    c.postShutdown,
 	}

@@ -107,7 +107,7 @@ func (j *runJournal) resumeKept(ctx context.Context, began time.Time) error {
 }
 
 func (s *Server) endJournal(opts StopOptions, result coordinator.Handoff, deadline time.Time) {
-	stop := run.Stop{Reason: string(opts.Reason), AgentDone: s.recorder.Left(), AgentCode: opts.AgentCode}
+	stop := run.Stop{Reason: string(opts.Reason), AgentDone: s.recorder.Left()}
 	if result.Final == coordinator.FinalFenced {
 		stop.Code = exitFenced
 	} else if !result.Safe {
@@ -117,9 +117,3 @@ func (s *Server) endJournal(opts StopOptions, result coordinator.Handoff, deadli
 	defer cancel()
 	s.recorder.Close(ctx, stop)
 }
-
-// Totals returns what the run has used, in all its pods.
-func (s *Server) Totals() run.Totals { return s.recorder.Totals() }
-
-// Halted returns why a limit or the loop alarm has ended the run, or nil.
-func (s *Server) Halted() error { return s.recorder.Halted() }

@@ -55,6 +55,8 @@ type Server struct {
 	front, admin *port
 	stop         *stopSignal
 	inFlight     atomic.Int64 // requests that a stop should wait for
+	requests     atomic.Int64 // all such so far
+	changed      atomic.Pointer[int]
 }
 
 // Start listens, and returns while the workspace is made ready in the background. The caller must call [Server.Stop].
@@ -109,7 +111,11 @@ func Start(opts Options) (_ *Server, err error) {
 	limits.Time = 0 // it holds whatever is called
 	// Where nobody keeps a bill, a request goes as it came.
 	proxyOptions.RefuseUncounted, proxyOptions.AskUsage = limits.Any(), limits.Any() || cfg.Checkpoints() || opts.RoutesLater
-	proxyOptions.Control = control{routes: proxyOptions.Routes, recorder: s.recorder, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}.handler()
+	routes := control{routes: proxyOptions.Routes, recorder: s.recorder, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}
+	if opts.Command == nil {
+		routes.supervise = s.Supervise
+	}
+	proxyOptions.Control = routes.handler()
 	if s.proxy = (&routing{options: proxyOptions}); !opts.RoutesLater {
 		if err := s.proxy.build(proxyOptions.Routes); err != nil {
 			return nil, blame(&cfg, err)
@@ -164,6 +170,7 @@ func (s *Server) serveAgent(w http.ResponseWriter, r *http.Request) {
 	}
 	// A GET may be an event stream that never ends.
 	if !isControl && r.Method != http.MethodGet {
+		s.requests.Add(1)
 		s.inFlight.Add(1)
 		defer s.inFlight.Add(-1)
 	}
@@ -184,6 +191,7 @@ func (s *Server) status() status.Document {
 		Version: s.version, RunID: s.config.RunID, Started: s.started, Ready: true,
 		Proxy: s.proxy.Status(), Recoveries: s.telemetry.Recent(),
 	}
+	doc.Run.Verdict, doc.Run.Wait = s.recorder.Verdict()
 	if err := s.readiness(); err != nil {
 		doc.Ready, doc.NotReady = false, err.Error()
 	}

@@ -92,8 +92,8 @@ type StopOptions struct {
 	Delay time.Duration
 	// AgentExited, if set, ends the delay in place of the agent's own word.
 	AgentExited <-chan struct{}
-	// AgentCode is the agent's exit code, if it has exited.
-	AgentCode *int
+	// CountChanges asks for [Outlook.Changed].
+	CountChanges bool
 }
 
 // AgentFinished notes that the agent has exited in good order, so that no tool of its is still running.
@@ -121,7 +121,12 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (coordinator.Hand
 		result = s.workspace.finalize(opts.Reason, start.Add(plan.finalEnd), plan.floor)
 		// The journal's last entry may take a third of the time that is kept for telemetry.
 		s.endJournal(opts, result, start.Add(plan.finalEnd+(s.config.ShutdownTimeout-plan.finalEnd)/3))
+		if opts.CountChanges {
+			s.countChanges(time.Until(start.Add(plan.finalEnd)))
+		}
 		s.workspace.close()
+	} else {
+		s.endJournal(opts, result, time.Now())
 	}
 	s.stop.finish(result)
 

@@ -33,6 +33,11 @@ func (d Document) WriteText(w io.Writer) error {
 		run = ", run " + d.RunID
 	}
 	p.line(fmt.Sprintf("sidecar %s%s, up %s, %s", d.Version, run, p.since(d.Started), state))
+	if r := d.Run; r.Wait != nil {
+		p.heading(fmt.Sprintf("WAITING for %s more: %s", span(r.Wait.Until.Sub(d.Now)), r.Reason))
+	} else if r.Cause != "" {
+		p.heading(fmt.Sprintf("The run has %s: %s", r.State, r.Reason))
+	}
 	p.upstreams(d)
 	p.requests(d)
 	p.recoveries(d.Recoveries)

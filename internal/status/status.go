@@ -12,6 +12,7 @@ import (
 
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/admin"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
 )
@@ -26,9 +27,16 @@ type Document struct {
 	Ready    bool      `json:"ready"`
 	NotReady string    `json:"not_ready,omitempty"` // the reason
 
+	Run         Run                  `json:"run"`
 	Proxy       proxy.Status         `json:"proxy"`
 	Recoveries  []telemetry.Recovery `json:"recoveries"`
 	Checkpoints *coordinator.Status  `json:"checkpoints"` // nil when they are off
+}
+
+// Run is how the run stands. Wait is set while its agent is about to be resumed.
+type Run struct {
+	run.Verdict
+	Wait *run.Wait `json:"wait,omitempty"`
 }
 
 // Handler serves the current document as JSON.

@@ -1,13 +1,14 @@
 package supervise
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
-	"os/signal"
-	"sync"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -34,10 +35,6 @@ func (e *ExitError) Error() string {
 	return fmt.Sprintf("the agent exited with code %d", e.Code)
 }
 
-func killedBy(signal syscall.Signal) *ExitError {
-	return &ExitError{Code: codeSignalled + int(signal)}
-}
-
 func cannotStart(err error) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return &ExitError{Code: codeNotFound, Err: err}
@@ -59,12 +56,14 @@ type process struct {
 	os     *os.Process
 	exited chan struct{}
 	status syscall.WaitStatus
+	// mark is an entry of its environment that no other process has.
+	mark string
 }
 
 // startProcess gives the child input, if there is any, in place of the sidecar's own. Its error is an [*ExitError].
-func startProcess(cmd *exec.Cmd, input string, reap bool) (*process, error) {
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	if input != "" {
+func startProcess(cmd *exec.Cmd, input io.Reader, reap bool) (*process, error) {
+	mark := markVariable + "=" + rand.Text()
+	if cmd.Stdin, cmd.Env = os.Stdin, append(slices.Clip(cmd.Env), mark); input != nil {
 		// With any other reader, Wait would wait for the children that the agent leaves behind.
 		read, write, err := os.Pipe()
 		if err != nil {
@@ -72,7 +71,7 @@ func startProcess(cmd *exec.Cmd, input string, reap bool) (*process, error) {
 		}
 		defer read.Close()
 		go func() {
-			_, _ = write.WriteString(input) // the agent may have exited
+			_, _ = io.Copy(write, input) // the agent may have exited
 			_ = write.Close()
 		}()
 		cmd.Stdin = read
@@ -80,7 +79,7 @@ func startProcess(cmd *exec.Cmd, input string, reap bool) (*process, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, cannotStart(err)
 	}
-	p := &process{os: cmd.Process, exited: make(chan struct{})}
+	p := &process{os: cmd.Process, exited: make(chan struct{}), mark: mark}
 	go func() {
 		defer close(p.exited)
 		if reap && os.Getpid() == 1 {
@@ -108,41 +107,6 @@ func (p *process) code() int {
 		return codeSignalled + int(p.status.Signal())
 	}
 	return p.status.ExitStatus()
-}
-
-// wait returns nil if the agent exited with 0, and else an [*ExitError].
-func (p *process) wait() error {
-	if code := p.code(); code != 0 {
-		return &ExitError{Code: code}
-	}
-	return nil
-}
-
-// agentSignals returns a channel of those that are meant for the agent.
-func agentSignals() <-chan os.Signal {
-	signals := make(chan os.Signal, 8)
-	for _, s := range []os.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
-		// Under nohup the agent has to inherit the ignoring, which a handler here would undo.
-		if !signal.Ignored(s) {
-			signal.Notify(signals, s)
-		}
-	}
-	return signals
-}
-
-// relay forwards signals from now on. The channel is closed by the first that asks for a stop.
-func (p *process) relay(signals <-chan os.Signal) <-chan struct{} {
-	stopping := make(chan struct{})
-	stop := sync.OnceFunc(func() { close(stopping) })
-	go func() {
-		for s := range signals {
-			if s == syscall.SIGTERM || s == syscall.SIGHUP {
-				stop()
-			}
-			p.forward(s)
-		}
-	}()
-	return stopping
 }
 
 // forward passes on a signal, unless the terminal has sent it to the agent too:

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"syscall"
@@ -11,6 +12,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/server"
 )
 
@@ -19,6 +21,8 @@ const (
 	slowSave = 2 * time.Second
 	// firstSave is how long the agent's start waits for the state before it.
 	firstSave = 15 * time.Second
+	// cancelTime is how long an agent is served after SIGINT, if SIGTERM follows: so a CI runner cancels a job, and it kills at 10 s.
+	cancelTime = 8 * time.Second
 )
 
 // RunOptions describe an agent and the sidecar that lives as long as it does.
@@ -28,29 +32,28 @@ type RunOptions struct {
 	Environ []string
 	Restore bool
 	// OwnStore is set if the store is the one in the user's state directory.
-	OwnStore    bool
+	OwnStore bool
+	// Closing says what else there is to say, before the last line.
+	Closing     func(*server.Server)
 	StartServer func(server.Options) (*server.Server, error)
 	Stderr      io.Writer
-}
-
-// Outcome is how a run ended whose agent was started.
-type Outcome struct {
-	// Server has stopped.
-	Server *server.Server
-	Saved  coordinator.Handoff
-	// AgentErr is nil or an [*ExitError]. SaveErr is set if work is not in the store.
-	AgentErr, SaveErr error
 }
 
 type runner struct {
 	supervisor
 	RunOptions
 	server *server.Server
+	// finished is set if the task needs no agent.
+	finished bool
 }
 
-// Run starts a sidecar and then the agent, and stops both. An error means that the agent was not started.
-func Run(opts RunOptions) (_ Outcome, err error) {
-	r := runner{supervisor: supervisor{command: opts.Command, stderr: opts.Stderr, signals: agentSignals()}, RunOptions: opts}
+// Run starts a sidecar and then the agent, and stops both. If the agent was started, the
+// result has been said, and is nil, an [*ExitError] or the cause of unsaved work.
+func Run(opts RunOptions) (result, err error) {
+	r := runner{supervisor: newSupervisor(opts.Command, server.PatienceOf(opts.Config), opts.Stderr), RunOptions: opts}
+	if r.Config.Checkpoints() {
+		r.dir = handoff.AgentDirOf(r.Config.StateDir)
+	}
 	if r.OwnStore && r.Config.Checkpoints() {
 		launch.SharePacks(context.Background(), r.Config)
 	}
@@ -60,46 +63,69 @@ func Run(opts RunOptions) (_ Outcome, err error) {
 		Command: r.command.Given(), KeepsArguments: r.OwnStore || r.command.Known != nil,
 	})
 	if err != nil {
-		return Outcome{}, err
+		return nil, err
 	}
-	if err := r.start(func(ctx context.Context) error { return r.prepare(ctx, gateways) }); err != nil {
+	r.ask = func(news run.News) (server.Outlook, error) { return r.server.Supervise(news), nil }
+	if err = r.prepare(func(ctx context.Context) error { return r.setUp(ctx, gateways) }); err != nil {
 		r.server.Abort()
-		return Outcome{}, err
+		return nil, err
 	}
-	outcome := r.stop(r.wait(r.server.Used, r.server.StopWanted()))
-	r.closeConversation()
-	return outcome, nil
+	code, over := 0, make(chan struct{})
+	go func() {
+		defer close(over)
+		if !r.finished {
+			code, err = r.run()
+		}
+	}()
+	select {
+	case <-over:
+		if err != nil {
+			r.server.Abort()
+			return nil, err
+		}
+	case <-r.signals.stop:
+	case <-r.server.StopWanted():
+		r.signals.take(syscall.SIGTERM, run.CauseRequest)
+	}
+	unsaved := r.stop(over)
+	// The shutdown timeout is spent, and nothing that the agent did now would be saved.
+	close(r.kill)
+	if <-over; err != nil {
+		return nil, err
+	}
+	if r.closeConversation(); unsaved != nil {
+		r.say("%v", unsaved)
+	}
+	if !r.finished {
+		r.Closing(r.server)
+	}
+	_ = r.tell(run.News{}) // this sidecar always answers
+	if r.lastLine(unsaved); code != 0 {
+		return errors.Join(&ExitError{Code: code}, unsaved), nil
+	}
+	return unsaved, nil
 }
 
-func (r *runner) stop(signalled <-chan struct{}) Outcome {
-	stop := server.StopOptions{Delay: r.Config.ShutdownTimeout, AgentExited: r.agent.exited}
-	switch {
-	case closed(signalled):
-		stop.Reason = server.ReasonSignal
-	case closed(r.agent.exited):
-		stop.Reason, stop.AgentCode = server.ReasonAgentExit, new(r.agent.code())
-		// After any other end, a tool may have been left half done.
-		if r.agent.code() == 0 {
-			r.server.AgentFinished()
+// stop returns an error if work is not in the store. over is closed once the agent has ended for good.
+func (r *runner) stop(over <-chan struct{}) error {
+	stop := server.StopOptions{Reason: server.ReasonAgentExit, Delay: r.Config.ShutdownTimeout, AgentExited: over, CountChanges: true}
+	if closed(r.signals.stop) {
+		if stop.Reason = server.Reason(r.signals.asked()); r.signals.first == syscall.SIGINT {
+			stop.Reason, stop.Delay = server.ReasonSignal, max(cancelTime-time.Since(r.signals.at), time.Second)
 		}
-	default:
-		stop.Reason = server.ReasonRequest
-		r.agent.forward(syscall.SIGTERM)
 	}
 	slow := time.AfterFunc(slowSave, func() {
 		if stop.Reason == server.ReasonAgentExit && r.Config.Checkpoints() {
 			r.say("saving the workspace, for at most %v", r.Config.ShutdownTimeout)
 		}
 	})
-	saved, err := r.server.Stop(context.Background(), stop)
-	slow.Stop()
-	// The shutdown timeout is spent, and nothing that the agent did now would be saved.
-	r.agent.forward(syscall.SIGKILL)
-	return Outcome{Server: r.server, Saved: saved, AgentErr: r.agent.wait(), SaveErr: err}
+	defer slow.Stop()
+	_, err := r.server.Stop(context.Background(), stop)
+	return err
 }
 
-// prepare waits for the workspace. Nobody watches a probe here, so the first failure is final.
-func (r *runner) prepare(ctx context.Context, gateways *launch.Gateways) error {
+// setUp waits for the workspace. Nobody watches a probe here, so the first failure is final.
+func (r *runner) setUp(ctx context.Context, gateways *launch.Gateways) error {
 	started, err := r.server.Started(ctx)
 	if started.Outcome == coordinator.StartRefused {
 		err = UsageError{err}
@@ -108,6 +134,9 @@ func (r *runner) prepare(ctx context.Context, gateways *launch.Gateways) error {
 		return err
 	}
 	origin := r.announce(started)
+	if r.finished = r.begin(); r.finished {
+		return nil
+	}
 
 	sidecar := gateways.Sidecar(config.LocalURL(r.server.Addr().String()), r.Environ)
 	sidecar.Env = append(sidecar.Env, "SIDECAR_ADMIN_LISTEN="+r.server.AdminAddr().String(), "SIDECAR_RUN_ID="+r.Config.RunID)
@@ -122,7 +151,7 @@ func (r *runner) prepare(ctx context.Context, gateways *launch.Gateways) error {
 		return err
 	}
 	note, _ := os.ReadFile(started.Note) // there may be none
-	if err := r.openConversation(ctx, handoff.AgentDirOf(r.Config.StateDir), launch.Beginning{Origin: origin, Note: string(note)}); err != nil {
+	if err := r.openConversation(ctx, r.dir, launch.Beginning{Origin: origin, Note: string(note)}); err != nil {
 		return err
 	}
 	if origin == launch.Fresh {

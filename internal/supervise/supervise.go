@@ -1,19 +1,25 @@
-// Package supervise owns the agent's process, for run and wrap: its start, its signals, its end and its exit code.
+// Package supervise owns the agent's process, for run and wrap: it starts and watches it, ends one that hangs, and resumes it.
 package supervise
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"syscall"
+	"path/filepath"
+	"strings"
+	"sync"
 	"time"
 
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/report"
+	"agent-sidecar/internal/run"
+	"agent-sidecar/internal/server"
 )
 
 // databaseTimeout bounds the commands that move a session between an agent's databases.
@@ -24,38 +30,169 @@ type UsageError struct{ error }
 
 func (e UsageError) Unwrap() error { return e.error }
 
-// supervisor is one start of an agent, wherever its sidecar is.
+// supervisor looks after an agent, wherever its sidecar is. The run's state decides; it only sees and acts.
 type supervisor struct {
 	command *launch.Command
 	stderr  io.Writer
-	signals <-chan os.Signal
+	signals *signals
+	// ask takes news to the sidecar. dir is the directory that it shares with the agent, or "" if it saves nothing.
+	ask func(run.News) (server.Outlook, error)
+	dir handoff.AgentDir
 	// onlyChild promises that nothing else is started meanwhile, so that orphans may be reaped.
 	onlyChild bool
-	agent     *process
+	// kill is closed when the agent's time to stop is up.
+	kill chan struct{}
+
+	launch run.Launch
+	agent  *process
+	// outlook is the sidecar's latest answer.
+	outlook server.Outlook
+}
+
+func newSupervisor(command *launch.Command, patience run.Patience, stderr io.Writer) supervisor {
+	l := run.Launch{Supervised: command.Is(agents.Headless), Interactive: command.Is(agents.Interactive), Task: command.Task(), Patience: patience}
+	if command.Known != nil {
+		l.Agent = command.Known.Name()
+	}
+	return supervisor{command: command, stderr: stderr, signals: catchSignals(), kill: make(chan struct{}), launch: l}
 }
 
 func (s *supervisor) say(format string, args ...any) {
 	fmt.Fprintln(s.stderr, "sidecar:", plain.Line(fmt.Sprintf(format, args...)))
 }
 
-// start runs prepare and then the agent. A signal meanwhile ends prepare's context, and gives the exit code.
-func (s *supervisor) start(prepare func(context.Context) error) (err error) {
+func (s *supervisor) tell(news run.News) error {
+	news.Launch = s.launch
+	outlook, err := s.ask(news)
+	if err == nil {
+		s.outlook = outlook
+	}
+	return err
+}
+
+// prepare runs do. A signal meanwhile ends its context, and gives the exit code.
+func (s *supervisor) prepare(do func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	done := make(chan error, 1)
-	go func() { done <- prepare(ctx) }()
+	go func() { done <- do(ctx) }()
 	select {
-	case signal := <-s.signals:
+	case <-s.signals.any:
 		cancel()
 		<-done
-		number, _ := signal.(syscall.Signal)
-		return killedBy(number)
-	case err = <-done:
+		return &ExitError{Code: s.signals.code()}
+	case err := <-done:
+		return err
 	}
-	if err == nil {
-		s.agent, err = startProcess(s.command.Cmd(), s.command.Input(), s.onlyChild)
+}
+
+// begin tells the sidecar what is about to start. It reports whether that task is finished already, and then prints its result again.
+func (s *supervisor) begin() (finished bool) {
+	_ = s.tell(run.News{First: true}) // all later news says it again
+	finished = s.outlook.Verdict.State == run.Finished
+	if !finished {
+		_ = os.Remove(s.resultFile()) // there may be none
+	} else if result, err := os.ReadFile(s.resultFile()); err == nil && s.command.PrintsOneResult() {
+		_, _ = os.Stdout.Write(result)
 	}
-	return err
+	return finished
+}
+
+// resultFile is saved with the conversation. It is "" if nothing is saved.
+func (s *supervisor) resultFile() string {
+	if s.dir == "" {
+		return ""
+	}
+	return filepath.Join(s.dir.Conversation(), "result.json")
+}
+
+// run starts the agent, and again for as long as the verdict is open. It returns
+// the exit code. An error is an [*ExitError], and means that the first start failed.
+func (s *supervisor) run() (code int, err error) {
+	if s.launch.Supervised {
+		s.command.KeepResumable()
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var warning sync.WaitGroup
+	warning.Go(func() {
+		s.warnOfBypass(ctx, func() bool {
+			outlook, err := s.ask(run.News{Launch: s.launch})
+			return err != nil || outlook.Requests > 0
+		})
+	})
+	exit, result, err := s.attempt()
+	cancel()
+	warning.Wait()
+	if err != nil {
+		return 0, err
+	}
+	for s.tell(run.News{Exit: &exit}) == nil && s.outlook.Wait != nil {
+		if s.say("%s", s.outlook.Verdict.Reason); !s.pause(&exit) {
+			continue
+		}
+		if s.tell(run.News{Restart: true}) != nil {
+			break
+		}
+		s.command.Restart(s.outlook.Sessions, s.outlook.Note)
+		if exit, result, err = s.attempt(); err != nil {
+			s.say("%v", err)
+			exit = run.Exit{Code: codeCannotRun}
+		}
+	}
+	if len(result) > 0 {
+		_, _ = os.Stdout.Write(result)
+		_ = os.WriteFile(s.resultFile(), result, 0o600) // a repeat then prints nothing
+	}
+	switch v := s.outlook.Verdict; {
+	case v.Code != nil:
+		return *v.Code, nil
+	case exit.For == "" && s.outlook.Wait == nil || !s.launch.Supervised:
+		return exit.Code, nil // the sidecar could not judge it
+	}
+	return cmp.Or(exit.Code, run.ExitFailed), nil
+}
+
+// attempt runs the agent once. result is what it printed, if that was held back.
+func (s *supervisor) attempt() (exit run.Exit, result []byte, err error) {
+	cmd, out := s.command.Cmd(), new(output)
+	if cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr; s.launch.Supervised {
+		if out, err = attachOutput(cmd, s.command.PrintsOneResult()); err != nil {
+			return exit, nil, cannotStart(err)
+		}
+	}
+	defer func() { result = out.close() }()
+	if s.agent, err = startProcess(cmd, s.command.Input(), s.onlyChild); err != nil {
+		return exit, nil, err
+	}
+	s.signals.sendTo(s.agent)
+	ended := s.watch(s.agent, out)
+	exit = run.Exit{Code: s.agent.code(), For: cmp.Or(s.signals.asked(), ended)}
+	if s.launch.Supervised && (exit.For != "" || exit.Code > codeSignalled) {
+		// The process that we started may have been only a launcher.
+		s.agent.end(endGrace / 2)
+	} else if s.launch.Supervised && exit.Code == 0 && s.tell(run.News{}) == nil {
+		exit.Meant = s.command.MeantToEnd(s.outlook.Sessions)
+	}
+	return exit, nil, nil
+}
+
+// pause waits until the agent is to be resumed. If it is not to be after all, exit says why.
+func (s *supervisor) pause(exit *run.Exit) (resume bool) {
+	// A tool that goes on would work against the resumed agent.
+	s.agent.end(endGrace)
+	for until := s.outlook.Wait.Until; s.outlook.End != run.CauseTime; _ = s.tell(run.News{}) {
+		select {
+		case <-s.signals.any:
+			*exit = run.Exit{Code: s.signals.code(), For: s.signals.asked()}
+			return false
+		case <-time.After(min(time.Until(until), time.Second)):
+			if !time.Now().Before(until) && !closed(s.signals.any) {
+				return true
+			}
+		}
+	}
+	exit.For = run.CauseTime
+	return false
 }
 
 func (s *supervisor) point(ctx context.Context, sidecar agents.Sidecar) error {
@@ -79,22 +216,21 @@ func (s *supervisor) openConversation(ctx context.Context, dir handoff.AgentDir,
 	return nil
 }
 
-// wait returns when the agent exits, a signal asks for a stop, or stopWanted is closed. Signals are
-// forwarded from now on, and the first that asks for a stop closes the channel that it returns.
-// used, which may be nil, reports whether the sidecar has had a model request.
-func (s *supervisor) wait(used func() bool, stopWanted <-chan struct{}) (signalled <-chan struct{}) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	if used != nil {
-		go s.warnOfBypass(ctx, used)
+// lastLine says how the run ended. unsaved is nil if all of its work is in the store.
+func (s *supervisor) lastLine(unsaved error) {
+	o := &s.outlook
+	if o.Verdict.State == "" || o.Verdict.State == run.Running {
+		s.say("the sidecar did not answer, so how the run ended is unknown")
+		return
 	}
-	signalled = s.agent.relay(s.signals)
-	select {
-	case <-s.agent.exited:
-	case <-signalled:
-	case <-stopWanted:
+	line := fmt.Sprintf("%s %s: %s", strings.TrimSpace("run "+o.RunID), o.Verdict.State, o.Verdict.Reason)
+	if unsaved != nil {
+		line += ", but " + server.ErrUnsaved.Error()
 	}
-	return signalled
+	if line += "; " + report.TotalLine(o.Totals, o.Changed); o.Report != "" {
+		line += "; see: " + o.Report
+	}
+	s.say("%s", line)
 }
 
 func (s *supervisor) warnOfMissingTranscript() {

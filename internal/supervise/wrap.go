@@ -2,7 +2,6 @@ package supervise
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"syscall"
@@ -10,9 +9,13 @@ import (
 
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/secret"
 	"agent-sidecar/internal/server"
 )
+
+// codeUnsaved is the exit code after a [server.ErrUnsaved].
+const codeUnsaved = 3
 
 // WrapOptions describe an agent whose sidecar is in another container.
 type WrapOptions struct {
@@ -21,8 +24,10 @@ type WrapOptions struct {
 	URL string
 	Dir handoff.AgentDir
 	// Grace is how long the agent gets after SIGTERM.
-	Grace  time.Duration
-	Stderr io.Writer
+	Grace time.Duration
+	// Patience has negative values where the sidecar's settings hold.
+	Patience run.Patience
+	Stderr   io.Writer
 }
 
 type wrapper struct {
@@ -35,14 +40,20 @@ type wrapper struct {
 
 // Wrap runs the agent to its end. It returns nil only if the agent succeeded and its work is stored.
 func Wrap(opts WrapOptions) (err error) {
-	w := wrapper{supervisor: supervisor{command: opts.Command, stderr: opts.Stderr, signals: agentSignals(), onlyChild: true}, WrapOptions: opts}
+	w := wrapper{supervisor: newSupervisor(opts.Command, opts.Patience, opts.Stderr), WrapOptions: opts}
+	w.onlyChild, w.ask = true, w.askSidecar
 	if w.pod, err = launch.ReadPodStart(w.Dir); err != nil {
 		return err
 	}
-	err = w.start(w.prepare)
-	var used func() bool
-	if w.transcripts != nil {
-		used = w.command.Conversation().Used
+	if w.pod.Saves {
+		w.dir = w.Dir
+	}
+	if w.begin() {
+		_ = w.tell(run.News{Stored: true, Count: true}) // for the count of files
+		w.lastLine(nil)
+		return nil
+	}
+	if err = w.prepare(w.setUp); w.transcripts != nil {
 		defer w.transcripts.Close()
 		defer func() { w.copied(w.command.Conversation().Flush()) }()
 	}
@@ -52,26 +63,48 @@ func Wrap(opts WrapOptions) (err error) {
 	if w.pod.Saves {
 		w.pod.MarkUsed()
 	}
+	go func() {
+		<-w.signals.stop
+		time.Sleep(w.Grace)
+		close(w.kill)
+	}()
 
-	signalled := w.wait(used, nil)
-	if closed(signalled) {
-		killer := time.AfterFunc(w.Grace, func() { w.agent.forward(syscall.SIGKILL) })
-		defer killer.Stop()
-		<-w.agent.exited
-		return killedBy(syscall.SIGTERM)
-	}
-	if err := w.agent.wait(); err != nil || !w.pod.Saves {
+	code, err := w.run()
+	switch {
+	case err != nil:
 		return err
+	case closed(w.signals.stop):
+		code = codeSignalled + int(syscall.SIGTERM)
+	case code == 0 && w.pod.Saves:
+		// A Job ignores its sidecar's exit code, so it may succeed only once the result is stored.
+		if err = launch.AwaitStored(w.URL, w.signals.stop); err != nil {
+			w.say("%v", err)
+			w.lastLine(err)
+			return &ExitError{Code: codeUnsaved}
+		}
+		w.warnOfMissingTranscript()
 	}
-	// A Job ignores its sidecar's exit code, so it may succeed only once the result is stored.
-	if err := launch.AwaitStored(w.URL, signalled); err != nil {
-		return fmt.Errorf("%w: %w", server.ErrUnsaved, err)
+	if !closed(w.signals.stop) {
+		_ = w.tell(run.News{Stored: code == 0, Count: true}) // the line says what is known
 	}
-	w.warnOfMissingTranscript()
+	if w.lastLine(nil); code != 0 {
+		return &ExitError{Code: code}
+	}
 	return nil
 }
 
-func (w *wrapper) prepare(ctx context.Context) error {
+// askSidecar gives a sidecar that has answered before time to restart, unless it only asks how things stand.
+func (w *wrapper) askSidecar(news run.News) (outlook server.Outlook, err error) {
+	const patience, pause = time.Minute, 500 * time.Millisecond
+	for start := time.Now(); ; time.Sleep(pause) {
+		if err = launch.Exchange(w.URL+server.SuperviseRoute, news, &outlook); err == nil || news.Exit == nil && !news.Restart ||
+			w.outlook.Verdict.State == "" || closed(w.signals.any) || time.Since(start) > patience {
+			return outlook, err
+		}
+	}
+}
+
+func (w *wrapper) setUp(ctx context.Context) error {
 	sidecar := launch.InPod(w.URL, append(os.Environ(), w.pod.Variables...), w.say)
 	if !w.pod.Saves {
 		w.say("%s is missing, so nothing is saved or resumed; if the sidecar has a --workspace, mount its agent directory, and wait for /readyz", w.Dir.StartFile())

@@ -5,9 +5,13 @@ import (
 	"os"
 	"testing"
 
+	"agent-sidecar/internal/testkit/fakeclaude"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
 
 var binary sidecartest.Binary
 
-func TestMain(m *testing.M) { os.Exit(sidecartest.Main(m, &binary)) }
+func TestMain(m *testing.M) {
+	fakeclaude.Main()
+	os.Exit(sidecartest.Main(m, &binary))
+}

@@ -107,7 +107,7 @@ func (s *launched) line(text string) string {
 
 func (s *launched) wantExit(code int) {
 	s.t.Helper()
-	s.line("sidecar: the log is in")
+	s.line("sidecar: run ")
 	if _ = s.cmd.Wait(); s.cmd.ProcessState.ExitCode() != code {
 		s.t.Fatalf("got %v, want exit code %d; the screen:\n%s", s.cmd.ProcessState, code, &s.shown)
 	}
@@ -128,7 +128,7 @@ func TestRunRecoversThroughTheExistingBaseURLsAndKeepsOffTheScreen(t *testing.T)
 	if r := l.model.Requests(); len(r) != 3 || r[1].Path != "/claude/v1/messages" || r[2].Path != "/gpt/v1/chat/completions" {
 		t.Errorf("the model got %+v", r)
 	}
-	screen := regexp.MustCompile(`^a=\S+\no=\S+\nbye\n(?:sidecar: saving.*\n)?sidecar: total: 0 steps, \d+ tokens, cost \$.*\nsidecar: saved.*\nsidecar: the log is in (.*)\n$`).FindStringSubmatch(s.shown.String())
+	screen := regexp.MustCompile(`^a=\S+\no=\S+\nbye\n(?:sidecar: saving.*\n)?sidecar: the log is in (.*)\nsidecar: run \S+ failed: the agent exited with code 7; 0 steps, 0 files changed, .*, \d+ tokens, cost \$.*\n$`).FindStringSubmatch(s.shown.String())
 	if screen == nil {
 		t.Fatalf("the screen:\n%s", &s.shown)
 	}
@@ -159,7 +159,7 @@ func TestRunPassesTheTerminalThrough(t *testing.T) {
 	fmt.Fprintln(s.keys, "hello")
 	s.line("got hello")
 	s.wantExit(0)
-	if n := strings.Count(s.shown.String(), "interrupted"); n != 1 {
+	if n := strings.Count(s.shown.String(), "interrupted\r"); n != 1 {
 		t.Errorf("one Ctrl-C reached the agent %d times", n)
 	}
 }
@@ -188,8 +188,8 @@ func TestRunEndsAnAgentThatIgnoresTheStop(t *testing.T) {
 func TestRunRestoresOnlyWhenAsked(t *testing.T) {
 	l := newLaptop(t)
 	ids := regexp.MustCompile(`--run-id (\S+)`)
-	first := ids.FindStringSubmatch(l.finish(l.command("echo one > work"), 0, "saved generation 2"))[1]
-	second := ids.FindStringSubmatch(l.finish(l.command("echo two > work"), 0, "saved generation 2"))[1]
+	first := ids.FindStringSubmatch(l.finish(l.command("echo one > work"), 0, "1 file changed"))[1]
+	second := ids.FindStringSubmatch(l.finish(l.command("echo two > work"), 0, "1 file changed"))[1]
 	if first == second {
 		t.Fatalf("two runs have the id %s", first)
 	}
@@ -207,7 +207,7 @@ func TestRunRestoresOnlyWhenAsked(t *testing.T) {
 
 func TestRunExitCodes(t *testing.T) {
 	l := newLaptop(t)
-	l.finish(l.command("kill -TERM $$"), 128+int(syscall.SIGTERM), "saved generation")
+	l.finish(l.command("kill -TERM $$"), 128+int(syscall.SIGTERM), "killed by signal 15")
 	l.finish(l.command("echo too much > big", "--max-checkpoint-bytes", "4"), 3, "not all of the work is in the store")
 	l.finish(l.command("exit 5", "--max-checkpoint-bytes", "4"), 5, "not all of the work is in the store")
 	l.finish(binary.Command(t, l.env, "run", "no-such-agent"), 127, "cannot start the agent")

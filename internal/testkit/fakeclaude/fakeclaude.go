@@ -1,5 +1,5 @@
 // Package fakeclaude plays "claude [-p PROMPT] [--resume ID]". It keeps its conversation
-// where Claude Code does, and its one tool, count, appends its argument n to count.txt.
+// where Claude Code does, and its tool count appends its argument n to count.txt. At a call to quit it exits with 0.
 package fakeclaude
 
 import (
@@ -76,6 +76,9 @@ func play(args []string) error {
 			return os.WriteFile("answer.txt", []byte(answer.Text), 0o600)
 		}
 		call := answer.Calls[0]
+		if call.Name == "quit" {
+			return nil
+		}
 		count, _ := os.ReadFile("count.txt") // absent at first
 		if err := os.WriteFile("count.txt", append(count, strings.Trim(call.Arguments, `{"n:}`)+"\n"...), 0o600); err != nil {
 			return err

@@ -68,7 +68,7 @@ func TestAPersonWatchesUndoesAndResumes(t *testing.T) {
 			term.press(k.quit)
 			time.Sleep(time.Second) // an Enter that comes at once is taken for part of a paste
 			term.press("Enter")
-			term.await("sidecar: saved generation")
+			term.await("sidecar: run ")
 
 			p.wipe()
 			k.setUp(p)

@@ -1,0 +1,101 @@
+package server
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/handoff"
+	"agent-sidecar/internal/plain"
+	"agent-sidecar/internal/run"
+)
+
+const (
+	// SuperviseRoute takes a wrapper's [run.News], and answers with an [Outlook].
+	SuperviseRoute = "/_sidecar/supervise"
+	maxNewsBytes   = 4 << 10
+	// maxSettle is how long the verdict waits for the records of an agent's last calls, and maxCount the last line for the journal.
+	maxSettle, maxCount = 2 * time.Second, 3 * time.Second
+)
+
+// An Outlook adds to the run's what only the sidecar knows.
+type Outlook struct {
+	run.Outlook
+	// Requests counts those that the agent has begun, and Calling is whether one is in flight.
+	Requests int64            `json:"requests"`
+	Calling  bool             `json:"calling"`
+	Sessions handoff.Sessions `json:"sessions"`
+	// Report is the command for it, and is empty without checkpoints. Changed counts the run's files, if that was asked for and can be told.
+	RunID   string `json:"run_id"`
+	Report  string `json:"report"`
+	Changed *int   `json:"changed"`
+}
+
+// PatienceOf returns the settings that bound supervision.
+func PatienceOf(cfg *config.Config) run.Patience {
+	return run.Patience{Wait: cfg.Run.MaxWait, Restarts: cfg.Run.MaxRestarts, Idle: cfg.Run.MaxIdle, Time: cfg.Run.MaxTime}
+}
+
+// Supervise takes in the news of the agent's supervisor. The settings stand in for the negative parts of its patience.
+func (s *Server) Supervise(news run.News) Outlook {
+	p, own := &news.Launch.Patience, PatienceOf(&s.config)
+	*p = run.Patience{Wait: orElse(p.Wait, own.Wait), Restarts: orElse(p.Restarts, own.Restarts), Idle: orElse(p.Idle, own.Idle), Time: max(p.Time, 0)}
+	if news.Exit != nil {
+		waitFor(context.Background(), time.Now().Add(maxSettle), func() bool { return s.inFlight.Load() == 0 })
+	}
+	o := Outlook{
+		Outlook: s.recorder.Tell(news), Requests: s.requests.Load(), Calling: s.inFlight.Load() > 0,
+		Sessions: s.sessions.get(), RunID: s.config.RunID,
+	}
+	if code := o.Verdict.Code; news.Exit != nil && code != nil && *code == 0 && news.Exit.For != run.CauseSignal {
+		// After any other end, a tool may have been left half done.
+		s.recorder.Heard(run.Said{State: agents.Done})
+	}
+	if s.workspace != nil {
+		if news.Count {
+			s.countChanges(maxCount)
+		}
+		// The command needs the URL's parameters, of which only an endpoint's user can be secret.
+		store := s.config.Store
+		if strings.Contains(store, "@") || strings.Contains(store, "%40") {
+			store = s.workspace.options.Store
+		}
+		o.Changed, o.Report = s.changed.Load(), "sidecar report --store "+plain.ShellWord(store)+" --run-id "+o.RunID
+		if file := s.config.StoreKeyFile; file != "" {
+			o.Report += " --store-key-file " + plain.ShellWord(file)
+		}
+	}
+	return o
+}
+
+func orElse[T int | time.Duration](given, otherwise T) T {
+	if given < 0 {
+		return otherwise
+	}
+	return given
+}
+
+func (s *Server) countChanges(limit time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), min(limit, maxCount))
+	defer cancel()
+	s.changed.Store(s.recorder.ChangedFiles(ctx))
+}
+
+func (c control) postSupervise(r *http.Request) (int, reply) {
+	if c.supervise == nil {
+		return failure(http.StatusForbidden, errors.New("this sidecar has started its agent itself"))
+	}
+	var news run.News
+	if err := json.NewDecoder(limited(r, maxNewsBytes)).Decode(&news); err != nil {
+		return failure(http.StatusBadRequest, errors.New("this route is for 'sidecar wrap'"))
+	}
+	if c.workspace != nil {
+		c.workspace.awaitFirstTry(r.Context())
+	}
+	return http.StatusOK, reply{Outlook: new(c.supervise(news))}
+}

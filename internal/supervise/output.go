@@ -1,0 +1,119 @@
+package supervise
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// output is where one start of a supervised agent prints. A file or a terminal is given
+// to it as it is, and a pipe is copied, since only so can we see that it prints.
+type output struct {
+	// held has standard output, if that is one result which a later start may replace.
+	held *os.File
+	// files show by their size or time that they were written to.
+	files []*os.File
+	// pipes are our ends, and given the agent's.
+	pipes, given []*os.File
+	copying      sync.WaitGroup
+	// copies counts the pieces, and blocked those that wait for their reader.
+	copies, blocked atomic.Int64
+	ended           atomic.Bool
+}
+
+func attachOutput(cmd *exec.Cmd, hold bool) (o *output, err error) {
+	o = new(output)
+	out, _ := os.Stdout.Stat()
+	errs, _ := os.Stderr.Stat()
+	if cmd.Stderr, err = o.attach(os.Stderr, errs); err != nil {
+		return nil, err
+	}
+	switch {
+	case hold:
+		if o.held, err = os.CreateTemp("", "agent-sidecar-"); err == nil {
+			cmd.Stdout, o.files, err = o.held, append(o.files, o.held), os.Remove(o.held.Name())
+		}
+	case out != nil && errs != nil && os.SameFile(out, errs):
+		cmd.Stdout = cmd.Stderr // which keeps their order
+	default:
+		cmd.Stdout, err = o.attach(os.Stdout, out)
+	}
+	return o, err
+}
+
+func (o *output) attach(to *os.File, info fs.FileInfo) (*os.File, error) {
+	if info == nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 && !isNull(info) {
+		o.files = append(o.files, to)
+		return to, nil
+	}
+	from, given, err := os.Pipe()
+	if err == nil {
+		o.pipes, o.given = append(o.pipes, from), append(o.given, given)
+		o.copying.Go(func() { o.copy(to, from) })
+	}
+	return given, err
+}
+
+func isNull(info fs.FileInfo) bool {
+	null, err := os.Stat(os.DevNull)
+	return err == nil && os.SameFile(info, null)
+}
+
+// lastWords is how long a pipe stays open after the agent's exit, for a child that still holds it.
+const lastWords = 200 * time.Millisecond
+
+func (o *output) copy(to, from *os.File) {
+	defer from.Close() // if our reader has gone, the agent learns it so
+	// More than a pipe can hold is not the agent's, once that has ended.
+	buf, left := make([]byte, 64<<10), 1<<20
+	for left > 0 {
+		n, err := from.Read(buf)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			// The deadline may have passed while a slow reader held us up.
+			_ = from.SetReadDeadline(time.Now().Add(lastWords))
+			n, err = from.Read(buf)
+			left /= 2
+		}
+		if err != nil {
+			return
+		}
+		o.blocked.Add(1)
+		_, err = to.Write(buf[:n])
+		o.blocked.Add(-1)
+		if o.copies.Add(1); err != nil {
+			return
+		}
+		if o.ended.Load() {
+			left -= n
+		}
+	}
+}
+
+// stamp changes whenever the agent prints, and all the time that it waits for its reader.
+func (o *output) stamp() int64 {
+	sum := o.copies.Add(o.blocked.Load())
+	for _, f := range o.files {
+		if info, err := f.Stat(); err == nil {
+			sum += info.Size() + info.ModTime().UnixNano()
+		}
+	}
+	return sum
+}
+
+// close passes on the last of what an agent that has ended printed, and returns what was held.
+func (o *output) close() (held []byte) {
+	o.ended.Store(true)
+	for i, pipe := range o.pipes {
+		_ = errors.Join(o.given[i].Close(), pipe.SetReadDeadline(time.Now().Add(lastWords))) // the copy may have closed it
+	}
+	if o.copying.Wait(); o.held != nil {
+		held, _ = io.ReadAll(io.NewSectionReader(o.held, 0, 1<<62)) // a file of our own
+		_ = o.held.Close()
+	}
+	return held
+}

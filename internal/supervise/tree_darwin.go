@@ -1,0 +1,24 @@
+package supervise
+
+import (
+	"bytes"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func listProcesses(mark string) (all []member) {
+	const stopped, zombie = 4, 5
+	processes, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	for i := range processes {
+		if p := &processes[i]; p.Proc.P_stat != zombie {
+			pid := int(p.Proc.P_pid)
+			strings, _ := unix.SysctlRaw("kern.procargs2", pid) // its arguments and environment, unless it is another user's
+			all = append(all, member{
+				pid: pid, parent: int(p.Eproc.Ppid), began: time.Unix(p.Proc.P_starttime.Unix()),
+				marked: bytes.Contains(strings, []byte("\x00"+mark+"\x00")), frozen: p.Proc.P_stat == stopped,
+			})
+		}
+	}
+	return all
+}

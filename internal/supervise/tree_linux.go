@@ -1,0 +1,28 @@
+package supervise
+
+import (
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+func listProcesses(mark string) (all []member) {
+	const tick = 10 * time.Millisecond
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil
+	}
+	system, _ := fs.Stat() // without it all processes seem old
+	processes, _ := fs.AllProcs()
+	for _, p := range processes {
+		if stat, err := p.Stat(); err == nil && stat.State != "Z" {
+			environ, _ := p.Environ() // another user's cannot be read
+			all = append(all, member{
+				pid: p.PID, parent: stat.PPID, began: time.Unix(int64(system.BootTime), 0).Add(time.Duration(stat.Starttime) * tick),
+				marked: slices.Contains(environ, mark), frozen: stat.State == "T",
+			})
+		}
+	}
+	return all
+}

@@ -1,0 +1,95 @@
+package supervise
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"agent-sidecar/internal/run"
+	"agent-sidecar/internal/server"
+)
+
+const (
+	// endGrace is how long an agent gets between our SIGTERM and SIGKILL.
+	endGrace = 2 * time.Second
+	// interruptGrace leaves time for a save, since a CI runner that cancels a job kills it 10 s after its SIGINT.
+	interruptGrace = 4 * time.Second
+	// longestCall is how long a step that has started no process is believed to be running a tool.
+	longestCall = time.Hour
+)
+
+// watch returns when the agent has ended, with the cause if we ended it.
+func (s *supervisor) watch(agent *process, out *output) run.Cause {
+	const fastest, slowest = 20 * time.Millisecond, time.Second
+	poll := min(max(cmp.Or(s.outlook.Idle/10, slowest), fastest), slowest)
+	ticker := time.NewTicker(poll)
+	defer ticker.Stop()
+	var idle idleness
+	var overdue <-chan time.Time
+	for asked := s.signals.any; ; {
+		select {
+		case <-agent.exited:
+			return ""
+		case <-asked:
+			if asked = nil; s.launch.Supervised && s.signals.asked() == run.CauseInterrupt {
+				overdue = time.After(interruptGrace)
+			}
+		case <-overdue:
+			agent.end(endGrace / 2)
+		case <-s.kill:
+			agent.end(0)
+		case <-ticker.C:
+			if s.tell(run.News{}) != nil || !s.launch.Supervised || asked == nil {
+				continue
+			}
+			cause := s.outlook.End
+			// Polls are counted, not hours, so that time in which we were suspended too is not held against the agent.
+			switch quiet := time.Duration(idle.look(s, out)) * poll; {
+			case s.outlook.Idle == 0 || quiet < s.outlook.Idle:
+			case inTool(&s.outlook, agent):
+				idle.looks = 0
+			default:
+				cause = cmp.Or(cause, run.CauseHung)
+			}
+			if cause != "" && !closed(agent.exited) {
+				agent.end(endGrace)
+				return cause
+			}
+		}
+	}
+}
+
+// idleness counts the looks in a row that found no sign of work.
+type idleness struct {
+	looks         int
+	printed, sent int64
+	tool          time.Time
+	background    bool
+	files         map[string][2]int64
+}
+
+func (i *idleness) look(s *supervisor, out *output) int {
+	o := &s.outlook
+	now := idleness{printed: out.stamp(), sent: o.Requests, tool: o.Tool, background: o.Background}
+	if o.Requests == 0 {
+		now.files = s.fileStamps() // its calls may be going round the sidecar
+	}
+	if now.printed == i.printed && now.sent == i.sent && now.tool.Equal(i.tool) && now.background == i.background && maps.Equal(now.files, i.files) && !o.Calling {
+		now.looks = i.looks + 1
+	}
+	*i = now
+	return now.looks
+}
+
+// inTool reports whether an agent that the traffic shows in a tool is truly at work.
+func inTool(o *server.Outlook, agent *process) bool {
+	if o.Tool.IsZero() && !o.Background {
+		return false
+	}
+	// A process's time of birth is known only to a second or so.
+	const slack = 2 * time.Second
+	family := agent.family(nil)
+	return !slices.ContainsFunc(family, func(m member) bool { return m.frozen }) && (o.Background || time.Since(o.Tool) < longestCall ||
+		slices.ContainsFunc(family, func(m member) bool { return m.pid != agent.os.Pid && m.began.After(o.Tool.Add(-slack)) }))
+}
