@@ -109,6 +109,7 @@ max_idle: 15m
 on_loop: warn
 # label: {team: payments}
 journal_arguments: auto
+journal_conversation: auto
 # In US dollars for a million tokens. These beat the built-in table.
 # prices:
   # my-model: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}

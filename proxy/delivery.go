@@ -378,6 +378,14 @@ type seen struct {
 	spoke                        bool // it has text that is not blank
 }
 
+// words returns the text that the agent was given.
+func (d *delivery) words() string {
+	if d.jsonBody != "" && d.seen.begun {
+		return dialect.AnswerText(d.jsonBody)
+	}
+	return d.seen.text.String()
+}
+
 // silent reports whether a whole answer had no text. Of one that was not streamed only the usage tells.
 func (d *delivery) silent(u Usage) bool {
 	if d.form != formEvents || d.jsonBody != "" || d.seen.opaque {

@@ -35,7 +35,15 @@ type Arrival struct {
 	Results func() []ToolResult
 	// Prompt takes the request apart. That reads all of it, so call it off the request's way. It stays valid.
 	Prompt func() Prompt
+	// Words returns the text that the agent was given. It is valid only during [Step.Done] and [Recorder.Ended].
+	Words func() string
 }
+
+// Contents are what a person would read in one of a prompt's messages.
+type Contents = dialect.Contents
+
+// ReadMessage reads one of a prompt's messages, in any protocol.
+func ReadMessage(json string) Contents { return dialect.ReadMessage(json) }
 
 // Prompt is a request's tools, instructions and messages. It is empty where the request is not JSON.
 type Prompt = dialect.Prompt
@@ -69,7 +77,7 @@ type step struct {
 }
 
 // enter asks whether the request may go ahead.
-func (s *step) enter(call dialect.Call) *failure {
+func (s *step) enter(call dialect.Call, words func() string) *failure {
 	if s.call = call; s.opts.Gate == nil || s.in.passthrough() {
 		return nil
 	}
@@ -79,6 +87,7 @@ func (s *step) enter(call dialect.Call) *failure {
 		Recorder: s.recorder,
 		Mentions: func(id string) bool { return id != "" && strings.Contains(s.in.request.JSON(), id) },
 		Prompt:   s.in.prompt,
+		Words:    words,
 		Results: func() (results []ToolResult) {
 			for _, result := range s.in.info.Results {
 				result.ID, result.Name = scrub.Name(result.ID), scrub.Name(result.Name)

@@ -73,7 +73,7 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 		refusal = stopping()
 	}
 	if refusal == nil {
-		refusal = r.delivery.step.enter(call)
+		refusal = r.delivery.step.enter(call, r.delivery.words)
 	}
 	if refusal != nil {
 		r.refuse(refusal)

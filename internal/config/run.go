@@ -31,11 +31,11 @@ type Run struct {
 	// These bound what run and wrap do for a headless agent.
 	MaxWait, MaxIdle time.Duration
 	MaxRestarts      int
-	// JournalArguments is nil for "auto".
-	JournalArguments *bool
-	Prices           []price.Override
-	TraceURL         string
-	Labels           Labels
+	// JournalArguments and JournalConversation are nil for "auto".
+	JournalArguments, JournalConversation *bool
+	Prices                                []price.Override
+	TraceURL                              string
+	Labels                                Labels
 }
 
 // Commas are taken only between groups of three digits, since elsewhere they are a decimal mark.

@@ -81,6 +81,7 @@ func (c *Config) settings() []setting {
 		{"on_loop", choice(&c.Run.OnLoop, loopWarn, LoopStop), "`action` when the agent repeats itself to no effect: warn or stop"},
 		{"prices", priceList{&c.Run.Prices}, "`price` of a model in dollars for a million tokens, as 'MODEL input=3 output=15 cache_read=0.3 cache_write=3.75'; repeatable"},
 		{"journal_arguments", autoSwitch(&c.Run.JournalArguments), "keep the first 2 KiB of each tool call's arguments in the store; by default only where that exposes nothing new"},
+		{"journal_conversation", autoSwitch(&c.Run.JournalConversation), "keep prompts, answers and tools' results in the store, for the report and $SIDECAR_CONVERSATION; by default wherever the arguments are kept"},
 		{"trace_url", traceURL(&c.Run.TraceURL), "`URL` of a trace, with {trace_id} in it, for the links in an HTML report"},
 
 		{"shutdown_timeout", duration(&c.ShutdownTimeout), "`time` from the signal to the exit, the final checkpoint included"},

@@ -27,9 +27,9 @@ type Journal interface {
 	// InFirstStep reports whether a tool is running, and no step has finished.
 	InFirstStep(context.Context) (bool, error)
 	// Recall is called once the run is claimed, and Note once the workspace is in place. Note returns
-	// a further paragraph for the agent, or "". Neither is called when the sidecar restarted alone.
+	// a further paragraph for the agent and its conversation, or nothing. Neither is called when the sidecar restarted alone.
 	Recall(context.Context) error
-	Note(context.Context, coordinator.Startup) string
+	Note(context.Context, coordinator.Startup) (note string, conversation []byte)
 }
 
 // Options says which workspace belongs to which run.
@@ -96,7 +96,7 @@ func (s *start) try(ctx context.Context) error {
 	if kept {
 		// The agent is at work, so this must depend neither on the store nor on room in the state directory.
 		s.Outcome, s.Generation, s.HandedOver = coordinator.StartKept, mark.Generation, mark.HandedOver
-		s.Lacks, s.Origin, s.Note = mark.Lacks, mark.Origin, mark.Note
+		s.Lacks, s.Origin, s.Note, s.Conversation = mark.Lacks, mark.Origin, mark.Note, mark.Conversation
 		if err := s.State.writeStartFile(s.Startup); !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
 			return err
 		}
@@ -141,7 +141,11 @@ func (s *start) try(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.Note, err = s.State.writeNote(noteText(s.Startup, s.undone+"\n\n"+s.Journal.Note(ctx, s.Startup))); err != nil {
+	note, conversation := s.Journal.Note(ctx, s.Startup)
+	if s.Note, err = s.State.writeForAgent(noteName, noteText(s.Startup, s.undone+"\n\n"+note)); err != nil {
+		return err
+	}
+	if s.Conversation, err = s.State.writeForAgent(messagesName, string(conversation)); err != nil {
 		return err
 	}
 	if err := s.State.writeStartFile(s.Startup); err != nil {
@@ -182,7 +186,7 @@ func (s *start) identity() identity {
 func (s *start) mark(p phase) error {
 	return s.State.writeMarker(marker{
 		identity: s.identity(), Phase: p, Generation: s.Generation, Files: s.Files, HandedOver: s.HandedOver,
-		Lacks: s.Lacks, Origin: s.Origin, Note: s.Note,
+		Lacks: s.Lacks, Origin: s.Origin, Note: s.Note, Conversation: s.Conversation,
 	})
 }
 

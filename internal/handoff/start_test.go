@@ -157,6 +157,6 @@ func TestCopyTreeKeepsModesTimesAndLinks(t *testing.T) {
 
 type noJournal struct{}
 
-func (noJournal) InFirstStep(context.Context) (bool, error)        { return false, nil }
-func (noJournal) Recall(context.Context) error                     { return nil }
-func (noJournal) Note(context.Context, coordinator.Startup) string { return "" }
+func (noJournal) InFirstStep(context.Context) (bool, error)                  { return false, nil }
+func (noJournal) Recall(context.Context) error                               { return nil }
+func (noJournal) Note(context.Context, coordinator.Startup) (string, []byte) { return "", nil }

@@ -17,9 +17,10 @@ import (
 const (
 	markerName = "workspace.json"
 	// agentDir is the only part of the state directory that the agent needs to see.
-	agentDir  = "agent"
-	startName = "start.env"
-	noteName  = "resume-note.txt"
+	agentDir     = "agent"
+	startName    = "start.env"
+	noteName     = "resume-note.txt"
+	messagesName = "conversation.json"
 )
 
 // StateDir is a state directory that this process has to itself.
@@ -72,13 +73,14 @@ type identity struct {
 // marker ties a workspace to a run's history.
 type marker struct {
 	identity
-	Phase      phase               `json:"phase"`
-	Generation uint64              `json:"generation"`
-	HandedOver bool                `json:"handed_over"`
-	Files      int64               `json:"files"`
-	Lacks      *coordinator.Losses `json:"lacks,omitempty"`
-	Origin     string              `json:"origin,omitempty"`
-	Note       string              `json:"note,omitempty"`
+	Phase        phase               `json:"phase"`
+	Generation   uint64              `json:"generation"`
+	HandedOver   bool                `json:"handed_over"`
+	Files        int64               `json:"files"`
+	Lacks        *coordinator.Losses `json:"lacks,omitempty"`
+	Origin       string              `json:"origin,omitempty"`
+	Note         string              `json:"note,omitempty"`
+	Conversation string              `json:"conversation,omitempty"`
 }
 
 // readMarker returns the zero marker if there is none for id.
@@ -116,6 +118,7 @@ func Variables(s coordinator.Startup) []string {
 		fmt.Sprintf("SIDECAR_RESTORED=%t", s.Generation != 0),
 		fmt.Sprintf("SIDECAR_GENERATION=%d", s.Generation),
 		fmt.Sprintf("SIDECAR_HANDED_OVER=%t", s.HandedOver),
+		"SIDECAR_CONVERSATION=" + s.Conversation,
 		"SIDECAR_RESUME_NOTE=" + s.Note,
 	}
 }
@@ -124,15 +127,17 @@ func Variables(s coordinator.Startup) []string {
 var shellPlain = regexp.MustCompile(`^[\w@%+=:,./-]*$`)
 
 func (d *StateDir) writeStartFile(s coordinator.Startup) error {
-	if !shellPlain.MatchString(s.Note) {
-		s.Note = "'" + strings.ReplaceAll(s.Note, "'", `'\''`) + "'"
+	for _, path := range []*string{&s.Note, &s.Conversation} {
+		if !shellPlain.MatchString(*path) {
+			*path = "'" + strings.ReplaceAll(*path, "'", `'\''`) + "'"
+		}
 	}
 	return d.replace(filepath.Join(agentDir, startName), strings.Join(Variables(s), "\n")+"\n")
 }
 
-// writeNote returns the note's path, or "" if it has no text.
-func (d *StateDir) writeNote(text string) (string, error) {
-	name := filepath.Join(agentDir, noteName)
+// writeForAgent returns the file's path, or "" if it has no text.
+func (d *StateDir) writeForAgent(name, text string) (string, error) {
+	name = filepath.Join(agentDir, name)
 	if text == "" {
 		return "", os.RemoveAll(filepath.Join(d.path, name))
 	}

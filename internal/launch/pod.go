@@ -49,6 +49,8 @@ func ReadPodStart(dir handoff.AgentDir) (PodStart, error) {
 		switch {
 		case name == "SIDECAR_RESTORED" && value == "true":
 			s.Origin = Restored
+		case name == "SIDECAR_CONVERSATION" && value != "":
+			value = filepath.Join(string(dir), filepath.Base(strings.Trim(value, "'")))
 		case name == "SIDECAR_RESUME_NOTE" && value != "":
 			// The directory may be mounted at another path than the sidecar's.
 			value = filepath.Join(string(dir), filepath.Base(strings.Trim(value, "'")))

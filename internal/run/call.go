@@ -36,6 +36,10 @@ type Call struct {
 
 	// readPrompt does its work once, and returns when that is done.
 	readPrompt func()
+	// recorded is whether its messages are stored, and with them the words of its answer.
+	recorded, finishedStep bool
+	words                  func() string
+	requestID              string
 
 	// results are those that the request brings. outline waits for an attempt to be stored with.
 	results    []broughtResult
@@ -59,9 +63,13 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 	}
 	c.run.with(func(s *State) (events []Event) {
 		key, thread, background := hashKey(s.Key), c.thread(s), commands(slices.Clone(s.Background))
+		c.recorded, c.words = !req.Side && a.Words != nil && req.Protocol != proxy.ProtocolMultiAgent && c.run.keepsConversation(s), a.Words
 		var follows string
 		for _, step := range s.finishedBy(arrival{thread, req.Side, results, a.Mentions}) {
-			events, follows = append(events, Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}}), step.Conversation
+			// The messages follow in a moment, and one write does for both.
+			finish := Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}, canWait: c.recorded}
+			events, follows = append(events, finish), step.Conversation
+			c.finishedStep = true
 			for i, result := range matchResults(step.Tools, results) {
 				if result != nil {
 					c.results = append(c.results, broughtResult{*result, step.Number, i})
@@ -92,6 +100,7 @@ const promptDelay = 10 * time.Millisecond
 // tookApart is given the prompt of each call that is not Side, on any goroutine. It has
 // returned before the call's first attempt or its step is recorded.
 func (c *Call) tookApart(prompt proxy.Prompt) {
+	c.recordMessages(prompt)
 	key := read(c.run, func(s *State) hashKey { return s.Key })
 	if req := &c.request; len(prompt.Messages) > 0 {
 		c.outline = key.outline(prompt, c.results)
@@ -199,6 +208,7 @@ func (c *Call) Retract() {
 
 // Ended closes the call.
 func (c *Call) Ended(res proxy.Result) {
+	c.recordReply()
 	// A refusal is not written: an agent may retry it without end.
 	if len(c.attempts) > 0 {
 		answer := &Answer{
@@ -206,6 +216,9 @@ func (c *Call) Ended(res proxy.Result) {
 			Outcome: string(res.Outcome), TurnOver: res.TurnOver, CutShort: res.CutShort, Empty: res.Empty, Recovering: res.Recovering, TraceID: c.TraceID(),
 		}
 		if f := res.Failure; f != nil {
+			if answer.Status, answer.RequestID, answer.Error = cmp.Or(f.Status, res.Status), c.requestID, f.Code; c.recorded {
+				answer.Error = c.run.opts.Secrets.Text(f.Message)
+			}
 			if answer.Cause, answer.Resets = string(f.Cause), f.Resets.UTC(); f.RetryAfter > 0 {
 				answer.Resets = res.End.Add(f.RetryAfter).UTC()
 			}

@@ -13,7 +13,7 @@ import (
 
 // An Event is one thing that happened. Exactly one of its bodies is set, or none if a later release wrote it.
 //
-// No event holds a prompt, an answer or a tool's result. docs/reference/checkpoint-format.md
+// Only Message and Reply hold a prompt, an answer or a tool's result. docs/reference/checkpoint-format.md
 // describes the stored form, which later releases must go on reading.
 type Event struct {
 	Time time.Time `json:"time"`
@@ -46,8 +46,15 @@ type Event struct {
 	// Undo is never in the journal, since another process makes it. Told names the last that the model was told of.
 	Undo *checkpoint.Undo `json:"-"`
 	Told uint64           `json:"told,omitempty"`
+	// These are the conversation, of which the state keeps nothing.
+	Message *Message `json:"message,omitempty"`
+	Sent    *Sent    `json:"sent,omitempty"`
+	Reply   *Reply   `json:"reply,omitempty"`
 	// Gap stands for events that are lost.
 	Gap bool `json:"gap,omitempty"`
+
+	// canWait lets it share a later event's write.
+	canWait bool
 }
 
 // Start opens the events of one sidecar process.
@@ -180,6 +187,10 @@ type Answer struct {
 	Side    bool   `json:"side,omitempty"`
 	Outcome string `json:"outcome"`
 	Cause   string `json:"cause,omitempty"`
+	// Status, RequestID and Error describe a failure. Error is the provider's code, or with the conversation all that the log says.
+	Status    int    `json:"status,omitempty"`
+	RequestID string `json:"request_id,omitempty"`
+	Error     string `json:"error,omitempty"`
 	// Resets is when the provider says that it will serve again, after a failure.
 	Resets time.Time `json:"resets,omitzero"`
 	// CutShort and Empty are as in [proxy.Result].

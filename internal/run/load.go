@@ -14,8 +14,8 @@ import (
 
 // Load reads a run's whole journal. Attempts that had no price when they were made get
 // one from prices. After an error the history holds what was read before it.
-func Load(ctx context.Context, from Source, prices *price.List) (*History, error) {
-	l := loader{new(History), prices}
+func Load(ctx context.Context, from Source, prices *price.List, observers ...Observer) (*History, error) {
+	l := loader{new(History), prices, observers}
 	err := journal.Read(ctx, from, l)
 	if err == nil {
 		err = l.addUndos(ctx, from, 0)
@@ -27,7 +27,7 @@ func Load(ctx context.Context, from Source, prices *price.List) (*History, error
 // loadTail reads the newest summary and what follows it, at a cost that does not grow with the run.
 // The state is whole, and the history only that of the tail.
 func loadTail(ctx context.Context, from Source, prices *price.List) (*History, error) {
-	l := loader{new(History), prices}
+	l := loader{History: new(History), prices: prices}
 	err := journal.ReadTail(ctx, from, l, func(summary []byte) (ok bool) {
 		if l.State, ok = decodeSummary(summary); ok {
 			l.keepPod()
@@ -52,7 +52,14 @@ func decodeSummary(summary []byte) (s State, ok bool) {
 // A loader folds what a journal holds.
 type loader struct {
 	*History
-	prices *price.List
+	prices    *price.List
+	observers []Observer
+}
+
+// An Observer keeps what a history does not, such as the conversation.
+type Observer interface {
+	// Observe is given each event of the journal once h has folded it.
+	Observe(h *History, e Event)
 }
 
 func (l loader) Entry(claim uint64, e Event) {
@@ -62,7 +69,11 @@ func (l loader) Entry(claim uint64, e Event) {
 	if a := cmp.Or(e.Attempt, e.Sending); a != nil {
 		a.reprice(l.prices)
 	}
-	l.Apply(e)
+	if l.Apply(e); !e.Time.IsZero() {
+		for _, o := range l.observers {
+			o.Observe(l.History, e)
+		}
+	}
 }
 
 func (l loader) Gap() { l.Apply(Event{Gap: true}) }

@@ -45,6 +45,8 @@ type Options struct {
 	StopOnLoop bool
 	Prices     *price.List
 	Arguments  Arguments
+	// Conversation says whether it is stored. If it is nil, it is wherever the arguments are.
+	Conversation *bool
 	// SavesTranscript, if set, tells of a transcript before a generation has shown it.
 	SavesTranscript func() bool
 	// TranscriptDelay is how long after a request the agent may still be writing its transcript. A read
@@ -72,6 +74,7 @@ const maxEarly = 50_000
 type Recorder struct {
 	opts          Options
 	conversations conversations
+	messages      messageIndex
 
 	mu      sync.Mutex
 	state   State
@@ -129,7 +132,7 @@ func (r *Recorder) write(e Event) {
 	case r.writer != nil:
 		line, _ := json.Marshal(e) // nil marks it as lost
 		// These tell a later pod nothing until something comes of them.
-		r.writer.Add(line, e.Request != nil || e.Sending != nil || e.Text != nil || e.Effect != nil && e.Effect.Step == 0 || e.Said != nil && e.Said.Hook && e.Said.State == agents.Busy)
+		r.writer.Add(line, e.canWait || e.Request != nil || e.Sending != nil || e.Text != nil || e.Effect != nil && e.Effect.Step == 0 || e.Said != nil && e.Said.Hook && e.Said.State == agents.Busy)
 	case len(r.early) == maxEarly:
 		r.early = slices.Concat([]Event{{Time: e.Time, Gap: true}}, r.early[maxEarly/2:], []Event{e})
 	case r.opts.Store != nil:

@@ -59,8 +59,10 @@ func (r *Recorder) Restarted(from coordinator.Startup) {
 type Resumption struct {
 	Past
 	// Note tells the agent of interrupted calls. It may be empty.
-	Note  string
-	start Event
+	Note string
+	// Conversation is a [Replay], or nil.
+	Conversation []byte
+	start        Event
 	// told is the undo that the note tells of, if any.
 	told uint64
 }
@@ -97,6 +99,11 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 		if note := h.undoNote(h.Heeded); note != "" {
 			next.Note, next.told = strings.TrimSpace(next.Note+"\n\n"+note), h.Undo.After
 		}
+	}
+	if !kept && from.Generation != 0 && from.Origin == "" && r.replays(&h.State) {
+		var note string
+		next.Conversation, note = r.replay(ctx, start.Steps.Held)
+		next.Note = strings.TrimSpace(next.Note + "\n\n" + note)
 	}
 	return next
 }

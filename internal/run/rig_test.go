@@ -83,10 +83,11 @@ func (b *bucket) ReadJournal(_ context.Context, id checkpoint.JournalID) ([]byte
 // A pod plays the proxy, the gate and the coordinator to a recorder, on a fake clock.
 type pod struct {
 	*Recorder
-	*bucket // nil for none
-	t       *testing.T
-	claim   uint64
-	note    string
+	*bucket      // nil for none
+	t            *testing.T
+	claim        uint64
+	note         string
+	conversation []byte
 	// begun, if set, is called between the event of a step and its write.
 	begun func()
 
@@ -192,7 +193,7 @@ func (p *pod) resume(outcome coordinator.StartOutcome) error {
 	}
 	plan := p.Plan(p.t.Context(), past, from)
 	p.Resume(p.t.Context(), plan)
-	p.note = plan.Note
+	p.note, p.conversation = plan.Note, plan.Conversation
 	return nil
 }
 
@@ -274,7 +275,10 @@ const model = "claude-sonnet-4-5"
 type talk struct {
 	request proxy.Request
 	history string
-	results []proxy.ToolResult
+	// messages, if any, are sent as its prompt, and words are those of the next answer.
+	messages []string
+	words    string
+	results  []proxy.ToolResult
 	// last is its newest request, and between whether that lay between two steps.
 	last    *Call
 	between bool
@@ -290,7 +294,9 @@ func (p *pod) ask(c *talk) error {
 	req := c.request
 	req.Start, req.Operation, req.Model, req.Bytes, req.Prompted = time.Now(), "chat", cmp.Or(req.Model, model), int64(len(c.history)), c.results == nil
 	c.last = p.Requests(observer{pod: p}).Begin(req).(*Call)
+	prompt := proxy.Prompt{Messages: slices.Clone(c.messages)}
 	c.between = c.last.Arrived(proxy.Arrival{
+		Prompt: func() proxy.Prompt { return prompt }, Words: func() string { return c.words },
 		Request: req, Results: func() []proxy.ToolResult { return c.results },
 		Mentions: func(id string) bool { return strings.Contains(c.history, id) },
 	})

@@ -40,6 +40,7 @@ func (c *Call) Attempted(a proxy.Attempt) {
 	if c.storeSend != nil {
 		c.storeSend.Stop()
 	}
+	c.requestID = a.RequestID
 	if c.readPrompt(); c.billed() {
 		entry := c.bill(a)
 		c.attempts = append(c.attempts, entry)

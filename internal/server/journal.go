@@ -34,7 +34,7 @@ func limitsOf(cfg *config.Config) run.Limits {
 // newRecorder takes a nil store for none.
 func newRecorder(cfg *config.Config, opts Options, store run.Store, report *telemetry.Telemetry) *run.Recorder {
 	options := run.Options{
-		Store: store, TranscriptDelay: cfg.TranscriptDelay, Labels: cfg.Run.Labels.Present(),
+		Store: store, Conversation: cfg.Run.JournalConversation, TranscriptDelay: cfg.TranscriptDelay, Labels: cfg.Run.Labels.Present(),
 		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm, Watcher: report,
 		Version: opts.Version, Workspace: run.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts.Environ),
 	}
@@ -75,11 +75,11 @@ func (j *runJournal) InFirstStep(ctx context.Context) (bool, error) {
 	return err == nil && j.past.InFirstStep(), err
 }
 
-func (j *runJournal) Note(ctx context.Context, from coordinator.Startup) string {
+func (j *runJournal) Note(ctx context.Context, from coordinator.Startup) (note string, conversation []byte) {
 	ctx, cancel := context.WithTimeout(ctx, maxRecall)
 	defer cancel()
 	j.plan = j.recorder.Plan(ctx, j.past, from)
-	return j.plan.Note
+	return j.plan.Note, j.plan.Conversation
 }
 
 // resume is called once a try has succeeded.

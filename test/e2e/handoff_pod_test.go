@@ -212,7 +212,12 @@ func (p *pod) wantStartFile(restored bool, generation int, handedOver bool) {
 	if restored {
 		want += filepath.Join(p.state, "agent", "resume-note.txt")
 	}
-	if got := podFiles(p.t, filepath.Join(p.state, "agent"))["start.env"]; got != want+"\n" {
+	files, conversation := podFiles(p.t, filepath.Join(p.state, "agent")), ""
+	if files["conversation.json"] != "" {
+		conversation = filepath.Join(p.state, "agent", "conversation.json")
+	}
+	want = strings.Replace(want, "SIDECAR_RESUME", "SIDECAR_CONVERSATION="+conversation+"\nSIDECAR_RESUME", 1)
+	if got := files["start.env"]; got != want+"\n" {
 		p.t.Fatalf("start.env holds\n%swant\n%s", got, want)
 	}
 }

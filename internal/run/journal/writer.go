@@ -92,7 +92,7 @@ func NewWriter(store Appender, summarize Summarizer, failed func(error)) *Writer
 }
 
 // Add queues an entry, and never blocks. One that can wait goes with the next that cannot.
-// A nil entry keeps its number, and shows a reader that it is lost.
+// A nil entry keeps its number, and shows a reader that it is lost. None may have over 2 MiB, or no object could hold it.
 func (w *Writer) Add(entry []byte, canWait bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -103,6 +103,13 @@ func (w *Writer) Add(entry []byte, canWait bool) {
 	if !canWait || w.size > maxBatchBytes {
 		signal(w.added)
 	}
+}
+
+// Pending returns the size of the entries that are not stored yet.
+func (w *Writer) Pending() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.size
 }
 
 // Added counts the entries so far.
@@ -254,7 +261,7 @@ func (o *objects) write(ctx context.Context, first int, lines [][]byte, summary 
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	h, body := header{Version: formatVersion, Writer: o.writer, First: first}, bytes.Join(lines, nil)
-	rolls := o.next%rollUp == 0 && len(o.recent) > 0
+	rolls := o.next%rollUp == 0 && len(o.recent) > 0 && len(o.recent)+len(body) <= maxRollUpBytes+maxBatchBytes
 	if rolls {
 		h, body = o.opening, slices.Concat(o.recent, body)
 	}
