@@ -61,6 +61,9 @@ func testObjects(t *testing.T, f *fixture) {
 	if o := must(b.List(ctx, "a", ""))[0]; o.Size != 9<<20 || time.Since(o.ModTime).Abs() > time.Hour {
 		t.Errorf("listed as %+v", o)
 	}
+	if version := must(b.Create(ctx, "v/x", store.Bytes([]byte("x")))); version != "" {
+		wantEqual(t, "the listed version", must(b.List(ctx, "v", ""))[0].Version, version)
+	}
 	for range 2 {
 		check(t, b.Delete(ctx, "a/big"))
 	}
