@@ -29,10 +29,10 @@ type metrics struct {
 	duration, firstChunk, longestGap, overhead, recovering, tools metric.Float64Histogram
 	input, cacheRead, cacheWrite, output, reasoning               metric.Int64Counter
 	requests, attempts, recoveries, failures, seams, extraTokens  metric.Int64Counter
-	turns, alarms, unpriced                                       metric.Int64Counter
+	turns, alarms, unpriced, cacheBreaks                          metric.Int64Counter
 	runs, waits, restarts                                         metric.Int64Counter
 	active                                                        metric.Int64UpDownCounter
-	spent, cost                                                   metric.Float64Counter
+	spent, cost, cacheBreakCost                                   metric.Float64Counter
 
 	saves, stored, starts, handoffs, problems metric.Int64Counter
 	saveDuration                              metric.Float64Histogram
@@ -91,6 +91,7 @@ func (m *metrics) define() error {
 	m.extraTokens = counter("sidecar.recovery.tokens", "{token}", "Tokens billed on top of the answer because of failed attempts, partly estimated.")
 	m.turns = counter("sidecar.turns", "{turn}", "Agent turns, by how they ended.")
 	m.unpriced = counter("sidecar.unpriced_requests", "{request}", "Model calls whose cost is unknown, and so is not counted.")
+	m.cacheBreaks = counter("sidecar.cache.breaks", "{call}", "Model calls that paid again for a prompt that should have been cached, by cause.")
 	m.alarms = counter("sidecar.run.alarms", "{alarm}", "Loops, limits, interrupted calls and troubles of the journal, by kind.")
 	m.runs = counter("sidecar.run.ends", "{run}", "Verdicts on runs, by state and cause.")
 	m.waits = counter("sidecar.run.waits", "{wait}", "Pauses in which an outage was waited out, by cause.")
@@ -112,11 +113,12 @@ func (m *metrics) define() error {
 	m.droppedLines = counter("sidecar.telemetry.dropped_log_lines", "{line}", "Log lines that the log's reader did not take.")
 	m.suppressed = counter("sidecar.telemetry.suppressed_events", "{event}", "Repeats that were not sent to Sentry.")
 
-	var activeErr, spentErr, costErr error
+	var activeErr, spentErr, costErr, breakErr error
 	m.active, activeErr = m.meter.Int64UpDownCounter("sidecar.active_requests", metric.WithUnit("{request}"), metric.WithDescription("Requests in flight."))
 	m.spent, spentErr = m.meter.Float64Counter("sidecar.time", metric.WithUnit("s"), metric.WithDescription("The agent's time, by who took it."))
 	m.cost, costErr = m.meter.Float64Counter("sidecar.cost.usd", metric.WithUnit("{USD}"), metric.WithDescription("What model calls cost, where their price is known."))
-	return errors.Join(append(errs, activeErr, spentErr, costErr)...)
+	m.cacheBreakCost, breakErr = m.meter.Float64Counter("sidecar.cache.break_cost.usd", metric.WithUnit("{USD}"), metric.WithDescription("What those calls cost beyond a cache read, by cause."))
+	return errors.Join(append(errs, activeErr, spentErr, costErr, breakErr)...)
 }
 
 // labels returns an option that can be shared by several measurements. It sorts attrs in place.

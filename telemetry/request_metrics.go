@@ -113,6 +113,11 @@ func (r *requestMetrics) countExtra(res *requestResult, method attribute.KeyValu
 // countCost never counts an unknown cost as zero: such a request is counted apart.
 func (r *requestMetrics) countCost(res *requestResult) {
 	m := r.all
+	if b := res.CacheBreak; b != nil {
+		cause := r.labels(res.Injected, label("cause", b.Cause))
+		m.cacheBreaks.Add(r.ctx, 1, cause)
+		m.cacheBreakCost.Add(r.ctx, b.USD, cause)
+	}
 	if !res.Usage.Priced {
 		if res.Usage.Input+res.Usage.Output+res.Extra.Input > 0 {
 			m.unpriced.Add(r.ctx, 1, r.labels(res.Injected))

@@ -122,6 +122,11 @@ func (r *requestSpans) describeAnswer(res *proxy.Result) {
 		tokens("output_tokens", res.Usage.Output),
 		tokens("reasoning.output_tokens", res.Usage.Reasoning),
 	}.present().attributes("gen_ai.")...)
+	if b := res.CacheBreak; b != nil {
+		r.span.SetAttributes(fields{
+			slog.String("cause", b.Cause), slog.Int64("tokens", b.Tokens), when(b.USD > 0, slog.Float64("usd", b.USD)),
+		}.present().attributes(attrPrefix + "cache_break.")...)
+	}
 	if usd, known := costOf(res); known {
 		// The conventions have no name for it. The second is Sentry's, and is in dollars too.
 		r.span.SetAttributes(attribute.Float64("gen_ai.usage.cost", usd), attribute.Float64("gen_ai.cost.total_tokens", usd))

@@ -28,6 +28,11 @@ func terminalOf(w io.Writer) (fd int, ok bool) {
 
 // progressBar draws on w, if that is a terminal, until erase is called.
 func progressBar(w io.Writer, verb string) (progress checkpoint.Progress, erase func()) {
+	return progressIn(w, verb, bytesText)
+}
+
+// progressIn is progressBar for any unit.
+func progressIn(w io.Writer, verb string, amount func(int64) string) (progress checkpoint.Progress, erase func()) {
 	fd, ok := terminalOf(w)
 	if !ok || os.Getenv("TERM") == "dumb" {
 		return nil, func() {}
@@ -43,7 +48,7 @@ func progressBar(w io.Writer, verb string) (progress checkpoint.Progress, erase 
 		drawn = time.Now()
 		const cells = 24
 		share := min(float64(done)/float64(total), 1)
-		line := fmt.Sprintf("%s %3.0f%% [%-*s] %s of %s", verb, 100*share, cells, strings.Repeat("=", int(share*cells)), bytesText(done), bytesText(total))
+		line := fmt.Sprintf("%s %3.0f%% [%-*s] %s of %s", verb, 100*share, cells, strings.Repeat("=", int(share*cells)), amount(done), amount(total))
 		// A line that wraps could not be redrawn.
 		if width, _, err := term.GetSize(fd); err == nil && width > 0 {
 			line = line[:min(len(line), width-1)]

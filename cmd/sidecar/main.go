@@ -121,6 +121,7 @@ func rootCommand() *cobra.Command {
 		undoCommand(), redoCommand(),
 		wrapCommand(),
 		reportCommand(),
+		runsCommand(),
 		checkpointCommand(),
 		statusCommand(),
 		healthCommand(),

@@ -48,6 +48,16 @@ func (l Labels) Present() map[string]string {
 	return present
 }
 
+// AllIn reports whether a run has these labels. An empty value asks that it lack one.
+func (l Labels) AllIn(of map[string]string) bool {
+	for key, value := range l {
+		if of[key] != value {
+			return false
+		}
+	}
+	return true
+}
+
 // AddPairs adds labels that are written KEY=VALUE.
 func (l *Labels) AddPairs(pairs []string) error {
 	for _, pair := range pairs {

@@ -80,7 +80,9 @@ func (l *Loader) Load(environ []string) (Config, error) {
 		if flag := l.flags[s.key]; flag != nil && len(flag.given) > 0 {
 			origin = "--" + flagName(s.key)
 			switch s.value.(type) {
-			case *list, priceList, labelList:
+			case labelList:
+				err = errors.Join(s.value.Set(Getenv(environ, envName(s.key))), s.value.(listValue).setAll(flag.given))
+			case *list, priceList:
 				err = s.value.(listValue).setAll(flag.given)
 			default:
 				err = s.value.Set(flag.given[len(flag.given)-1])

@@ -31,7 +31,17 @@ func TestLimitsAsPeopleWriteThem(t *testing.T) {
 	}
 }
 
-func TestPrices(t *testing.T) {
+func TestLabelsAsPeopleWriteThem(t *testing.T) {
+	for _, file := range []string{
+		"label: {team: pay, n: 42, none: }", "\uFEFFlabel:\r\n  team: 'pay' # ours\r\n  n: 42\r\n", "label: team = pay, n=42,", "label: [team=pay, n=42]",
+	} {
+		if diff := cmp.Diff(map[string]string{"team": "pay", "n": "42"}, mustLoad(t, file).Run.Labels.Present()); diff != "" {
+			t.Errorf("%q: %s", file, diff)
+		}
+	}
+}
+
+func TestPricesAndFaultyLabels(t *testing.T) {
 	want := []price.Override{
 		{Model: "us.house-v1:0", Rates: price.Rates{Input: 3, Output: new(15.0), CacheRead: new(0.3)}},
 		{Model: "local*", Rates: price.Rates{Output: new(0.0)}},
@@ -44,12 +54,17 @@ func TestPrices(t *testing.T) {
 	}
 
 	for file, want := range map[string]string{
-		"prices:\n  m: {input: 3}":                        `c.yaml:2: prices: "m" needs both input and output`,
-		"prices:\n  m: {input: 3, outptu: 1}":             `did you mean "output"?`,
-		"prices:\n  m: {input: 0,3, output: 1}":           `unknown key "3"`,
-		"prices:\n  - model: m":                           "want a line for each",
-		"prices:\n  a*b: {input: 3, output: 1}":           "is not a model's name",
-		"prices:\n  m: &p {input: 3, output: 1}\n  M: *p": "has two prices",
+		"prices:\n  m: {input: 3}":                          `c.yaml:2: prices: "m" needs both input and output`,
+		"prices:\n  m: {input: 3, outptu: 1}":               `did you mean "output"?`,
+		"prices:\n  m: {input: 0,3, output: 1}":             `unknown key "3"`,
+		"prices:\n  m: {input: 0.000003, output: 0.000015}": "for a million tokens, and 0.000003 looks like one for a single token; write 3",
+		"label:\n  my team: a":                              "is not a label's key",
+		"label:\n  team: [a, b]":                            "want a single value",
+		"label: [team]":                                     "write KEY=VALUE",
+		"label:\n  team: |\n    a\n    b":                   "must be one line",
+		"prices:\n  - model: m":                             "want a line for each",
+		"prices:\n  a*b: {input: 3, output: 1}":             "is not a model's name",
+		"prices:\n  m: &p {input: 3, output: 1}\n  M: *p":   "has two prices",
 	} {
 		c := Default()
 		c.origins = map[string]string{}

@@ -2,7 +2,7 @@ package report
 
 import (
 	"cmp"
-	"math"
+	"maps"
 	"slices"
 	"time"
 
@@ -60,7 +60,7 @@ func usageOf(b run.Bill) Usage {
 	u := Usage{
 		Tokens:    Tokens{b.Tokens.Input, b.Tokens.Output, b.Tokens.CacheRead, b.Tokens.CacheWrite},
 		Estimated: b.Estimated, Unpriced: b.Unpriced,
-		Priced: math.Round(b.Priced*1e10) / 1e10, // without the noise of binary fractions
+		Priced: rounded(b.Priced), CostEstimated: b.Estimated || b.Guessed, Dearest: b.Dearest,
 	}
 	if b.Cost() != nil {
 		u.Cost = new(u.Priced)
@@ -106,14 +106,14 @@ func (f *facts) report() *Report {
 	r.addModelCalls(h)
 	r.addSteps(h)
 	r.addInterrupted(h)
+	r.addBill(h)
+	r.Labels = map[string]string{}
+	maps.Copy(r.Labels, h.Labels)
 	return r
 }
 
 func (r *Report) addModelCalls(h *run.History) {
-	ledTo := make(map[*run.ModelCall]int, len(h.Steps))
-	for _, s := range h.Steps {
-		ledTo[s.Origin] = s.Number
-	}
+	ledTo := stepsByOrigin(h)
 	var wasted run.Bill
 	var busy []interval
 	r.ModelCalls = make([]ModelCall, len(h.Calls))

@@ -2,6 +2,8 @@ package report
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,25 +33,41 @@ func (u Usage) ShortCost() string {
 	switch {
 	case u.Cost == nil:
 		return "unknown"
-	case u.Estimated:
+	case u.CostEstimated:
 		return "~" + price.Dollars(*u.Cost)
 	}
 	return price.Dollars(*u.Cost)
 }
 
 func (u Usage) costText() string {
+	if u.Cost != nil && len(u.Dearest) > 0 {
+		return u.ShortCost() + " (an estimate: " + quotedList(u.Dearest) + " is counted at its maker's dearest price; give its own with --prices)"
+	}
 	if u.Cost != nil || len(u.Unpriced) == 0 {
 		return u.ShortCost()
 	}
-	names := make([]string, len(u.Unpriced))
-	for i, name := range u.Unpriced {
-		names[i] = fmt.Sprintf("%q", name)
-	}
-	text := "unknown (no price for " + strings.Join(names, ", ")
+	text := "unknown (no price for " + quotedList(u.Unpriced)
 	if u.Priced > 0 {
 		text += "; the rest cost " + price.Dollars(u.Priced)
 	}
 	return text + ")"
+}
+
+func quotedList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = fmt.Sprintf("%q", name)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// LabelsText writes labels as they are given, in the order of their keys.
+func LabelsText(labels map[string]string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, key+"="+labels[key])
+	}
+	return CommandText(pairs)
 }
 
 func (u Usage) tokensText() string {

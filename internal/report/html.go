@@ -24,6 +24,8 @@ var (
 	pageStyle string
 	//go:embed page/timeline.js
 	timelineScript string
+	//go:embed page/bill.js
+	billScript string
 	//go:embed page/page.js
 	pageScript string
 )
@@ -52,7 +54,7 @@ func (r *Report) AddDiffs(ctx context.Context) error {
 
 // WriteHTML writes one page that needs nothing else. traceURL is "", or an http(s) URL that holds [TraceID].
 func (r *Report) WriteHTML(w io.Writer, traceURL string) error {
-	script := "\"use strict\";\n" + timelineScript + pageScript
+	script := "\"use strict\";\n" + timelineScript + billScript + pageScript
 	out := bufio.NewWriter(w)
 	// Browsers allow the page its own script and style, and no request at all.
 	fmt.Fprintf(out, `<!doctype html>

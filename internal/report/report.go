@@ -43,6 +43,9 @@ type Usage struct {
 	Cost     *float64 `json:"cost_usd"`
 	Priced   float64  `json:"priced_usd"`
 	Unpriced []string `json:"unpriced_models,omitempty"`
+	// CostEstimated is whether any count or rate is. Dearest names the models that were counted at their maker's dearest price.
+	CostEstimated bool     `json:"cost_estimated"`
+	Dearest       []string `json:"dearest_models,omitempty"`
 }
 
 // Tokens counts tokens. Input includes the cached ones.
@@ -67,8 +70,10 @@ type Report struct {
 	ModelSeconds float64 `json:"model_seconds"`
 	ToolSeconds  float64 `json:"tool_seconds"`
 	// CacheHitRate is the share of input tokens that were read from a cache.
-	CacheHitRate float64    `json:"cache_hit_rate"`
-	Recoveries   Recoveries `json:"recoveries"`
+	CacheHitRate float64           `json:"cache_hit_rate"`
+	Recoveries   Recoveries        `json:"recoveries"`
+	Labels       map[string]string `json:"labels"`
+	Bill
 
 	Pods        []Pod         `json:"pods"`
 	Restarts    []Restart     `json:"restarts"`

@@ -25,6 +25,7 @@ func (r *Report) WriteText(w io.Writer) {
 		fmt.Fprintf(w, "Note: %s\n\n", plain.Line(note))
 	}
 	r.writeWarnings(w)
+	r.writeBill(w)
 	table := newTable(w)
 	defer table.Flush()
 	switch {
@@ -58,6 +59,9 @@ func (r *Report) writeTotals(w io.Writer) {
 	}
 	if len(r.Command) > 0 {
 		row("Command", "%s", plain.Clip(CommandText(r.Command), maxGist))
+	}
+	if len(r.Labels) > 0 {
+		row("Labels", "%s", LabelsText(r.Labels))
 	}
 	row("Time", "%s from %s: %s in the model (%s), %s in tools (%s)", secondsText(r.Ended.Sub(r.Started).Seconds()), timeText(r.Started),
 		secondsText(r.ModelSeconds), count(len(r.ModelCalls), "call"), secondsText(r.ToolSeconds), count(len(r.Steps), "step"))

@@ -1,6 +1,9 @@
 package run
 
 import (
+	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -25,22 +28,30 @@ const maxUnpriced = 8
 
 // Add counts an attempt.
 func (b *Bill) Add(a *Attempt) {
-	b.Tokens, b.Estimated = b.Tokens.Plus(a.Tokens), b.Estimated || a.Estimated
-	if b.Guessed = b.Guessed || a.Guessed; a.Dearest {
-		b.Dearest = withName(b.Dearest, a.Model)
+	one := Bill{Tokens: a.Tokens, Estimated: a.Estimated, Guessed: a.Guessed}
+	if a.Cost == nil {
+		one.Unpriced = []string{a.Model}
+	} else if one.Priced = *a.Cost; a.Dearest {
+		one.Dearest = []string{a.Model}
 	}
-	if a.Cost != nil {
-		b.Priced += *a.Cost
-	} else {
-		b.Unpriced = withName(b.Unpriced, a.Model)
+	*b = b.Plus(one)
+}
+
+// Plus returns the sum.
+func (b Bill) Plus(c Bill) Bill {
+	return Bill{
+		Tokens: b.Tokens.Plus(c.Tokens), Estimated: b.Estimated || c.Estimated, Guessed: b.Guessed || c.Guessed,
+		Priced: b.Priced + c.Priced, Unpriced: withNames(b.Unpriced, c.Unpriced), Dearest: withNames(b.Dearest, c.Dearest),
 	}
 }
 
-func withName(names []string, name string) []string {
-	if len(names) == maxUnpriced || slices.Contains(names, name) {
-		return names
+func withNames(names, more []string) []string {
+	for _, name := range more {
+		if len(names) < maxUnpriced && !slices.Contains(names, name) {
+			names = append(slices.Clip(names), name)
+		}
 	}
-	return append(slices.Clip(names), name)
+	return names
 }
 
 // Cost returns the whole cost, or nil if any part of it is unknown.
@@ -64,4 +75,42 @@ type Totals struct {
 	Time     time.Duration `json:"time_ns,omitempty"`
 	Restarts int           `json:"restarts,omitempty"`
 	Bill
+	// Models splits the bill. It is replaced and never changed, so a copy of the totals can share it.
+	Models map[string]Bill `json:"models,omitempty"`
+}
+
+// maxModels bounds a summary, since an agent chooses the names. The rest are summed under one.
+const maxModels = 32
+
+// Add counts an attempt.
+func (t *Totals) Add(a *Attempt) {
+	t.Bill.Add(a)
+	models := make(map[string]Bill, len(t.Models)+1)
+	maps.Copy(models, t.Models)
+	for model, part := range a.ByModel() {
+		if _, listed := models[model]; !listed && len(models) >= maxModels {
+			model = "(others)"
+		}
+		bill := models[model]
+		bill.Add(part)
+		models[model] = bill
+	}
+	t.Models = models
+}
+
+// ByModel splits an attempt among the model that was asked and those that it called on.
+func (a *Attempt) ByModel() iter.Seq2[string, *Attempt] {
+	return func(yield func(string, *Attempt) bool) {
+		rest := *a
+		for _, s := range a.Shares {
+			if s.Model == "" || a.Parts == nil || a.Cost == nil {
+				continue
+			}
+			rest.Tokens, rest.Parts, rest.Cost = rest.Tokens.Minus(s.Tokens), new(rest.Parts.Plus(-1, s.Parts)), new(*rest.Cost-s.Parts.Total())
+			if !yield(s.Model, &Attempt{Model: s.Model, Tokens: s.Tokens, Parts: &s.Parts, Cost: new(s.Parts.Total()), Guessed: a.Guessed}) {
+				return
+			}
+		}
+		yield(cmp.Or(a.Model, a.Served), &rest)
+	}
 }

@@ -23,6 +23,8 @@ type CacheBreak struct {
 	proxy.CacheBreak
 	// Detail names the tool, message or setting.
 	Detail string
+	// Priced is whether USD is known.
+	Priced bool
 }
 
 // prompts has the last prompt of each recent conversation, the newest at the end. The recorder and
@@ -101,7 +103,7 @@ func (all *prompts) apply(a *Attempt) (now, last *lastPrompt, broke *CacheBreak)
 	if i := slices.IndexFunc(*all, func(p *lastPrompt) bool { return p.call == a.Outline.After }); i >= 0 && a.Outline.After != 0 {
 		base = (*all)[i].Outline
 	}
-	t := a.own()
+	t := a.Own()
 	now = &lastPrompt{Outline: a.Outline.expanded(base), attempt: a, call: a.Call, hit: t.CacheRead > 0, long: t.CacheWrite1h > 0}
 	if now.Outline == nil {
 		return nil, nil, nil
@@ -122,7 +124,7 @@ func (all *prompts) apply(a *Attempt) (now, last *lastPrompt, broke *CacheBreak)
 
 // breakAfter takes the provider's counts as the evidence, and the outlines for the cause.
 func (p *lastPrompt) breakAfter(last *lastPrompt) *CacheBreak {
-	a, t, was := p.attempt, p.attempt.own(), last.attempt.own()
+	a, t, was := p.attempt, p.attempt.Own(), last.attempt.Own()
 	cached := was.Input
 	if last.Marked || was.CacheWrite > 0 {
 		cached = was.CacheRead + was.CacheWrite
@@ -132,7 +134,7 @@ func (p *lastPrompt) breakAfter(last *lastPrompt) *CacheBreak {
 		return nil
 	}
 	b := &CacheBreak{CacheBreak: proxy.CacheBreak{Tokens: lost}}
-	if a.Parts != nil {
+	if b.Priced = a.Parts != nil; b.Priced {
 		b.USD = max(a.paidFor(lost)-float64(lost)*a.ReadRate, 0)
 	}
 	shown := last.hit || was.CacheWrite > 0 // to have a cache at all
@@ -161,8 +163,8 @@ func (a *Attempt) paidFor(tokens int64) float64 {
 
 func share(part, whole int64) float64 { return min(float64(part)/float64(max(whole, 1)), 1) }
 
-// own returns the tokens of the answer's own pass over the prompt.
-func (a *Attempt) own() price.Tokens {
+// Own returns the tokens of the answer's own pass over the prompt.
+func (a *Attempt) Own() price.Tokens {
 	t := a.Tokens
 	for _, s := range a.Shares {
 		t = t.Minus(s.Tokens)

@@ -34,14 +34,14 @@ func (h *History) explain(call *ModelCall, a *Attempt) {
 	if last != nil {
 		now.carried = slices.DeleteFunc(now.locate(last.carried), func(c carriedResult) bool { return c.at < 0 })
 	}
-	t := a.own()
+	t := a.Own()
 	// Sizes are estimates, which the provider's count puts to scale.
 	total := sizeOf(now.Tools) + sizeOf(now.System) + sizeOf(now.Messages)
 	scale := float64(t.Input) / float64(max(total, 1))
 	if now.Partial { // only the growth is the messages'
 		scale = 1
 		if last != nil {
-			scale = float64(max(t.Input-last.attempt.own().Total(), 0)) / float64(max(sizeOf(now.Messages), 1))
+			scale = float64(max(t.Input-last.attempt.Own().Total(), 0)) / float64(max(sizeOf(now.Messages), 1))
 		}
 	}
 	fresh := 0

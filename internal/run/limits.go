@@ -1,6 +1,7 @@
 package run
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -105,6 +106,9 @@ func (l Limits) spent(s *State) *telemetry.Alarm {
 // outOfSteps returns why there may be no more steps, or nil. The answer that
 // passes one of the other limits keeps its step, since it has been paid for.
 func (l Limits) outOfSteps(s *State) *telemetry.Alarm { return Limits{Steps: l.Steps}.spent(s) }
+
+// Unpriced returns the error for a cost limit that cannot count a model.
+func Unpriced(model string) error { return errors.New(unpriced(model).Detail) }
 
 func unpriced(model string) *telemetry.Alarm {
 	return &telemetry.Alarm{

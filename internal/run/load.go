@@ -41,6 +41,32 @@ func loadTail(ctx context.Context, from Source, prices *price.List) (*History, e
 	return l.History, err
 }
 
+// LoadLast reads a run's state for a list of runs. If its last pod stopped in order, that takes one listing and one object.
+func LoadLast(ctx context.Context, from Source, prices *price.List) (*History, error) {
+	summary, err := journal.LastSummary(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	h, whole := new(History), false
+	if h.State, whole = decodeSummary(summary); whole {
+		h.keepPod()
+	} else {
+		h, err = loadTail(ctx, from, prices)
+	}
+	if err == nil && h.Totals.repricedBy(prices) {
+		return Load(ctx, from, prices)
+	}
+	return h, err
+}
+
+// repricedBy reports whether the list has a price that the bill lacked.
+func (b Bill) repricedBy(prices *price.List) bool {
+	return slices.ContainsFunc(slices.Concat(b.Unpriced, b.Dearest), func(model string) bool {
+		own, _ := prices.Knows("", model)
+		return own
+	})
+}
+
 func decodeSummary(summary []byte) (s State, ok bool) {
 	if json.Unmarshal(summary, &s) != nil || s.Pod == nil || !s.Known.Valid() || !s.Saved.Valid() ||
 		slices.Contains(s.Open, nil) || slices.Contains(s.Interrupted, nil) || slices.Contains(s.Marks, nil) || slices.Contains(s.InFlight, nil) {

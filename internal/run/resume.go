@@ -32,8 +32,7 @@ func (p *Past) InFirstStep() bool {
 func (r *Recorder) Recall(ctx context.Context) (*Past, error) {
 	h, err := loadTail(ctx, r.opts.Store, r.opts.Prices)
 	// A summary has no attempts to which a new price could be applied.
-	hasPrice := func(model string) bool { own, _ := r.opts.Prices.Knows("", model); return own }
-	if t := h.Totals; err == nil && (len(t.Unpriced) > 0 && r.opts.Limits.Cost > 0 || slices.ContainsFunc(slices.Concat(t.Unpriced, t.Dearest), hasPrice)) {
+	if err == nil && (len(h.Totals.Unpriced) > 0 && r.opts.Limits.Cost > 0 || h.Totals.repricedBy(r.opts.Prices)) {
 		h, err = Load(ctx, r.opts.Store, r.opts.Prices)
 	}
 	if err == nil {

@@ -266,6 +266,7 @@ type observer struct {
 
 func (o observer) Begin(proxy.Request) proxy.Recorder { return o }
 func (observer) TraceID() string                      { return "" }
+func (observer) Sending(proxy.Attempt)                {}
 func (observer) Attempted(proxy.Attempt)              {}
 func (o observer) Ended(res proxy.Result)             { o.pod.ended = res }
 

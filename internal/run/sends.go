@@ -93,7 +93,7 @@ func (c *Call) describe(a proxy.Attempt) *Attempt {
 
 // price fills in the cost and its parts. A cost that is there already stands, and is shared out as the list would.
 func (a *Attempt) price(list *price.List) {
-	send := price.Send{Host: a.Host, At: a.Start, Asked: a.Model, Served: a.Served, Tier: a.Tier, InRegion: a.InRegion, Tokens: a.own()}
+	send := price.Send{Host: a.Host, At: a.Start, Asked: a.Model, Served: a.Served, Tier: a.Tier, InRegion: a.InRegion, Tokens: a.Own()}
 	whole, known := list.Price(send)
 	for i := range a.Shares {
 		s, pass := &a.Shares[i], send

@@ -59,7 +59,7 @@ func isTimeUnit(word string) bool {
 
 // isClock is true of 12:03:44 and 00:01.25, and not of a line and column such as 12:3.
 func isClock(number string) bool {
-	return len(number) > 7 && number[len(number)-1] != ':' && (number[2] == ':' && (number[5] == ':' || number[5] == '.') || number[1] == ':' && number[4] == ':')
+	return len(number) >= 7 && (number[2] == ':' && (number[5] == ':' || number[5] == '.') || number[1] == ':' && number[4] == ':')
 }
 
 // namesTime reports whether a text ends in a key such as "duration_ms": or Time:.

@@ -115,6 +115,8 @@ func (w *walk) move(flaky, byText bool) {
 		w.talks = append(w.talks, c)
 	case n < 55:
 		w.advance(c, n%9 == 0 || byText)
+	case n < 57:
+		w.begin(newChat()).Sending(proxy.Attempt{Start: time.Now(), Usage: proxy.Usage{Input: 50, Estimated: true}})
 	case n < 60:
 		w.must(w.bill(proxy.Request{Side: true}, using(proxy.Usage{Input: 50, Output: 5})))
 	case n < 65:

@@ -147,6 +147,9 @@ func (r *runner) setUp(ctx context.Context, gateways *launch.Gateways) error {
 	if err := r.point(ctx, sidecar); err != nil {
 		return err
 	}
+	if err := r.checkPrice(); err != nil {
+		return err
+	}
 	if err := r.server.Route(r.Config, r.Environ); err != nil || !r.Config.Checkpoints() {
 		return err
 	}

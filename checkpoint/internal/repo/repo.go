@@ -163,6 +163,11 @@ func (r *Repo) Get(ctx context.Context, folder Folder, name string) ([]byte, err
 	if err != nil || !folder.holdsData() {
 		return stored, err
 	}
+	if r.keyring == nil && folder == Journal { // a list of runs is spared a look for each one's key
+		if content, err := (codec{}).decode(folder, name, stored); err == nil {
+			return content, nil
+		}
+	}
 	codec, err := r.readCodec(ctx)
 	if err != nil {
 		return nil, err

@@ -88,6 +88,19 @@ func ReadTail[E any](ctx context.Context, from Source, into Fold[E], startFrom f
 	return Read(ctx, from, into)
 }
 
+// LastSummary returns the summary in the newest object, or nil if that has none.
+func LastSummary(ctx context.Context, from Source) ([]byte, error) {
+	ids, err := from.ListJournal(ctx)
+	if err != nil || len(ids) == 0 {
+		return nil, readError(err)
+	}
+	o, err := (&reader[struct{}]{from: from}).readObject(ctx, ids[len(ids)-1])
+	if err != nil {
+		return nil, readError(err)
+	}
+	return o.Summary, nil
+}
+
 func readError(err error) error {
 	if err != nil {
 		return fmt.Errorf("read the journal: %w", err)

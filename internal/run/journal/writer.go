@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"agent-sidecar/checkpoint"
@@ -64,6 +65,8 @@ type Writer struct {
 	urgent    chan struct{}
 	cancel    context.CancelFunc
 	done      chan struct{}
+	// ending gives the last object a summary, so that a list of runs needs no other.
+	ending atomic.Bool
 
 	mu      sync.Mutex
 	pending [][]byte
@@ -135,6 +138,7 @@ func (w *Writer) Sync(ctx context.Context) error { return w.wait(ctx, false) }
 // Close makes a last try at what is pending, for as long as ctx allows.
 func (w *Writer) Close(ctx context.Context) error {
 	defer w.cancel()
+	w.ending.Store(true)
 	return w.wait(ctx, true)
 }
 
@@ -188,7 +192,7 @@ func (w *Writer) run(ctx context.Context, to *objects) {
 		}
 		var summary []byte
 		covered := -1
-		if w.summarize != nil && to.wantsSummary() {
+		if w.summarize != nil && (to.wantsSummary() || w.ending.Load()) {
 			summary, covered = w.summarize()
 		}
 		first, lines := w.batch(covered)
