@@ -42,7 +42,7 @@ func (s *Losses) Lines() (lines []string) {
 		}
 	}
 	add(len(s.Damaged) > 0, "Newer checkpoints are damaged (%s), so FINISHED WORK MAY BE LOST.", listNumbers("generation", s.Damaged))
-	add(s.Abrupt, "The previous pod ended without a complete final checkpoint, so whatever it did after this one is missing.")
+	add(s.Abrupt, "The run was cut off without a complete final checkpoint, so whatever it did after this one is missing.")
 	add(len(s.Undone) > 0, "The file changes of %s were rolled back. Effects outside the workspace were not.", listNumbers("step", s.Undone))
 	add(s.RolledBack && len(s.Undone) == 0, "Later file changes were rolled back. Effects outside the workspace were not.")
 	add(len(s.Unfinished) > 0, "The checkpoint was taken before the end of %s, whose file changes may be partial.", listNumbers("step", s.Unfinished))

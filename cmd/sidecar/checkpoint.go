@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -26,7 +25,7 @@ import (
 
 const checkpointHelp = `Save a workspace to a directory or a bucket, restore it, and look after what is
 stored. These commands read the same variables and file as serve, and are safe
-beside a live sidecar.
+beside a live sidecar. Without --store they use the store of 'sidecar run'.
 
 Exit codes:
   0  success
@@ -84,8 +83,12 @@ func onStore(cmd *cobra.Command, needs, may []string, do func(context.Context, *
 			return err
 		}
 		required, choosesRun := needs, false
+		if own := launch.OwnStore(os.Environ()); call.cfg.Store == "" && own != "" {
+			if call.cfg.Store = own; cmd.Name() == "create" {
+				_ = os.MkdirAll(own, 0o700) // as private as 'sidecar run' makes it; the save reports a failure
+			}
+		}
 		if cmd.Annotations[readsOnly] != "" {
-			call.cfg.Store = cmp.Or(call.cfg.Store, launch.OwnStore(os.Environ()))
 			required, choosesRun = needs[:1], slices.Contains(needs, "run_id")
 		}
 		if err := errors.Join(call.cfg.Require(required...), call.cfg.CheckCheckpoints()); err != nil {

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// readsOnly marks a command that changes nothing, and so may choose its store and run.
+	// readsOnly marks a command that loses nothing, and so may choose its run.
 	readsOnly = "reads-only"
 
-	defaultsHelp = `Without --store it reads the store of 'sidecar run', and without --run-id the
+	defaultsHelp = `Without --store it uses the store of 'sidecar run', and without a run's id the
 newest run of the current directory.`
 )
 

@@ -70,6 +70,9 @@ has not stopped. Without --force it is refused, or with --idle passed over.`,
 		if typed := cmd.Flags().Changed("run-id"); (typed && call.run == nil) || (!typed && flags.idle == 0) {
 			return usageError{errors.New("say what to delete, with --run-id or --idle on the command line")}
 		}
+		if !call.cfg.IsSet("store") {
+			call.warnf("using the store of 'sidecar run', %s", pathText(call.store.String()))
+		}
 		deleted, err := flags.deleteRuns(ctx, call)
 		if err != nil && len(deleted) == 0 {
 			return err

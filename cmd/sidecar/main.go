@@ -117,7 +117,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		demoCommand(),
 		serveCommand(),
-		runCommand(),
+		withShortHelp(runCommand()),
 		undoCommand(), redoCommand(),
 		wrapCommand(),
 		reportCommand(),

@@ -137,12 +137,12 @@ func printClosing(w io.Writer, cfg *config.Config, ownStore, used bool) {
 		fmt.Fprintln(w, "sidecar:", plain.Line(fmt.Sprintf(format, args...)))
 	}
 	if !used {
-		say("no model request came through; if the agent made any, they went round the sidecar (see 'sidecar run --help')")
+		say("no model request came through, so no step was recorded")
 	}
 	if ownStore && cfg.Checkpoints() {
 		if size := launch.DiskUse(cfg.Store); size >= launch.LargeStore {
 			say("the store holds %s, and nothing in it is deleted unasked; 'sidecar checkpoint runs' lists the runs, and this deletes those of over 30 days ago: "+
-				"sidecar checkpoint delete --store %s --idle 720h", bytesText(size), plain.ShellWord(cfg.Store))
+				"sidecar checkpoint delete --idle 30d", bytesText(size))
 		}
 	}
 	say("the log is in %s", cfg.LogFile)

@@ -109,6 +109,7 @@ func (f *facts) report() *Report {
 	r.addBill(h)
 	r.Labels = map[string]string{}
 	maps.Copy(r.Labels, h.Labels)
+	r.addUndos(h)
 	return r
 }
 

@@ -78,6 +78,7 @@ type Report struct {
 	Pods        []Pod         `json:"pods"`
 	Restarts    []Restart     `json:"restarts"`
 	Alarms      []Alarm       `json:"alarms"`
+	Undos       []Undo        `json:"undos"`
 	Interrupted []Interrupted `json:"interrupted"`
 	Steps       []Step        `json:"steps"`
 	ModelCalls  []ModelCall   `json:"model_calls"`
@@ -130,6 +131,8 @@ type Step struct {
 	// State is "finished", "running", "interrupted", or "unfinished" if its result never came.
 	State    string    `json:"state"`
 	Released time.Time `json:"released"`
+	// Undone is whether the user has taken its changes back.
+	Undone bool `json:"undone,omitempty"`
 	// Seconds is nil unless it finished.
 	Seconds *float64 `json:"seconds"`
 	// Cost is that of the model call that asked for it.
@@ -172,6 +175,8 @@ type Interrupted struct {
 	Call
 	// Files is "undone" or "partial".
 	Files string `json:"files"`
+	// UntilRestore is set while its changes are still in the workspace, which a restore would take back.
+	UntilRestore bool `json:"until_restore,omitempty"`
 	// RepeatedIn is the first later step that made the same call.
 	RepeatedIn int `json:"repeated_in,omitempty"`
 	pod        int

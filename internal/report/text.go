@@ -108,13 +108,22 @@ func (r *Report) writeWarnings(w io.Writer) {
 		fmt.Fprintln(w, "Interrupted calls, which may have run:")
 		for _, c := range r.Interrupted {
 			fate := "its file changes are undone"
-			if c.Files == "partial" {
+			if c.UntilRestore {
+				fate = "its file changes stay until a restore or an undo"
+			} else if c.Files == "partial" {
 				fate = "its file changes may be partial"
 			}
 			if c.RepeatedIn != 0 {
 				fate += fmt.Sprintf("; repeated in step %d", c.RepeatedIn)
 			}
 			fmt.Fprintf(w, "  step %d  %s  (%s)\n", c.Step, c.text(100), fate)
+		}
+		fmt.Fprintln(w)
+	}
+	if len(r.Undos) > 0 {
+		fmt.Fprintln(w, "Undos:")
+		for _, u := range r.Undos {
+			fmt.Fprintf(w, "  %s  %s\n", timeText(u.Time), u.Text)
 		}
 		fmt.Fprintln(w)
 	}
@@ -159,6 +168,9 @@ func (s *Step) writeLine(w io.Writer, start time.Time) {
 	} else if len(s.Changed) > 0 {
 		changed = plain.Clip(s.Changed[0], pathWidth) + andMore(len(s.Changed)-1+s.MoreChanged)
 	}
+	if s.Undone {
+		changed += " (undone)"
+	}
 	shown := min(len(calls), 3)
 	fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Step, elapsed(start, s.Released), took, cost, generation,
 		strings.Join(calls[:shown], ", ")+andMore(len(calls)-shown)+failed, changed)
@@ -179,6 +191,9 @@ func (s *Step) WriteText(w io.Writer) {
 	}
 	if s.Generation != nil {
 		fmt.Fprintf(w, ", saved in generation %d", *s.Generation)
+	}
+	if s.Undone {
+		fmt.Fprint(w, ", and undone since")
 	}
 	fmt.Fprintln(w, ".")
 	if s.TraceID != "" {

@@ -65,6 +65,7 @@ func Run(opts RunOptions) (result, err error) {
 	if err != nil {
 		return nil, err
 	}
+	defer launch.LiveRun{ID: r.Config.RunID, Dir: run.RealPath(r.Config.Workspace), Admin: r.server.AdminAddr().String()}.Publish(r.Environ)()
 	r.ask = func(news run.News) (server.Outlook, error) { return r.server.Supervise(news), nil }
 	if err = r.prepare(func(ctx context.Context) error { return r.setUp(ctx, gateways) }); err != nil {
 		r.server.Abort()
@@ -171,7 +172,7 @@ func (r *runner) announce(started coordinator.Startup) (origin launch.Origin) {
 		r.say("run %s starts from %s", r.Config.RunID, started.Origin)
 	case started.Outcome == coordinator.StartRestored:
 		origin = launch.Restored
-		r.say("restored generation %d of run %s", started.Generation, r.Config.RunID)
+		r.say("restored run %s as it was at %s", r.Config.RunID, started.SavedAt.Local().Format(time.DateTime))
 	case started.Outcome == coordinator.StartKept:
 		origin = launch.Restarted
 	case started.Outcome == coordinator.StartFresh && r.Restore:
@@ -179,6 +180,9 @@ func (r *runner) announce(started coordinator.Startup) (origin launch.Origin) {
 	}
 	for _, line := range started.Lacks.Lines() {
 		r.say("%s", line)
+	}
+	if warning := handoff.UnsavedRepository(r.Config.Workspace); r.Config.Checkpoints() && warning != "" {
+		r.say("%s", warning)
 	}
 	if started.MovedAside != "" {
 		r.say("what the workspace held is now in %s", started.MovedAside)

@@ -2,7 +2,9 @@ package supervise
 
 import (
 	"cmp"
+	"io/fs"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -92,4 +94,22 @@ func inTool(o *server.Outlook, agent *process) bool {
 	family := agent.family(nil)
 	return !slices.ContainsFunc(family, func(m member) bool { return m.frozen }) && (o.Background || time.Since(o.Tool) < longestCall ||
 		slices.ContainsFunc(family, func(m member) bool { return m.pid != agent.os.Pid && m.began.After(o.Tool.Add(-slack)) }))
+}
+
+// fileStamps returns the sizes and times of the agent's transcripts, and of the working directory's entries.
+func (s *supervisor) fileStamps() map[string][2]int64 {
+	stamps := map[string][2]int64{}
+	add := func(path string, info fs.FileInfo) { stamps[path] = [2]int64{info.Size(), info.ModTime().UnixNano()} }
+	if s.command.Known != nil {
+		for _, file := range s.command.Known.Transcripts() {
+			add(file.Path, file.Info)
+		}
+	}
+	entries, _ := os.ReadDir(".")
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			add(entry.Name(), info)
+		}
+	}
+	return stamps
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -28,19 +29,25 @@ type session struct {
 	*launched
 	url      string
 	messages []string
-	call     string // the id of the call that is running
+	// model, if set, is called once before the next answer.
+	model *atomic.Pointer[func()]
+	call  string // the id of the call that is running
 }
 
 // startSession's model calls a tool, unless it is told to rest.
 func (l *laptop) startSession(flags ...string) *session {
+	model := new(atomic.Pointer[func()])
 	url := sidecartest.Upstream(l.t, fakemodel.Func(func(req fakemodel.Request) fakemodel.Turn {
+		if think := model.Swap(nil); think != nil {
+			(*think)()
+		}
 		if strings.HasSuffix(string(req.Body), `"rest"}]}]}`) {
 			return fakemodel.Say("Done.")
 		}
 		return fakemodel.Call("sh", fmt.Sprintf(`{"n":%d}`, req.Number))
 	})).URL
 	l.env = []string{"HOME=" + l.home, "ANTHROPIC_BASE_URL=" + url}
-	s := &session{laptop: l, launched: l.piped(l.command(`echo "url=$ANTHROPIC_BASE_URL"; read -r _`, flags...))}
+	s := &session{laptop: l, model: model, launched: l.piped(l.command(`echo "url=$ANTHROPIC_BASE_URL"; read -r _ # a new task: `+rand.Text(), flags...))}
 	s.url = s.line("url=")
 	return s
 }
@@ -259,7 +266,7 @@ func TestRunsOfADirectoryShareTheirData(t *testing.T) {
 
 func TestALargeStoreIsPointedOutAndLeftAlone(t *testing.T) {
 	l := newLaptop(t)
-	const hint = "sidecar checkpoint delete --store"
+	const hint = "sidecar checkpoint delete --idle"
 	if out := l.finish(l.command("true", "--run-id", "old"), 0, ""); strings.Contains(out, hint) {
 		t.Errorf("a small store gets the hint:\n%s", out)
 	}

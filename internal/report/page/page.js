@@ -79,7 +79,8 @@ function showWarnings() {
   const titles = { loop: "Loop", limit_near: "Near a limit", limit_reached: "Limit", price_unknown: "No price", call_repeated: "Repeated" };
   fill(byID("warnings"), [
     report.interrupted.map((c) => item("bad", "Interrupted", c.step, el("span", "mono", `${c.name} ${c.gist ?? ""}`.trim()),
-      ` may have run. Its file changes ${c.files === "partial" ? "may be partial" : "are undone"}.`, c.repeated_in && ` It was repeated in step ${c.repeated_in}.`)),
+      ` may have run. Its file changes ${c.until_restore ? "stay until a restore or an undo" : c.files === "partial" ? "may be partial" : "are undone"}.`, c.repeated_in && ` It was repeated in step ${c.repeated_in}.`)),
+    report.undos.map((u) => item("", "Undo", u.undone_steps[0] ?? u.redone_steps[0], words.sentence(u.text))),
     report.alarms.map((a) => item("warn", titles[a.kind] ?? "Alarm", a.step, words.sentence(a.message))),
     report.notes.map((note) => item("", "Note", 0, note)),
   ]);
@@ -92,6 +93,7 @@ function badges(step) {
   return [
     step.state !== "finished" && pill({ interrupted: "bad", running: "running" }[step.state] ?? "", step.state),
     step.calls.some((c) => c.failed) && pill("bad", "failed"),
+    step.undone && pill("", "undone"),
     repeats.has(step.step) && pill("warn", "repeated"),
     origins.get(step.step)?.failed_attempts && pill("warn", "recovered"),
   ].filter(Boolean);
