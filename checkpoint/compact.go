@@ -13,10 +13,10 @@ import (
 
 const (
 	// A pack of which less than smallSize is needed is small. Once there are maxSmall,
-	// the minMerged smallest are merged, and with them each that is not much larger
+	// the minMerged smallest are merged, and with them each that is no larger
 	// than their sum. So the sizes grow apart, and a byte moves only a few times.
 	smallSize           = 2 << 20
-	maxSmall, minMerged = 10, 6
+	maxSmall, minMerged = 12, 7
 	// sparseSize is the least that a pack must hold for its waste to matter.
 	sparseSize = 1 << 20
 	// maxCompaction bounds the bytes that one upload moves, for each of its reasons.
@@ -41,7 +41,7 @@ func worthCompacting(usage map[*pack.Pack]int64) (chosen []*pack.Pack) {
 	}
 	slices.SortFunc(small, func(a, b *pack.Pack) int { return cmp.Compare(usage[a], usage[b]) })
 	for i, p := range small {
-		if i >= minMerged && (usage[p] > 3*merged || merged >= maxCompaction) {
+		if i >= minMerged && (usage[p] > merged || merged >= maxCompaction) {
 			break
 		}
 		chosen, merged = append(chosen, p), merged+usage[p]
