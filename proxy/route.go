@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"agent-sidecar/proxy/internal/sigv4"
@@ -30,7 +29,7 @@ type target struct {
 	// foreign means that the agent's credentials were not meant for this server.
 	foreign     bool
 	signer      *sigv4.Signer // nil if nothing is signed for it
-	usageOption atomic.Int32
+	usageOption usageOption
 
 	mu       sync.Mutex
 	answered bool

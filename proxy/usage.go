@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -53,14 +54,28 @@ func (a *attempt) count(summary dialect.Summary, f *failure) {
 	}
 }
 
-// usageOption is what an upstream has made of being asked for usage.
-type usageOption int32
+// usageOption is what an upstream has made of being asked for usage. It is safe for concurrent use.
+type usageOption struct {
+	mu    sync.Mutex
+	taken bool
+	// refusedFor lists models. An upstream that has never taken the option refuses it for all.
+	refusedFor []string
+}
 
-const (
-	optionUntried usageOption = iota
-	optionTaken
-	optionRefused
-)
+func (o *usageOption) known(model string) (taken, refused bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.taken, !o.taken && len(o.refusedFor) > 0 || slices.Contains(o.refusedFor, model)
+}
+
+func (o *usageOption) note(model string, taken bool) {
+	const mostModels = 256
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.taken = o.taken || taken; !taken && len(o.refusedFor) < mostModels {
+		o.refusedFor = append(o.refusedFor, model)
+	}
+}
 
 // sendAsking sends the request, and asks for usage if the agent has not. An upstream that refuses
 // the option is asked again without it, as part of the same attempt, and from then on.
@@ -70,20 +85,21 @@ func (a *attempt) sendAsking(t *target) (*http.Response, *failure) {
 	if !can || !a.opts.AskUsage {
 		return a.send(req, t)
 	}
-	known := usageOption(t.usageOption.Load())
+	model := a.in.record.Model
+	taken, refused := t.usageOption.known(model)
 	digested := req.Header.Get("Content-Md5") != "" || req.Header.Get("Content-Digest") != ""
-	asking, asked := asker.AskUsage(req, known != optionRefused && !digested)
+	asking, asked := asker.AskUsage(req, !refused && !digested)
 	if !asked {
 		return a.send(req, t)
 	}
 	resp, f := a.send(asking, t)
 	if f != nil || resp.StatusCode < http.StatusBadRequest {
 		if f == nil {
-			t.usageOption.CompareAndSwap(int32(optionUntried), int32(optionTaken))
+			t.usageOption.note(model, true)
 		}
 		return resp, f
 	}
-	if !mayRefuseOption(resp.StatusCode, a.peek(resp), known) {
+	if !mayRefuseOption(resp.StatusCode, a.peek(resp), taken) {
 		return resp, nil
 	}
 	_ = resp.Body.Close()
@@ -91,7 +107,7 @@ func (a *attempt) sendAsking(t *target) (*http.Response, *failure) {
 	req.Header = req.Header.Clone()
 	req.Header.Del("Idempotency-Key") // it has been used for another body
 	if resp, f = a.send(req, t); f == nil && resp.StatusCode < http.StatusBadRequest {
-		t.usageOption.Store(int32(optionRefused))
+		t.usageOption.note(model, false)
 	}
 	return resp, f
 }
@@ -110,12 +126,12 @@ func (a *attempt) peek(resp *http.Response) string {
 }
 
 // mayRefuseOption reports whether an error names the option, or is a first refusal that names nothing else.
-func mayRefuseOption(status int, body string, known usageOption) bool {
+func mayRefuseOption(status int, body string, takenBefore bool) bool {
 	if strings.Contains(body, "stream_options") || strings.Contains(body, "include_usage") {
 		return true
 	}
 	specific := gjson.Get(body, "error.param").Str != "" || gjson.Get(body, "error.code").Str == "context_length_exceeded"
-	return known == optionUntried && !specific && (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity)
+	return !takenBefore && !specific && (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity)
 }
 
 // billedPath matches the ways to call a model that no dialect reads. A socket's are among them.

@@ -109,6 +109,17 @@ func TestAServerThatRefusesTheOptionIsAskedWithoutIt(t *testing.T) {
 			equal(t, "the sends after the refusal", bodies[1:], []string{request, request})
 		})
 	}
+	story(t, "a gateway's refusal for one model leaves the others asked", func(t *testing.T) {
+		var bodies []string
+		r := newRig(t, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			chatServer(req.Header.Get("Refusal"), &bodies)(w, req)
+		}), asksUsage)
+		for _, model := range []string{"new", "old", "new", "old"} {
+			got := r.do(http.MethodPost, fakeagent.Chat().Path, `{"messages":[],"stream":true,"model":"`+model+`"}`, "Refusal", map[string]string{"old": "no stream_options"}[model])
+			equal(t, model+" is estimated", got.attempts[0].Usage.Estimated, model == "old")
+		}
+		equal(t, "sends", len(bodies), 5)
+	})
 	story(t, "an error about something else is the agent's", func(t *testing.T) {
 		var bodies []string
 		got := newRig(t, chatServer(`{"error":{"message":"too long","param":"messages"}}`, &bodies), asksUsage).do(http.MethodPost, fakeagent.Chat().Path, `{"messages":[],"stream":true}`)

@@ -99,9 +99,7 @@ func (r *Row) read(ctx context.Context, stored *checkpoint.Run, prices *price.Li
 		beat = beats[h.Pod.Claim]
 	}
 	live := time.Since(beat) < silence
-	if !live {
-		h.AbandonSends()
-	}
+	h.CountInFlight(live)
 	pod := describePod(h.Pod, h.Verdict(live), beat)
 	r.State, r.Cause, r.Reason, r.Started, r.Ended = pod.State, pod.Cause, pod.Reason, cmp.Or(h.Began, pod.Started), pod.Ended
 	r.Steps, r.totals = h.Totals.Steps, h.Totals

@@ -38,9 +38,7 @@ func gather(ctx context.Context, stored *checkpoint.Run, info checkpoint.RunInfo
 	if f.history, err = run.Load(ctx, stored, opts.Prices); err != nil {
 		return f, err
 	}
-	if !info.Live || f.unrecordedPod() {
-		f.history.AbandonSends()
-	}
+	f.history.CountInFlight(info.Live && !f.unrecordedPod())
 	f.differ, err = newDiffer(ctx, stored, f.history, opts)
 	return f, err
 }

@@ -164,7 +164,7 @@ func (h *History) Apply(e Event) []Finding {
 
 // beforeStart notes the steps that the journal lacks, and gives back to the state those that a restore goes back on.
 func (h *History) beforeStart(start *Start) {
-	h.AbandonSends()
+	h.CountInFlight(false)
 	for _, p := range h.prompts {
 		p.call = 0
 	}

@@ -188,6 +188,9 @@ func (o *Outline) expanded(earlier *Outline) *Outline {
 				*list = append(*list, part)
 			case part.From < 0 || part.Repeat < 0 || part.Repeat > len(before)-part.From:
 				return nil
+			case *list == nil && part.Repeat == len(before):
+				// A history that only grows is not copied at each call. The earlier one gives up its spare room.
+				*list, *earlier.lists()[i] = before, slices.Clip(before)
 			default:
 				*list = append(*list, before[part.From:part.From+part.Repeat]...)
 			}

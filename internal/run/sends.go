@@ -164,12 +164,15 @@ func (s *State) abandonSends() {
 	s.InFlight = nil
 }
 
-// AbandonSends takes the newest pod for dead, and bills the model calls that it had under way.
-func (h *History) AbandonSends() {
+// CountInFlight bills the sends that the newest pod has not ended, by their estimates.
+// One that still seems to live may have been killed a moment ago.
+func (h *History) CountInFlight(live bool) {
 	for _, a := range h.InFlight {
-		lost := *a
-		lost.Cause = string(CauseSilent)
-		h.attempted(a.Start, &lost)
+		sent := *a
+		if !live {
+			sent.Cause = string(CauseSilent)
+		}
+		h.attempted(a.Start, &sent)
 	}
 	h.abandonSends()
 }

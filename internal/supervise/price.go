@@ -8,8 +8,8 @@ import (
 	"agent-sidecar/internal/run/price"
 )
 
-// tellsCost matches the hosts whose answers state their cost, or name the model behind a deployment or a profile.
-var tellsCost = regexp.MustCompile(`(openrouter\.ai|vercel\.sh|perplexity\.ai|azure\.com|azure-api\.net|amazonaws\.com)$`)
+// tellsCost matches the hosts whose answers state their cost, or name the model behind a deployment.
+var tellsCost = regexp.MustCompile(`(openrouter\.ai|vercel\.sh|perplexity\.ai|azure\.com|azure-api\.net)$`)
 
 // checkPrice refuses to start an agent whose model a cost limit could not count, where its command names the model.
 func (r *runner) checkPrice() error {

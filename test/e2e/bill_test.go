@@ -78,3 +78,17 @@ func TestABillIsExplainedLabelledAndSummed(t *testing.T) {
 		t.Errorf("%v: %+v", err, sums)
 	}
 }
+
+func TestRunDoesNotStartAnAgentThatItsLimitCouldNotCount(t *testing.T) {
+	t.Parallel()
+	upstream := sidecartest.Upstream(t, http.HandlerFunc(uncachedModel))
+	for model, starts := range map[string]bool{"house-7b": false, "claude-next": true, "opus": true, "priced": true} {
+		cmd := binary.Command(t, []string{"ANTHROPIC_BASE_URL=" + upstream.URL, "PATH=" + os.Getenv("PATH")}, "run", "--no-checkpoints", "--agent", "claude",
+			"--max-run-cost", "1", "--prices", "priced input=1 output=1", "--", "echo", "--model", model, "-p", "begun")
+		cmd.Dir = t.TempDir()
+		out, err := cmd.CombinedOutput()
+		if began := strings.Contains(string(out), "begun"); began != starts || !starts && !strings.Contains(string(out), `model "house-7b" is unknown`) {
+			t.Errorf("%s: %v\n%s", model, err, out)
+		}
+	}
+}

@@ -129,7 +129,7 @@ func (l *List) Knows(host string, names ...string) (own, makers bool) {
 
 func (l *List) listing(s Send) (found listing) {
 	names := []string{strings.ToLower(s.Served), strings.ToLower(s.Asked)}
-	if isBedrockID(names[1]) { // only the request says whether the profile is global
+	if bedrockID.MatchString(names[1]) { // only the request says whether the profile is global
 		slices.Reverse(names)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })

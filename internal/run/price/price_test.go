@@ -42,6 +42,7 @@ func TestCost(t *testing.T) {
 		{"Bedrock's global profile", bedrock, "claude-haiku-4-5-20251001 global.anthropic.claude-haiku-4-5-20251001-v1:0", plain, 0, 0.15},
 		{"and a regional one", bedrock, "claude-haiku-4-5-20251001 eu.anthropic.claude-haiku-4-5-20251001-v1:0", plain, 0, 0.165},
 		{"the same behind a gateway", "llm", "claude-haiku-4-5-20251001 eu.anthropic.claude-haiku-4-5-20251001-v1:0", plain, 0, 0.165},
+		{"another maker's there", "llm", "openai.gpt-oss-120b-1:0", plain, 0, 0.021},
 		{"Vertex AI's global endpoint", "aiplatform.googleapis.com", "claude-haiku-4-5@20251001", plain, 0, 0.15},
 		{"and a regional one", "us-east5-aiplatform.googleapis.com", "claude-haiku-4-5@20251001", plain, 0, 0.165},
 		{"which early models have at no premium", "us-east5-aiplatform.googleapis.com", "claude-sonnet-4@20250514", plain, 0, 0.45},

@@ -111,7 +111,7 @@ func lookUp(host, name string) (found listing) {
 			if makes {
 				found.dearest = cmp.Or(found.dearest, p.Dearest)
 			}
-			if seller < 0 && found.tariffs == nil && (makes || p.ID == "aws" && isBedrockID(name)) {
+			if seller < 0 && found.tariffs == nil && (makes || p.ID == "aws" && bedrockID.MatchString(name)) {
 				found.tariffs = p.tariffs(name)
 			}
 		}
@@ -122,9 +122,8 @@ func lookUp(host, name string) (found listing) {
 	return found
 }
 
-func isBedrockID(name string) bool {
-	return strings.Contains(name, "anthropic.") || strings.Contains(name, "amazon.")
-}
+// bedrockID matches a name that begins with a profile's or a maker's, and a dot.
+var bedrockID = regexp.MustCompile(`(^|/)[a-z-]+\.[a-z]`)
 
 func (p provider) tariffs(name string) []tariff {
 	for _, name := range slices.Compact([]string{name, compactDate.ReplaceAllString(name, "-$1-$2-$3")}) {
