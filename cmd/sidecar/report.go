@@ -56,7 +56,7 @@ The run may still be going on.`,
 		}
 		return writePage(call, r, page)
 	})
-	cmd.Flags().IntVar(&step, "step", 0, "show the calls and the diff of the step with this `number`")
+	cmd.Flags().IntVar(&step, "step", 0, "show the words, calls, results and diff of the step with this `number`")
 	cmd.Flags().StringVar(&page, "html", "", "write one self-contained page to this `file`, or - for standard output")
 	addSecretsFlag(cmd, &secrets)
 	return withDefaults(takesRun(cmd))
@@ -79,6 +79,7 @@ func printStep(ctx context.Context, call *storeCall, r *report.Report, number in
 		return fmt.Errorf("step %d: %w; the last of run %q is %d", number, checkpoint.ErrNotFound, r.RunID, r.Steps[len(r.Steps)-1].Step)
 	}
 	step := &r.Steps[i]
+	step.ShowResults(math.MaxInt32)
 	if _, err := r.AddDiff(ctx, step, math.MaxInt); err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"agent-sidecar/internal/run"
-	"agent-sidecar/internal/secret"
 )
 
 func (f *facts) pods() []Pod {
@@ -72,7 +71,7 @@ func (f *facts) report() *Report {
 	h := f.history
 	r := &Report{
 		RunID: f.info.ID, Pods: f.pods(), Journal: "whole", Notes: append([]string{}, f.notes...),
-		Alarms: []Alarm{}, Generations: []Generation{}, differ: f.differ,
+		Alarms: []Alarm{}, Generations: []Generation{}, Commits: []Commit{}, differ: f.differ,
 	}
 	r.Summary = f.summary(r.Pods)
 	switch {
@@ -110,6 +109,8 @@ func (f *facts) report() *Report {
 	r.Labels = map[string]string{}
 	maps.Copy(r.Labels, h.Labels)
 	r.addUndos(h)
+	r.addFailedCalls(h)
+	r.addStory(h, f.story)
 	return r
 }
 
@@ -121,7 +122,7 @@ func (r *Report) addModelCalls(h *run.History) {
 	for i, c := range h.Calls {
 		call := ModelCall{
 			Conversation: c.Conversation, Model: c.Model, Start: c.Start, End: c.End, Outcome: cmp.Or(c.Outcome, "unknown"),
-			Cause: c.Cause, Step: ledTo[c], TraceID: c.TraceID, Usage: usageOf(c.Bill),
+			Cause: c.Cause, Status: c.Status, Step: ledTo[c], TraceID: c.TraceID, Usage: usageOf(c.Bill),
 		}
 		for n, a := range c.Attempts {
 			if a.Cause != "" {
@@ -155,7 +156,7 @@ func (r *Report) addSteps(h *run.History) {
 	var busy []interval
 	r.Steps = make([]Step, len(h.Steps))
 	for i, s := range h.Steps {
-		step := describeStep(s, r.Pods[s.Pod], r.differ.secrets)
+		step := describeStep(s, r.Pods[s.Pod])
 		if s.Pod < lastRestore && s.Interrupted == "" && s.Generation != 0 {
 			r.Recoveries.StepsRestored++
 		}
@@ -164,12 +165,12 @@ func (r *Report) addSteps(h *run.History) {
 	r.ToolSeconds = covered(busy).Seconds()
 }
 
-func describeStep(s *run.PastStep, pod Pod, secrets *secret.Set) Step {
+func describeStep(s *run.PastStep, pod Pod) Step {
 	step := Step{
 		Step: s.Number, Turn: s.Turn, Conversation: s.Conversation, Released: s.Began, TraceID: s.TraceID,
-		Changed: make([]string, len(s.Changes)), MoreChanged: s.More, Calls: make([]Call, len(s.Tools)),
+		MoreChanged: s.More, Calls: make([]Call, len(s.Tools)),
 		SharedWith: s.SharedWith,
-		State:      "unfinished", end: later(s.Began, pod.Ended), before: s.Before, after: s.After, changes: s.Changes,
+		State:      "unfinished", end: later(s.Began, pod.Ended), span: span{s.Before, s.After, s.Changes},
 	}
 	if len(s.Origin.Attempts) > 0 {
 		step.Cost = usageOf(s.Origin.Bill).Cost
@@ -184,9 +185,6 @@ func describeStep(s *run.PastStep, pod Pod, secrets *secret.Set) Step {
 		step.State = "interrupted"
 	} else if s.Generation != 0 {
 		step.Generation, step.ChangesUnknown = &s.Generation, s.Before == 0
-	}
-	for i, c := range s.Changes {
-		step.Changed[i] = secrets.Path(c.Path)
 	}
 	for i, t := range s.Tools {
 		call := Call{ID: t.ID, Name: t.Name, Arguments: t.Arguments, Gist: gist(t.Arguments), Failed: i < len(s.Results) && s.Results[i].Failed}

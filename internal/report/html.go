@@ -2,7 +2,6 @@ package report
 
 import (
 	"bufio"
-	"context"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
@@ -10,8 +9,8 @@ import (
 	"fmt"
 	"html"
 	"io"
-	"slices"
 	"strings"
+	"time"
 )
 
 // The page is static. Its script reads the report from a JSON element, and puts
@@ -22,6 +21,12 @@ var (
 	pageMarkup string
 	//go:embed page/page.css
 	pageStyle string
+	//go:embed page/text.js
+	textScript string
+	//go:embed page/diff.js
+	diffScript string
+	//go:embed page/steps.js
+	stepsScript string
 	//go:embed page/timeline.js
 	timelineScript string
 	//go:embed page/bill.js
@@ -30,31 +35,12 @@ var (
 	pageScript string
 )
 
-// These keep a page small enough to attach to a ticket.
-const (
-	maxStepDiff = 256 << 10
-	maxPageDiff = 16 << 20
-)
-
 // TraceID stands for a trace's id in the pattern of its URL.
 const TraceID = "{trace_id}"
 
-// AddDiffs gives the steps their diffs. Where there is no room for all, the newest get theirs.
-func (r *Report) AddDiffs(ctx context.Context) error {
-	room := maxPageDiff
-	for i := range slices.Backward(r.Steps) {
-		size, err := r.AddDiff(ctx, &r.Steps[i], min(room, maxStepDiff))
-		if err != nil {
-			return err
-		}
-		room -= size
-	}
-	return nil
-}
-
 // WriteHTML writes one page that needs nothing else. traceURL is "", or an http(s) URL that holds [TraceID].
 func (r *Report) WriteHTML(w io.Writer, traceURL string) error {
-	script := "\"use strict\";\n" + timelineScript + billScript + pageScript
+	script := "\"use strict\";\n" + textScript + diffScript + stepsScript + timelineScript + billScript + pageScript
 	out := bufio.NewWriter(w)
 	// Browsers allow the page its own script and style, and no request at all.
 	fmt.Fprintf(out, `<!doctype html>
@@ -66,13 +52,7 @@ func (r *Report) WriteHTML(w io.Writer, traceURL string) error {
 %s`, hashOf(script), hashOf(pageStyle), html.EscapeString(r.RunID), r.State, pageStyle, pageMarkup)
 
 	fmt.Fprint(out, `<script type="application/json" id="data">`)
-	// The encoder escapes <, so no string can close the element.
-	err := json.NewEncoder(out).Encode(struct {
-		*Report
-		CommandText string `json:"command_text"`
-		TraceURL    string `json:"trace_url"`
-	}{r, CommandText(r.Command), traceURL})
-	if err != nil {
+	if err := r.writeData(out, traceURL); err != nil {
 		return err
 	}
 	// Some CI servers show an attachment with its scripts turned off.
@@ -80,6 +60,30 @@ func (r *Report) WriteHTML(w io.Writer, traceURL string) error {
 	r.WriteText(&text)
 	fmt.Fprintf(out, "</script>\n<script>%s</script>\n<pre id=\"plain\">%s</pre>\n</html>\n", script, html.EscapeString(text.String()))
 	return out.Flush()
+}
+
+// writeData encodes the steps one by one, so that the page is never all in memory. The encoder escapes <, so no string can close the element.
+func (r *Report) writeData(out *bufio.Writer, traceURL string) error {
+	rest, err := json.Marshal(struct {
+		*Report
+		Steps       []Step    `json:"steps,omitempty"`
+		Written     time.Time `json:"written"`
+		CommandText string    `json:"command_text"`
+		NotRecorded string    `json:"not_recorded"`
+		TraceURL    string    `json:"trace_url"`
+	}{r, nil, time.Now(), CommandText(r.Command), notRecorded, traceURL})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, `%s,"steps":[`, rest[:len(rest)-1])
+	for i := 0; i < len(r.Steps) && err == nil; i++ {
+		if i > 0 {
+			fmt.Fprint(out, ",")
+		}
+		err = json.NewEncoder(out).Encode(&r.Steps[i])
+	}
+	fmt.Fprint(out, "]}")
+	return err
 }
 
 func hashOf(source string) string {

@@ -26,16 +26,17 @@ type facts struct {
 	info    checkpoint.RunInfo
 	beats   map[uint64]time.Time
 	history *run.History
+	story   *run.Story
 	notes   []string
 	differ  Differ
 }
 
-func gather(ctx context.Context, stored *checkpoint.Run, info checkpoint.RunInfo, opts Options) (f facts, err error) {
+func gather(ctx context.Context, stored *checkpoint.Run, info checkpoint.RunInfo, opts Options, observers ...run.Observer) (f facts, err error) {
 	f.info = info
 	if f.beats, err = stored.Heartbeats(ctx); err != nil {
 		return f, err
 	}
-	if f.history, err = run.Load(ctx, stored, opts.Prices); err != nil {
+	if f.history, err = run.Load(ctx, stored, opts.Prices, observers...); err != nil {
 		return f, err
 	}
 	f.history.CountInFlight(info.Live && !f.unrecordedPod())
@@ -58,10 +59,12 @@ func Load(ctx context.Context, stored *checkpoint.Run, opts Options) (*Report, e
 	if err != nil {
 		return nil, err
 	}
-	f, err := gather(ctx, stored, info, opts)
+	story := new(run.Story)
+	f, err := gather(ctx, stored, info, opts, story)
 	if err != nil {
 		return nil, err
 	}
+	f.story = story
 	if pod := f.history.Pod; !info.Live || pod != nil && pod.Stop != nil {
 		if err := f.history.Foresee(ctx, stored); errors.Is(err, checkpoint.ErrDamaged) {
 			f.notes = append(f.notes, fmt.Sprintf("The last pod's interrupted calls cannot be told, since %v.", err))
@@ -75,7 +78,8 @@ func Load(ctx context.Context, stored *checkpoint.Run, opts Options) (*Report, e
 	if err := f.findChanges(ctx, stored); err != nil {
 		return nil, err
 	}
-	return f.report(), nil
+	r := f.report()
+	return r, r.addChanges(ctx, stored)
 }
 
 // findChanges fills in the steps whose pod died between a commit and the entry for it.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -32,7 +33,15 @@ type Patch struct {
 	// Hunks is a unified diff without its two lines of names. If it is empty, Omitted says why.
 	Hunks   string `json:"hunks,omitempty"`
 	Omitted string `json:"omitted,omitempty"`
+	// Ignored is whether git ignores the path. RenamedFrom names a removed file that had the same content.
+	Ignored     bool   `json:"ignored,omitempty"`
+	RenamedFrom string `json:"renamed_from,omitempty"`
+
+	sum contentSum
 }
+
+// A contentSum is zero for a file that is empty, or was not read.
+type contentSum [sha256.Size]byte
 
 // A Differ compares the files of a run's generations.
 type Differ struct {
@@ -75,6 +84,9 @@ func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, er
 			continue
 		}
 		entry, content, err := d.files.Read(ctx, generation, c.Path, maxDiffedFile)
+		if len(content) > 0 && (from == 0 || to == 0) {
+			p.sum = sha256.Sum256(content)
+		}
 		switch {
 		case errors.Is(err, checkpoint.ErrNotFound):
 			p.Omitted = fmt.Sprintf("generation %d is no longer kept", generation)
@@ -115,29 +127,11 @@ func (d Differ) named(c Change) Patch {
 	return Patch{Change: c}
 }
 
-// AddDiff gives a step the patches of its changes, until they hold limit bytes. It returns their size.
-func (r *Report) AddDiff(ctx context.Context, s *Step, limit int) (size int, err error) {
-	s.Diff = make([]Patch, len(s.changes))
-	for i, c := range s.changes {
-		tooMuch := r.differ.named(c)
-		tooMuch.Omitted = fmt.Sprintf("there is no room for it here; see sidecar report --step %d", s.Step)
-		if size >= limit {
-			s.Diff[i] = tooMuch
-			continue
-		}
-		if s.Diff[i], err = r.differ.Patch(ctx, s.before, s.after, c); err != nil {
-			return size, err
-		}
-		if len(s.Diff[i].Hunks) > limit-size {
-			s.Diff[i] = tooMuch
-		}
-		size += len(s.Diff[i].Hunks)
-	}
-	return size, nil
-}
-
 // WriteText writes p as git does. A character that could steer a terminal is escaped.
 func (p Patch) WriteText(w io.Writer) {
+	if p.RenamedFrom != "" {
+		fmt.Fprintf(w, "# %s was renamed to %s\n", quotePath(p.RenamedFrom), quotePath(p.Path))
+	}
 	if p.Hunks == "" {
 		fmt.Fprintf(w, "# %s %s: %s\n", inert(p.Change.Change), quotePath(p.Path), p.Omitted)
 		return

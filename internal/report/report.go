@@ -4,6 +4,7 @@ package report
 import (
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/run"
 )
 
@@ -60,6 +61,10 @@ type Tokens struct {
 type Report struct {
 	RunID string `json:"run_id"`
 	Summary
+	// Task is the first prompt and Answer the last turn's, if Conversation says that it was recorded.
+	Task         string `json:"task"`
+	Answer       string `json:"answer"`
+	Conversation bool   `json:"conversation_recorded"`
 	// Journal is "whole", "damaged", or "none" for a run that has only generations.
 	Journal string `json:"journal"`
 	// Notes say what the report lacks.
@@ -80,11 +85,21 @@ type Report struct {
 	Alarms      []Alarm       `json:"alarms"`
 	Undos       []Undo        `json:"undos"`
 	Interrupted []Interrupted `json:"interrupted"`
+	FailedCalls []FailedCall  `json:"failed_calls"`
+	Turns       []Turn        `json:"turns"`
 	Steps       []Step        `json:"steps"`
 	ModelCalls  []ModelCall   `json:"model_calls"`
 	Generations []Generation  `json:"generations"`
+	Commits     []Commit      `json:"commits"`
+	// Diff is the whole run's, where it was asked for. DiffOmitted says what it lacks.
+	Diff        []Patch `json:"diff,omitempty"`
+	DiffOmitted string  `json:"diff_omitted,omitempty"`
 
 	differ Differ
+	stored *checkpoint.Run
+	whole  span
+	// folds reports whether a path is git's own, or ignored by it.
+	folds func(string) bool
 }
 
 // Recoveries weighs what recovery saved against what it cost.
@@ -135,26 +150,32 @@ type Step struct {
 	Undone bool `json:"undone,omitempty"`
 	// Seconds is nil unless it finished.
 	Seconds *float64 `json:"seconds"`
-	// Cost is that of the model call that asked for it.
-	Cost    *float64 `json:"cost_usd"`
-	TraceID string   `json:"trace_id,omitempty"`
-	Calls   []Call   `json:"calls"`
+	// Words are the model's. Compacted is whether the agent had just replaced its history by a shorter one.
+	Words     string `json:"words,omitempty"`
+	Compacted bool   `json:"compacted,omitempty"`
+	// ModelSeconds and Cost are those of the model call that asked for it.
+	ModelSeconds *float64 `json:"model_seconds"`
+	Cost         *float64 `json:"cost_usd"`
+	TraceID      string   `json:"trace_id,omitempty"`
+	Calls        []Call   `json:"calls"`
 
 	// Generation is the first that holds the step, or nil.
 	Generation *uint64  `json:"generation"`
 	Changed    []string `json:"changed"`
+	// Folded counts the paths at the end of Changed that are git's own, or that it ignores.
+	Folded int `json:"folded,omitempty"`
 	// ChangesUnknown is set if no earlier state was saved to compare with. Changed is then empty.
 	ChangesUnknown bool `json:"changes_unknown,omitempty"`
 	// MoreChanged counts the paths that the journal had no room for.
 	MoreChanged int `json:"more_changed,omitempty"`
 	// SharedWith lists the steps that ran between the same two checkpoints. Changed holds their paths too.
 	SharedWith []int `json:"shared_with,omitempty"`
-	// Diff is there only where it was asked for.
-	Diff []Patch `json:"diff,omitempty"`
+	// Diff and Commits are there only where a diff was asked for.
+	Commits []Commit `json:"commits,omitempty"`
+	Diff    []Patch  `json:"diff,omitempty"`
 
-	end           time.Time
-	before, after uint64
-	changes       []Change
+	end time.Time
+	span
 }
 
 // A Call is one tool call.
@@ -167,6 +188,11 @@ type Call struct {
 	// Omitted says why there are none, or not all.
 	Omitted string `json:"omitted,omitempty"`
 	Failed  bool   `json:"failed"`
+	// Result is nil unless it was recorded. Shortened is whether it lacks its middle, which --step shows.
+	Result    *string `json:"result,omitempty"`
+	Shortened bool    `json:"result_shortened,omitempty"`
+
+	wholeResult *string
 }
 
 // Interrupted is a call that was released, and is not finished in the generation that a new pod gets.
@@ -190,6 +216,7 @@ type ModelCall struct {
 	End          time.Time `json:"end"`
 	Outcome      string    `json:"outcome"`
 	Cause        string    `json:"cause,omitempty"`
+	Status       int       `json:"status,omitempty"`
 	// Step is the one that it led to, if any.
 	Step    int    `json:"step,omitempty"`
 	TraceID string `json:"trace_id,omitempty"`

@@ -162,8 +162,10 @@ func TestWhatTheAgentWroteStaysText(t *testing.T) {
 	run := storedrun.New(t, "job", nil)
 	run.Command, run.Model = []string{hostile}, hostile
 	run.Start(hostile)
-	run.Step(storedrun.Step{Conversation: hostile, Tool: hostile, Arguments: hostile, Files: map[string]string{hostile: hostile + "\xff\n"}})
-	run.Step(storedrun.Step{Tool: hostile, Arguments: hostile, Unfinished: true})
+	run.Step(storedrun.Step{Conversation: hostile, Prompt: hostile, Words: hostile, Result: hostile, Tool: hostile, Arguments: hostile, Files: map[string]string{hostile: hostile + "\xff\n"}})
+	run.Step(storedrun.Step{Conversation: hostile, Words: hostile})
+	run.Refuse(hostile, 400, hostile)
+	run.Step(storedrun.Step{Prompt: hostile, Tool: hostile, Arguments: hostile, Unfinished: true})
 	run.Add(runs.Event{Alarm: &runs.Alarm{Message: hostile, Halts: true}})
 	run.Die()
 

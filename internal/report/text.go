@@ -18,22 +18,20 @@ import (
 // WriteText writes the summary, and then a line for each step.
 func (r *Report) WriteText(w io.Writer) {
 	fmt.Fprintf(w, "Run %s %s: %s.\n\n", r.RunID, stateText(r.State), plain.Line(r.Reason))
-	if len(r.Pods) > 0 {
+	if r.writeOpening(w); len(r.Pods) > 0 {
 		r.writeTotals(w)
 	}
 	for _, note := range r.Notes {
 		fmt.Fprintf(w, "Note: %s\n\n", plain.Line(note))
 	}
 	r.writeWarnings(w)
+	r.writeFailedCalls(w)
 	r.writeBill(w)
 	table := newTable(w)
 	defer table.Flush()
 	switch {
-	case len(r.Steps) > 0:
-		fmt.Fprintln(table, "STEP\tAT\tTOOK\tCOST\tGEN\tCALLS\tCHANGED")
-		for i := range r.Steps {
-			r.Steps[i].writeLine(table, r.Started)
-		}
+	case len(r.Steps) > 0, len(r.Turns) > 1 && r.Conversation:
+		r.writeTurns(w)
 	case len(r.Pods) > 0:
 		fmt.Fprintln(w, "No tool was called.")
 	case len(r.Generations) > 0:
@@ -75,6 +73,9 @@ func (r *Report) writeTotals(w io.Writer) {
 		if v.FailedAttempts > 0 {
 			row("", "%s cost %s, %s and %s", count(v.FailedAttempts, "failed attempt"), secondsText(v.Seconds), v.tokensText(), strings.Replace(v.ShortCost(), "unknown", "an unknown sum", 1))
 		}
+	}
+	if n := len(r.Commits); n > 0 {
+		row("Commits", "%d; the last is %.8s %s", n, r.Commits[n-1].Hash, r.Commits[n-1].Subject)
 	}
 	if n := len(r.Restarts); n > 0 {
 		row("Restarts", "%d; the last at %s (%s)", n, timeText(r.Restarts[n-1].Time), r.Restarts[n-1].Cause)
@@ -165,8 +166,10 @@ func (s *Step) writeLine(w io.Writer, start time.Time) {
 	}
 	if s.ChangesUnknown {
 		changed = "?"
-	} else if len(s.Changed) > 0 {
-		changed = plain.Clip(s.Changed[0], pathWidth) + andMore(len(s.Changed)-1+s.MoreChanged)
+	} else if own := len(s.Changed) - s.Folded; own > 0 {
+		changed = plain.Clip(s.Changed[0], pathWidth) + andMore(own-1+s.MoreChanged)
+	} else if s.Folded > 0 {
+		changed = "(git's or ignored files)"
 	}
 	if s.Undone {
 		changed += " (undone)"
@@ -183,7 +186,7 @@ func andMore(n int) string {
 	return " +" + humanize.Comma(int64(n))
 }
 
-// WriteText writes one step in full: its calls, and its diff if it was given one.
+// WriteText writes one step in full: its words, calls and results, and its diff if it was given one.
 func (s *Step) WriteText(w io.Writer) {
 	fmt.Fprintf(w, "Step %d, released at %s in conversation %s: %s", s.Step, timeText(s.Released), plain.Line(s.Conversation), s.State)
 	if s.State == "finished" {
@@ -198,6 +201,13 @@ func (s *Step) WriteText(w io.Writer) {
 	fmt.Fprintln(w, ".")
 	if s.TraceID != "" {
 		fmt.Fprintln(w, "Trace", plain.Line(s.TraceID))
+	}
+	if s.Compacted {
+		fmt.Fprintln(w, "Before it, the agent replaced its history by a shorter one.")
+	}
+	if s.Words != "" {
+		fmt.Fprintln(w)
+		writeBlock(w, "", s.Words)
 	}
 	for _, c := range s.Calls {
 		title := c.Name
@@ -214,10 +224,15 @@ func (s *Step) WriteText(w io.Writer) {
 		if c.Omitted != "" {
 			fmt.Fprintf(w, "  (%s)\n", c.Omitted)
 		}
+		if c.Result != nil {
+			writeBlock(w, "  => ", cmp.Or(*c.Result, "(empty)"))
+		}
 	}
 	fmt.Fprintln(w)
 	switch {
-	case len(s.Diff) > 0:
+	case len(s.Diff)+len(s.Commits) > 0:
+	case s.Folded > 0:
+		fmt.Fprintln(w, "It changed only git's own files.")
 	case s.Generation == nil:
 		fmt.Fprintln(w, "No checkpoint holds what it changed.")
 	case s.ChangesUnknown:
@@ -227,6 +242,9 @@ func (s *Step) WriteText(w io.Writer) {
 	}
 	if len(s.SharedWith) > 0 {
 		fmt.Fprintf(w, "# These changes were saved together with those of steps %s.\n", strings.Trim(fmt.Sprint(s.SharedWith), "[]"))
+	}
+	for _, c := range s.Commits {
+		fmt.Fprintf(w, "# commit %s\n", plain.Line(c.Hash+" "+c.Subject))
 	}
 	for _, p := range s.Diff {
 		p.WriteText(w)

@@ -203,7 +203,7 @@ func TestReadCommandsTakeTheNewestRunOfTheDirectory(t *testing.T) {
 
 	journalWant(t, in(filepath.Join(here, "sub"), 0, "report"), "Run newer failed: the agent exited with code 3")
 	journalWant(t, in(here, 0, "checkpoint", "diff", "--patch"), "+hi")
-	journalWant(t, in(here, 0, "report", "--html", "-"), "<title>newer finished")
+	journalWant(t, in(here, 0, "report", "--html", "-"), "<title>newer failed")
 	journalWant(t, in(here, 5, "report", "--step", "1"), "no recorded steps")
 	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "1d"), "elsewhere", "failed", "$0.00", `sh -c "mkdir sub;`)
 	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "2999-01-01"), "No run")

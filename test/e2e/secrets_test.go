@@ -33,6 +33,8 @@ type planter struct {
 type plantedStep struct {
 	arguments string
 	files     map[string]string
+	// words come before the call, and result after it.
+	words, result string
 }
 
 func (p *planter) core(origin string, length int) string {
@@ -95,21 +97,21 @@ func (p *planter) shell(command string, files map[string]string) {
 		`{"command":`+p.quote(command)+`}`,
 		`{"cmd": ["bash", "-lc", `+p.quote(command)+`]}`,
 		`{"code":`+p.quote("await tools.exec({cmd: "+p.quote(command)+"})")+`}`,
-	), files})
+	), files, "", ""})
 }
 
 func (p *planter) write(path, content string) {
 	files := map[string]string{path: content}
 	switch p.IntN(4) {
 	case 0:
-		p.steps = append(p.steps, plantedStep{`{"file_path":` + p.quote(path) + `,"content":` + p.quote(content) + `}`, files})
+		p.steps = append(p.steps, plantedStep{`{"file_path":` + p.quote(path) + `,"content":` + p.quote(content) + `}`, files, "", ""})
 	case 1:
-		p.steps = append(p.steps, plantedStep{`{"content":` + p.quote(content+"# "+strings.Repeat("ok ", 1000)) + `,"path":` + p.quote(path) + `}`, files})
+		p.steps = append(p.steps, plantedStep{`{"content":` + p.quote(content+"# "+strings.Repeat("ok ", 1000)) + `,"path":` + p.quote(path) + `}`, files, "", ""})
 	case 2:
 		p.shell("cat > "+path+" <<'EOF'\n"+content+"EOF", files)
 	default:
 		patch := "*** Begin Patch\n*** Add File: " + path + "\n+" + strings.ReplaceAll(strings.TrimSuffix(content, "\n"), "\n", "\n+") + "\n*** End Patch"
-		p.steps = append(p.steps, plantedStep{`{"input":` + p.quote(patch) + `}`, files})
+		p.steps = append(p.steps, plantedStep{`{"input":` + p.quote(patch) + `}`, files, "", ""})
 	}
 }
 
@@ -172,12 +174,16 @@ func plantAndSearch(l *laptop, seed uint64) {
 	podWrite(t, filepath.Join(l.project, "config/secrets.yaml"), "db:\n  phrase: "+p.value("an unchanged file")+"\n")
 	words := []string{"agent", "--api-key", p.value("an option", awkward...), "-p", p.padding() + p.token() + " " + pick(p, p.known...)}
 	for _, n := range p.Perm(32) {
+		said := "I saw " + p.disguise(pick(p, p.known...)) + " and " + p.token()
 		p.step(n)
+		step := &p.steps[len(p.steps)-1]
+		step.words, step.result = said, "printed "+p.disguise(pick(p, p.known...))+" "+p.disguise(p.token())+"\n"+step.files["unsaved/prod.env"]
 	}
 	p.shell("source .env && ./deploy.sh staging "+p.disguise(pick(p, p.known...)), nil)
 
 	model := sidecartest.Upstream(t, fakemodel.Func(func(req fakemodel.Request) fakemodel.Turn {
-		return fakemodel.Call("sh", p.steps[strings.Count(string(req.Body), `"tool_result"`)].arguments)
+		step := p.steps[strings.Count(string(req.Body), `"tool_result"`)]
+		return fakemodel.Say(step.words).Call("sh", step.arguments)
 	}))
 	store := t.TempDir()
 	flags := []string{"--store", store, "--run-id", "job", "--journal-arguments", "--transcript-delay", "0s", "--exclude", "unsaved"}
@@ -194,8 +200,15 @@ func plantAndSearch(l *laptop, seed uint64) {
 		}
 		return string(out)
 	}
+	s.messages = []string{`{"role":"user","content":` + p.quote(words[len(words)-1]) + `}`}
+	var last plantedStep
 	for _, step := range p.steps {
-		s.ask("ok")
+		// The history holds each call and its words again.
+		if s.call != "" {
+			s.messages = append(s.messages, `{"role":"assistant","content":[{"type":"text","text":`+p.quote(last.words)+`},{"type":"tool_use","input":`+last.arguments+`}]}`)
+		}
+		s.ask(last.result)
+		last = step
 		for path, content := range step.files {
 			podWrite(t, filepath.Join(l.project, path), content)
 		}
@@ -210,7 +223,9 @@ func plantAndSearch(l *laptop, seed uint64) {
 
 	l.project = t.TempDir()
 	l.env = []string{"HOME=" + l.home, "ANTHROPIC_BASE_URL=" + model.URL}
-	p.wantNone(t, "the resume note", l.finish(l.command(`cat "$SIDECAR_RESUME_NOTE"`, append(flags, "--restore")...), 0, "deploy.sh staging"))
+	told := l.finish(l.command(`cat "$SIDECAR_RESUME_NOTE" "$SIDECAR_CONVERSATION"`, append(flags, "--restore")...), 0, "deploy.sh staging")
+	p.wantNone(t, "the resume note and the conversation", told)
+	journalWant(t, told, `"masked":true`, "printed ")
 	undo := binary.Command(t, l.env, "undo", "--store", store, "--run-id", "job", "--to", "1", "--dry-run")
 	undo.Dir = l.project
 	p.wantNone(t, "undo's output", l.finish(undo, 0, "src/file"))
@@ -229,7 +244,7 @@ func plantAndSearch(l *laptop, seed uint64) {
 	p.wantNone(t, "the list of runs", string(runs))
 	p.wantNone(t, "the journal", storedJournal(t, store))
 
-	journalWant(t, view("report", "--html", "-"), "deploy.sh staging", "rotate.sh", "+TARGET=staging", "+FIRST=[secret]", "+SECRET_KEY = '[secret]'")
+	journalWant(t, view("report", "--html", "-"), "deploy.sh staging", "rotate.sh", "I saw ", "printed ", "+TARGET=staging", "+FIRST=[secret]", "+SECRET_KEY = '[secret]'")
 	journalWant(t, view("checkpoint", "diff", "--patch", "1", "--show-secrets"), p.known[0])
 }
 

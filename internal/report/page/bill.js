@@ -1,9 +1,8 @@
 /* exported showBill */
-/* global el, fill, words, link, pill */
+/* global el, fill, words, link, pill, table */
 
 // showBill says where the money went, what broke the cache, which results cost most, and how the context grew.
 function showBill(report, section) {
-  const MAX_ROWS = 50;
   const parts = [
     ["uncached_input_usd", "Uncached input"], ["cache_write_usd", "Cache writes"], ["cache_read_usd", "Cache reads"], ["output_usd", "Output"],
     ["server_tools_usd", "Server tools"], ["discarded_usd", "Thrown away"], ["other_usd", "Other"],
@@ -11,19 +10,13 @@ function showBill(report, section) {
   const dollars = (usd) => (usd === 0 ? "–" : words.dollars(usd));
   const stepLink = (step) => link(`#step-${step}`, `Step ${step}`);
   const heading = (title, help) => el("div", "bar", el("h2", "", title), help && el("span", "help", help));
-  function grid(heads, rows) {
-    const box = el("div", "", el("table", "", el("thead", "", el("tr", "", heads.map((head) => el("th", "", head)))),
-      el("tbody", "", rows.slice(0, MAX_ROWS).map((cells) => el("tr", "", cells.map((cell) => el("td", "", cell)))))));
-    Object.assign(box, { tabIndex: 0 }).style.overflowX = "auto";
-    return [box, rows.length > MAX_ROWS && el("p", "bar help", `These are the dearest ${MAX_ROWS} of ${rows.length}; --json has all.`)];
-  }
   const shareRow = (name, s) => [name, (s.cost_estimated ? "~" : "") + words.dollars(s.cost_usd), ...parts.map(([key]) => dollars(s.spending[key]))];
   const named = (kind, name) => [el("span", "dim", `${kind} `), name];
 
   section.hidden = !report.context.length && !report.priced_usd;
   if (report.priced_usd > 0) {
     const guessed = report.dearest_models && `Estimated: ${report.dearest_models.join(", ")} is counted at its maker's dearest price. Give its own with --prices.`;
-    fill(section, [heading("Where the money went", guessed), grid(["For", "Cost", ...parts.map(([, name]) => name)], [
+    fill(section, [heading("Where the money went", guessed), table(["For", "Cost", ...parts.map(([, name]) => name)], [
       shareRow("All", report),
       ...report.by_model.map((s) => shareRow(named("Model", s.name), s)),
       ...(report.by_conversation.length > 1 ? report.by_conversation : []).map((s) => shareRow(named("Conversation", words.conversation(s.name)), s)),
@@ -35,12 +28,12 @@ function showBill(report, section) {
   if (report.cache_breaks.length) {
     const sum = report.cache_breaks.reduce((usd, b) => usd + (b.usd ?? 0), 0);
     fill(section, [heading("Cache breaks", `${words.count(report.cache_breaks.length, "call")} paid again for a cached prompt${sum > 0 ? `, ${words.dollars(sum)} in all` : ""}.`),
-      grid(["Call", "Cost", "Tokens", "Cause"], [...report.cache_breaks].sort((a, b) => b.usd - a.usd).map((b) =>
-        [b.step ? stepLink(b.step) : words.time(b.time), dollars(b.usd), words.compact(b.tokens), [pill("warn", b.cause), b.detail]]))]);
+      table(["Call", "Cost", "Tokens", "Cause"], [...report.cache_breaks].sort((a, b) => b.usd - a.usd).map((b) =>
+        [b.step ? stepLink(b.step) : words.time(b.time), dollars(b.usd), words.compact(b.tokens), [pill("warn", b.cause), " ", b.detail]]))]);
   }
   if (report.costly_results.length) {
     fill(section, [heading("Results that cost most", "A result is paid for as input to every call after it."),
-      grid(["Result of", "Cost", "Tokens", "Calls", "Tool"], report.costly_results.map((c) =>
+      table(["Result of", "Cost", "Tokens", "Calls", "Tool"], report.costly_results.map((c) =>
         [stepLink(c.step), dollars(c.usd), `~${words.compact(c.tokens)}`, String(c.calls), el("span", "mono", `${c.tool} ${c.gist ?? ""}`)]))]);
   }
 }

@@ -3,7 +3,7 @@
 // drawTimeline draws a run on a canvas, where ten thousand steps cost no more than ten.
 // words formats values, and open is called with a step's number.
 function drawTimeline(report, canvas, tip, words, open) {
-  const AXIS = 26, COST = 76, RIGHT = 18, MAX_LANES = 24, MIN_SPAN = 20;
+  const AXIS = 26, COST = 76, RIGHT = 18, MAX_LANES = 24, MIN_SPAN = 20, TROUBLE = 3;
   const at = Date.parse, start = at(report.started);
   const context = canvas.getContext("2d");
 
@@ -46,7 +46,7 @@ function drawTimeline(report, canvas, tip, words, open) {
     () => `Pod ${i + 1} on ${pod.host}: ${pod.state}\n${words.sentence(pod.reason)}`, { label: pod.host, died: pod.state === "died" }));
   for (const g of report.generations) mark(saves, at(g.time), at(g.time), "saved", () => `Generation ${g.generation} (${g.trigger})`);
   for (const call of report.model_calls) {
-    const l = laneOf.get(call.conversation), lost = call.outcome === "failed";
+    const l = laneOf.get(call.conversation), lost = call.outcome === "failed" || call.outcome === "refused";
     mark(l, at(call.start), at(call.end), lost ? "bad" : "model", () => words.modelCall(call), { step: call.step });
     for (const f of call.failed_attempts ?? []) {
       mark(l, at(f.start), at(f.end), lost ? "bad" : "recovery", () => `Attempt failed: ${f.cause}\n${words.modelCall(call)}`, { step: call.step });
@@ -153,7 +153,7 @@ function drawTimeline(report, canvas, tip, words, open) {
     for (const m of l.marks) {
       if (m.to < view.from || m.from > view.to) continue;
       const x = Math.max(toX(m.from), left - 9), full = Math.min(toX(m.to), width) - x;
-      const w = Math.max(full > 4 ? full - 1 : full, trouble(m) ? 3 : l === saves ? 1.5 : 0.75);
+      const w = Math.max(full > 4 ? full - 1 : full, trouble(m) ? TROUBLE : l === saves ? 1.5 : 0.75);
       const inset = l === saves ? 7 : l.height * (m.thin ? 0.32 : 0.2);
       use(m.tone);
       if (w < 4) context.fillRect(x, l.top + inset, w, l.height - 2 * inset + 1);
@@ -226,8 +226,10 @@ function drawTimeline(report, canvas, tip, words, open) {
 
   function markAt({ offsetX: x, offsetY: y }) {
     const marks = lanes.find((l) => x >= left && y >= l.top && y < l.top + l.height)?.marks ?? [];
-    const within = (slack) => marks.findLast((m) => toX(m.from) - slack <= x && x <= toX(m.to) + slack);
-    return within(0) ?? within(4);
+    // Trouble is drawn on top and wider than it lasted, so it has the first claim to the pointer.
+    const distance = (m) => Math.max(toX(m.from) - x, x - Math.max(toX(m.to), toX(m.from) + (trouble(m) ? TROUBLE : 0)), 0) - (trouble(m) ? 1 : 0);
+    const fromCentre = (m) => Math.abs((toX(m.from) + Math.max(toX(m.to), toX(m.from) + TROUBLE)) / 2 - x);
+    return marks.filter((m) => distance(m) <= 4).sort((a, b) => distance(a) - distance(b) || fromCentre(a) - fromCentre(b))[0];
   }
 
   canvas.onpointerdown = (e) => {

@@ -37,6 +37,8 @@ type Run struct {
 	generation uint64
 	calls      int
 	context    map[string]int64
+	talks      map[string]*talk
+	messages   int
 }
 
 // New returns a run whose first pod has not started. The workspace holds these names and contents.
@@ -89,6 +91,8 @@ func (r *Run) Sync() { r.must(r.writer.Sync(r.t.Context())) }
 
 // Start starts a pod, from the newest generation if there is one.
 func (r *Run) Start(host string) {
+	clear(r.talks)
+	r.messages = 0
 	state := r.t.TempDir()
 	r.must(r.Claim(r.t.Context(), state))
 	var err error
@@ -123,6 +127,8 @@ func (r *Run) Die() {
 type Step struct {
 	Conversation    string
 	Tool, Arguments string
+	// Prompt comes before the call, and turns on the recording of the conversation. Words are the model's, and Result is the tool's.
+	Prompt, Words, Result string
 	// Files are what the tool writes. Only a step that has some gets a generation of its own.
 	Files map[string]string
 	// Thought and Took are the times of the model and of the tool; 2 s and 1 s by default.
@@ -137,6 +143,7 @@ type Step struct {
 func (r *Run) Step(s Step) {
 	s.Conversation, s.Thought = cmp.Or(s.Conversation, "main"), cmp.Or(s.Thought, 2*time.Second)
 	r.calls++
+	r.request(s)
 	answer := &run.Answer{
 		Call: r.calls, Conversation: s.Conversation, Start: r.Now, Model: r.Model,
 		Outcome: "complete", TurnOver: s.Tool == "", TraceID: fmt.Sprintf("%032x", r.calls),
@@ -160,6 +167,8 @@ func (r *Run) Step(s Step) {
 		r.Add(run.Event{})
 		return
 	}
+	r.say(s.Conversation, "assistant", object{"type": "text", "text": s.Words}, object{"type": "tool_use", "id": call.ID, "name": s.Tool, "input": s.Arguments})
+	r.say(s.Conversation, "user", object{"type": "tool_result", "tool_use_id": call.ID, "content": s.Result})
 	r.Add(run.Event{Finish: &run.Finish{Step: number, Results: []run.Result{{Hash: "r", Failed: s.Failed}}}})
 	r.steps.Held = r.steps.Held.With(number)
 	if r.write(s.Files); len(s.Files) > 0 {

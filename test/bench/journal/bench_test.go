@@ -105,7 +105,7 @@ func writeDurably(b *testing.B, dir string, n int) {
 	must(b, folder.Sync())
 }
 
-// BenchmarkReport runs the real binary on a run of 10,000 steps. Every other one
+// BenchmarkReport runs the real binary on a run of 10,000 steps, each with a result of 4 KiB. Every other one
 // changes a file, every generation is kept, and each step leaves three objects in the journal.
 func BenchmarkReport(b *testing.B) {
 	binary, err := sidecartest.Build(b.TempDir())
@@ -113,7 +113,10 @@ func BenchmarkReport(b *testing.B) {
 	stored := storedrun.New(b, "long", nil)
 	stored.Start("pod")
 	for n := range 10_000 {
-		step := storedrun.Step{Tool: "Edit", Arguments: arguments(n)}
+		step := storedrun.Step{Tool: "Edit", Arguments: arguments(n), Words: strings.Repeat("Some words. ", 20), Result: strings.Repeat(fmt.Sprintf("line %5d of the output\n", n), 170)}
+		if n%100 == 0 {
+			step.Prompt = fmt.Sprint("Do part ", n)
+		}
 		if n%2 == 0 {
 			step.Files = map[string]string{fmt.Sprintf("pkg%d/file%d.go", n%20, n%500): strings.Repeat("a line of code\n", 100) + fmt.Sprintln(n)}
 		}

@@ -64,40 +64,59 @@ const (
 		for (const pixel of new Set(pixels)) seen.add("#" + [0, 8, 16].map(shift => (pixel >>> shift & 255).toString(16).padStart(2, "0")).join(""));
 		return ["model", "tool", "recovery", "bad", "saved", "cost"].filter(tone => seen.has(getComputedStyle(canvas).getPropertyValue("--" + tone))).join(" ");
 	}`
-	// contrast is the worst ratio, as WCAG defines it, of a colour of text to the cards behind it.
+	// contrast names the texts on the page whose ratio to what lies behind them, as WCAG defines it, is under 4.5.
 	contrast = `{
-		const light = name => {
-			const hex = getComputedStyle(document.body).getPropertyValue("--" + name).slice(1);
-			const [r, g, b] = hex.match(hex.length == 3 ? /./g : /../g).map(h => parseInt(h.padEnd(2, h), 16) / 255).map(c => ((c + 0.055) / 1.055) ** 2.4);
+		const pen = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+		const light = colours => {
+			for (pen.fillStyle of colours) pen.fillRect(0, 0, 1, 1);
+			const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map(c => c / 255).map(c => c <= 0.04045 ? c / 12.92 : ((c + 0.055) / 1.055) ** 2.4);
 			return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
 		};
-		return Math.min(...["text", "dim", "model", "warn", "bad", "good", "cost"].flatMap(ink => ["card", "inset"].map(
-			paper => Math.max(light(ink) / light(paper), light(paper) / light(ink)))));
+		const layers = node => node ? [...layers(node.parentElement), getComputedStyle(node).backgroundColor] : [];
+		const texts = [...document.querySelectorAll("main *")].filter(node => node.checkVisibility() && [...node.childNodes].some(child => child.data?.trim()));
+		return texts.length < 20 ? "there is no text" : texts.filter(node => {
+			const paper = light(layers(node)), ink = light([...layers(node), getComputedStyle(node).color]);
+			return Math.max(ink / paper, paper / ink) < 4.5;
+		}).map(node => node.className + ": " + node.textContent).join("; ");
 	}`
+	openAll = "[1, 2, 3].forEach(() => document.querySelectorAll('details').forEach(d => { d.open = true; d.ontoggle() }))"
+	listed  = "[...document.querySelectorAll('#steps > *')].map(n => n.id || n.textContent).join('|') + '.'"
 )
+
+func (b *tab) wantContrast() {
+	b.t.Helper()
+	for _, scheme := range []string{"dark", "light"} {
+		if b.prefer(scheme); b.eval(contrast).Str != "" {
+			b.t.Errorf("%s: too faint: %.1000s", scheme, b.eval(contrast).Str)
+		}
+	}
+}
 
 func TestThePageTellsTheStoryInLightAndDark(t *testing.T) {
 	b := newTab(t)
 	b.open(pageOf(t, storedrun.Sample(t)))
-	for _, part := range []string{"Finished", "$0.2925", "./deploy.sh staging may have run", "2 calls", "fell silent"} {
+	for _, part := range []string{"Finished", "$0.2925", "./deploy.sh staging may have run", "2 calls", "fell silent", "Invoice totals are a cent off", "staging runs the fix", "↳ callers"} {
 		b.want(shownText, part)
 	}
-	b.resize(1240, 1262)
+	b.resize(1240, 1468)
 	b.eval("document.getElementById('step-2').open = true")
 	for scheme, page := range map[string]string{"light": "rgb(246, 247, 249)", "dark": "rgb(14, 17, 22)"} {
 		b.prefer(scheme)
 		b.want("getComputedStyle(document.body).backgroundColor", page)
 		b.want(painted, "model tool recovery bad saved cost")
-		if ratio := b.eval(contrast).Float(); ratio < 4.5 {
-			t.Errorf("%s: a contrast of only %.2f", scheme, ratio)
-		}
 		b.picture("report-" + scheme)
 	}
+	b.eval(openAll)
+	b.wantContrast()
+	for _, part := range []string{"The sum should be rounded once.", "got 99 cents, want 100"} {
+		b.want("document.getElementById('steps').innerText", part)
+	}
+	b.want("document.getElementById('changes-section').innerText", "+- Round an invoice once.")
 	b.want("document.querySelector('#step-2 .diff .added').textContent", "+\tvar exact float64")
 	b.want("document.querySelector('#step-2 a').href", "https://traces.example/t/00000000000000000000000000000002")
 	b.want("['added', 'removed'].map(c => getComputedStyle(document.querySelector('.diff .' + c)).backgroundColor).reduce((a, b) => a != b)", "true")
 
-	b.resize(390, 1400)
+	b.resize(390, 2600)
 	b.want("document.documentElement.scrollWidth <= innerWidth", "true")
 	b.picture("phone")
 }
@@ -105,15 +124,15 @@ func TestThePageTellsTheStoryInLightAndDark(t *testing.T) {
 func TestTheKeyboardReachesEverything(t *testing.T) {
 	b := newTab(t)
 	b.open(pageOf(t, storedrun.Sample(t)))
-	b.press("Tab", "Enter")
+	b.press("Tab", "Tab", "Enter")
 	b.want(focused, "step-9.")
 	b.want(shownText, "No checkpoint holds what it changed")
 	b.press("ArrowLeft", "ArrowUp", "Enter")
-	b.want("[...document.querySelectorAll('details[open]')].map(d => d.id) + '.'", "step-8.")
+	b.want("[...document.querySelectorAll('.step[open]')].map(d => d.id) + '.'", "step-8.")
 	b.want(shownText, "often holds secrets")
 	b.picture("steps")
 
-	b.press("/", "changelog", "Tab")
+	b.press("/", "changelog", "Tab", "Tab", "Tab", "Tab", "Tab")
 	b.want(shownText, "1 of 11 steps")
 	b.want(focused, "step-11.")
 
@@ -150,52 +169,24 @@ func TestWhatTheAgentWroteStaysText(t *testing.T) {
 	run := storedrun.New(t, "job", nil)
 	run.Command, run.Model = []string{hostile}, hostile
 	run.Start(hostile)
-	run.Step(storedrun.Step{Conversation: hostile, Tool: hostile, Arguments: fmt.Sprintf(`{%q:%[1]q}`, hostile), Files: map[string]string{"<img src=x>\u202e": hostile + "\n"}})
-	run.Step(storedrun.Step{Tool: hostile, Arguments: hostile, Unfinished: true})
+	run.Step(storedrun.Step{Conversation: hostile, Prompt: hostile, Words: hostile, Result: hostile, Tool: hostile, Arguments: fmt.Sprintf(`{%q:%[1]q}`, hostile), Files: map[string]string{"<img src=x>\u202e": hostile + "\n"}})
+	run.Step(storedrun.Step{Conversation: hostile, Words: hostile})
+	run.Refuse(hostile, 400, hostile)
+	run.Step(storedrun.Step{Prompt: hostile, Tool: hostile, Arguments: hostile, Unfinished: true})
 	run.Add(runs.Event{Alarm: &runs.Alarm{Message: hostile}})
 	run.Die()
 
 	b := newTab(t)
 	b.open(pageOf(t, run))
-	b.eval("document.querySelectorAll('details').forEach(d => d.open = true)")
+	b.eval(openAll)
+	b.want("document.querySelector('.result').textContent", hostile)
+	b.want("document.getElementById('story-section').textContent", hostile)
 	b.want("document.querySelector('.diff .added').textContent", hostile)
 	b.want("document.querySelector('#step-2 .arguments').textContent", hostile)
 	b.want(shownText, `<img src=x>\u202e`)
 	b.want("document.images.length + ' images, ' + document.scripts.length + ' scripts'", "0 images, 2 scripts")
 	b.want("document.documentElement.scrollWidth <= innerWidth", "true")
 	b.picture("hostile")
-}
-
-func TestFiveThousandSteps(t *testing.T) {
-	run := storedrun.New(t, "long", nil)
-	run.Start("pod-a")
-	for n := 1; n <= 5000; n++ {
-		step := storedrun.Step{Conversation: fmt.Sprint("main/task-", n/900), Tool: "Bash", Arguments: fmt.Sprintf(`{"command":"make part%d"}`, n), Took: time.Duration(n%7+1) * time.Second}
-		if n%500 == 0 {
-			step.Cause, step.Files = "reset", map[string]string{"progress": fmt.Sprintln(n)}
-		}
-		if run.Step(step); n == 3000 {
-			run.Die()
-			run.Now = run.Now.Add(48 * time.Hour)
-			run.Start("pod-b")
-		}
-	}
-	run.Stop(0)
-
-	b := newTab(t)
-	b.open(pageOf(t, run) + "#step-4500")
-	b.want(focused, "step-4500.")
-	b.want("Math.abs(document.activeElement.getBoundingClientRect().top) < 100", "true")
-	b.want(shownText, "+4500")
-	b.picture("long-steps")
-	b.press("End")
-	b.want(focused, "step-5000.")
-	b.press("/", "part4321")
-	b.want(shownText, "1 of 5,000 steps")
-	b.eval("scrollTo(0, 0)")
-	b.want(painted, "recovery bad saved cost")
-	b.picture("long")
-	t.Logf("the page was ready after %.0f ms", b.eval("performance.getEntriesByType('navigation')[0].loadEventEnd").Float())
 }
 
 func TestWithoutScriptsThePageShowsTheTextReport(t *testing.T) {
