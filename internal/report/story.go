@@ -53,6 +53,9 @@ func (r *Report) addStory(h *run.History, story *run.Story) {
 	turns := map[int]*Turn{}
 	for number, t := range story.Turns {
 		turns[number] = &Turn{number, t.Conversation, mask(t.Prompt), mask(t.Answer), []int{}}
+		if t == story.First {
+			r.Task = turns[number].Prompt
+		}
 		if t == story.Last {
 			r.Answer = turns[number].Answer
 		}
@@ -79,7 +82,7 @@ func (r *Report) addStory(h *run.History, story *run.Story) {
 	}
 	r.Conversation, r.Turns = story.Recorded, []Turn{}
 	for _, number := range slices.Sorted(maps.Keys(turns)) {
-		r.Task, r.Turns = cmp.Or(r.Task, turns[number].Prompt), append(r.Turns, *turns[number])
+		r.Turns = append(r.Turns, *turns[number])
 	}
 }
 

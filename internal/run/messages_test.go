@@ -228,8 +228,35 @@ func TestAStoryHasItsTurnsSubagentsAndCompactions(t *testing.T) {
 			told := s.Of(step)
 			got += fmt.Sprintf("; %s, %s, %t", told.Words, *told.Results[0], told.Compacted)
 		}
-		if want := "{main Fix it. Fixed.} {main Thanks. Welcome.} 2; Now call_1, one, false; Now call_2, two, false; Now call_3, three, false; Now call_4, four, true"; got != want {
+		if want := "{main Fix it. Fixed. true} {main Thanks. Welcome. true} 2; Now call_1, one, false; Now call_2, two, false; Now call_3, three, false; Now call_4, four, true"; got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	})
+}
+
+func TestARequestForATitleIsNotTheTask(t *testing.T) {
+	for _, order := range []string{"title named task", "title task named", "task title named", "task title step named"} {
+		inBubble(t, keepsAll, func(p *pod) {
+			var c *talk
+			title := newTalk("main", "", "Name this.")
+			title.request.DeclaresTools, title.messages, title.words = false, []string{userSays("Name this.")}, "A title"
+			for move := range strings.FieldsSeq(order + " step") {
+				switch time.Sleep(time.Second); move {
+				case "title":
+					p.must(p.ask(title))
+				case "named":
+					p.must(p.say(title))
+				case "task":
+					c = p.prompt("main", "", "Fix it.")
+				case "step":
+					p.converse(c, "ok")
+				}
+			}
+			c.words = "Fixed."
+			p.must(p.say(c))
+			if s, _ := p.story(); s.First.Prompt != "Fix it." || s.Last.Prompt != "Fix it." || s.Last.Answer != "Fixed." {
+				t.Errorf("%s: the first turn is %v, and the last %v", order, s.First, s.Last)
+			}
+		})
+	}
 }

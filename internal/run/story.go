@@ -16,9 +16,9 @@ const maxAwaited = 64
 type Story struct {
 	// Recorded is whether the journal has any of the conversation.
 	Recorded bool
-	// Turns has each by its number, and Last is that of the latest request but for subagents'.
-	Turns map[int]*Turn
-	Last  *Turn
+	// Turns has each by its number, and First and Last are the agent's own: where some declare tools, not those that only ask for a title or the like.
+	Turns       map[int]*Turn
+	First, Last *Turn
 
 	told map[*PastStep]*Told
 	pod  toldPod
@@ -30,6 +30,8 @@ type Story struct {
 type Turn struct {
 	Conversation   string
 	Prompt, Answer string
+	// tools is whether any of its requests declared them.
+	tools bool
 }
 
 // Told is the part of a story that belongs to a step.
@@ -87,7 +89,7 @@ func (s *Story) Observe(h *History, e Event) {
 	case e.Reply != nil && p.calls[e.Reply.Call] != nil:
 		p.calls[e.Reply.Call].Words = e.Reply.Text
 	case e.Answer != nil && p.calls[e.Answer.Call] != nil:
-		if call := p.calls[e.Answer.Call]; (e.Answer.TurnOver || e.Answer.CutShort) && call.request.Conversation == call.turn.Conversation {
+		if call := p.calls[e.Answer.Call]; (e.Answer.TurnOver || e.Answer.CutShort) && call.speaks() {
 			call.turn.Answer += call.Words
 		}
 	case e.Release != nil:
@@ -105,9 +107,23 @@ func (s *Story) requested(h *History, r *Request) {
 	}
 	number := h.Turns.Open[i].Number
 	turn := cmp.Or(s.Turns[number], &Turn{Conversation: parent})
-	if s.Turns[number], s.pod.calls[r.Call] = turn, (&toldCall{request: r, turn: turn}); r.Conversation == parent {
+	if s.Turns[number], s.pod.calls[r.Call] = turn, (&toldCall{request: r, turn: turn}); r.Conversation != parent {
+		return
+	}
+	if r.Tools && !turn.tools {
+		*turn = Turn{Conversation: parent, tools: true}
+	}
+	if s.First == nil || turn.tools && !s.First.tools {
+		s.First = turn
+	}
+	if turn.tools == s.First.tools {
 		s.Last = turn
 	}
+}
+
+// speaks reports whether the call's prompt and answer are its turn's.
+func (c *toldCall) speaks() bool {
+	return c.request.Conversation == c.turn.Conversation && (c.request.Tools || !c.turn.tools || !c.request.Prompt)
 }
 
 func (s *Story) released(step *PastStep) {
@@ -133,12 +149,12 @@ func (s *Story) sent(call *toldCall, sent *Sent) {
 		for i := range slices.Backward(m.Results) {
 			s.place(name, &m.Results[i])
 		}
-		if call.turn.Prompt == "" && name == call.turn.Conversation {
+		if call.turn.Prompt == "" && call.speaks() {
 			call.turn.Prompt = promptIn(m.Texts)
 		}
 	}
-	if call.turn.Prompt == "" && base != nil && call.request.Prompt && name == call.turn.Conversation && len(numbers) == 0 {
-		call.turn.Prompt = base.turn.Prompt // the same was asked before
+	if call.turn.Prompt == "" && base != nil && call.speaks() {
+		call.turn.Prompt = base.turn.Prompt // it was asked before
 	}
 	s.awaited[name] = slices.DeleteFunc(s.awaited[name], func(step *PastStep) bool { return !slices.Contains(s.told[step].Results, nil) })
 }
