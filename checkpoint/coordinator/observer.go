@@ -119,6 +119,8 @@ type Startup struct {
 	Steps *checkpoint.Steps
 	// Note is the path of the plain-text note for the agent, or "" if there is nothing to tell.
 	Note string
+	// OriginSteps are those of the other run that a fork begins with.
+	OriginSteps checkpoint.StepSet
 	// Conversation is the path of the messages that go with the restored steps, or "".
 	Conversation string
 	// Released is whether the last pod stopped in order, and HandedOver whether this one also has exactly what it had.

@@ -60,6 +60,8 @@ func (s *start) fork(ctx context.Context, origin checkpoint.Generation) (uint64,
 	if err != nil {
 		return 0, fmt.Errorf("--from %s: %w", s.From, err)
 	}
-	s.Origin = s.From.String()
+	if s.Origin = s.From.String(); origin.Steps != nil {
+		s.OriginSteps = origin.Steps.Held
+	}
 	return g.Number, nil
 }

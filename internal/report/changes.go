@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/run"
@@ -61,7 +63,7 @@ func (r *Report) addChanges(ctx context.Context, stored *checkpoint.Run) (err er
 		r.listChanges(&r.Steps[i])
 	}
 	if r.whole.before != 0 {
-		r.Commits, err = r.commitsIn(ctx, span{r.whole.before, r.whole.after, changes})
+		r.Commits, err = r.commitsIn(ctx, span{r.whole.before, r.whole.after, changes}, r.Started)
 	}
 	return err
 }
@@ -89,7 +91,8 @@ func (r *Report) listChanges(s *Step) {
 }
 
 // commitsIn reads the reflogs of the workspace's repository, and of those within it that have changed.
-func (r *Report) commitsIn(ctx context.Context, s span) ([]Commit, error) {
+// Where retention has taken the earlier generation, it goes by when the span began.
+func (r *Report) commitsIn(ctx context.Context, s span, began time.Time) ([]Commit, error) {
 	commits, logs := []Commit{}, []string{reflog}
 	for _, c := range s.changes {
 		if strings.HasSuffix(c.Path, "/"+reflog) && !slices.Contains(logs, c.Path) {
@@ -99,8 +102,8 @@ func (r *Report) commitsIn(ctx context.Context, s span) ([]Commit, error) {
 	for _, log := range logs {
 		_, before, errBefore := r.differ.files.Read(ctx, s.before, log, maxReflog)
 		_, after, errAfter := r.differ.files.Read(ctx, s.after, log, maxReflog)
-		if errBefore != nil || errAfter != nil {
-			return commits, errors.Join(unlessGone(errBefore), unlessGone(errAfter))
+		if err := errors.Join(unlessGone(errBefore), unlessGone(errAfter)); err != nil {
+			return nil, err
 		}
 		old := map[string]bool{}
 		for line := range strings.Lines(string(before)) {
@@ -111,7 +114,11 @@ func (r *Report) commitsIn(ctx context.Context, s span) ([]Commit, error) {
 			action, subject, _ := strings.Cut(message, ": ")
 			action, _, _ = strings.Cut(action, " ")
 			makes := slices.Contains([]string{"commit", "cherry-pick", "revert", "am"}, action) || strings.HasPrefix(subject, "Merge made by")
-			if fields := strings.Fields(who); makes && !old[line] && len(fields) > 1 {
+			fields := strings.Fields(who) // the two hashes, the committer, the time and its zone
+			if !makes || old[line] || len(fields) < 4 {
+				continue
+			}
+			if at, _ := strconv.ParseInt(fields[len(fields)-2], 10, 64); errBefore == nil || at >= began.Unix() {
 				commits = append(commits, Commit{fields[1], r.differ.secrets.Text(subject)})
 			}
 		}
@@ -180,7 +187,7 @@ func (r *Report) AddDiff(ctx context.Context, s *Step, limit int) (size int, err
 		}
 	}
 	if s.MoreChanged > 0 || slices.ContainsFunc(s.changes, func(c Change) bool { return strings.HasSuffix(c.Path, reflog) }) {
-		if s.Commits, err = r.commitsIn(ctx, s.span); err != nil {
+		if s.Commits, err = r.commitsIn(ctx, s.span, s.Released); err != nil {
 			return 0, err
 		}
 	}

@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -60,12 +62,12 @@ func TestCommitsAreNamedAndIgnoredFilesFolded(t *testing.T) {
 			t.Fatalf("%v: %s", err, out)
 		}
 	}
-	git("git init -q && git add . && git commit -qm Before")
+	git("git init -q && git add . && GIT_COMMITTER_DATE=2020-01-01T00:00:00Z git commit -qm Before")
 	run.Start("a")
 	run.Step(storedrun.Step{Tool: "Bash", Files: map[string]string{
 		"a.log": "x", "build/deep/out": "x", "src/__pycache__/m.pyc": "x", "src/kept.log": "x", "old": storedrun.Removed, "renamed": "same\n", "tmp": "1",
 	}})
-	git("git add . && git commit -qm 'Fix: round once' && git checkout -qb other")
+	git("git add . && GIT_COMMITTER_DATE=2026-12-01T03:00:05Z git commit -qm 'Fix: round once' && git checkout -qb other")
 	run.Step(storedrun.Step{Tool: "Bash", Files: map[string]string{"tmp": storedrun.Removed}})
 	run.Stop(0)
 
@@ -83,5 +85,12 @@ func TestCommitsAreNamedAndIgnoredFilesFolded(t *testing.T) {
 	}
 	if got := strings.Join(whole, ", "); got != ">old false, old>renamed false, >src/kept.log false, >a.log true, >build/deep/out true, >src/__pycache__/m.pyc true" {
 		t.Errorf("the whole diff has %s", got)
+	}
+
+	if err := os.Remove(filepath.Join(run.Store, "runs/job/generations/000000000001")); err != nil {
+		t.Fatal(err)
+	}
+	if r = load(t, run.Run, report.Options{}); len(r.Commits) != 1 || !strings.Contains(r.DiffOmitted, "no longer kept") {
+		t.Errorf("without the first generation: %v, %q", r.Commits, r.DiffOmitted)
 	}
 }

@@ -29,6 +29,8 @@ type Replay struct {
 type replayer struct {
 	held checkpoint.StepSet
 	pod  *replayedPod
+	// tools is whether any request has declared them.
+	tools bool
 	// points are the requests that could be sent again, oldest first.
 	points []replayPoint
 }
@@ -39,7 +41,6 @@ type replayedPod struct {
 	messages map[int]*Message
 	newest   int
 	sent     map[int]*Sent
-	requests map[int]replayPoint
 	// inner has each conversation, and whether it began within another's tool. last has its latest step.
 	inner map[string]bool
 	last  map[string]int
@@ -61,7 +62,7 @@ func (r *replayer) Observe(h *History, e Event) {
 		}
 		r.pod = &replayedPod{
 			began:    slices.Clone(h.Saved),
-			messages: map[int]*Message{}, sent: map[int]*Sent{}, requests: map[int]replayPoint{}, inner: map[string]bool{}, last: last,
+			messages: map[int]*Message{}, sent: map[int]*Sent{}, inner: map[string]bool{}, last: last,
 		}
 	}
 	p := r.pod
@@ -72,10 +73,9 @@ func (r *replayer) Observe(h *History, e Event) {
 		// Only the read after a request shows that the answer before it was a step.
 		step := h.open(e.Effect.Step)
 		p.last[step.Conversation] = step.Number
-		for call, point := range p.requests {
-			if call > step.Call && point.conversation == step.Conversation {
+		for i := len(r.points) - 1; i >= 0 && r.points[i].pod == p && r.points[i].call > step.Call; i-- {
+			if point := &r.points[i]; point.conversation == step.Conversation {
 				point.step, point.released = step.Number, step.Number
-				p.requests[call] = point
 			}
 		}
 	case e.Finish != nil && e.Finish.Retracted:
@@ -91,10 +91,9 @@ func (r *replayer) Observe(h *History, e Event) {
 				return s.Conversation != name && s.Finished.IsZero() && !s.IsText && !s.Inherited
 			})
 		}
-		// An agent that uses tools declares none when it asks for a title or a summary.
-		if !p.inner[name] && len(p.began.Minus(r.held)) == 0 && (e.Request.Tools || !h.UsesTools) {
-			p.requests[e.Request.Call] = replayPoint{p, e.Request.Call, p.last[name], name, h.LastStep}
-			r.points = append(r.points, replayPoint{pod: p, call: e.Request.Call})
+		// An agent that declares tools has none when it asks for a title or a summary.
+		if r.tools = r.tools || e.Request.Tools; !p.inner[name] && len(p.began.Minus(r.held)) == 0 && e.Request.Tools == r.tools {
+			r.points = append(r.points, replayPoint{p, e.Request.Call, p.last[name], name, h.LastStep})
 		}
 	case e.Message != nil:
 		p.messages[e.Message.Number], p.newest = e.Message, p.newest+1
@@ -106,7 +105,7 @@ func (r *replayer) Observe(h *History, e Event) {
 // replay returns nil if no request will do. released is as in [replayPoint].
 func (r *replayer) replay() (_ *Replay, released int) {
 	for _, point := range slices.Backward(r.points) {
-		if point = point.pod.requests[point.call]; point.step == 0 || r.held.Has(point.step) {
+		if point.step == 0 || r.held.Has(point.step) {
 			if replay := point.pod.rebuild(point.call); replay != nil {
 				if replay.Step = point.step; len(point.pod.began) > 0 {
 					replay.Step = max(point.step, point.pod.began[len(point.pod.began)-1][1])
@@ -161,15 +160,18 @@ func (r *Recorder) replays(s *State) bool {
 	return r.opts.Arguments == ArgumentsAlways && !s.Transcript
 }
 
-// replay returns the conversation that goes with a generation's steps, if there is one, and what the model must be told of it.
-func (r *Recorder) replay(ctx context.Context, held checkpoint.StepSet) (file []byte, note string) {
+// Replay returns the conversation that goes with these steps of a run, if there is one, and what the model must be told of it.
+func (r *Recorder) Replay(ctx context.Context, of Source, held checkpoint.StepSet) (file []byte, note string) {
+	if !r.replays(new(State)) {
+		return nil, ""
+	}
 	replayer := &replayer{held: held}
-	h, err := Load(ctx, r.opts.Store, r.opts.Prices, replayer)
+	h, err := Load(ctx, of, r.opts.Prices, replayer)
 	if err != nil {
 		return nil, "Your earlier conversation could not be read. Look at the workspace to see what is done already."
 	}
 	replay, released := replayer.replay()
-	if replay == nil {
+	if replay == nil || !r.replays(&h.State) {
 		return nil, ""
 	}
 	h.Mask(&r.opts.Secrets.Set)

@@ -101,7 +101,7 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 	}
 	if !kept && from.Generation != 0 && from.Origin == "" && r.replays(&h.State) {
 		var note string
-		next.Conversation, note = r.replay(ctx, start.Steps.Held)
+		next.Conversation, note = r.Replay(ctx, r.opts.Store, start.Steps.Held)
 		next.Note = strings.TrimSpace(next.Note + "\n\n" + note)
 	}
 	return next

@@ -162,7 +162,7 @@ func (s *Story) sent(call *toldCall, sent *Sent) {
 func (s *Story) place(conversation string, r *proxy.ToolResult) {
 	for _, step := range slices.Backward(s.awaited[conversation]) {
 		results := s.told[step].Results
-		for i, call := range slices.Backward(step.Tools) {
+		for i, call := range slices.Backward(step.Tools[:min(len(step.Tools), len(results))]) {
 			if results[i] == nil && (call.ID != "" && call.ID == r.ID || (call.ID == "" || r.ID == "") && call.Name == r.Name) {
 				results[i] = &r.Content
 				return

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"agent-sidecar/checkpoint"
@@ -57,8 +58,10 @@ func newRecorder(cfg *config.Config, opts Options, store run.Store, report *tele
 type runJournal struct {
 	recorder *run.Recorder
 	stored   *checkpoint.Run
-	past     *run.Past
-	plan     *run.Resumption
+	// origin is the run that this one may be a fork of.
+	origin *checkpoint.Run
+	past   *run.Past
+	plan   *run.Resumption
 }
 
 func (j *runJournal) Recall(ctx context.Context) (err error) {
@@ -79,6 +82,10 @@ func (j *runJournal) Note(ctx context.Context, from coordinator.Startup) (note s
 	ctx, cancel := context.WithTimeout(ctx, maxRecall)
 	defer cancel()
 	j.plan = j.recorder.Plan(ctx, j.past, from)
+	if from.Origin != "" {
+		conversation, note = j.recorder.Replay(ctx, j.origin, from.OriginSteps)
+		return strings.TrimSpace(j.plan.Note + "\n\n" + note), conversation
+	}
 	return j.plan.Note, j.plan.Conversation
 }
 

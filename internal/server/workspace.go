@@ -79,7 +79,7 @@ func openWorkspace(cfg *config.Config, opts Options, sessions *sessions, report 
 	w.options.UseOlder = cfg.DamagedCheckpoint == config.DamagedUseOlder
 	if id, step, _ := cfg.Origin(); id != "" {
 		origin, _ := store.Run(id) // the configuration has been checked
-		w.options.From = &handoff.Origin{Run: origin, Step: step}
+		w.options.From, w.journal.origin = &handoff.Origin{Run: origin, Step: step}, origin
 		if filepath.IsAbs(store.String()) { // The paths in a bucket's journal are another machine's.
 			w.options.From.Workspace = run.WorkspaceOf(context.Background(), origin)
 		}

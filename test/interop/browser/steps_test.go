@@ -23,9 +23,9 @@ func TestFailuresSortingAndSearching(t *testing.T) {
 	failed := run.Now.Add(3602 * time.Second).UTC().Format(time.TimeOnly)
 	run.Start("pod")
 	run.Step(storedrun.Step{Prompt: "Paint the shed.", Tool: "Bash", Result: "out of ochre", Took: time.Hour})
-	run.Refuse("main", 400, "bad_request")
+	run.Refuse("main", 400, "rejected")
 	run.Step(storedrun.Step{Tool: "Bash", Thought: 9 * time.Minute})
-	run.Refuse("main", 401, "auth")
+	run.Refuse("main", 401, "key_refused")
 	run.Step(storedrun.Step{Words: "Painted."})
 	run.Step(storedrun.Step{Prompt: "Mend the fence.", Tool: "Task", Took: time.Minute})
 	run.Step(storedrun.Step{Conversation: "main/carpenter", Prompt: "Saw.", Tool: "Bash", Thought: time.Minute, Cause: "reset"})
@@ -34,7 +34,7 @@ func TestFailuresSortingAndSearching(t *testing.T) {
 
 	b := newTab(t)
 	b.open(pageOf(t, run))
-	for _, part := range []string{failed + "\tmain\t400 bad_request\treq_2", "401 auth", "↳ carpenter\t529 overloaded"} {
+	for _, part := range []string{failed + "\tmain\t400 rejected\treq_2", "401 key_refused", "↳ carpenter\t529 overloaded"} {
 		b.want("document.getElementById('failures-section').innerText", part)
 	}
 	b.want(shownText, "This page was written at "+time.Now().UTC().Format("2006"))
@@ -47,11 +47,11 @@ func TestFailuresSortingAndSearching(t *testing.T) {
 	x := b.eval("150 + (document.getElementById('timeline').clientWidth - 168) * 3602 / ((Date.parse(report.ended) - Date.parse(report.started)) / 1000) + 2").Float()
 	corner := b.eval("(document.getElementById('timeline').scrollIntoView(), document.getElementById('timeline').getBoundingClientRect().toJSON())")
 	b.call("Input.dispatchMouseEvent", params{"type": "mouseMoved", "x": corner.Get("x").Float() + x, "y": corner.Get("y").Float() + 68})
-	b.want("document.getElementById('tip').textContent", "failed (400 bad_request)")
+	b.want("document.getElementById('tip').textContent", "failed (400 rejected)")
 
 	for _, search := range [][2]string{
 		{"ochre", "Turn 1Paint the shed.|step-1."}, {"fence", "Turn 2Mend the fence.|step-3|step-4."}, {"reset", "fence.|step-4."},
-		{"carpenter", "answered 529|Turn 2Mend the fence.|step-4."}, {"401", "401 auth. the upstream answered 401."}, {" ", "step-2|AnswerPainted."},
+		{"carpenter", "answered 529|Turn 2Mend the fence.|step-4."}, {"401", "401 key_refused. the upstream answered 401."}, {" ", "step-2|AnswerPainted."},
 	} {
 		b.search(search[0])
 		b.want(listed, search[1])
