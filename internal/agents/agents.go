@@ -30,8 +30,8 @@ type Agent struct {
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
 	read readFunc
 
-	// stopped reads a transcript's record, the last first. It reports whether a user's hook ended the task, if the record decides that. It may be nil.
-	stopped func(record string) (stopped, decides bool)
+	// stoppedByHook reports whether a hook of the user's may have ended the task. It may be nil.
+	stoppedByHook func(*Launch, Session) bool
 	// formatFlags ask for one result, when they are "json".
 	formatFlags string
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -54,7 +55,7 @@ func claude() Agent {
 			}
 		},
 		formatFlags:    "--output-format",
-		stopped:        claudeStopped,
+		stoppedByHook:  claudeStopped,
 		point:          pointClaude,
 		resumeFlags:    "-c --continue -r --resume --from-pr --fork-session",
 		resume:         resumeByID,
@@ -81,9 +82,16 @@ func claudeTranscripts(l *Launch, workDir string) (string, []string) {
 	return filepath.Join(projects, name), []string{"*.jsonl", "*/*/*"}
 }
 
-func claudeStopped(record string) (stopped, decides bool) {
-	stopped = listed("hook_stopped_continuation hook_deferred_tool", gjson.Get(record, "attachment.type").Str)
-	return stopped, stopped || gjson.Get(record, "type").Str == "assistant"
+// claudeStopped looks at the records after the model's last.
+func claudeStopped(_ *Launch, s Session) bool {
+	content, _ := os.ReadFile(s.Path) // without it nothing says so
+	for _, record := range slices.Backward(strings.Split(string(content), "\n")) {
+		stopped := listed("hook_stopped_continuation hook_deferred_tool", gjson.Get(record, "attachment.type").Str)
+		if stopped || gjson.Get(record, "type").Str == "assistant" {
+			return stopped
+		}
+	}
+	return false
 }
 
 func readClaude(h http.Header, r Request) Request {

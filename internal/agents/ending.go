@@ -1,9 +1,7 @@
 package agents
 
 import (
-	"os"
 	"slices"
-	"strings"
 )
 
 // EndsTask reports whether a tool is the named agent's way to end.
@@ -18,16 +16,7 @@ func named(names string) func(string) bool {
 // PrintsOneResult reports whether standard output is to be one JSON value.
 func (l *Launch) PrintsOneResult() bool { return l.line.value(l.agent.formatFlags) == "json" }
 
-// MeantToEnd reports whether a session's transcript says that the agent chose to end after its last step.
+// MeantToEnd reports whether an agent that exited with 0 in mid-task may have been told to by its user.
 func (l *Launch) MeantToEnd(s Session) bool {
-	if l.agent.stopped == nil {
-		return false
-	}
-	content, _ := os.ReadFile(s.Path) // without it nothing says so
-	for _, record := range slices.Backward(strings.Split(string(content), "\n")) {
-		if stopped, decides := l.agent.stopped(record); decides {
-			return stopped
-		}
-	}
-	return false
+	return l.agent.stoppedByHook != nil && l.agent.stoppedByHook(l, s)
 }

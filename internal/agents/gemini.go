@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -35,7 +36,11 @@ func gemini() Agent {
 			c.Session = uuid.FindString(l.line.value("-r --resume"))
 			return c
 		},
-		formatFlags:    "-o --output-format",
+		formatFlags: "-o --output-format",
+		// Its transcript does not tell, so any hook that can stop it is taken to have.
+		stoppedByHook: func(l *Launch, _ Session) bool {
+			return slices.ContainsFunc(geminiSettings(l).names("hooks"), named("BeforeTool AfterTool BeforeModel AfterModel"))
+		},
 		point:          pointGemini,
 		resumeFlags:    "-r --resume --session-file",
 		begin:          beginWithID,

@@ -11,10 +11,14 @@ import (
 
 const geminiURL = "GOOGLE_GEMINI_BASE_URL"
 
+func geminiSettings(l *Launch) layers {
+	system := cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), "/etc/gemini-cli/settings.json")
+	user := userFiles(fromJSON, filepath.Join(l.home(), "settings.json"))
+	return slices.Concat(userFiles(fromJSON, system), workspaceFiles(fromJSON, user, []string{l.place.Dir}, ".gemini/settings.json"), user)
+}
+
 func pointGemini(_ context.Context, p *pointer) error {
-	system := cmp.Or(p.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), "/etc/gemini-cli/settings.json")
-	user := userFiles(fromJSON, filepath.Join(p.home(), "settings.json"))
-	all := slices.Concat(userFiles(fromJSON, system), workspaceFiles(fromJSON, user, []string{p.place.Dir}, ".gemini/settings.json"), user)
+	all := geminiSettings(p.Launch)
 	variable := p.variables(p.dotenv())
 
 	if p.getenv(geminiURL) == "" {

@@ -75,6 +75,12 @@ func pointQwen(_ context.Context, p *pointer) error {
 	p.guardRegion("GOOGLE_CLOUD_LOCATION", q.variable("GOOGLE_CLOUD_LOCATION"), p.setenv)
 	p.refuseContainer(q.variable("QWEN_SANDBOX"), q.all)
 
+	// It starts itself again, and reports that process's kill as an error of its own. Only settings for Node.js need that.
+	inFile := func(name string) bool { return p.getenv(name) == "" && len(q.variable(name)) > 0 }
+	if p.Mode == Headless && !q.all.get("advanced.autoConfigureMemory").Bool() && !inFile("NODE_OPTIONS") && !inFile("NODE_EXTRA_CA_CERTS") {
+		p.setenv("QWEN_CODE_NO_RELAUNCH", "true")
+	}
+
 	// It sends loopback calls to its proxy too, whatever NO_PROXY says.
 	if proxy := q.ownProxy(); proxy != "" && !p.stopped() {
 		tunnel, err := p.Tunnel(proxy)

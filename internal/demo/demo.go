@@ -54,7 +54,7 @@ func Run(ctx context.Context, out io.Writer, version string) error {
 	defer model.Close()
 
 	d := &demo{screen: &screen{out: out}, store: filepath.Join(dir, "store"), pod: filepath.Join(dir, "pod"), model: model, version: version}
-	for _, scene := range []func(context.Context) error{d.alone, d.withSidecar, d.newPod, d.explain} {
+	for _, scene := range []func(context.Context) error{d.alone, d.withSidecar, d.newPod, d.explain, d.outage} {
 		if err := scene(ctx); err != nil {
 			return err
 		}

@@ -88,6 +88,10 @@ type Agent struct {
 	Outage   time.Time `json:"outage,omitzero"`
 	Waits    int       `json:"waits,omitempty"`
 	Restarts int       `json:"restarts,omitempty"`
+	// LastTool is the hash of its latest call, and Stuck that of one at which it gave up. Making that
+	// again is no progress: some agents leave a loop with exit code 0, and would be resumed without end.
+	LastTool string `json:"last_tool,omitempty"`
+	Stuck    string `json:"stuck,omitempty"`
 }
 
 // A Refusal is a model call that failed.
@@ -132,7 +136,9 @@ func (s *State) follow(e Event) {
 	case e.Release != nil:
 		a.released(e.Release)
 	case e.Finish != nil && !e.Finish.Retracted && e.Finish.Step != 0:
-		a.Outage, a.Waits, a.Restarts = time.Time{}, 0, 0
+		if a.Outage, a.Waits = (time.Time{}), 0; a.Stuck == "" || a.Stuck != a.LastTool {
+			a.Restarts, a.Stuck = 0, ""
+		}
 	case e.Attempt != nil && e.Attempt.Call == a.Call && e.Attempt.Cause != "":
 		// An agent may lose patience before the call is given up.
 		a.Refusal = &Refusal{Time: e.Time, Cause: recovery.Cause(e.Attempt.Cause)}
@@ -176,6 +182,9 @@ func (a *Agent) released(r *Release) {
 	// Earlier releases wrote no requests.
 	if r.Call == a.Call || a.Conversation == "" {
 		a.Call, a.Progress, a.Refusal = r.Call, inStep, nil
+		for _, c := range r.Tools {
+			a.LastTool = c.Hash
+		}
 		a.Concluded = slices.ContainsFunc(r.Tools, func(c ToolCall) bool { return agents.EndsTask(a.launch().Agent, c.Name) })
 	}
 }
@@ -222,7 +231,10 @@ func (s *State) restarted(at time.Time) {
 	} else {
 		a.Restarts++
 	}
-	*a = Agent{Launch: a.Launch, Progress: resumed, Outage: a.Outage, Waits: a.Waits, Restarts: a.Restarts}
+	if a.Wait != nil && a.Wait.Cause == CauseUnfinished {
+		a.Stuck = cmp.Or(a.LastTool, a.Stuck)
+	}
+	*a = Agent{Launch: a.Launch, Progress: resumed, Outage: a.Outage, Waits: a.Waits, Restarts: a.Restarts, Stuck: a.Stuck}
 	s.Totals.Restarts++
 	s.end(at, func(*Work) bool { return true })
 	s.Background, s.Done = nil, false

@@ -147,7 +147,7 @@ func (s *State) byExit() Verdict {
 	case exit.Code != 0, exit.For != "", a.Refusal != nil && a.Refusal.Own:
 	case launch.Interactive && a.Progress != silent:
 		return Verdict{State: Stopped, Cause: CauseInterrupt, Reason: "the agent was left in the middle of a turn"}
-	case !launch.Supervised, a.Progress == silent, exit.Meant:
+	case !launch.Supervised, a.Progress == silent, exit.Meant && a.Progress != empty:
 		// An unknown program's last tool may be its way to end.
 		return Verdict{State: Finished, Cause: CauseExited, Reason: "the agent exited with code 0"}
 	}

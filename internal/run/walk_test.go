@@ -117,7 +117,21 @@ func (w *walk) move(flaky, byText bool) {
 		w.advance(c, n%9 == 0 || byText)
 	case n < 57:
 		w.begin(newChat()).Sending(proxy.Attempt{Start: time.Now(), Usage: proxy.Usage{Input: 50, Estimated: true}})
-	case n < 60:
+	case n < 59:
+		// A supervisor whose agent ends in one of many ways, and is resumed if the run says so.
+		news := News{Launch: Launch{Supervised: true, Task: "task", Patience: Patience{Wait: time.Minute, Restarts: 2}}, First: w.random.IntN(2) == 0}
+		w.Tell(news)
+		w.snapshot()
+		news.First, news.Exit = false, &Exit{Code: []int{0, 1, 137}[w.random.IntN(3)]}
+		if w.Tell(news).Wait != nil {
+			w.snapshot()
+			w.Tell(News{Launch: news.Launch, Restart: true})
+			for c, id := range w.running {
+				w.finished[id] = true // its files stay as they are
+				delete(w.running, c)
+			}
+		}
+	case n < 61:
 		w.must(w.bill(proxy.Request{Side: true}, using(proxy.Usage{Input: 50, Output: 5})))
 	case n < 65:
 		w.Heard(Said{State: agents.Busy, Session: c.request.Conversation, Hook: true})

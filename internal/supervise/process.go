@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -57,7 +58,8 @@ type process struct {
 	exited chan struct{}
 	status syscall.WaitStatus
 	// mark is an entry of its environment that no other process has.
-	mark string
+	mark  string
+	began time.Time
 }
 
 // startProcess gives the child input, if there is any, in place of the sidecar's own. Its error is an [*ExitError].
@@ -79,7 +81,7 @@ func startProcess(cmd *exec.Cmd, input io.Reader, reap bool) (*process, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, cannotStart(err)
 	}
-	p := &process{os: cmd.Process, exited: make(chan struct{}), mark: mark}
+	p := &process{os: cmd.Process, exited: make(chan struct{}), mark: mark, began: time.Now()}
 	go func() {
 		defer close(p.exited)
 		if reap && os.Getpid() == 1 {

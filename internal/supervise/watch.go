@@ -84,16 +84,20 @@ func (i *idleness) look(s *supervisor, out *output) int {
 	return now.looks
 }
 
-// inTool reports whether an agent that the traffic shows in a tool is truly at work.
+// inTool reports whether a silent agent may be at work in a tool.
 func inTool(o *server.Outlook, agent *process) bool {
-	if o.Tool.IsZero() && !o.Background {
-		return false
-	}
 	// A process's time of birth is known only to a second or so.
 	const slack = 2 * time.Second
+	since, believed := o.Tool.Add(-slack), o.Background || time.Since(o.Tool) < longestCall
+	switch {
+	case o.Requests == 0: // only its processes can tell
+		since = agent.began.Add(longestStart)
+	case o.Tool.IsZero() && !o.Background:
+		return false
+	}
 	family := agent.family(nil)
-	return !slices.ContainsFunc(family, func(m member) bool { return m.frozen }) && (o.Background || time.Since(o.Tool) < longestCall ||
-		slices.ContainsFunc(family, func(m member) bool { return m.pid != agent.os.Pid && m.began.After(o.Tool.Add(-slack)) }))
+	return !slices.ContainsFunc(family, func(m member) bool { return m.frozen }) &&
+		(believed || slices.ContainsFunc(family, func(m member) bool { return m.pid != agent.os.Pid && m.began.After(since) }))
 }
 
 // fileStamps returns the sizes and times of the agent's transcripts, and of the working directory's entries.

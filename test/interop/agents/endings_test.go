@@ -65,8 +65,8 @@ func endings() (all []ending) {
 		{agent: "claude", name: "refusal", second: refusal, state: "failed", code: 1},
 		{agent: "codex", name: "refusal", second: fm.Say("I cannot help with that."), state: "finished"},
 		{agent: "gemini", name: "refusal", second: refusal, state: "finished"},
-		{agent: "opencode", name: "refusal", second: refusal, state: "finished"},
-		{agent: "qwen", name: "refusal", second: refusal, state: "finished"},
+		{agent: "opencode", name: "refusal", second: refusal, state: "failed", code: 1},
+		{agent: "qwen", name: "refusal", second: refusal, state: "failed", code: 1},
 		{agent: "pi", name: "refusal", second: refusal, state: "failed", code: 1},
 
 		{agent: "claude", name: "subagent", flags: []string{"--allowedTools", "Agent", "--verbose"}, second: delegate("Agent", `"subagent_type":"general-purpose","run_in_background":true`), state: "finished"},
