@@ -19,6 +19,8 @@ const (
 	interruptGrace = 4 * time.Second
 	// longestCall is how long a step that has started no process is believed to be running a tool.
 	longestCall = time.Hour
+	// startUp is the time in which an agent starts its own helpers, which are no tools.
+	startUp = 15 * time.Second
 )
 
 // watch returns when the agent has ended, with the cause if we ended it.
@@ -91,7 +93,7 @@ func inTool(o *server.Outlook, agent *process) bool {
 	since, believed := o.Tool.Add(-slack), o.Background || time.Since(o.Tool) < longestCall
 	switch {
 	case o.Requests == 0: // only its processes can tell
-		since = agent.began.Add(longestStart)
+		since = agent.began.Add(startUp)
 	case o.Tool.IsZero() && !o.Background:
 		return false
 	}
