@@ -73,8 +73,7 @@ func (t *Telemetry) RunEnded(e RunEnd) {
 	ctx := t.runSpan("run ended", e.End, e.End, f, failed)
 	t.write(ctx, level, "run ended", f, nil)
 	t.metrics.runs.Add(ctx, 1, labels(label("state", e.State), label("cause", e.Cause)))
-	// Without a supervisor the request that was given up has had its event.
-	if failed && t.sentry != nil && (e.Code != nil || t.supervised.Load()) {
+	if failed && t.sentry != nil {
 		t.sentry.Report(issues.Issue{
 			Time: e.End, Level: sentry.LevelError, Title: "Run failed: " + e.Cause, Message: e.Reason, Group: []string{"Run failed", e.Cause},
 			Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},

@@ -23,15 +23,15 @@ type Agent struct {
 
 	// subagentTools are the tools that do nothing but start a subagent.
 	subagentTools []string
-	// ends reports whether it may exit after a call to this tool, with its task done. It may be nil.
-	ends       func(tool string) bool
+	// endingTool is the one whose call is its answer.
+	endingTool string
 	background []background
 	tools      tools
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
 	read readFunc
 
-	// stoppedByHook reports whether a hook of the user's may have ended the task. It may be nil.
-	stoppedByHook func(*Launch, Session) bool
+	// meantToEnd reports whether a hook or an extension of the user's may have ended the task. It may be nil.
+	meantToEnd func(*Launch, Session) bool
 	// formatFlags ask for one result, when they are "json".
 	formatFlags string
 

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -20,7 +19,7 @@ func claude() Agent {
 		history:       []string{"projects/", "history.jsonl", "file-history/", "paste-cache/", "debug/", "backups/"},
 		marks:         [][2]string{{".claude.json", "projects"}, {".claude.json", ".credentials.json"}, {"projects", "shell-snapshots"}},
 		subagentTools: []string{"Task", "Agent"},
-		ends:          named("StructuredOutput"),
+		endingTool:    "StructuredOutput",
 		read:          readClaude,
 		background: []background{{
 			flag:        "run_in_background",
@@ -55,7 +54,7 @@ func claude() Agent {
 			}
 		},
 		formatFlags:    "--output-format",
-		stoppedByHook:  claudeStopped,
+		meantToEnd:     claudeStopped,
 		point:          pointClaude,
 		resumeFlags:    "-c --continue -r --resume --from-pr --fork-session",
 		resume:         resumeByID,
@@ -84,8 +83,7 @@ func claudeTranscripts(l *Launch, workDir string) (string, []string) {
 
 // claudeStopped looks at the records after the model's last.
 func claudeStopped(_ *Launch, s Session) bool {
-	content, _ := os.ReadFile(s.Path) // without it nothing says so
-	for _, record := range slices.Backward(strings.Split(string(content), "\n")) {
+	for _, record := range lastRecords(s) {
 		stopped := listed("hook_stopped_continuation hook_deferred_tool", gjson.Get(record, "attachment.type").Str)
 		if stopped || gjson.Get(record, "type").Str == "assistant" {
 			return stopped

@@ -1,16 +1,15 @@
 package agents
 
 import (
+	"iter"
+	"os"
 	"slices"
+	"strings"
 )
 
 // EndsTask reports whether a tool is the named agent's way to end.
 func EndsTask(agent, tool string) bool {
-	return slices.ContainsFunc(known, func(a Agent) bool { return a.Name == agent && a.ends != nil && a.ends(tool) })
-}
-
-func named(names string) func(string) bool {
-	return func(name string) bool { return listed(names, name) }
+	return slices.ContainsFunc(known, func(a Agent) bool { return a.Name == agent && listed(a.endingTool, tool) })
 }
 
 // PrintsOneResult reports whether standard output is to be one JSON value.
@@ -18,5 +17,11 @@ func (l *Launch) PrintsOneResult() bool { return l.line.value(l.agent.formatFlag
 
 // MeantToEnd reports whether an agent that exited with 0 in mid-task may have been told to by its user.
 func (l *Launch) MeantToEnd(s Session) bool {
-	return l.agent.stoppedByHook != nil && l.agent.stoppedByHook(l, s)
+	return l.agent.meantToEnd != nil && l.agent.meantToEnd(l, s)
+}
+
+// lastRecords yields those of a session's transcript, the last first.
+func lastRecords(s Session) iter.Seq2[int, string] {
+	content, _ := os.ReadFile(s.Path) // without it there are none
+	return slices.Backward(strings.Split(string(content), "\n"))
 }

@@ -38,8 +38,8 @@ func gemini() Agent {
 		},
 		formatFlags: "-o --output-format",
 		// Its transcript does not tell, so any hook that can stop it is taken to have.
-		stoppedByHook: func(l *Launch, _ Session) bool {
-			return slices.ContainsFunc(geminiSettings(l).names("hooks"), named("BeforeTool AfterTool BeforeModel AfterModel"))
+		meantToEnd: func(l *Launch, _ Session) bool {
+			return slices.ContainsFunc(geminiSettings(l).names("hooks"), func(event string) bool { return listed("BeforeTool AfterTool BeforeModel AfterModel", event) })
 		},
 		point:          pointGemini,
 		resumeFlags:    "-r --resume --session-file",

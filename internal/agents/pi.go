@@ -6,18 +6,19 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
 )
 
 func pi() Agent {
 	return Agent{
-		Name:     "pi",
-		pkg:      "@mariozechner/pi-coding-agent",
-		home:     ".pi/agent",
-		findHome: func(l *Launch) string { return l.getenv("PI_CODING_AGENT_DIR") },
-		history:  []string{"sessions/"},
-		marks:    [][2]string{{"sessions", "auth.json"}},
-		// Any extension's tool may end the task, and none of its own does.
-		ends: func(tool string) bool { return !listed("read bash edit write grep find ls", strings.ToLower(tool)) },
+		Name:       "pi",
+		pkg:        "@mariozechner/pi-coding-agent",
+		home:       ".pi/agent",
+		findHome:   func(l *Launch) string { return l.getenv("PI_CODING_AGENT_DIR") },
+		history:    []string{"sessions/"},
+		marks:      [][2]string{{"sessions", "auth.json"}},
+		meantToEnd: piEndedByTool,
 		syntax: syntax{
 			one: `--mode --provider --model --api-key --system-prompt --append-system-prompt --session --fork --session-dir --models
 				--tools -t --thinking --export --extension -e --skill --prompt-template --theme`,
@@ -59,4 +60,14 @@ func piSessions(l *Launch) string {
 	name := "--" + strings.NewReplacer("/", "-", `\`, "-", ":", "-").Replace(strings.TrimPrefix(l.place.Dir, "/")) + "--"
 	return l.path(cmp.Or(l.line.value("--session-dir"), l.getenv("PI_CODING_AGENT_SESSION_DIR"), all.get("sessionDir").Str,
 		filepath.Join(l.home(), "sessions", name)))
+}
+
+// piEndedByTool reports whether the last message is the result of an extension's tool. Any of those may end the task, and none of pi's own does.
+func piEndedByTool(_ *Launch, s Session) bool {
+	for _, record := range lastRecords(s) {
+		if message := gjson.Get(record, "message"); message.Exists() {
+			return message.Get("role").Str == "toolResult" && !listed("read bash edit write grep find ls", message.Get("toolName").Str)
+		}
+	}
+	return false
 }

@@ -14,7 +14,7 @@ func qwen() Agent {
 		history:    []string{"projects/", "tmp/", "debug/", "todos/"},
 		marks:      [][2]string{{"installation_id", "oauth_creds.json"}},
 		background: []background{{flag: "is_background"}},
-		ends:       named("structured_output"),
+		endingTool: "structured_output",
 		syntax: syntax{
 			one: `--telemetry-target --telemetry-otlp-endpoint --telemetry-otlp-protocol --telemetry-outfile --proxy -m --model
 				-p --prompt -i --prompt-interactive --system-prompt --append-system-prompt --sandbox-image --approval-mode --channel

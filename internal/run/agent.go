@@ -19,6 +19,8 @@ type Patience struct {
 
 // Launch says that run or wrap is about to start the agent.
 type Launch struct {
+	// ID tells one supervisor from another.
+	ID string `json:"id,omitempty"`
 	// Agent is empty for a program that is not known.
 	Agent string `json:"agent,omitempty"`
 	// Supervised is set for a headless agent that can be resumed, and Interactive for one that a person uses.
@@ -126,7 +128,8 @@ func (s *State) follow(e Event) {
 	case e.Start != nil:
 		a.Call = 0 // the sidecar has restarted alone, and counts calls anew
 	case e.Launch != nil:
-		*a = Agent{Launch: e.Launch, Repeats: e.Launch.Task != "" && e.Launch.Task == s.Completed}
+		// Within one pod, a command that is given again is meant again.
+		*a = Agent{Launch: e.Launch, Repeats: a.Launch == nil && e.Launch.Task != "" && e.Launch.Task == s.Completed}
 		s.Pod.Ending, s.Pod.Stored = nil, false
 	case e.Stored:
 		s.Pod.Stored = true

@@ -60,6 +60,9 @@ func (r *Recorder) Tell(n News) (o Outlook) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s, a, now := &r.state, &r.state.Agent, time.Now()
+	if !n.First && a.Launch != nil && a.Launch.ID != n.Launch.ID {
+		return o // a later agent's traffic says nothing of this one
+	}
 	if s.Pod.Stop == nil {
 		if n.First || a.Launch == nil {
 			if n.Launch.Task != "" {
@@ -84,7 +87,7 @@ func (r *Recorder) Tell(n News) (o Outlook) {
 	o.Totals.Time = s.timeAt(now)
 	// A command with an id is one whose end the agent waits for, and tells of.
 	o.Background = slices.ContainsFunc(s.Background, func(c Command) bool { return c.ID != "" })
-	if !a.done() || a.Progress == inStep || slices.ContainsFunc(s.Open, func(step *Step) bool { return step.Subagent != "" }) {
+	if !a.done() || slices.ContainsFunc(s.Open, func(step *Step) bool { return step.Subagent != "" }) {
 		o.Tool = s.oldest(now, running, waiting, unseen, doubted)
 	}
 	return o

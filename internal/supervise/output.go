@@ -24,10 +24,12 @@ type output struct {
 	// copies counts the pieces, and blocked those that wait for their reader.
 	copies, blocked atomic.Int64
 	ended           atomic.Bool
+	// midLine says of each pipe whether its last line is unfinished.
+	midLine map[*os.File]*bool
 }
 
 func attachOutput(cmd *exec.Cmd, hold bool) (o *output, err error) {
-	o = new(output)
+	o = &output{midLine: map[*os.File]*bool{}}
 	out, _ := os.Stdout.Stat()
 	errs, _ := os.Stderr.Stat()
 	if cmd.Stderr, err = o.attach(os.Stderr, errs); err != nil {
@@ -54,7 +56,9 @@ func (o *output) attach(to *os.File, info fs.FileInfo) (*os.File, error) {
 	from, given, err := os.Pipe()
 	if err == nil {
 		o.pipes, o.given = append(o.pipes, from), append(o.given, given)
-		o.copying.Go(func() { o.copy(to, from) })
+		midLine := new(bool)
+		o.midLine[to] = midLine
+		o.copying.Go(func() { o.copy(to, from, midLine) })
 	}
 	return given, err
 }
@@ -67,7 +71,7 @@ func isNull(info fs.FileInfo) bool {
 // lastWords is how long a pipe stays open after the agent's exit, for a child that still holds it.
 const lastWords = 200 * time.Millisecond
 
-func (o *output) copy(to, from *os.File) {
+func (o *output) copy(to, from *os.File, midLine *bool) {
 	defer from.Close() // if our reader has gone, the agent learns it so
 	// More than a pipe can hold is not the agent's, once that has ended.
 	buf, left := make([]byte, 64<<10), 1<<20
@@ -82,6 +86,7 @@ func (o *output) copy(to, from *os.File) {
 		if err != nil {
 			return
 		}
+		*midLine = buf[n-1] != '\n'
 		o.blocked.Add(1)
 		_, err = to.Write(buf[:n])
 		o.blocked.Add(-1)
@@ -116,4 +121,13 @@ func (o *output) close() (held []byte) {
 		_ = o.held.Close()
 	}
 	return held
+}
+
+// endLines keeps a line that was cut off from spoiling the next start's first. It is for after close.
+func (o *output) endLines() {
+	for to, midLine := range o.midLine {
+		if *midLine {
+			_, _ = to.WriteString("\n")
+		}
+	}
 }

@@ -4,6 +4,7 @@ package supervise
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -44,13 +45,15 @@ type supervisor struct {
 	kill chan struct{}
 
 	launch run.Launch
+	// agent and output are those of the latest start.
 	agent  *process
+	output *output
 	// outlook is the sidecar's latest answer.
 	outlook server.Outlook
 }
 
 func newSupervisor(command *launch.Command, patience run.Patience, stderr io.Writer) supervisor {
-	l := run.Launch{Supervised: command.Is(agents.Headless), Interactive: command.Is(agents.Interactive), Task: command.Task(), Patience: patience}
+	l := run.Launch{ID: rand.Text(), Supervised: command.Is(agents.Headless), Interactive: command.Is(agents.Interactive), Task: command.Task(), Patience: patience}
 	if command.Known != nil {
 		l.Agent = command.Known.Name()
 	}
@@ -127,6 +130,7 @@ func (s *supervisor) run() (code int, err error) {
 		return 0, err
 	}
 	for s.tell(run.News{Exit: &exit}) == nil && s.outlook.Wait != nil {
+		s.output.endLines()
 		if s.say("%s", s.outlook.Verdict.Reason); !s.pause(&exit) {
 			continue
 		}
@@ -160,7 +164,7 @@ func (s *supervisor) attempt() (exit run.Exit, result []byte, err error) {
 			return exit, nil, cannotStart(err)
 		}
 	}
-	defer func() { result = out.close() }()
+	defer func() { s.output, result = out, out.close() }()
 	if s.agent, err = startProcess(cmd, s.command.Input(), s.onlyChild); err != nil {
 		return exit, nil, err
 	}
@@ -220,7 +224,7 @@ func (s *supervisor) openConversation(ctx context.Context, dir handoff.AgentDir,
 func (s *supervisor) lastLine(unsaved error) {
 	o := &s.outlook
 	if o.Verdict.State == "" || o.Verdict.State == run.Running {
-		s.say("the sidecar did not answer, so how the run ended is unknown")
+		s.say("how the run ended is unknown, since the sidecar did not answer, or follows another agent")
 		return
 	}
 	line := fmt.Sprintf("%s %s: %s", strings.TrimSpace("run "+o.RunID), o.Verdict.State, o.Verdict.Reason)

@@ -85,7 +85,7 @@ func Wrap(opts WrapOptions) (err error) {
 		w.warnOfMissingTranscript()
 	}
 	if !closed(w.signals.stop) {
-		_ = w.tell(run.News{Stored: code == 0, Count: true}) // the line says what is known
+		_ = w.tell(run.News{Stored: code == 0 && w.pod.Saves, Count: true}) // the line says what is known
 	}
 	if w.lastLine(nil); code != 0 {
 		return &ExitError{Code: code}

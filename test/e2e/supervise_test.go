@@ -114,7 +114,7 @@ func TestHowAHeadlessAgentsEndIsJudged(t *testing.T) {
 		"a bad key":          {plain, "", []fm.Turn{fm.Refuse(401)}, 1, "failed key_refused", ""},
 		"a hidden bad key":   {hides, "", []fm.Turn{fm.Refuse(401)}, 11, "failed key_refused", ""},
 		"its own error":      {`work "$@"; exit 5`, "", []fm.Turn{done}, 5, "failed agent_error", "exited with code 5"},
-		"a kill":             {`[ $n = 2 ] || kill -9 $$; work "$@"`, "", []fm.Turn{done}, 0, "finished answered, crash", "killed by signal 9"},
+		"a kill":             {`[ $n = 2 ] || { printf half; kill -9 $$; }; work "$@"`, "", []fm.Turn{done}, 0, "finished answered, crash", "half\nsidecar: the agent was killed by signal 9"},
 		"only kills":         {`kill -9 $$`, "--max-restarts 2", []fm.Turn{done}, 137, "failed crash, crash, crash", "--max-restarts allows 2"},
 		"only early exits":   {plain, "--max-restarts 1", []fm.Turn{quit}, 11, "failed unfinished, unfinished", "last step's results"},
 		"exits with steps":   {plain, "--max-restarts 1", []fm.Turn{quit, counts(1), quit, done}, 0, "finished answered, unfinished, unfinished", ""},
@@ -221,6 +221,21 @@ func TestANewPodDoesNotRepeatAFinishedTask(t *testing.T) {
 	}
 }
 
+func TestAWrapperIsNotGivenAnotherAgentsVerdict(t *testing.T) {
+	j := newNightJob(t, `[ $n = 2 ] || { echo waiting; read -r _; exit 5; }; work "$@"`, fm.Say("Done."))
+	first, _ := j.wrap("")
+	second := exec.Command(first.Path, first.Args[1:]...)
+	second.Dir, second.Env = first.Dir, first.Env
+	s := j.piped(first)
+	s.line("waiting")
+	j.finish(second, 0, "run job finished")
+	fmt.Fprintln(s.keys)
+	s.line("is unknown")
+	if _ = first.Wait(); first.ProcessState.ExitCode() != 5 {
+		t.Error(first.ProcessState)
+	}
+}
+
 func TestAWaitIsSeenAndStopsAtASignal(t *testing.T) {
 	j := newNightJob(t, `echo streamed; read -r _; work "$@"`, fm.Refuse(529).Header("Retry-After", "1800"))
 	cmd, sidecar := j.wrap("")
@@ -234,6 +249,9 @@ func TestAWaitIsSeenAndStopsAtASignal(t *testing.T) {
 	j.finish(binary.Command(t, nil, "status", "--admin-listen", strings.TrimPrefix(sidecar.AdminURL, "http://")), 0, "more: the agent's last model call failed (overloaded)")
 	sidecar.WaitReady()
 	sidecar.WaitLog("waiting out an outage")
+	if _, page := sidecar.Admin("/metrics"); !strings.Contains(page, `sidecar_run_waits_total{cause="overloaded"} 1`) {
+		t.Error("the wait is not counted")
+	}
 	_ = cmd.Process.Signal(syscall.SIGTERM)
 	s.wantExit(143)
 	sidecar.Stop()
