@@ -74,7 +74,7 @@ func endings() (all []ending) {
 		{agent: "qwen", name: "subagent", second: delegate("agent", `"subagent_type":"general-purpose","run_in_background":true`), state: "finished"},
 		{agent: "gemini", name: "subagent", second: delegate("invoke_agent", `"agent_name":"generalist"`), state: "finished"},
 
-		{agent: "claude", name: "background", second: fm.Call("Bash", `{"command":"tail -f /dev/null --pid $(sleep 5 >/dev/null & echo $!)","run_in_background":true}`), state: "finished"},
+		{agent: "claude", name: "background", second: fm.Call("Bash", `{"command":"sleep 45","run_in_background":true}`), state: "finished"},
 		{agent: "codex", name: "background", second: fm.Call("exec", `text(await tools.exec_command({cmd: "sleep 600", login: false, yield_time_ms: 250}))`), state: "finished"},
 		{agent: "gemini", name: "background", second: fm.Call("run_shell_command", `{"command":"sleep 600","is_background":true}`), state: "finished"},
 		{agent: "qwen", name: "background", second: fm.Call("run_shell_command", `{"command":"tail -f /dev/null","is_background":true}`), state: "finished"},
@@ -118,8 +118,12 @@ func TestProperEndingsAreLeftAlone(t *testing.T) {
 			}
 			// Flags go first, since the command's last may take the prompt.
 			at := slices.IndexFunc(u.command, func(word string) bool { return word[0] == '-' })
-			v := p.supervise(nil, slices.Concat(u.command[:at], flags, u.command[at:], []string{prompt}))
-			if len(v.Restarts) > 0 || v.State != e.state || v.code != e.code {
+			var own []string
+			if e.agent == "claude" && e.name == "background" { // it waits for the command, in silence
+				own = []string{"--max-idle", "30s"}
+			}
+			v := p.supervise(own, slices.Concat(u.command[:at], flags, u.command[at:], []string{prompt}))
+			if len(v.Restarts) > 0 || v.State != e.state || v.code != e.code || v.Cause == "hung" {
 				t.Errorf("got %+v, want %s with code %d", v, e.state, e.code)
 			}
 			if e.name == "subagent" && !slices.ContainsFunc(model.take(t), func(req fm.Request) bool { return !mentions(req, prompt) }) {
