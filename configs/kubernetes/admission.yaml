@@ -51,8 +51,9 @@ spec:
         : '$(POD_NAMESPACE).pod.$(POD_NAME)'
     - name: labels # the pod's annotation may add more, as team=payments,task=42
       expression: >-
-        'namespace=$(POD_NAMESPACE),job=' + object.metadata.?labels[?'batch.kubernetes.io/job-name'].orValue('')
-          + ',' + variables.annotations[?'agent-sidecar/label'].orValue('')
+        'namespace=$(POD_NAMESPACE)'
+          + object.metadata.?labels[?'batch.kubernetes.io/job-name'].optMap(name, ',job=' + string(name)).orValue('')
+          + variables.annotations[?'agent-sidecar/label'].optMap(more, ',' + string(more)).orValue('')
   mutations:
     # A JSON patch cannot add to a list that is not there. Inside an Object, the API server
     # takes a plain map only if it is flat and in no list, hence the long type names.

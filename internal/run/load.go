@@ -47,8 +47,9 @@ func LoadLast(ctx context.Context, from Source, prices *price.List) (*History, e
 	if err != nil {
 		return nil, err
 	}
-	h, whole := new(History), false
-	if h.State, whole = decodeSummary(summary); whole {
+	state, whole := decodeSummary(summary)
+	h := &History{State: state}
+	if whole {
 		h.keepPod()
 	} else {
 		h, err = loadTail(ctx, from, prices)

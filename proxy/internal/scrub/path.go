@@ -9,7 +9,7 @@ import (
 var apiSegment = regexp.MustCompile(`^(?:[A-Za-z0-9]{0,2}|v[0-9](?:alpha|beta)[0-9]?|api|upload|download|anthropic|openai|gemini|` +
 	`messages|chat|completions|responses|conversations|items|input_items|count_tokens|cancel|realtime|embeddings|moderations|` +
 	`models|tunedModels|files|uploads|content|batches|results|cachedContents|vector_stores|containers|skills|assistants|threads|` +
-	`images|audio|videos|evals|fine_tuning|jobs|organizations?|projects|workspaces|users|members|invites|(?:admin_)?api_keys|` +
+	`interactions|generations|images|audio|videos|evals|fine_tuning|jobs|organizations?|projects|workspaces|users|members|invites|(?:admin_)?api_keys|` +
 	`keys?|credits|usage|usage_report|costs|cost_report|` +
 	`(?:file|batch|msgbatch|resp|conv|vs|cntr|ftjob|proj|wrkspc|asst|thread)[_-][A-Za-z0-9]{1,64})$`)
 

@@ -48,6 +48,10 @@ func oneLabelGivesEachKindItsRun(t *testing.T, n namespace) {
 	runs := func(pods []pod) (ids []string) {
 		for _, p := range pods {
 			id := n.run(p)
+			job := p.Metadata.Labels["batch.kubernetes.io/job-name"]
+			if got := n.variables(p, p.sidecar())["SIDECAR_LABEL"]; got != strings.TrimSuffix("namespace="+n.name+",job="+job, ",job=") {
+				t.Errorf("%s has the labels %s", p.Metadata.Name, got)
+			}
 			ids = append(ids, strings.TrimPrefix(strings.Replace(id, ".pod."+p.Metadata.Name, ".pod.NAME", 1), n.name))
 		}
 		slices.Sort(ids)
@@ -118,7 +122,7 @@ func policyAndJobAgree(t *testing.T, n namespace) {
 	}
 	got := n.variables(p, p.sidecar())
 	for name, want := range n.variables(job, job.sidecar()) {
-		if strings.HasPrefix(name, "SIDECAR_") && name != "SIDECAR_RUN_ID" && got[name] != want {
+		if strings.HasPrefix(name, "SIDECAR_") && name != "SIDECAR_RUN_ID" && name != "SIDECAR_LABEL" && got[name] != want {
 			t.Errorf("%s is %q, but %q in the Job", name, got[name], want)
 		}
 	}

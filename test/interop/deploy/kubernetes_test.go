@@ -241,6 +241,10 @@ func checkContract(t *testing.T, n namespace, p pod, node *node) {
 	if uid(sidecar) < 0 || uid(sidecar) != uid(p.agent()) {
 		t.Error("the sidecar and the agent do not have one UID")
 	}
+	if line := node.sidecar.WaitLog("sidecar listening"); !strings.Contains(line, `"label.namespace":"`+n.name+`"`) ||
+		strings.Contains(line, `"label.job"`) != (p.Metadata.Labels["batch.kubernetes.io/job-name"] != "") {
+		t.Errorf("the run is not labelled with its namespace and Job: %s", line)
+	}
 	shutdown, err := http.Post(node.sidecar.URL+"/_sidecar/shutdown", "", nil)
 	check(t, err)
 	if shutdown.Body.Close(); shutdown.StatusCode != http.StatusForbidden {
