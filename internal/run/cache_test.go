@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -113,6 +114,26 @@ func TestOnlyTheProvidersCountsMakeABreak(t *testing.T) {
 		p.send(talk, 0, 10_400)
 		if calls := p.history().Calls; calls[1].CacheBreak != nil || calls[2].CacheBreak == nil || calls[2].CacheBreak.Detail != "Read was removed" {
 			p.t.Errorf("got %+v and %+v", calls[1].CacheBreak, calls[2].CacheBreak)
+		}
+	})
+}
+
+// OpenAI's caches report no writes, and its servers may hold the history.
+func TestABreakWhereTheProviderManagesTheCache(t *testing.T) {
+	inBubble(t, Options{}, func(p *pod) {
+		talk := newChat()
+		talk.request.Protocol, talk.request.Model = proxy.ProtocolResponses, "gpt-5"
+		for i, c := range []struct {
+			tool string
+			read int64
+			want string
+		}{{"a", 0, ""}, {"a", 0, ""}, {"b", 0, "b was added, a was removed"}, {"b", 18_500, ""}, {"b", 0, "the prompt was unchanged"}} {
+			talk.prompt = proxy.Prompt{Partial: i > 0, Messages: []string{`{"type":"additional_tools","tools":[{"name":"` + c.tool + `"}]}`, message("user", fmt.Sprint(i))}}
+			call := p.begin(talk)
+			call.Attempted(proxy.Attempt{Start: time.Now(), End: time.Now(), Usage: proxy.Usage{Input: 20_000, CacheRead: c.read}})
+			if got := cmp.Or(p.history().Calls[i].CacheBreak, new(CacheBreak)); got.Detail != c.want {
+				p.t.Errorf("call %d: got %+v, want %q", i+1, got, c.want)
+			}
 		}
 	})
 }

@@ -37,6 +37,7 @@ func TestWhatIsALoop(t *testing.T) {
 		{"results that differ in their stamps", func(n int) tool {
 			return tool{arguments: test, result: fmt.Sprintf(`"Chunk ID: %x\nWall time: 0.%[1]d seconds\nOutput:\nFAIL"`, n)}
 		}, 10},
+		{"a failure that says how long it took", func(n int) tool { return tool{arguments: test, result: fmt.Sprintf(`"1 failed in 0.%ds"`, n)} }, 10},
 		{"only the first call writes", func(n int) tool { return tool{arguments: test, changes: only(n, 1, "a.out")} }, 10},
 		{"a change starts the count again", func(n int) tool { return tool{arguments: test, changes: only(n, 10, "a.go")} }, 19},
 		{"only the transcript grows", func(int) tool {

@@ -79,6 +79,12 @@ func (k hashKey) outline(p proxy.Prompt, results []broughtResult) *Outline {
 		}
 		return Part{Hash: k.sum(meaning(nil, value, 0, &marked)...), Name: strings.Clone(plain.Clip(name, 64)), Size: proxy.EstimateTokens(json)}
 	}
+	if len(p.Messages) > 0 && gjson.Get(p.Messages[0], "type").Str == "additional_tools" { // where Codex has its tools
+		for _, tool := range gjson.Get(p.Messages[0], "tools").Array() {
+			o.Tools = append(o.Tools, part(tool.Raw, "name", "type"))
+		}
+		p.Messages = p.Messages[1:]
+	}
 	for _, tool := range p.Tools {
 		declared := gjson.Get(tool, "functionDeclarations").Array() // Gemini has them all in one
 		for _, one := range declared {
