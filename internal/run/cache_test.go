@@ -242,6 +242,12 @@ func BenchmarkOutline(b *testing.B) {
 			proxy.EstimateTokens(body)
 		}
 	})
+	b.Run("a result's times", func(b *testing.B) {
+		log := strings.Repeat(`2026-12-01 03:00:01 ok  \tshop/cart\t0.012s, 14 passed\n`, 400<<10/55)
+		for b.Loop() {
+			withoutTimes(log)
+		}
+	})
 	b.Run("after it", func(b *testing.B) {
 		for b.Loop() {
 			hashKey("key").outline(c.prompt, nil)
