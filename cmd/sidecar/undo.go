@@ -208,7 +208,7 @@ func (f *undoFlags) printPlan(w io.Writer, plan *undo.Plan, runID, workspace str
 	})
 	keep := func(path string) string { return "keep    " + pathText(path) }
 	listPaths(w, "These changed while another step was running too, may be the work of either, and stay:\n", plan.Shared, f.dryRun, keep)
-	listPaths(w, "These were last written just after the step had ended, so by someone else, and stay:\n", plan.Late, f.dryRun, keep)
+	listPaths(w, "These were last written while none of the run's tools ran, so by someone else, and stay:\n", plan.Late, f.dryRun, keep)
 	listPaths(w, "These cannot be brought back, since no checkpoint holds them:\n", plan.Lost, f.dryRun, func(m checkpoint.MissingPath) string {
 		return fmt.Sprintf("lost    %s (%s)", pathText(m.Path), m.Reason)
 	})

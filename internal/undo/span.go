@@ -14,7 +14,7 @@ type span struct {
 	// from is zero if nothing was saved before them.
 	from, to checkpoint.Generation
 	steps    []*run.PastStep
-	// idle are the times between the end of their tools and the read that followed.
+	// idle are the times between two reads in which none of their tools ran.
 	idle [][2]time.Time
 	// ours counts how often steps changed each path. theirs has those that others changed, in generations that retention has dropped.
 	ours   map[string]int
@@ -43,7 +43,7 @@ func (h *history) spans() (spans []span) {
 		for n := g.Number; ; {
 			e := events[n]
 			if known = known && e != nil; e != nil {
-				s.note(e, h.Owners[n])
+				s.note(e, events[e.Parent], h.Owners[n])
 				for _, owner := range h.Owners[n] {
 					numbers = append(numbers, owner.Number)
 				}
@@ -79,8 +79,11 @@ func (h *history) spans() (spans []span) {
 
 func byNumber(g checkpoint.Generation, number uint64) int { return cmp.Compare(g.Number, number) }
 
-// note takes in one generation that the span covers.
-func (s *span) note(g *run.Generation, owners []*run.PastStep) {
+// fileClock is more than a file's time lags behind the clock.
+const fileClock = 100 * time.Millisecond
+
+// note takes in one generation that the span covers. parent may be nil.
+func (s *span) note(g, parent *run.Generation, owners []*run.PastStep) {
 	for _, c := range g.Changes {
 		if len(owners) > 0 {
 			s.ours[c.Path]++
@@ -89,14 +92,21 @@ func (s *span) note(g *run.Generation, owners []*run.PastStep) {
 		}
 	}
 	s.theirsCut = s.theirsCut || len(owners) == 0 && g.More > 0
-	var ended time.Time
+	if len(owners) == 0 {
+		return
+	}
+	began, ended := owners[0].Began, time.Time{}
 	for _, step := range owners {
+		if step.Began.Before(began) {
+			began = step.Began
+		}
 		if end := cmp.Or(step.Finished, g.Read); end.After(ended) {
 			ended = end
 		}
 	}
-	if len(owners) > 0 && ended.Before(g.Read) {
-		s.idle = append(s.idle, [2]time.Time{ended, g.Read})
+	if s.idle = append(s.idle, [2]time.Time{ended, g.Read}); parent != nil {
+		// Without change hints, a large workspace is not read again as a step begins.
+		s.idle = append(s.idle, [2]time.Time{parent.Read.Add(fileClock), began.Add(-fileClock)})
 	}
 }
 

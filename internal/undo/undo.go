@@ -56,7 +56,7 @@ type Plan struct {
 	// From and To are the last steps that stand, before and after. Gone are those that it takes back, and Back those that it brings back.
 	From, To   int
 	Gone, Back checkpoint.StepSet
-	// Shared are the paths that stay since a step that stands may have changed them, and Late those that someone wrote just after a step's end.
+	// Shared are the paths that stay since a step that stands may have changed them, and Late those that were last written while no tool ran.
 	Shared, Late []string
 	// Interrupted is the step that was running when the sidecar died, or 0.
 	Interrupted int
@@ -146,7 +146,7 @@ func (p *Plan) plan(ctx context.Context) (err error) {
 func (p *Plan) goBack(ctx context.Context, turn bool) error {
 	standing, undone := p.history.standing(p.Undo.Undone), p.Undo.Undone
 	if len(standing) == 0 {
-		return errors.New("the workspace stands at step 0, before the agent, so there is nothing to undo")
+		return fmt.Errorf("run %s stands at step 0, before the agent, so there is nothing to undo; 'sidecar runs' lists the others", p.opts.Run.ID())
 	}
 	last := standing[len(standing)-1]
 	if turn && last.Turn == 0 {

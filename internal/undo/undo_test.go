@@ -288,3 +288,11 @@ func TestWhatIsLeftOutIsNeitherChangedNorStored(t *testing.T) {
 		t.Errorf("the undo saved %+v: %v", entry, err)
 	}
 }
+
+func TestAFilesTimeTellsWhereNoReadDoes(t *testing.T) {
+	d := newDesk(t, files{"a": "1"})
+	d.edit("mine", "work")
+	d.must(os.Chtimes(filepath.Join(d.Workspace, "mine"), time.Time{}, d.Now.Add(time.Second))) // while the model thinks
+	d.step(files{"b": "2"})
+	d.undo(back(), 2, 1, "a=1 mine=work")
+}

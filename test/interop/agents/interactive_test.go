@@ -64,7 +64,15 @@ func TestAPersonWatchesUndoesAndResumes(t *testing.T) {
 			await(t, "undo to be allowed", func() bool {
 				return exec.Command(string(binary), "undo", "--store", store, "--run-id", "task", "--workspace", p.workspace).Run() == nil
 			})
-			p.wantSteps(0)
+			if p.wantSteps(0); k.name == "claude" {
+				term.press("Go on.")
+				time.Sleep(time.Second)
+				term.press("Enter")
+				term.await(welcome)
+				if !slices.ContainsFunc(model.take(t), func(req fm.Request) bool { return mentions(req, "The user has undone") }) {
+					t.Error("the model is not told of the undo")
+				}
+			}
 			term.press(k.quit)
 			time.Sleep(time.Second) // an Enter that comes at once is taken for part of a paste
 			term.press("Enter")
