@@ -128,7 +128,7 @@ func (p *page) checkpoints(s *coordinator.Status) {
 		} else if !s.Clean {
 			boundary = "not clean"
 		}
-		last = fmt.Sprintf("generation %d (%s, %s), current as of %s", s.Generation, s.Trigger, boundary, p.ago(s.LastSuccess))
+		last = fmt.Sprintf("number %d (%s, %s), current as of %s", s.Generation, s.Trigger, boundary, p.ago(s.LastSuccess))
 	}
 	loss := "no tool step"
 	if s.UnsavedSteps > 0 {
@@ -142,9 +142,9 @@ func (p *page) checkpoints(s *coordinator.Status) {
 	case s.Origin != "":
 		rows = append(rows, []string{"Started from", "run " + s.Origin})
 	case s.HandedOver:
-		rows = append(rows, []string{"Previous pod", fmt.Sprintf("handed over cleanly; restored generation %d", s.RestoredFrom)})
+		rows = append(rows, []string{"Before this start", fmt.Sprintf("handed over cleanly; restored checkpoint %d", s.RestoredFrom)})
 	case s.RestoredFrom > 0:
-		rows = append(rows, []string{"Previous pod", fmt.Sprintf("did NOT hand over cleanly; restored generation %d", s.RestoredFrom)})
+		rows = append(rows, []string{"Before this start", fmt.Sprintf("did NOT hand over cleanly; restored checkpoint %d", s.RestoredFrom)})
 	}
 	p.table(rows)
 	if lacks := s.Lacks.Lines(); len(lacks) > 0 {

@@ -63,10 +63,10 @@ Recent recoveries, newest first
 
 Checkpoints
   Coordinator        idle; the agent is busy; the timer is due in 30s
-  Last checkpoint    generation 42 (step, clean), current as of 1m5s ago
+  Last checkpoint    number 42 (step, clean), current as of 1m5s ago
   A crash now loses  2 tool steps, 1m0s of work
   FAILING            1 in a row: store is down
-  Previous pod       did NOT hand over cleanly; restored generation 17
+  Before this start  did NOT hand over cleanly; restored checkpoint 17
 `: busy(),
 		`sidecar dev, up 0s, NOT READY: restoring
 
