@@ -16,8 +16,8 @@ func noteText(s coordinator.Startup, more string) string {
 	case s.Origin != "":
 		parts = append(parts, fmt.Sprintf("This workspace is a copy of run %s, from a checkpoint taken at %s. No process of that run is running here.", s.Origin, saved))
 	case s.Outcome == coordinator.StartRestored:
-		parts = append(parts, fmt.Sprintf("This run has moved to a new machine or process. Its workspace was restored from a checkpoint taken at %s (generation %d). "+
-			"Processes that were started earlier are no longer running.", saved, s.Generation))
+		parts = append(parts, fmt.Sprintf("This run has moved to a new machine or process. Its workspace was restored from a checkpoint taken at %s. "+
+			"Processes that were started earlier are no longer running.", saved))
 	}
 	if lines := s.Lacks.Lines(); len(lines) > 0 {
 		parts = append(parts, "The workspace is not exactly as it was left:\n- "+strings.Join(lines, "\n- "))

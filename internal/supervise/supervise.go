@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"agent-sidecar/internal/agents"
@@ -48,6 +49,8 @@ type supervisor struct {
 	// agent and output are those of the latest start.
 	agent  *process
 	output *output
+	// started is the agent, for other goroutines.
+	started atomic.Pointer[process]
 	// outlook is the sidecar's latest answer.
 	outlook server.Outlook
 }
@@ -169,6 +172,7 @@ func (s *supervisor) attempt() (exit run.Exit, result []byte, err error) {
 		return exit, nil, err
 	}
 	s.signals.sendTo(s.agent)
+	s.started.Store(s.agent)
 	ended := s.watch(s.agent, out)
 	exit = run.Exit{Code: s.agent.code(), For: cmp.Or(s.signals.asked(), ended)}
 	if s.launch.Supervised && (exit.For != "" || exit.Code > codeSignalled) {

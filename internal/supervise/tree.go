@@ -15,6 +15,7 @@ type member struct {
 	began       time.Time
 	// marked is whether it has the agent's mark, and frozen whether a signal has stopped it.
 	marked, frozen bool
+	environ        []string
 }
 
 // family returns the agent and all that it has started. known are its members from an earlier look, which may be orphans by now.

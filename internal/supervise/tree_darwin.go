@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"bytes"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,10 +14,10 @@ func listProcesses(mark string) (all []member) {
 	for i := range processes {
 		if p := &processes[i]; p.Proc.P_stat != zombie {
 			pid := int(p.Proc.P_pid)
-			strings, _ := unix.SysctlRaw("kern.procargs2", pid) // its arguments and environment, unless it is another user's
+			text, _ := unix.SysctlRaw("kern.procargs2", pid) // its arguments and environment, unless it is another user's
 			all = append(all, member{
 				pid: pid, parent: int(p.Eproc.Ppid), began: time.Unix(p.Proc.P_starttime.Unix()),
-				marked: bytes.Contains(strings, []byte("\x00"+mark+"\x00")), frozen: p.Proc.P_stat == stopped,
+				marked: bytes.Contains(text, []byte("\x00"+mark+"\x00")), frozen: p.Proc.P_stat == stopped, environ: strings.Split(string(text), "\x00"),
 			})
 		}
 	}

@@ -20,7 +20,7 @@ func listProcesses(mark string) (all []member) {
 			environ, _ := p.Environ() // another user's cannot be read
 			all = append(all, member{
 				pid: p.PID, parent: stat.PPID, began: time.Unix(int64(system.BootTime), 0).Add(time.Duration(stat.Starttime) * tick),
-				marked: slices.Contains(environ, mark), frozen: stat.State == "T",
+				marked: slices.Contains(environ, mark), frozen: stat.State == "T", environ: environ,
 			})
 		}
 	}

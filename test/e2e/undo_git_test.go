@@ -84,7 +84,7 @@ func TestUndoInAWorktreeGivesGitsCommand(t *testing.T) {
 		t.Errorf("the start says nothing of the repository:\n%s", screen)
 	}
 	l.undo(1, "lies outside the workspace", "--git")
-	podWantFiles(t, filepath.Join(l.project), "a", "1\n", ".git", l.files()["/.git"][11:])
+	podWantFiles(t, l.project, "a", "1\n", ".git", l.files()["/.git"][11:])
 	out := l.finish(l.sidecar("undo"), 0, "The run's commits stay in git")
 	l.sh(regexp.MustCompile(`git reset \w+`).FindString(out) + `; test "$(git log --format=%s)" = first; test -z "$(git status -s)"`)
 }
@@ -120,6 +120,9 @@ func TestAnUndoIsSeenByAllThatReadsTheRun(t *testing.T) {
 	l.undo(0, "Done")
 	if r := l.report(); len(r.Undos) != 1 || fmt.Sprint(r.Undos[0].Undone) != "[2]" || r.Steps[0].Undone || !r.Steps[1].Undone {
 		t.Errorf("the report has %+v and %+v", r.Undos, r.Steps)
+	}
+	if text := l.finish(l.sidecar("report"), 0, "the user undid step 2"); regexp.MustCompile(`Pod|GEN|generation`).MatchString(text) {
+		t.Errorf("a laptop's report:\n%s", text)
 	}
 	const note = "The user has undone part of your work: step 2."
 	if out := l.fork("r", `test -f a; test ! -f b`); !strings.Contains(out, note) || !strings.Contains(out, `The Python environment ".venv"`) {
@@ -251,5 +254,17 @@ func TestARestoreKeepsWhatTheJobMadeAndCheckpointsLeaveOut(t *testing.T) {
 	l.sh(`rm -r a .venv; ` + tag + `echo fresh > .venv/python`)
 	if out := l.finish(l.command(`cat a .venv/python`, "--run-id", "r", "--restore", "--filled-workspace", "move-aside"), 0, "1\nfresh\n"); strings.Contains(out, "Missing") {
 		t.Errorf("it is said to be missing:\n%s", out)
+	}
+}
+
+func TestOnlyEvidenceOfABypassIsWarnedOf(t *testing.T) {
+	const work = `for i in 1 2 3 4 5 6 7 8 9; do echo $i > $i; sleep 1; done`
+	for script, want := range map[string]bool{work: false, `ANTHROPIC_BASE_URL=http://elsewhere.invalid sh -c '` + work + `'`: true} {
+		t.Run(fmt.Sprint(want), func(t *testing.T) {
+			l := newLaptop(t)
+			if out := l.finish(l.command(script), 0, ""); strings.Contains(out, "round the sidecar") != want {
+				t.Errorf("the screen:\n%s", out)
+			}
+		})
 	}
 }

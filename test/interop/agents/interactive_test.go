@@ -76,7 +76,7 @@ func TestAPersonWatchesUndoesAndResumes(t *testing.T) {
 			term.press(k.quit)
 			time.Sleep(time.Second) // an Enter that comes at once is taken for part of a paste
 			term.press("Enter")
-			term.await("sidecar: run ")
+			term.await("sidecar: run task finished")
 
 			p.wipe()
 			k.setUp(p)
