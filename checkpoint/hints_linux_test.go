@@ -215,3 +215,16 @@ func TestAnUnreadableFileIsTriedAtEveryStep(t *testing.T) {
 		f.wantStep(s, true)
 	}
 }
+
+func TestHintsTellWhetherOthersHaveChangedAFile(t *testing.T) {
+	f := newFixture(t, files{"a/work": "0", "a/transcript": "0", "a/excluded": "0"})
+	f.opts.Exclude = []string{"excluded"}
+	s := f.hintedSaver()
+	changed := func() bool { return s.Changed(func(path string) bool { return path == "a/transcript" }) }
+	for name, want := range map[string]bool{"a/transcript": false, "a/excluded": false, "a/work": true, "new/file": true} {
+		s.Release(must(s.Read(t.Context(), checkpoint.ReadOptions{})))
+		wantEqual(t, "a change after a read", changed(), false)
+		f.write(files{name: "1"})
+		wantEqual(t, "a change of "+name, changed(), want)
+	}
+}

@@ -174,9 +174,13 @@ func (r *Report) writeTurns(w io.Writer) {
 	// All turns share the columns, which a line without tabs would end.
 	var aligned strings.Builder
 	table := newTable(&aligned)
-	fmt.Fprintln(table, "STEP\tAT\tTOOK\tCOST\tGEN\tCALLS\tCHANGED")
+	if r.onOneMachine() {
+		fmt.Fprintln(table, "STEP\tAT\tTOOK\tCOST\tCALLS\tCHANGED")
+	} else {
+		fmt.Fprintln(table, "STEP\tAT\tTOOK\tCOST\tGEN\tCALLS\tCHANGED")
+	}
 	for i := range r.Steps {
-		r.Steps[i].writeLine(table, r.Started)
+		r.Steps[i].writeLine(table, r.Started, !r.onOneMachine())
 	}
 	table.Flush()
 	if len(r.Turns) < 2 || !r.Conversation {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -82,15 +83,23 @@ func (r *Report) writeTotals(w io.Writer) {
 	}
 	for i, p := range r.Pods {
 		text := fmt.Sprintf("%s, %s", cmp.Or(p.Host, "unknown host"), secondsText(p.Ended.Sub(p.Started).Seconds()))
-		if p.Restored != 0 {
+		name := "Pod "
+		if r.onOneMachine() {
+			name = "Start "
+		} else if p.Restored != 0 {
 			text += fmt.Sprintf(", from generation %d", p.Restored)
 		}
 		if text += ": " + string(p.State); i < len(r.Pods)-1 && p.State != Died {
 			text += ", as " + p.Reason
 		}
-		row(fmt.Sprint("Pod ", i+1), "%s", text)
+		row(fmt.Sprint(name, i+1), "%s", text)
 	}
 	fmt.Fprintln(w)
+}
+
+// onOneMachine reports whether 'sidecar run' made all of the run on one host, where pods and generations mean nothing to the reader.
+func (r *Report) onOneMachine() bool {
+	return len(r.Command) > 0 && !slices.ContainsFunc(r.Pods, func(p Pod) bool { return p.Host != r.Pods[0].Host })
 }
 
 // CommandText joins a command's words, and quotes those that need it.
@@ -144,7 +153,7 @@ func elapsed(from, to time.Time) string {
 
 func (c Call) text(width int) string { return plain.Clip(strings.TrimSpace(c.Name+" "+c.Gist), width) }
 
-func (s *Step) writeLine(w io.Writer, start time.Time) {
+func (s *Step) writeLine(w io.Writer, start time.Time, withGeneration bool) {
 	const callsWidth, pathWidth = 48, 40
 	took, cost, generation, changed := s.State, "?", "-", "-"
 	if s.State == "finished" {
@@ -174,8 +183,11 @@ func (s *Step) writeLine(w io.Writer, start time.Time) {
 	if s.Undone {
 		changed += " (undone)"
 	}
+	if withGeneration {
+		cost += "\t" + generation
+	}
 	shown := min(len(calls), 3)
-	fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", s.Step, elapsed(start, s.Released), took, cost, generation,
+	fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\t%s\n", s.Step, elapsed(start, s.Released), took, cost,
 		strings.Join(calls[:shown], ", ")+andMore(len(calls)-shown)+failed, changed)
 }
 
