@@ -205,6 +205,7 @@ func TestAnAdvisorIsPricedAsItsOwnModel(t *testing.T) {
 }
 
 func TestTimesInAResultDoNotMakeItAnother(t *testing.T) {
+	long := strings.Repeat(`a line\n`, 10_000)
 	for _, c := range []struct {
 		a, b string
 		same bool
@@ -217,6 +218,8 @@ func TestTimesInAResultDoNotMakeItAnother(t *testing.T) {
 		{`\"elapsed\": 3`, `\"elapsed\": 41`, true},
 		{`2026-12-01T03:00:01.5Z error`, `2026-12-01T03:04:59.25Z error`, true},
 		{`<Cart at 0x7f3a9c0b12d0>`, `<Cart at 0x7fe1002bb9a0>`, true},
+		{`9s\n` + long + `in 0.5s`, `10s\n` + long + `in 11.25s`, true},
+		{long + `a` + long, long + `b` + long, false},
 		{`3 failed in 0.5s`, `2 failed in 0.5s`, false},
 		{`cart.go:12:3: undefined`, `cart.go:14:3: undefined`, false},
 		{`41% done, 5 shards`, `41% done, 6 shards`, false},
@@ -226,7 +229,7 @@ func TestTimesInAResultDoNotMakeItAnother(t *testing.T) {
 			return hashKey(nil).describeResults([]ToolCall{{ID: "1"}}, []proxy.ToolResult{{ID: "1", Content: `"` + result + `"`}})[0]
 		}
 		if (hash(c.a) == hash(c.b)) != c.same {
-			t.Errorf("%q and %q become %q and %q", c.a, c.b, withoutTimes(c.a), withoutTimes(c.b))
+			t.Errorf("%.60q and %.60q become %.60q and %.60q", c.a, c.b, withoutTimes(c.a), withoutTimes(c.b))
 		}
 	}
 }
@@ -245,7 +248,7 @@ func BenchmarkOutline(b *testing.B) {
 	b.Run("a result's times", func(b *testing.B) {
 		log := strings.Repeat(`2026-12-01 03:00:01 ok  \tshop/cart\t0.012s, 14 passed\n`, 400<<10/55)
 		for b.Loop() {
-			withoutTimes(log)
+			timeless(log)
 		}
 	})
 	b.Run("after it", func(b *testing.B) {

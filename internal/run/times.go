@@ -5,9 +5,27 @@ import (
 	"strings"
 )
 
+// timeless returns the pieces of a result to hash. That is on the way to the first token, so of a long
+// one only the first and last lines lose their times, which is where commands sum up.
+func timeless(result string) []string {
+	const whole, edge, lines, newline = 32 << 10, 8 << 10, 40, `\n`
+	if len(result) <= whole {
+		return []string{withoutTimes(result)}
+	}
+	from, to := 0, len(result)
+	for range lines {
+		if n := strings.Index(result[from:edge], newline); n >= 0 {
+			from += n + len(newline)
+		}
+		if n := strings.LastIndex(result[len(result)-edge:to], newline); n >= 0 {
+			to = len(result) - edge + n
+		}
+	}
+	return []string{withoutTimes(result[:from]), result[from:to], withoutTimes(result[to:])}
+}
+
 // withoutTimes returns a result without the numbers that differ however alike two runs of a command are: lengths
-// of time, times of day, process ids and addresses. Counts stay, since they can show progress. It is on the way
-// to the first token, where a regular expression would be too slow for a long result.
+// of time, times of day, process ids and addresses. Counts stay, since they can show progress. A regular expression would be too slow.
 func withoutTimes(result string) string {
 	var kept strings.Builder
 	from := 0

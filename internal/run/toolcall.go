@@ -127,7 +127,7 @@ func (k hashKey) describeResults(calls []ToolCall, results []proxy.ToolResult) [
 	described := make([]Result, len(calls))
 	for i, r := range matchResults(calls, results) {
 		if r != nil && !r.Running {
-			described[i] = Result{Hash: k.sum(withoutTimes(agents.WithoutStamps(r.Content))), Failed: r.Failed}
+			described[i] = Result{Hash: k.sum(timeless(agents.WithoutStamps(r.Content))...), Failed: r.Failed}
 		}
 	}
 	return described
