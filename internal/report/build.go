@@ -177,7 +177,9 @@ func describeStep(s *run.PastStep, pod Pod) Step {
 	}
 	if !s.Finished.IsZero() {
 		step.end = later(s.Began, s.Finished)
-		step.State, step.Seconds = "finished", new(step.end.Sub(s.Began).Seconds())
+		if !s.Cut {
+			step.State, step.Seconds = "finished", new(step.end.Sub(s.Began).Seconds())
+		}
 	} else if pod.State == Running {
 		step.State = "running"
 	}

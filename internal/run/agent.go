@@ -239,6 +239,9 @@ func (s *State) restarted(at time.Time) {
 	}
 	*a = Agent{Launch: a.Launch, Progress: resumed, Outage: a.Outage, Waits: a.Waits, Restarts: a.Restarts, Stuck: a.Stuck}
 	s.Totals.Restarts++
+	for _, step := range s.Open {
+		step.Cut = step.Cut || step.Finished.IsZero()
+	}
 	s.end(at, func(*Work) bool { return true })
 	s.Background, s.Done = nil, false
 }

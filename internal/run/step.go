@@ -23,6 +23,8 @@ type Step struct {
 	Work
 	// Sent is whether it finished by a request, after which an agent may still be writing its transcript.
 	Sent bool `json:"sent,omitempty"`
+	// Cut is whether its agent ended before its results came, and was resumed.
+	Cut bool `json:"cut,omitempty"`
 	// Inherited is whether it was released before the sidecar restarted.
 	Inherited bool `json:"inherited,omitempty"`
 	// Generation is the first that holds it, or 0.

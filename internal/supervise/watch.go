@@ -16,7 +16,7 @@ const (
 	// endGrace is how long an agent gets between our SIGTERM and SIGKILL.
 	endGrace = 2 * time.Second
 	// interruptGrace leaves time for a save, since a CI runner that cancels a job kills it 10 s after its SIGINT.
-	interruptGrace = 4 * time.Second
+	interruptGrace = 6 * time.Second
 	// longestCall is how long a step that has started no process is believed to be running a tool.
 	longestCall = time.Hour
 	// startUp is the time in which an agent starts its own helpers, which are no tools.
@@ -36,11 +36,12 @@ func (s *supervisor) watch(agent *process, out *output) run.Cause {
 		case <-agent.exited:
 			return ""
 		case <-asked:
-			if asked = nil; s.launch.Supervised && s.signals.asked() == run.CauseInterrupt {
+			// A person at a terminal can wait, or press Ctrl-C again.
+			if asked = nil; s.launch.Supervised && s.signals.asked() == run.CauseInterrupt && !inForeground() {
 				overdue = time.After(interruptGrace)
 			}
 		case <-overdue:
-			agent.end(endGrace / 2)
+			agent.end(endGrace / 4)
 		case <-s.kill:
 			agent.end(0)
 		case <-ticker.C:

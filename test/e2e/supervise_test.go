@@ -93,7 +93,7 @@ func (j *nightJob) lastPrompt() string {
 	return messages[len(messages)-1].Text
 }
 
-func counts(n int) fm.Turn { return fm.Call("count", fmt.Sprintf(`{"n":%d}`, n)) }
+func counts() fm.Turn { return fm.Call("count", `{"n":1}`) }
 
 func TestHowAHeadlessAgentsEndIsJudged(t *testing.T) {
 	const plain, hides = `work "$@"`, `work "$@"; exit 0`
@@ -105,8 +105,8 @@ func TestHowAHeadlessAgentsEndIsJudged(t *testing.T) {
 		code          int
 		verdict, says string
 	}{
-		"an answer":          {plain, "", []fm.Turn{counts(1), done}, 0, "finished answered", "1 step, 2 files changed"},
-		"an outage":          {plain, "--max-restarts 0", []fm.Turn{counts(1), fm.Refuse(529), done}, 0, "finished answered, overloaded", "will be resumed at"},
+		"an answer":          {plain, "", []fm.Turn{counts(), done}, 0, "finished answered", "1 step, 2 files changed"},
+		"an outage":          {plain, "--max-restarts 0", []fm.Turn{counts(), fm.Refuse(529), done}, 0, "finished answered, overloaded", "will be resumed at"},
 		"a lasting outage":   {hides, "--max-wait 1s", []fm.Turn{fm.Refuse(503).Header("Retry-After", "3600")}, 11, "failed overloaded", "later than --max-wait of 1s"},
 		"no waiting":         {plain, "--max-wait 0", []fm.Turn{fm.Refuse(500)}, 1, "failed server_error", "--max-wait is 0"},
 		"endless retries":    {`until work "$@"; do sleep 0.1; done`, "--max-wait 1s", []fm.Turn{fm.Refuse(503)}, 11, "failed overloaded", "outlasted --max-wait"},
@@ -117,14 +117,14 @@ func TestHowAHeadlessAgentsEndIsJudged(t *testing.T) {
 		"a kill":             {`[ $n = 2 ] || { printf half; kill -9 $$; }; work "$@"`, "", []fm.Turn{done}, 0, "finished answered, crash", "half\nsidecar: the agent was killed by signal 9"},
 		"only kills":         {`kill -9 $$`, "--max-restarts 2", []fm.Turn{done}, 137, "failed crash, crash, crash", "--max-restarts allows 2"},
 		"only early exits":   {plain, "--max-restarts 1", []fm.Turn{quit}, 11, "failed unfinished, unfinished", "last step's results"},
-		"exits with steps":   {plain, "--max-restarts 1", []fm.Turn{quit, counts(1), quit, done}, 0, "finished answered, unfinished, unfinished", ""},
+		"exits with steps":   {plain, "--max-restarts 1", []fm.Turn{quit, counts(), quit, done}, 0, "finished answered, unfinished, unfinished", ""},
 		"an empty answer":    {plain, "", []fm.Turn{fm.Say(" "), done}, 0, "finished answered, empty_answer", ""},
 		"a cut-off answer":   {plain, "", []fm.Turn{done.MaxTokens(), done}, 0, "finished answered, unfinished", ""},
 		"only hangs":         {`exec sleep 600`, "--max-idle 200ms --max-restarts 1", []fm.Turn{done}, 11, "failed hung, hung", "printed nothing for 200ms"},
 		"slow but talkative": {`for i in $(seq 30); do echo .; sleep 0.2; done`, "--max-idle 4s", []fm.Turn{done}, 0, "finished exited", ""},
 		"a slow model":       {plain, "--max-idle 4s", []fm.Turn{done.After(6 * time.Second)}, 0, "finished answered", ""},
 		"a long tool":        {`work "$@"; sleep 6; exit 5`, "--max-idle 4s", []fm.Turn{quit}, 5, "failed agent_error", ""},
-		"a limit":            {hides, "--max-run-steps 1", []fm.Turn{counts(1)}, 11, "stopped max_run_steps", ""},
+		"a limit":            {hides, "--max-run-steps 1", []fm.Turn{counts()}, 11, "stopped max_run_steps", ""},
 		"out of time":        {`exec sleep 600`, "--max-run-time 1s", []fm.Turn{done}, 11, "stopped max_run_time", "--max-run-time allows 1s"},
 	} {
 		for _, command := range []string{"run", "wrap"} {
@@ -159,10 +159,13 @@ func TestAnUnknownProgramIsJudgedButKeepsItsCode(t *testing.T) {
 func TestAResumeTellsOfTheCallThatWasRunning(t *testing.T) {
 	for _, flags := range []string{"", "--no-checkpoints"} {
 		t.Run(flags, func(t *testing.T) {
-			j := newNightJob(t, `work "$@"`, counts(1), fm.Call("quit", "{}"), fm.Say("Done."))
+			j := newNightJob(t, `work "$@"`, counts(), fm.Call("quit", "{}"), fm.Say("Done."))
 			j.finish(j.run(flags), 0, "2 steps, 1 restart")
 			if prompt, last := j.lastPrompt(), j.model.Requests()[2]; !strings.Contains(prompt, "Step 2: quit") || last.Steps() != 1 || last.Messages[0].Text != "Count." {
 				t.Errorf("the model got %+v", last.Messages)
+			}
+			if flags == "" {
+				j.finish(binary.Command(t, nil, "report", "--store", j.store, "--run-id", "job", "--step", "2"), 0, ": unfinished")
 			}
 		})
 	}
@@ -193,7 +196,7 @@ func TestAHungAgentIsEndedWithItsChildren(t *testing.T) {
 }
 
 func TestAFinishedRunGivesOneResultAndIsNotDoneTwice(t *testing.T) {
-	j := newNightJob(t, `work "$@"; echo "{\"start\":$n}"`, counts(1), fm.Say(""), fm.Say("Done."))
+	j := newNightJob(t, `work "$@"; echo "{\"start\":$n}"`, counts(), fm.Say(""), fm.Say("Done."))
 	for i, c := range []struct {
 		prompt, result string
 		requests       int
@@ -209,7 +212,7 @@ func TestAFinishedRunGivesOneResultAndIsNotDoneTwice(t *testing.T) {
 }
 
 func TestANewPodDoesNotRepeatAFinishedTask(t *testing.T) {
-	j := newNightJob(t, `work "$@"`, counts(1), fm.Say("Done."))
+	j := newNightJob(t, `work "$@"`, counts(), fm.Say("Done."))
 	for range 2 {
 		j.project = t.TempDir()
 		cmd, sidecar := j.wrap("")
