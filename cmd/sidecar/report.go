@@ -39,7 +39,9 @@ The run may still be going on.`,
 		case asPage && (page == "" || page == "-" && call.json):
 			return usageError{errors.New("--html needs a file's name")}
 		}
-		r, err := report.Load(ctx, call.run, call.view(secrets))
+		view := call.view(secrets)
+		view.WholeResults = oneStep
+		r, err := report.Load(ctx, call.run, view)
 		if err != nil {
 			return err
 		}
@@ -79,7 +81,6 @@ func printStep(ctx context.Context, call *storeCall, r *report.Report, number in
 		return fmt.Errorf("step %d: %w; the last of run %q is %d", number, checkpoint.ErrNotFound, r.RunID, r.Steps[len(r.Steps)-1].Step)
 	}
 	step := &r.Steps[i]
-	step.ShowResults(math.MaxInt32)
 	if _, err := r.AddDiff(ctx, step, math.MaxInt); err != nil {
 		return err
 	}

@@ -17,6 +17,8 @@ type Options struct {
 	Prices *price.List
 	// ShowSecrets masks nothing, and includes the files that hold secrets and those outside the workspace.
 	ShowSecrets bool
+	// WholeResults keeps the middle of long ones, at the cost of memory.
+	WholeResults bool
 	// Environ, as from os.Environ, may hold secrets that the run had too.
 	Environ []string
 }
@@ -59,7 +61,10 @@ func Load(ctx context.Context, stored *checkpoint.Run, opts Options) (*Report, e
 	if err != nil {
 		return nil, err
 	}
-	story := new(run.Story)
+	story := &run.Story{Room: maxResults}
+	if opts.WholeResults {
+		story.Room = 0
+	}
 	f, err := gather(ctx, stored, info, opts, story)
 	if err != nil {
 		return nil, err

@@ -191,8 +191,6 @@ type Call struct {
 	// Result is nil unless it was recorded. Shortened is whether it lacks its middle, which --step shows.
 	Result    *string `json:"result,omitempty"`
 	Shortened bool    `json:"result_shortened,omitempty"`
-
-	wholeResult *string
 }
 
 // Interrupted is a call that was released, and is not finished in the generation that a new pod gets.

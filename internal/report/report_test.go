@@ -13,7 +13,6 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/report"
-	"agent-sidecar/internal/run"
 	runs "agent-sidecar/internal/run"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/internal/testkit/storedrun"
@@ -100,7 +99,7 @@ func TestAnUnknownPriceIsNotZeroAndCanBeGivenLater(t *testing.T) {
 }
 
 func TestStates(t *testing.T) {
-	stop := func(s run.Stop) func(*storedrun.Run) {
+	stop := func(s runs.Stop) func(*storedrun.Run) {
 		return func(r *storedrun.Run) { r.Add(runs.Event{Stop: &s}); r.Die() }
 	}
 	for _, c := range []struct {
@@ -111,8 +110,8 @@ func TestStates(t *testing.T) {
 		{(*storedrun.Run).Die, "died", "last heard from at 2026-12-01T03:00:03Z"},
 		{func(r *storedrun.Run) { r.Stop(2) }, "failed", "exited with code 2"},
 		{func(r *storedrun.Run) { r.Stop(137) }, "failed", "signal 9"},
-		{stop(run.Stop{Reason: "signal", Code: 3}), "stopped", "not all of its work"},
-		{stop(run.Stop{Reason: "signal", AgentDone: true}), "finished", "was done"},
+		{stop(runs.Stop{Reason: "signal", Code: 3}), "stopped", "not all of its work"},
+		{stop(runs.Stop{Reason: "signal", AgentDone: true}), "finished", "was done"},
 		{func(r *storedrun.Run) {
 			r.Add(runs.Event{Alarm: &runs.Alarm{Message: "over its limit", Halts: true}})
 			r.Stop(0)

@@ -13,11 +13,8 @@ import (
 	"agent-sidecar/internal/run"
 )
 
-// A report shows up to maxResult of each tool's result, and less where all of them would pass maxResults.
-const (
-	maxResult  = 64 << 10
-	maxResults = 12 << 20
-)
+// maxResults is the room that the tools' results share.
+const maxResults = 16 << 20
 
 // notRecorded stands where the task would.
 const notRecorded = "the conversation was not recorded; start a run with --journal-conversation to keep its prompts, results and answers"
@@ -60,7 +57,6 @@ func (r *Report) addStory(h *run.History, story *run.Story) {
 			r.Answer = turns[number].Answer
 		}
 	}
-	var sizes []int
 	for i, past := range h.Steps {
 		step, told := &r.Steps[i], story.Of(past)
 		turn := cmp.Or(turns[step.Turn], &Turn{Turn: step.Turn, Conversation: step.Conversation})
@@ -71,40 +67,14 @@ func (r *Report) addStory(h *run.History, story *run.Story) {
 		}
 		for j, result := range told.Results[:min(len(told.Results), len(step.Calls))] {
 			if result != nil {
-				step.Calls[j].wholeResult = new(mask(*result))
-				sizes = append(sizes, len(*result))
+				text, shortened := result.Text(mask)
+				step.Calls[j].Result, step.Calls[j].Shortened = &text, shortened
 			}
 		}
-	}
-	limit := fairShare(sizes, maxResults, maxResult)
-	for i := range r.Steps {
-		r.Steps[i].ShowResults(limit)
 	}
 	r.Conversation, r.Turns = story.Recorded, []Turn{}
 	for _, number := range slices.Sorted(maps.Keys(turns)) {
 		r.Turns = append(r.Turns, *turns[number])
-	}
-}
-
-// fairShare returns the largest limit, up to most, under which the sizes fit the room.
-func fairShare(sizes []int, room, most int) int {
-	slices.Sort(sizes)
-	for i, size := range sizes {
-		if share := room / (len(sizes) - i); size > share {
-			return min(share, most)
-		}
-		room -= size
-	}
-	return most
-}
-
-// ShowResults gives each of the step's calls up to limit bytes of its result.
-func (s *Step) ShowResults(limit int) {
-	for i, c := range s.Calls {
-		if c.wholeResult != nil {
-			result := run.Shorten(*c.wholeResult, limit)
-			s.Calls[i].Result, s.Calls[i].Shortened = &result, len(result) != len(*c.wholeResult)
-		}
 	}
 }
 

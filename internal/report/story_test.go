@@ -3,7 +3,6 @@ package report_test
 import (
 	"encoding/json"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,7 +35,7 @@ func TestTurnsAndFailedCalls(t *testing.T) {
 		`[{"time":"2026-12-01T03:00:10.02Z","conversation":"main","status":529,"cause":"overloaded","request_id":"req_5"}]]`; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
-	if r.Steps[0].ShowResults(math.MaxInt32); *r.Steps[0].Calls[0].Result != long {
+	if r = load(t, run.Run, report.Options{WholeResults: true}); *r.Steps[0].Calls[0].Result != long {
 		t.Error("one step does not have its whole result")
 	}
 }

@@ -205,15 +205,6 @@ func shortened(value any, limit int) any {
 	return value
 }
 
-// Shorten keeps about limit bytes of a text, from both ends, since a command's verdict comes last.
-func Shorten(text string, limit int) string {
-	const notice = 32
-	if len(text) <= limit+notice {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit/2]+"\n[... "+strconv.Itoa(len(text)-limit/2*2)+" bytes left out ...]\n"+text[len(text)-limit/2:], "")
-}
-
 // recordReply comes just before the call's [Answer], and shares its write.
 func (c *Call) recordReply() {
 	if !c.recorded {

@@ -226,7 +226,7 @@ func TestAStoryHasItsTurnsSubagentsAndCompactions(t *testing.T) {
 		got := fmt.Sprint(*s.Turns[1], *s.Last, len(s.Turns))
 		for _, step := range h.Steps {
 			told := s.Of(step)
-			got += fmt.Sprintf("; %s, %s, %t", told.Words, *told.Results[0], told.Compacted)
+			got += fmt.Sprintf("; %s, %s, %t", told.Words, told.Results[0].head, told.Compacted)
 		}
 		if want := "{main Fix it. Fixed. true} {main Thanks. Welcome. true} 2; Now call_1, one, false; Now call_2, two, false; Now call_3, three, false; Now call_4, four, true"; got != want {
 			t.Errorf("got  %s\nwant %s", got, want)

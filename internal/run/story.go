@@ -14,14 +14,17 @@ const maxAwaited = 64
 
 // A Story is what was said in a run, by turns and steps. Its texts are as they were stored. The zero value is ready for [Load].
 type Story struct {
+	// Room is how many bytes of results it may hold, or 0 for all.
+	Room int
 	// Recorded is whether the journal has any of the conversation.
 	Recorded bool
 	// Turns has each by its number, and First and Last are the agent's own: where some declare tools, not those that only ask for a title or the like.
 	Turns       map[int]*Turn
 	First, Last *Turn
 
-	told map[*PastStep]*Told
-	pod  toldPod
+	told     map[*PastStep]*Told
+	pod      toldPod
+	excerpts excerpts
 	// awaited has each conversation's steps that lack a result, oldest first.
 	awaited map[string][]*PastStep
 }
@@ -38,17 +41,27 @@ type Turn struct {
 type Told struct {
 	// Words are the model's. Results are in the order of the calls, and nil where none was seen.
 	Words   string
-	Results []*string
+	Results []*Excerpt
 	// Compacted is whether the agent replaced its history by a shorter one just before the step.
 	Compacted bool
 }
 
 // toldPod holds what is numbered within one process.
 type toldPod struct {
-	messages []proxy.Contents
+	messages []toldMessage
 	calls    map[int]*toldCall
 	// lengths counts the messages of each conversation's latest request.
 	lengths map[string]int
+}
+
+type toldMessage struct {
+	prompt  string
+	results []toldResult
+}
+
+type toldResult struct {
+	id, name string
+	*Excerpt
 }
 
 type toldCall struct {
@@ -78,11 +91,7 @@ func (s *Story) Observe(h *History, e Event) {
 	case e.Message != nil:
 		// Numbers may be missing, but a damaged one must not cost memory.
 		if lost := e.Message.Number - 1 - len(p.messages); lost >= 0 && lost < maxIndexed {
-			m := proxy.ReadMessage(string(e.Message.JSON))
-			if !m.User {
-				m.Texts = nil
-			}
-			p.messages = append(append(p.messages, make([]proxy.Contents, lost)...), m)
+			p.messages = append(append(p.messages, make([]toldMessage, lost)...), s.read(e.Message))
 		}
 	case e.Sent != nil && p.calls[e.Sent.Call] != nil:
 		s.sent(p.calls[e.Sent.Call], e.Sent)
@@ -97,6 +106,18 @@ func (s *Story) Observe(h *History, e Event) {
 	case e.Effect != nil:
 		s.released(h.Step(e.Effect.Step))
 	}
+}
+
+// read keeps what a story needs, and no part of the JSON that would keep all of that in memory.
+func (s *Story) read(message *Message) (m toldMessage) {
+	contents := proxy.ReadMessage(string(message.JSON))
+	if contents.User {
+		m.prompt = strings.Clone(promptIn(contents.Texts))
+	}
+	for _, r := range contents.Results {
+		m.results = append(m.results, toldResult{strings.Clone(r.ID), strings.Clone(r.Name), s.excerpts.add(r.Content, s.Room)})
+	}
+	return m
 }
 
 func (s *Story) requested(h *History, r *Request) {
@@ -131,7 +152,7 @@ func (s *Story) released(step *PastStep) {
 		return
 	}
 	told, awaited := &s.pod.calls[step.Call].Told, s.awaited[step.Conversation]
-	told.Results, s.told[step] = make([]*string, len(step.Tools)), told
+	told.Results, s.told[step] = make([]*Excerpt, len(step.Tools)), told
 	s.awaited[step.Conversation] = append(awaited[max(len(awaited)+1-maxAwaited, 0):], step)
 }
 
@@ -146,11 +167,11 @@ func (s *Story) sent(call *toldCall, sent *Sent) {
 	// Backwards, so that where ids repeat or are absent the last result goes to the last call.
 	for _, n := range slices.Backward(numbers) {
 		m := &p.messages[n-1]
-		for i := range slices.Backward(m.Results) {
-			s.place(name, &m.Results[i])
+		for _, result := range slices.Backward(m.results) {
+			s.place(name, result)
 		}
 		if call.turn.Prompt == "" && call.speaks() {
-			call.turn.Prompt = promptIn(m.Texts)
+			call.turn.Prompt = m.prompt
 		}
 	}
 	if call.turn.Prompt == "" && base != nil && call.speaks() {
@@ -159,12 +180,12 @@ func (s *Story) sent(call *toldCall, sent *Sent) {
 	s.awaited[name] = slices.DeleteFunc(s.awaited[name], func(step *PastStep) bool { return !slices.Contains(s.told[step].Results, nil) })
 }
 
-func (s *Story) place(conversation string, r *proxy.ToolResult) {
+func (s *Story) place(conversation string, r toldResult) {
 	for _, step := range slices.Backward(s.awaited[conversation]) {
 		results := s.told[step].Results
 		for i, call := range slices.Backward(step.Tools[:min(len(step.Tools), len(results))]) {
-			if results[i] == nil && (call.ID != "" && call.ID == r.ID || (call.ID == "" || r.ID == "") && call.Name == r.Name) {
-				results[i] = &r.Content
+			if results[i] == nil && (call.ID != "" && call.ID == r.id || (call.ID == "" || r.id == "") && call.Name == r.name) {
+				results[i] = r.Excerpt
 				return
 			}
 		}

@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -18,10 +19,7 @@ func TestAMessageLosesItsSecretsAndNothingElse(t *testing.T) {
 		`{"type":"document","source":{"type":"text","data":"use Bearer «a81Kd92mXp0q»"}}`,
 		`"SECRET_KEY = '«n3Vb7Qe1Ty5u»'"`,
 	} {
-		want := message
-		for strings.Contains(want, "«") {
-			want = want[:strings.Index(want, "«")] + Mask + want[strings.Index(want, "»")+len("»"):]
-		}
+		want := regexp.MustCompile(`«.*?»`).ReplaceAllString(message, Mask)
 		if got := s.Message(strings.NewReplacer("«", "", "»", "").Replace(message)); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
