@@ -39,8 +39,6 @@ type span struct {
 	changes       []Change
 }
 
-func inGit(file string) bool { return strings.Contains("/"+file, "/.git/") }
-
 // addChanges sorts the steps' changes by the newest generation's ignore rules, and finds the run's commits.
 func (r *Report) addChanges(ctx context.Context, stored *checkpoint.Run) (err error) {
 	r.stored, r.Commits = stored, []Commit{}
@@ -57,7 +55,7 @@ func (r *Report) addChanges(ctx context.Context, stored *checkpoint.Run) (err er
 	}
 	ignores := r.differ.files.Ignores(ctx, r.whole.after)
 	r.folds = func(file string) bool {
-		return inGit(file) || strings.Contains("/"+file, "/__pycache__/") || !path.IsAbs(file) && ignores(file)
+		return run.InGit(file) || strings.Contains("/"+file, "/__pycache__/") || !path.IsAbs(file) && ignores(file)
 	}
 	for i := range r.Steps {
 		r.listChanges(&r.Steps[i])
@@ -165,7 +163,7 @@ func (r *Report) AddDiffs(ctx context.Context) error {
 		return err
 	}
 	// What no step changed is not the run's.
-	r.whole.changes, _ = r.ownFirst(slices.DeleteFunc(changes, func(c Change) bool { return inGit(c.Path) || !unlisted && !touched[c.Path] }))
+	r.whole.changes, _ = r.ownFirst(slices.DeleteFunc(changes, func(c Change) bool { return run.InGit(c.Path) || !unlisted && !touched[c.Path] }))
 	hint := fmt.Sprintf("sidecar checkpoint diff --patch %d %d", r.whole.before, r.whole.after)
 	if more := len(r.whole.changes) - maxPathsEach; more > 0 {
 		r.whole.changes, r.DiffOmitted = r.whole.changes[:maxPathsEach], fmt.Sprintf("%s more did not fit; see %s", count(more, "path"), hint)
@@ -199,7 +197,7 @@ func (r *Report) AddDiff(ctx context.Context, s *Step, limit int) (size int, err
 func (r *Report) patches(ctx context.Context, s span, limit int, hint string) (patches []Patch, size int, err error) {
 	removed := map[contentSum]string{}
 	for _, c := range s.changes {
-		if inGit(c.Path) {
+		if run.InGit(c.Path) {
 			continue
 		}
 		p := r.differ.named(c)

@@ -24,7 +24,7 @@ func (g *Generation) SetChanges(changes []checkpoint.Change, more int, transcrip
 		case isTranscript(c.Path, transcripts):
 			g.Transcript = true
 		case c.Change == "time":
-		case inGit(c.Path):
+		case InGit(c.Path):
 			gitInternals = append(gitInternals, Change{c.Path, c.Change})
 		default:
 			g.Changes = append(g.Changes, Change{c.Path, c.Change})
@@ -49,7 +49,8 @@ func isTranscript(file string, declared []string) bool {
 func changesWork(changes checkpoint.Changes) bool {
 	var g Generation
 	g.SetChanges(changes.First, changes.More, changes.Transcripts)
-	return g.More > 0 || slices.ContainsFunc(g.Changes, func(c Change) bool { return !path.IsAbs(c.Path) && !inGit(c.Path) })
+	return g.More > 0 || slices.ContainsFunc(g.Changes, func(c Change) bool { return !path.IsAbs(c.Path) && !InGit(c.Path) })
 }
 
-func inGit(file string) bool { return strings.Contains("/"+file, "/.git/") }
+// InGit reports whether a file is one of git's own.
+func InGit(file string) bool { return strings.Contains("/"+file, "/.git/") }

@@ -95,6 +95,7 @@ func TestTheConversationCostsNoWriteAndIsInNoSummary(t *testing.T) {
 	for _, on := range []bool{false, true} {
 		inBubble(t, Options{Arguments: ArgumentsAlways, Conversation: &on}, func(p *pod) {
 			c := p.prompt("main", "", "a private task")
+			time.Sleep(time.Second) // the model thinks
 			for range 20 {
 				p.converse(c, "a private result")
 				p.save()

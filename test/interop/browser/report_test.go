@@ -119,6 +119,11 @@ func TestThePageTellsTheStoryInLightAndDark(t *testing.T) {
 	b.resize(390, 2600)
 	b.want("document.documentElement.scrollWidth <= innerWidth", "true")
 	b.picture("phone")
+	b.eval("scrollTo(0, 1e6)")
+	b.picture("phone-end")
+	b.resize(1240, 1800)
+	b.eval("scrollTo(0, 1e6)")
+	b.picture("end")
 }
 
 func TestTheKeyboardReachesEverything(t *testing.T) {
