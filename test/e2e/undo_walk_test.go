@@ -48,8 +48,14 @@ type undoWalk struct {
 	turns, writes int
 }
 
-// walkMakefile builds out/all, which checkpoints leave out, from the sources and their directories.
-const walkMakefile = "out/all: $(shell find src)\n\tmkdir -p out; find src -type f | sort | xargs -r cat > $@\n"
+// walkMakefile builds out/all, which checkpoints leave out, when a source is newer or their list has changed.
+const walkMakefile = `sources := $(sort $(shell find src -type f))
+out/all: $(sources) out/list
+	cat $(sources) /dev/null > $@
+out/list: always
+	mkdir -p out; echo $(sources) | cmp -s - $@ || echo $(sources) > $@
+always:
+`
 
 func TestUndoAgainstAModel(t *testing.T) {
 	for seed := range uint64(3) {
@@ -297,6 +303,7 @@ func (w *undoWalk) compare() {
 		w.t.Fatalf("the sources (-want +got):\n%s", diff)
 	}
 	w.sh("LC_ALL=C make -s; git status -s")
+	time.Sleep(20 * time.Millisecond) // a tick of the file system's clock
 	var want string
 	for _, name := range slices.Sorted(maps.Keys(w.files)) {
 		want += w.files[name]
