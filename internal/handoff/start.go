@@ -170,11 +170,11 @@ func (s *start) history(ctx context.Context, filled bool) (uint64, error) {
 	case err != nil:
 		return 0, fmt.Errorf("cannot tell whether run %s has a checkpoint in %s: %w", s.Run.ID(), s.Store, s.withDamageHint(err))
 	case s.NeverRestore:
-		return 0, fmt.Errorf("%w: add --restore to carry on from generation %d of %s, or choose another --run-id", ErrHistory, from.Number, s.Run.ID())
+		return 0, fmt.Errorf("%w: add --restore to carry on run %s, or choose another --run-id", ErrHistory, s.Run.ID())
 	case filled && !s.MoveAside:
-		return 0, fmt.Errorf("%w, and run %s has a checkpoint (generation %d): start with %s empty, "+
+		return 0, fmt.Errorf("%w, and run %s has a checkpoint: start with %s empty, "+
 			"or set --filled-workspace move-aside to restore in their place, or choose a new --run-id to keep them",
-			ErrFilled, s.Run.ID(), from.Number, s.Workspace)
+			ErrFilled, s.Run.ID(), s.Workspace)
 	}
 	return from.Number, nil
 }
