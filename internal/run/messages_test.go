@@ -94,6 +94,7 @@ func TestTheConversationCostsNoWriteAndIsInNoSummary(t *testing.T) {
 	writes := map[bool]int{}
 	for _, on := range []bool{false, true} {
 		inBubble(t, Options{Arguments: ArgumentsAlways, Conversation: &on}, func(p *pod) {
+			time.Sleep(time.Second)
 			c := p.prompt("main", "", "a private task")
 			time.Sleep(time.Second) // the model thinks
 			for range 20 {
