@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,10 +52,7 @@ func (r *Report) addChanges(ctx context.Context, stored *checkpoint.Run) (err er
 	if n := len(r.Generations); n > 0 {
 		r.whole.after = max(r.whole.after, r.Generations[n-1].Number)
 	}
-	ignores := r.differ.files.Ignores(ctx, r.whole.after)
-	r.folds = func(file string) bool {
-		return run.InGit(file) || strings.Contains("/"+file, "/__pycache__/") || !path.IsAbs(file) && ignores(file)
-	}
+	r.folds = run.Folds(ctx, r.differ.files, r.whole.after)
 	for i := range r.Steps {
 		r.listChanges(&r.Steps[i])
 	}

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"context"
 	"path"
 	"slices"
 	"strings"
@@ -54,3 +55,11 @@ func changesWork(changes checkpoint.Changes) bool {
 
 // InGit reports whether a file is one of git's own.
 func InGit(file string) bool { return strings.Contains("/"+file, "/.git/") }
+
+// Folds returns a test for the paths that are no part of a run's work: git's own, and those that a generation ignores.
+func Folds(ctx context.Context, files *checkpoint.FileReader, generation uint64) func(file string) bool {
+	ignores := files.Ignores(ctx, generation)
+	return func(file string) bool {
+		return InGit(file) || strings.Contains("/"+file, "/__pycache__/") || !path.IsAbs(file) && ignores(file)
+	}
+}

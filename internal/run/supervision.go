@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/telemetry"
 )
 
@@ -187,8 +188,8 @@ func (r *Recorder) Verdict() (Verdict, *Wait) {
 	return r.state.Verdict(true), r.state.Agent.Wait
 }
 
-// ChangedFiles counts the paths that the run has changed, git's own aside. It reads the whole journal, and returns nil if it cannot tell.
-func (r *Recorder) ChangedFiles(ctx context.Context) *int {
+// ChangedFiles counts the paths that the run has changed, but for those that [Folds] away. It reads the whole journal, and returns nil if it cannot tell.
+func (r *Recorder) ChangedFiles(ctx context.Context, files *checkpoint.FileReader) *int {
 	if read(r, func(s *State) bool { return s.Pod.Stop == nil }) && !r.sync(ctx) {
 		return nil
 	}
@@ -196,10 +197,13 @@ func (r *Recorder) ChangedFiles(ctx context.Context) *int {
 	if err != nil || h.Damage() != "" {
 		return nil
 	}
-	paths, more := map[string]bool{}, 0
+	if len(h.Generations) == 0 {
+		return new(0)
+	}
+	paths, more, folds := map[string]bool{}, 0, Folds(ctx, files, h.Generations[len(h.Generations)-1].Value.Number)
 	for _, g := range h.Generations {
 		for _, c := range g.Value.Changes {
-			if !strings.Contains("/"+c.Path, "/.git/") {
+			if !folds(c.Path) {
 				paths[c.Path] = true
 			}
 		}

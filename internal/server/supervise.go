@@ -83,7 +83,7 @@ func orElse[T int | time.Duration](given, otherwise T) T {
 func (s *Server) countChanges(limit time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), min(limit, maxCount))
 	defer cancel()
-	s.changed.Store(s.recorder.ChangedFiles(ctx))
+	s.changed.Store(s.recorder.ChangedFiles(ctx, s.workspace.options.Run.NewFileReader()))
 }
 
 func (c control) postSupervise(r *http.Request) (int, reply) {

@@ -58,3 +58,8 @@ func TestTheReportSaysWhyEachModelCallFailed(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestIgnoredFilesDoNotCountAsChanged(t *testing.T) {
+	l := newLaptop(t)
+	l.finish(l.command("mkdir __pycache__; echo '*.log' | tee __pycache__/m a.log > .gitignore"), 0, "1 file changed")
+}
