@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -51,6 +52,9 @@ type runner struct {
 // result has been said, and is nil, an [*ExitError] or the cause of unsaved work.
 func Run(opts RunOptions) (result, err error) {
 	r := runner{supervisor: newSupervisor(opts.Command, server.PatienceOf(opts.Config), opts.Stderr), RunOptions: opts}
+	if slices.Contains(r.Environ, "CI=true") {
+		go r.signals.followShell()
+	}
 	if r.Config.Checkpoints() {
 		r.dir = handoff.AgentDirOf(r.Config.StateDir)
 	}
@@ -113,6 +117,8 @@ func (r *runner) stop(over <-chan struct{}) error {
 	if closed(r.signals.stop) {
 		if stop.Reason = server.Reason(r.signals.asked()); r.signals.first == syscall.SIGINT {
 			stop.Reason, stop.Delay = server.ReasonSignal, max(cancelTime-time.Since(r.signals.at), time.Second)
+		} else if r.signals.orphaned.Load() {
+			stop.Delay = time.Second
 		}
 	}
 	slow := time.AfterFunc(slowSave, func() {

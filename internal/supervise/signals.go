@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 type signals struct {
 	// stop is closed by the first that asks for a stop, and any by that or by an interrupt.
 	stop, any chan struct{}
+	// orphaned is set by followShell.
+	orphaned atomic.Bool
 
 	mu    sync.Mutex
 	agent *process
@@ -39,6 +42,21 @@ func catchSignals() *signals {
 		}
 	}()
 	return s
+}
+
+// followShell asks for a stop when the shell that waits for this process has died. A CI runner that
+// cancels a step signals only that shell, which passes nothing on, and kills the rest soon after.
+func (s *signals) followShell() {
+	shell := os.Getppid()
+	// A job that was meant to outlive its shell has a group of its own, or ignores interrupts.
+	if group, err := syscall.Getpgid(shell); err != nil || group != syscall.Getpgrp() || signal.Ignored(syscall.SIGINT) || signal.Ignored(syscall.SIGHUP) {
+		return
+	}
+	for os.Getppid() == shell {
+		time.Sleep(100 * time.Millisecond)
+	}
+	s.orphaned.Store(true)
+	s.take(syscall.SIGTERM, run.CauseSignal)
 }
 
 // take acts on a signal. cause is why, if it asks for a stop.

@@ -274,6 +274,22 @@ func TestOnlyAFailedRunReachesSentry(t *testing.T) {
 	}
 }
 
+// A shell that runs more than one command passes no signal on, and dies of the second.
+func TestTheRecipeAsOneScriptSavesWhenItsJobIsCancelled(t *testing.T) {
+	j := newNightJob(t, `trap '' INT TERM; work "$@"; echo half >tool; echo in the tool; sleep 600`, fm.Call("quit", "{}"))
+	cmd := j.run("")
+	cmd.Path, cmd.Args = "/bin/sh", []string{"sh", "-ec", regexp.MustCompile("(?s)```sh\n(.*?)```").FindStringSubmatch(manual.Read(t, "docs/ci.md").Text)[1]}
+	cmd.Env = append(cmd.Env, "CI=true", "BUCKET="+j.store, "JOB_ID=7", "TASK=Count.",
+		"PATH="+filepath.Dir(string(binary))+":"+filepath.Dir(j.agent)+":"+os.Getenv("PATH"))
+	j.piped(cmd).line("in the tool")
+	_ = cmd.Process.Signal(syscall.SIGTERM)
+	podEventually(t, "the run has stopped, with its work saved", func() bool {
+		report, _ := binary.Command(t, nil, "report", "--store", j.store, "--run-id", "ci-7").Output()
+		return strings.Contains(string(report), "Run ci-7 stopped")
+	})
+	j.finish(binary.Command(t, nil, "checkpoint", "diff", "--store", j.store, "--run-id", "ci-7", "1", "newest"), 0, "tool")
+}
+
 // A hosted runner sends the step's shell SIGINT, and SIGTERM if that lives on.
 func TestTheRecipeSavesWhenItsJobIsCancelled(t *testing.T) {
 	j := newNightJob(t, `trap '' INT TERM; work "$@"; echo half >tool; echo in the tool; sleep 600`, fm.Call("quit", "{}"))
