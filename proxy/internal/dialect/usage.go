@@ -85,8 +85,11 @@ func RequestTokens(pieces ...string) (tokens int64) {
 			if strings.ContainsAny(json[at:at+probe], `", `) {
 				continue
 			}
-			from := strings.LastIndexAny(json[:at], `",`) + 1
-			at += max(strings.IndexByte(json[at:], '"'), 0)
+			from, rest := strings.LastIndexAny(json[:at], `",`)+1, strings.IndexByte(json[at:], '"')
+			if rest < 0 {
+				break // the JSON is cut short, and each further look would search all of it again
+			}
+			at += rest
 			if file := json[from:at]; len(file) > stride && beginsFile(json[:from]) {
 				if text, tokens = text-len(file), tokens+imageTokens; strings.HasPrefix(file, "JVBER") {
 					tokens += int64(len(file) / pdfBytesPerToken)
