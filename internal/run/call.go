@@ -167,6 +167,7 @@ func (c *Call) Release(ctx context.Context, saves Checkpoints, calls []proxy.Too
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		c.Retract()
+		c.run.sync(wait)
 	}
 	return err
 }

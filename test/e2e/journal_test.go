@@ -207,8 +207,8 @@ func TestReadCommandsTakeTheNewestRunOfTheDirectory(t *testing.T) {
 	journalWant(t, in(here, 5, "report", "--step", "1"), "no recorded steps")
 	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "1d"), "elsewhere", "failed", "$0.00", `sh -c "mkdir sub;`)
 	journalWant(t, in(here, 0, "checkpoint", "runs", "--since", "2999-01-01"), "No run")
-	// A command that changes the store never guesses.
-	journalWant(t, in(here, 2, "checkpoint", "prune"), "--store")
+	// A command that changes the store never guesses its run.
+	journalWant(t, in(here, 2, "checkpoint", "prune"), "--run-id")
 }
 
 func TestAnEncryptedRunInTheDefaultStoreStopsCommandsInItsOwnDirectoryAlone(t *testing.T) {

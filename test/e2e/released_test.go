@@ -124,7 +124,8 @@ func wantReleasedReport(t *testing.T, r report.Report) {
 	for _, call := range r.Interrupted {
 		got = append(got, call.ID+":"+call.Files)
 	}
-	const want = "died stopped stopped 1:finished[a] 2:finished[b] 3:interrupted[] 4:finished[c] 5:finished[d] 6:finished[e] toolu_3:undone"
+	// The last two pods got SIGTERM after a final answer.
+	const want = "died finished finished 1:finished[a] 2:finished[b] 3:interrupted[] 4:finished[c] 5:finished[d] 6:finished[e] toolu_3:undone"
 	if strings.Join(got, " ") != want || r.Journal != "whole" {
 		t.Errorf("the journal is %s, and has\n%s\nwant\n%s", r.Journal, strings.Join(got, " "), want)
 	}

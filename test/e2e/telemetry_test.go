@@ -77,7 +77,7 @@ func TestTelemetryTellsOneStoryOfARecoveredTurn(t *testing.T) {
 		t.Fatal(err)
 	}
 	wantMentions(t, "status", string(text), "run observed", "resume 2/3", "request recovered", "trace "+traceID+", provider's id req_3",
-		fmt.Sprintf("generation %d (step, clean)", doc.Checkpoints.Generation))
+		fmt.Sprintf("number %d (step, clean)", doc.Checkpoints.Generation))
 
 	if code := s.Stop(); code != 0 {
 		t.Errorf("exit code %d", code)
