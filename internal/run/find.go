@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/internal/run/journal"
+	"agent-sidecar/internal/run/price"
 )
 
 // Newest returns the run that was started last with dir as its workspace, or else with the nearest
@@ -20,9 +22,13 @@ func Newest(ctx context.Context, store *checkpoint.Store, dir string) (*checkpoi
 		return nil, err
 	}
 	dir = RealPath(dir)
-	var best *checkpoint.Run
-	var bestStart *Event
-	var locked, bestLocked error
+	type candidate struct {
+		*Event
+		run    *checkpoint.Run
+		locked error
+	}
+	var found []candidate
+	var locked error
 	for _, id := range ids {
 		run, err := store.Run(id)
 		if err != nil {
@@ -42,18 +48,24 @@ func Newest(ctx context.Context, store *checkpoint.Store, dir string) (*checkpoi
 		if e == nil || e.Start == nil {
 			continue
 		}
-		if within, err := filepath.Rel(e.Start.Workspace, dir); err != nil || !filepath.IsLocal(within) {
-			continue
-		}
-		if best == nil || len(e.Start.Workspace) > len(bestStart.Start.Workspace) ||
-			e.Start.Workspace == bestStart.Start.Workspace && e.Time.After(bestStart.Time) {
-			best, bestStart, bestLocked = run, e, keyErr
+		if within, err := filepath.Rel(e.Start.Workspace, dir); err == nil && filepath.IsLocal(within) {
+			found = append(found, candidate{e, run, keyErr})
 		}
 	}
-	if best == nil {
+	if len(found) == 0 {
 		return nil, cmp.Or(locked, error(noRunError{dir, store.String()}))
 	}
-	return best, bestLocked
+	slices.SortFunc(found, func(a, b candidate) int {
+		return cmp.Or(cmp.Compare(len(b.Start.Workspace), len(a.Start.Workspace)), b.Time.Compare(a.Time))
+	})
+	// A start that was refused must not hide the run before it.
+	best := found[max(slices.IndexFunc(found, func(c candidate) bool { return !neverStarted(ctx, c.run) }), 0)]
+	return best.run, best.locked
+}
+
+func neverStarted(ctx context.Context, run *checkpoint.Run) bool {
+	h, err := loadTail(ctx, run, new(price.List))
+	return err == nil && h.Pod != nil && h.Pod.Claim == 1 && h.Verdict(false).Cause == CauseNotStarted
 }
 
 // WorkspaceOf returns where a run was last started, or "" if that cannot be read.

@@ -199,6 +199,9 @@ func TestReadCommandsTakeTheNewestRunOfTheDirectory(t *testing.T) {
 	journalWant(t, in(here, 2, "report"), "holds no run of", "sidecar run")
 	in(here, 0, "run", "--upstream", model, "--run-id", "z-older", "--", "true")
 	in(here, 3, "run", "--upstream", model, "--run-id", "newer", "--", "sh", "-c", "mkdir sub; echo hi >sub/f; exit 3")
+	in(here, 127, "run", "--upstream", model, "--run-id", "never-started", "--", "./missing")
+	podWrite(t, filepath.Join(here, ".claude", "settings.json"), `{"env":{"ANTHROPIC_BASE_URL":"http://127.0.0.1:9"}}`)
+	in(here, 2, "run", "--run-id", "refused", "--agent", "claude", "--", "true")
 	in(there, 0, "run", "--upstream", model, "--run-id", "elsewhere", "--", "true")
 
 	journalWant(t, in(filepath.Join(here, "sub"), 0, "report"), "Run newer failed: the agent exited with code 3")
