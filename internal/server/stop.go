@@ -149,6 +149,9 @@ func (s *Server) Abort() {
 	if s.workspace != nil {
 		s.workspace.abortStart()
 		s.endJournal(StopOptions{Reason: reasonNotStarted}, coordinator.Handoff{Safe: true}, time.Now().Add(maxFlush))
+		ctx, cancel := context.WithTimeout(context.Background(), maxFlush)
+		defer cancel()
+		_ = s.workspace.options.Run.EndClaim(ctx) // else the run counts as live for three minutes
 	}
 	s.closeServers(maxFlush / 4)
 	s.flush(time.Now().Add(maxFlush))
