@@ -104,7 +104,8 @@ func TestTheConversationCostsNoWriteAndIsInNoSummary(t *testing.T) {
 			p.must(p.say(c))
 			story, _ := p.story()
 			summary, _ := p.summarize()
-			if writes[on] = len(p.ids); strings.Contains(p.text(), "private") != on || story.Recorded != on || strings.Contains(string(summary), "private") {
+			ids, _ := p.ListJournal(t.Context())
+			if writes[on] = len(ids); strings.Contains(p.text(), "private") != on || story.Recorded != on || strings.Contains(string(summary), "private") {
 				t.Errorf("with the conversation %t, the journal is %s", on, p.text())
 			}
 		})
@@ -177,21 +178,20 @@ func TestMessagesLeaveRoomForStepsWhileTheStoreIsDown(t *testing.T) {
 	inBubble(t, keepsAll, func(p *pod) {
 		c := p.prompt("main", "", "Do it.")
 		time.Sleep(time.Second)
-		p.fate = func() (bool, error) { return false, errors.New("down") }
+		p.setFate(func() (bool, error) { return false, errors.New("down") })
 		for n := range 18 {
 			c.messages = append(c.messages, fmt.Sprintf(`{"role":"user","content":[{"type":"image","source":{"data":"%d%s"}}]}`, n, strings.Repeat("A", 1_000_000)))
 		}
 		p.converse(c, "seen")
-		p.bucket.mu.Lock()
-		p.fate = nil
-		p.bucket.mu.Unlock()
+		p.setFate(nil)
 		time.Sleep(time.Minute)
 		p.converse(c, "back")
 		p.must(p.ask(c))
 		time.Sleep(time.Second)
 		p.save()
-		for _, object := range p.objects {
-			if len(object) > 4<<20 {
+		ids, _ := p.ListJournal(t.Context())
+		for _, id := range ids {
+			if object, _ := p.ReadJournal(t.Context(), id); len(object) > 4<<20 {
 				t.Errorf("an object has %d bytes", len(object))
 			}
 		}

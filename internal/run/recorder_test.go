@@ -151,7 +151,7 @@ func TestAStepWaitsForTheStoreButNotForLong(t *testing.T) {
 	for delay, want := range map[time.Duration][2]time.Duration{100 * time.Millisecond: {100 * time.Millisecond, 100 * time.Millisecond}, time.Hour: {maxWriteWait, 0}} {
 		inBubble(t, Options{}, func(p *pod) {
 			time.Sleep(time.Second)
-			p.delay = delay
+			p.setDelay(delay)
 			for _, want := range want {
 				time.Sleep(time.Second)
 				start := time.Now().Add(time.Millisecond)

@@ -128,11 +128,11 @@ func TestAFencedPodsCallIsRefusedOrShown(t *testing.T) {
 			p.t.Errorf("with a store that is well: %v, and %d steps", err, len(p.history().Steps))
 		}
 
-		old.delay = time.Second
+		old.setDelay(time.Second)
 		_, err := old.release(tool{name: "Deploy"})
 		p.must(err)
 		time.Sleep(time.Minute)
-		p.delay = 0
+		p.setDelay(0)
 		p.work(2)
 		var got []string
 		for _, step := range p.history().Steps {
@@ -178,13 +178,13 @@ func TestAStepThatWasReadInItsToolStaysUnfinishedThroughARestart(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, Options{}, func(p *pod) {
 				if time.Sleep(time.Second); journalLost {
-					p.fate = func() (bool, error) { return false, errors.New("down") }
+					p.setFate(func() (bool, error) { return false, errors.New("down") })
 				}
 				_, err := p.release(tool{})
 				p.must(err)
 				p.save("half")
 				p.kill()
-				p.fate = nil
+				p.setFate(nil)
 				p = p.restart(Options{})
 				if p.save(); len(p.steps.Held) != 0 || !slices.Equal(p.steps.Running, []int{1}) || p.steps.BusySince.IsZero() {
 					p.t.Errorf("the next generation has %+v", p.steps)

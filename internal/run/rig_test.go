@@ -38,6 +38,18 @@ type bucket struct {
 	steps      checkpoint.Steps
 }
 
+func (b *bucket) setDelay(delay time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.delay = delay
+}
+
+func (b *bucket) setFate(fate func() (lands bool, err error)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.fate = fate
+}
+
 // drop removes the objects of one claim.
 func (b *bucket) drop(claim uint64) {
 	b.mu.Lock()
@@ -102,8 +114,11 @@ func (p *pod) ClaimNumber() uint64 { return p.claim }
 
 func (p *pod) AppendJournal(ctx context.Context, data []byte) (id checkpoint.JournalID, err error) {
 	b := p.bucket
+	b.mu.Lock()
+	delay := b.delay
+	b.mu.Unlock()
 	select {
-	case <-time.After(b.delay):
+	case <-time.After(delay):
 	case <-ctx.Done():
 		return id, ctx.Err()
 	}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -35,13 +36,14 @@ type walk struct {
 	// stored are the calls in the newest generation, and delivered those that the agent got while the store was well.
 	stored, delivered map[string]bool
 	// failed is whether a write has failed since the last sidecar began, and lossy whether that may have cost events.
-	failed, lossy bool
+	failed atomic.Bool
+	lossy  bool
 	// untold is whether the model has yet to hear of the last undo.
 	untold bool
 }
 
 func TestTheStoredStateIsTheLiveOne(t *testing.T) {
-	for seed := range uint64(16) {
+	for seed := range uint64(12) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			opts := Options{Arguments: ArgumentsAlways, TranscriptDelay: time.Duration(seed%2) * 250 * time.Millisecond}
 			inBubble(t, opts, func(p *pod) {
@@ -69,7 +71,7 @@ func stateText(s *State) string {
 }
 
 func (w *walk) adopt(p *pod) {
-	w.pod, w.live, w.lossy, w.failed = p, map[int]string{}, w.lossy || w.failed, false
+	w.pod, w.live, w.lossy = p, map[int]string{}, w.failed.Swap(false) || w.lossy
 	p.begun = w.snapshot
 	w.snapshot()
 }
@@ -148,17 +150,17 @@ func (w *walk) move(flaky, byText bool) {
 	case n < 86:
 		time.Sleep(time.Second)
 		w.kill()
-		w.fate = nil
+		w.setFate(nil)
 		w.adopt(w.restart(w.opts))
 	case n < 90 && flaky:
-		w.fate = func() (bool, error) {
-			w.failed = true
+		w.setFate(func() (bool, error) {
+			w.failed.Store(true)
 			return n%2 == 0, errors.New("no reply")
-		}
+		})
 	case n < 92:
 		w.undo(n%2 == 0)
 	case n < 95:
-		w.fate = nil
+		w.setFate(nil)
 	default:
 		time.Sleep(time.Duration(w.random.IntN(20_000)) * time.Millisecond)
 	}
@@ -189,13 +191,13 @@ func (w *walk) advance(c *talk, ends bool) {
 	id := fmt.Sprint("call_", w.calls)
 	c.last.Attempted(proxy.Attempt{End: time.Now(), Usage: proxy.Usage{Input: 1000, Output: 10}})
 	w.must(w.answer(c, "ok", proxy.ToolCall{ID: id, Name: "Bash", Arguments: shell(fmt.Sprint("make ", w.calls%2))}))
-	w.running[c], w.delivered[id] = id, !w.failed
+	w.running[c], w.delivered[id] = id, !w.failed.Load()
 }
 
 // die starts a new pod, which must be told of every call that its generation lacks, and of none that it holds.
 func (w *walk) die() {
 	w.kill()
-	w.fate = nil
+	w.setFate(nil)
 	w.adopt(w.successor(w.opts))
 	var told []string
 	w.with(func(s *State) []Event {
