@@ -140,6 +140,7 @@ func (s *State) byExit() Verdict {
 		return Verdict{State: Stopped, Cause: CauseSignal, Reason: "the sidecar got a signal to stop"}
 	case exit.For == CauseRequest:
 		return Verdict{State: Stopped, Cause: CauseRequest, Reason: "the sidecar was asked to shut down"}
+	case exit.For == CauseHung: // its code only answers our signal, and Qwen Code's is that of an interrupt
 	case exit.For == CauseInterrupt, exit.Code == signalled+int(syscall.SIGINT):
 		return Verdict{State: Stopped, Cause: CauseInterrupt, Reason: "the agent was interrupted"}
 	case exit.Code == signalled+int(syscall.SIGPIPE):
