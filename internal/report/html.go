@@ -71,7 +71,8 @@ func (r *Report) writeData(out *bufio.Writer, traceURL string) error {
 		CommandText string    `json:"command_text"`
 		NotRecorded string    `json:"not_recorded"`
 		TraceURL    string    `json:"trace_url"`
-	}{r, nil, time.Now(), CommandText(r.Command), notRecorded, traceURL})
+		OneMachine  bool      `json:"one_machine"`
+	}{r, nil, time.Now(), CommandText(r.Command), notRecorded, traceURL, r.onOneMachine()})
 	if err != nil {
 		return err
 	}

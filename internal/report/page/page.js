@@ -38,7 +38,7 @@ function showTotals() {
       report.cost_usd === null && report.priced_usd > 0 && `The rest cost ${words.dollars(report.priced_usd)}`, about && "Some tokens are estimated"),
     tile("Time", lasted(report.started, report.ended), `${words.duration(report.model_seconds)} in the model`, `${words.duration(report.tool_seconds)} in tools`),
     tile("Steps", steps.length.toLocaleString("en"), report.diff ? link("#changes-section", changed) : changed, report.commits.length > 0 && words.count(report.commits.length, "commit"),
-      `in ${words.count(report.pods.length, "pod")}`),
+      `in ${words.count(report.pods.length, words.pod.toLowerCase())}`),
     tile("Tokens", about + words.compact(tokens.input + tokens.output), `${words.compact(tokens.input)} in`, `${words.compact(tokens.output)} out`),
     tile("Cache hit rate", `${Math.round(report.cache_hit_rate * 100)}%`, `${words.compact(tokens.cache_read)} read`, `${words.compact(tokens.cache_write)} written`),
     tile("Recovered", words.count(recoveries.calls_saved, "call"),
@@ -69,9 +69,10 @@ function showTables() {
       [c.error, c.attempts > 1 && ` (${c.attempts} attempts)`, " ", traceLink(c.trace_id, "Trace")]])));
   }
   if (report.pods.length) {
-    showSection("pods", table(["Pod", "Started (UTC)", "Lasted", "From", "End"], report.pods.map((pod, i) => [
+    fill(byID("pods-title"), [`${words.pod}s`]);
+    showSection("pods", table([words.pod, "Started (UTC)", "Lasted", "From", "End"], report.pods.map((pod, i) => [
       [el("span", "dim", `${i + 1} `), pod.host], words.time(pod.started), lasted(pod.started, pod.ended),
-      pod.restored_generation ? `Generation ${pod.restored_generation}` : "Its own files", [pill(toneOf(pod.state, pod), pod.state), " ", words.sentence(pod.reason)]])));
+      pod.restored_generation ? `${words.generation} ${pod.restored_generation}` : "Its own files", [pill(toneOf(pod.state, pod), pod.state), " ", words.sentence(pod.reason)]])));
   } else showSection("generations", table(["Generation", "Time (UTC)", "Trigger"], report.generations.map((g) => [String(g.generation), words.time(g.time), g.trigger])));
 }
 

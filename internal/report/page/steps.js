@@ -44,7 +44,7 @@ function stepBody(step) {
   if (step.changes_unknown) unchanged = "What it changed is not known, since no earlier state is there to compare with.";
   return el("div", "body stack",
     el("p", "facts", fact(`${words.time(step.released)} UTC`), fact(step.turn && `Turn ${step.turn}`), fact(`Conversation ${step.conversation}`), fact(origin?.model), fact(origin && words.usage(origin)),
-      fact(origin?.failed_attempts && `Recovered from ${origin.failed_attempts.map((f) => f.cause).join(", ")}`), fact(step.generation && `Generation ${step.generation}`),
+      fact(origin?.failed_attempts && `Recovered from ${origin.failed_attempts.map((f) => f.cause).join(", ")}`), fact(step.generation && `${words.generation} ${step.generation}`),
       traceLink(step.trace_id, "Open the trace") || fact(step.trace_id && `Trace ${step.trace_id}`)),
     step.compacted && el("p", "help", "Before this step the agent replaced its history by a shorter one."),
     step.words && el("p", "prose", step.words),

@@ -50,6 +50,9 @@ const conversations = new Set(report.model_calls.map((c) => c.conversation.split
 const wholeNumbers = new Intl.NumberFormat("en"), shortNumbers = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 const words = {
+  // A laptop has neither pods nor generations.
+  pod: report.one_machine ? "Start" : "Pod",
+  generation: report.one_machine ? "Checkpoint" : "Generation",
   count: (n, noun) => `${wholeNumbers.format(n)} ${noun}${n === 1 ? "" : "s"}`,
   compact: (n) => shortNumbers.format(n),
   sentence: (text) => `${text.charAt(0).toUpperCase()}${text.slice(1)}.`,

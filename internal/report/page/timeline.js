@@ -27,7 +27,7 @@ function drawTimeline(report, canvas, tip, words, open) {
 
   const names = [...new Set([...report.model_calls, ...report.steps].map((x) => x.conversation))];
   const lane = (name, height) => ({ name, height, marks: [] });
-  const pods = lane("Pods", 28), saves = lane("Checkpoints", 22);
+  const pods = lane(`${words.pod}s`, 28), saves = lane("Checkpoints", 22);
   const talks = names.slice(0, MAX_LANES).map((name) => lane(words.conversation(name), names.length > 8 ? 18 : 28));
   if (names.length > MAX_LANES) talks.at(-1).name = `${names.length - MAX_LANES + 1} more`;
   const laneOf = new Map(names.map((name, i) => [name, talks[Math.min(i, MAX_LANES - 1)]]));
@@ -43,8 +43,8 @@ function drawTimeline(report, canvas, tip, words, open) {
     return m;
   };
   report.pods.forEach((pod, i) => mark(pods, at(pod.started), at(pod.ended), "line",
-    () => `Pod ${i + 1} on ${pod.host}: ${pod.state}\n${words.sentence(pod.reason)}`, { label: pod.host, died: pod.state === "died" }));
-  for (const g of report.generations) mark(saves, at(g.time), at(g.time), "saved", () => `Generation ${g.generation} (${g.trigger})`);
+    () => `${words.pod} ${i + 1} on ${pod.host}: ${pod.state}\n${words.sentence(pod.reason)}`, { label: pod.host, died: pod.state === "died" }));
+  for (const g of report.generations) mark(saves, at(g.time), at(g.time), "saved", () => `${words.generation} ${g.generation} (${g.trigger})`);
   for (const call of report.model_calls) {
     const l = laneOf.get(call.conversation), lost = call.outcome === "failed" || call.outcome === "refused";
     mark(l, at(call.start), at(call.end), lost ? "bad" : "model", () => words.modelCall(call), { step: call.step });
