@@ -14,8 +14,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
@@ -179,17 +177,3 @@ func (g *generationNumber) Set(text string) error {
 
 func (*generationNumber) String() string { return "" }
 func (*generationNumber) Type() string   { return "number" }
-
-func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
-
-func countText[N int | int64](n N, noun string) string {
-	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
-}
-
-// pathText quotes a path if it could steer a terminal or be misread.
-func pathText(path string) string {
-	if quoted := strconv.Quote(path); quoted != `"`+path+`"` || strings.TrimSpace(path) != path {
-		return quoted
-	}
-	return path
-}

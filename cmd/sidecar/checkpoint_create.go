@@ -78,10 +78,10 @@ func (f *createFlags) create(ctx context.Context, call *storeCall) error {
 	}
 
 	for _, p := range read.Problems {
-		call.warnf("%s: %s", pathText(p.Path), p.Reason)
+		call.warnf("%s: %s", plain.Path(p.Path), p.Reason)
 	}
 	if d := uploaded.MassDeletion; d != nil {
-		call.warnf("most of the workspace has been deleted; generation %d has the %s from before, and is kept", d.Before, countText(d.FilesBefore, "file"))
+		call.warnf("most of the workspace has been deleted; generation %d has the %s from before, and is kept", d.Before, plain.Count(d.FilesBefore, "file"))
 	}
 	report := createReport{
 		call.run.ID(), uploaded.Generation, uploaded.Unchanged,
@@ -90,7 +90,7 @@ func (f *createFlags) create(ctx context.Context, call *storeCall) error {
 	if err := printResult(call, report, func(w io.Writer) { report.print(w, time.Since(began)) }); err != nil || !read.Partial() {
 		return err
 	}
-	return fmt.Errorf("%w: %s could not be read; each keeps its last good content, if it had any", errPartial, countText(read.Unreadable, "path"))
+	return fmt.Errorf("%w: %s could not be read; each keeps its last good content, if it had any", errPartial, plain.Count(read.Unreadable, "path"))
 }
 
 // check also makes the declared paths absolute.
@@ -124,7 +124,7 @@ func (f *createFlags) check(ctx context.Context, call *storeCall) error {
 		return err
 	}
 	return fmt.Errorf("%s is empty, while generation %d has %s; restore that, or give --allow-empty",
-		cfg.Workspace, newest.Number, countText(newest.Files, "file"))
+		cfg.Workspace, newest.Number, plain.Count(newest.Files, "file"))
 }
 
 // pruneAfterCreate keeps the default retention away from a sidecar's run, since
@@ -145,8 +145,8 @@ func (r createReport) print(w io.Writer, took time.Duration) {
 		return
 	}
 	fmt.Fprintf(w, "Saved generation %d of run %s: %s, %s. Read %s and uploaded %s in %s.\n", r.Number, r.RunID,
-		countText(r.Files, "file"), bytesText(r.Bytes), countText(r.FilesRead, "file"), bytesText(r.BytesUploaded), plain.Duration(took))
+		plain.Count(r.Files, "file"), plain.Bytes(r.Bytes), plain.Count(r.FilesRead, "file"), plain.Bytes(r.BytesUploaded), plain.Duration(took))
 	if r.LeftOut > 0 {
-		fmt.Fprintf(w, "Left out %s; see 'sidecar checkpoint list --left-out'.\n", countText(r.LeftOut, "path"))
+		fmt.Fprintf(w, "Left out %s; see 'sidecar checkpoint list --left-out'.\n", plain.Count(r.LeftOut, "path"))
 	}
 }

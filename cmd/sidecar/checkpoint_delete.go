@@ -14,6 +14,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/internal/plain"
 )
 
 // idleTime is a duration that may also be given in days.
@@ -71,7 +72,7 @@ has not stopped. Without --force it is refused, or with --idle passed over.`,
 			return usageError{errors.New("say what to delete, with --run-id or --idle on the command line")}
 		}
 		if !call.cfg.IsSet("store") {
-			call.warnf("using the store of 'sidecar run', %s", pathText(call.store.String()))
+			call.warnf("using the store of 'sidecar run', %s", plain.Path(call.store.String()))
 		}
 		deleted, err := flags.deleteRuns(ctx, call)
 		if err != nil && len(deleted) == 0 {
@@ -85,7 +86,7 @@ has not stopped. Without --force it is refused, or with --idle passed over.`,
 			if len(deleted) > 0 {
 				printRuns(w, deleted)
 			}
-			fmt.Fprintf(w, "%s %s.\n", verb, countText(len(deleted), "run"))
+			fmt.Fprintf(w, "%s %s.\n", verb, plain.Count(len(deleted), "run"))
 		}), err)
 	})
 	cmd.Flags().Var(&flags.idle, "idle", "delete the runs that have been idle for this long, such as 12h or 30d")
@@ -116,7 +117,7 @@ func (f *deleteFlags) deleteRuns(ctx context.Context, call *storeCall) ([]checkp
 			continue
 		}
 		if info.Live && !f.force {
-			live := fmt.Errorf("run %s is live: its sidecar was heard from at %s; stop it first, or give --force", info.ID, timeText(info.LastBeat))
+			live := fmt.Errorf("run %s is live: its sidecar was heard from at %s; stop it first, or give --force", info.ID, plain.Time(info.LastBeat))
 			if f.idle == 0 {
 				return deleted, live
 			}

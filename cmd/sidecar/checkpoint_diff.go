@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/report"
 )
 
@@ -46,13 +47,13 @@ changed only in mode or time. TO is by default the newest, and FROM the one befo
 		}
 		return printResult(call, diff, func(w io.Writer) {
 			for _, c := range diff.Changes {
-				fmt.Fprintf(w, "%-8s  %s\n", c.Change, pathText(c.Path+slashIfDir(c.Type)))
+				fmt.Fprintf(w, "%-8s  %s\n", c.Change, plain.Path(c.Path+slashIfDir(c.Type)))
 			}
 			from := "an empty workspace"
 			if diff.From != 0 {
 				from = fmt.Sprint("generation ", diff.From)
 			}
-			fmt.Fprintf(w, "%s from %s to generation %d.\n", countText(len(diff.Changes), "change"), from, diff.To)
+			fmt.Fprintf(w, "%s from %s to generation %d.\n", plain.Count(len(diff.Changes), "change"), from, diff.To)
 		})
 	})
 	cmd.Flags().BoolVarP(&patch, "patch", "p", false, "print a unified diff of the files")

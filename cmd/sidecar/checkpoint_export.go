@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
 )
 
 type exportReport struct {
@@ -46,7 +47,7 @@ func checkpointExportCommand() *cobra.Command {
 		}
 		return printResult(call, report, func(w io.Writer) {
 			g := report.Generation
-			fmt.Fprintf(w, "Exported generation %d of run %s to %s: %s, %s.\n", g.Number, call.run.ID(), pathText(output), countText(g.Files, "file"), bytesText(g.Bytes))
+			fmt.Fprintf(w, "Exported generation %d of run %s to %s: %s, %s.\n", g.Number, call.run.ID(), plain.Path(output), plain.Count(g.Files, "file"), plain.Bytes(g.Bytes))
 		})
 	})
 	cmd.Flags().Var(&generation, "generation", "the generation to export (default the newest)")

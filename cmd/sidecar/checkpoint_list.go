@@ -7,8 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -47,12 +45,8 @@ read, and partial if some path could not be read. A pinned one is never pruned.`
 	return cmd
 }
 
-func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
-
-func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
-
 func printGenerations(w io.Writer, generations []checkpoint.Generation, pinned []uint64) {
-	table := newTable(w)
+	table := plain.Table(w)
 	fmt.Fprintln(table, "GENERATION\tTIME\tTRIGGER\tSTATE\tFILES\tSIZE\tTRACE")
 	for _, g := range generations {
 		state := []string{"unclean"}
@@ -63,8 +57,8 @@ func printGenerations(w io.Writer, generations []checkpoint.Generation, pinned [
 		state = appendIf(state, g.Unstable > 0, "unstable")
 		state = appendIf(state, g.Partial(), "partial")
 		state = appendIf(state, slices.Contains(pinned, g.Number), "pinned")
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", g.Number, timeText(g.Time), plain.Clip(string(g.Trigger), 32),
-			strings.Join(state, ","), humanize.Comma(g.Files), bytesText(g.Bytes), cmp.Or(plain.Clip(g.TraceID, 32), "-"))
+		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", g.Number, plain.Time(g.Time), plain.Clip(string(g.Trigger), 32),
+			strings.Join(state, ","), humanize.Comma(g.Files), plain.Bytes(g.Bytes), cmp.Or(plain.Clip(g.TraceID, 32), "-"))
 	}
 	table.Flush()
 }
@@ -87,12 +81,12 @@ func listEntries(ctx context.Context, call *storeCall, generation uint64, saved,
 	return printResult(call, entries, func(w io.Writer) {
 		for _, e := range entries {
 			if e.Reason != "" {
-				fmt.Fprintf(w, "%-11s  %s\n", e.Reason, pathText(e.Path))
+				fmt.Fprintf(w, "%-11s  %s\n", e.Reason, plain.Path(e.Path))
 				continue
 			}
-			words := appendIf([]string{pathText(e.Path + slashIfDir(e.Type))}, e.Target != "", "-> "+pathText(e.Target))
+			words := appendIf([]string{plain.Path(e.Path + slashIfDir(e.Type))}, e.Target != "", "-> "+plain.Path(e.Target))
 			words = appendIf(appendIf(words, e.Unstable, "(unstable)"), e.Unreadable, "(unreadable; its last good content)")
-			fmt.Fprintf(w, "%04o  %10d  %s  %s\n", e.Mode, e.Size, timeText(e.ModTime), strings.Join(words, " "))
+			fmt.Fprintf(w, "%04o  %10d  %s  %s\n", e.Mode, e.Size, plain.Time(e.ModTime), strings.Join(words, " "))
 		}
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
 )
 
 const (
@@ -28,7 +29,7 @@ func terminalOf(w io.Writer) (fd int, ok bool) {
 
 // progressBar draws on w, if that is a terminal, until erase is called.
 func progressBar(w io.Writer, verb string) (progress checkpoint.Progress, erase func()) {
-	return progressIn(w, verb, bytesText)
+	return progressIn(w, verb, plain.Bytes)
 }
 
 // progressIn is progressBar for any unit.

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/internal/plain"
 )
 
 func checkpointPruneCommand() *cobra.Command {
@@ -41,9 +42,9 @@ makes it safe beside a save or a restore.`,
 			if opts.DryRun {
 				format = "Would remove %s and keep %d. Would delete %s of unused data.\n"
 			}
-			fmt.Fprintf(w, format, countText(len(result.Removed), "generation"), result.Kept, bytesText(result.BytesDeleted))
+			fmt.Fprintf(w, format, plain.Count(len(result.Removed), "generation"), result.Kept, plain.Bytes(result.BytesDeleted))
 			if result.BytesMarked > 0 {
-				fmt.Fprintf(w, "Another %s can go an hour after it is marked, or at once with --now.\n", bytesText(result.BytesMarked))
+				fmt.Fprintf(w, "Another %s can go an hour after it is marked, or at once with --now.\n", plain.Bytes(result.BytesMarked))
 			}
 		})
 	})

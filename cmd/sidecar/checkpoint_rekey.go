@@ -12,6 +12,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/maintain"
+	"agent-sidecar/internal/plain"
 )
 
 type rekeyFlags struct {
@@ -71,11 +72,11 @@ func (f *rekeyFlags) rekey(ctx context.Context, call *storeCall) (err error) {
 		for _, run := range done {
 			fmt.Fprintf(w, "Run %s opens with:\n", run.RunID)
 			for _, recipient := range run.Recipients {
-				fmt.Fprintf(w, "  %s\n", pathText(recipient))
+				fmt.Fprintf(w, "  %s\n", plain.Path(recipient))
 			}
 		}
 		if len(done)+len(failed) == 0 {
-			fmt.Fprintf(w, "There are no encrypted runs in %s.\n", pathText(call.store.String()))
+			fmt.Fprintf(w, "There are no encrypted runs in %s.\n", plain.Path(call.store.String()))
 		}
 	}), errors.Join(failed...))
 }

@@ -42,17 +42,17 @@ written back only if --extra-roots names that root.`,
 			return err
 		}
 		for _, root := range result.SkippedRoots {
-			call.warnf("what was saved under %s is not restored; name it in --extra-roots to allow that", pathText(root))
+			call.warnf("what was saved under %s is not restored; name it in --extra-roots to allow that", plain.Path(root))
 		}
 		g := result.Generation
 		if g.Partial() {
-			call.warnf("generation %d is partial: %s could not be read when it was saved", g.Number, countText(g.Unreadable, "path"))
+			call.warnf("generation %d is partial: %s could not be read when it was saved", g.Number, plain.Count(g.Unreadable, "path"))
 		}
 		for _, gap := range result.Missing[:min(len(result.Missing), maxGapsShown)] {
-			call.warnf("not restored as it was: %s (%s)", pathText(gap.Path), gap.Reason)
+			call.warnf("not restored as it was: %s (%s)", plain.Path(gap.Path), gap.Reason)
 		}
 		if more := result.MissingCount - maxGapsShown; more > 0 {
-			call.warnf("nor were %s; see 'sidecar checkpoint list --left-out'", countText(more, "other path"))
+			call.warnf("nor were %s; see 'sidecar checkpoint list --left-out'", plain.Count(more, "other path"))
 		}
 		return printResult(call, result, func(w io.Writer) {
 			verb := "Restored"
@@ -60,7 +60,7 @@ written back only if --extra-roots names that root.`,
 				verb = "Finished restoring"
 			}
 			fmt.Fprintf(w, "%s generation %d of run %s to %s: %s, %s, in %s.\n", verb, g.Number, call.run.ID(),
-				pathText(call.cfg.Workspace), countText(result.Files, "file"), bytesText(result.Bytes), plain.Duration(time.Since(began)))
+				plain.Path(call.cfg.Workspace), plain.Count(result.Files, "file"), plain.Bytes(result.Bytes), plain.Duration(time.Since(began)))
 		})
 	})
 	cmd.Flags().Var(&generation, "generation", "the generation to restore (default the newest)")

@@ -53,9 +53,9 @@ func checkpointRunsCommand() *cobra.Command {
 			case len(lines) > 0:
 				printRunLines(w, lines)
 			case since.IsZero():
-				fmt.Fprintf(w, "There are no runs in %s.\n", pathText(call.store.String()))
+				fmt.Fprintf(w, "There are no runs in %s.\n", plain.Path(call.store.String()))
 			default:
-				fmt.Fprintf(w, "No run in %s has been active since %s.\n", pathText(call.store.String()), timeText(since.Time))
+				fmt.Fprintf(w, "No run in %s has been active since %s.\n", plain.Path(call.store.String()), plain.Time(since.Time))
 			}
 		}), unread)
 	})
@@ -88,7 +88,7 @@ func summarize(ctx context.Context, call *storeCall, runs []checkpoint.RunInfo) 
 
 // printRunLines keeps the columns of printRuns in their places, for scripts that cut them out.
 func printRunLines(w io.Writer, lines []runLine) {
-	table := newTable(w)
+	table := plain.Table(w)
 	fmt.Fprintln(table, runColumns+"\tSTATE\tSTEPS\tCOST\tCOMMAND")
 	for _, r := range lines {
 		steps := "-"
@@ -103,11 +103,11 @@ func printRunLines(w io.Writer, lines []runLine) {
 const runColumns = "RUN\tGENERATIONS\tNEWEST\tLAST ACTIVE\tSTORED"
 
 func runCells(r checkpoint.RunInfo) string {
-	return fmt.Sprintf("%s\t%d\t%d\t%s\t%s", r.ID, r.Generations, r.Newest, timeText(r.LastActive), bytesText(r.StoredBytes))
+	return fmt.Sprintf("%s\t%d\t%d\t%s\t%s", r.ID, r.Generations, r.Newest, plain.Time(r.LastActive), plain.Bytes(r.StoredBytes))
 }
 
 func printRuns(w io.Writer, runs []checkpoint.RunInfo) {
-	table := newTable(w)
+	table := plain.Table(w)
 	fmt.Fprintln(table, runColumns)
 	for _, r := range runs {
 		fmt.Fprintln(table, runCells(r))

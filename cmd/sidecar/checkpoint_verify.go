@@ -49,8 +49,8 @@ func checkpointVerifyCommand() *cobra.Command {
 			for _, problem := range result.Problems {
 				fmt.Fprintln(w, plain.Line(problem))
 			}
-			fmt.Fprintf(w, "Checked %s in %s: %s whole, %d damaged.\n", bytesText(result.Bytes), countText(result.Packs, "pack"),
-				countText(len(result.Intact), "generation"), len(result.Damaged))
+			fmt.Fprintf(w, "Checked %s in %s: %s whole, %d damaged.\n", plain.Bytes(result.Bytes), plain.Count(result.Packs, "pack"),
+				plain.Count(len(result.Intact), "generation"), len(result.Damaged))
 			if len(result.Problems) > 0 && len(result.Intact) > 0 {
 				fmt.Fprintf(w, "The newest whole generation is %d.\n", result.Intact[len(result.Intact)-1])
 			}

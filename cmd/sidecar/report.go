@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/report"
 	"agent-sidecar/internal/run/price"
 )
@@ -84,7 +85,7 @@ func printStep(ctx context.Context, call *storeCall, r *report.Report, number in
 	if _, err := r.AddDiff(ctx, step, math.MaxInt); err != nil {
 		return err
 	}
-	return printResult(call, step, step.WriteText)
+	return printResult(call, step, func(w io.Writer) { r.WriteStep(w, step) })
 }
 
 func writePage(call *storeCall, r *report.Report, name string) error {
@@ -99,6 +100,6 @@ func writePage(call *storeCall, r *report.Report, name string) error {
 	if err := errors.Join(write(file), file.Close()); err != nil {
 		return err
 	}
-	call.warnf("wrote the report of run %s to %s", r.RunID, pathText(name))
+	call.warnf("wrote the report of run %s to %s", r.RunID, plain.Path(name))
 	return nil
 }

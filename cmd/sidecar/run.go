@@ -142,7 +142,7 @@ func printClosing(w io.Writer, cfg *config.Config, ownStore, used bool) {
 	if ownStore && cfg.Checkpoints() {
 		if size := launch.DiskUse(cfg.Store); size >= launch.LargeStore {
 			say("the store holds %s, and nothing in it is deleted unasked; 'sidecar checkpoint runs' lists the runs, and this deletes those of over 30 days ago: "+
-				"sidecar checkpoint delete --idle 30d", bytesText(size))
+				"sidecar checkpoint delete --idle 30d", plain.Bytes(size))
 		}
 	}
 	say("the log is in %s", cfg.LogFile)

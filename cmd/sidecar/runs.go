@@ -50,7 +50,7 @@ opened is always listed, as unreadable.`,
 		})
 		switch {
 		case len(rows) == 0 && !call.json:
-			fmt.Fprintf(call.stdout, "No run matches; %s holds %s.\n", pathText(call.store.String()), countText(stored, "run"))
+			fmt.Fprintf(call.stdout, "No run matches; %s holds %s.\n", plain.Path(call.store.String()), plain.Count(stored, "run"))
 			return nil
 		case by == "":
 			return printResult(call, rows, func(w io.Writer) { printRows(w, rows) })
@@ -65,14 +65,14 @@ opened is always listed, as unreadable.`,
 }
 
 func printRows(w io.Writer, rows []report.Row) {
-	table := newTable(w)
+	table := plain.Table(w)
 	fmt.Fprintln(table, "RUN\tSTARTED\tSTATE\tCAUSE\tSTEPS\tCOST\tLABELS")
 	for _, r := range rows {
 		if r.Error != "" {
 			fmt.Fprintf(table, "%s\t-\t%s\t-\t-\tunknown\t(%s)\n", r.RunID, r.State, plain.Line(r.Error))
 			continue
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n", r.RunID, timeText(r.Started), r.State, plain.Line(string(cmp.Or(r.Cause, "-"))),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n", r.RunID, plain.Time(r.Started), r.State, plain.Line(string(cmp.Or(r.Cause, "-"))),
 			r.Steps, r.ShortCost(), cmp.Or(report.LabelsText(r.Labels), "-"))
 	}
 	table.Flush()
@@ -80,7 +80,7 @@ func printRows(w io.Writer, rows []report.Row) {
 }
 
 func printSums(w io.Writer, by string, sums []report.Sum, rows []report.Row) {
-	table := newTable(w)
+	table := plain.Table(w)
 	fmt.Fprintf(table, "%s\tRUNS\tTOKENS\tCOST\n", strings.ToUpper(by))
 	for _, s := range sums {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", cmp.Or(plain.Line(s.Key), "(none)"), humanize.Comma(int64(s.Runs)), humanize.Comma(s.Tokens.Input+s.Tokens.Output), sumText(s))
@@ -90,7 +90,7 @@ func printSums(w io.Writer, by string, sums []report.Sum, rows []report.Row) {
 }
 
 func printTotal(w io.Writer, rows []report.Row) {
-	fmt.Fprintf(w, "\n%s cost %s.\n", countText(len(rows), "run"), sumText(report.SumBy(rows, "")[0]))
+	fmt.Fprintf(w, "\n%s cost %s.\n", plain.Count(len(rows), "run"), sumText(report.SumBy(rows, "")[0]))
 }
 
 func sumText(s report.Sum) string {

@@ -10,6 +10,7 @@ import (
 
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/status"
 )
@@ -35,7 +36,7 @@ several. Otherwise it asks the admin port, and exits with 1 if no sidecar answer
 		}
 		doc, err := status.Fetch(cmd.Context(), config.LocalURL(address))
 		if len(args) > 0 && (err != nil && !cfg.IsSet("admin_listen") || err == nil && doc.RunID != args[0]) {
-			return fmt.Errorf("run %s is not live here; 'sidecar report %[1]s' tells how it stands", pathText(args[0]))
+			return fmt.Errorf("run %s is not live here; 'sidecar report %[1]s' tells how it stands", plain.Path(args[0]))
 		}
 		if err != nil {
 			return err
@@ -64,7 +65,7 @@ func adminAddress(cfg *config.Config, named []string) (string, error) {
 	}
 	var list strings.Builder
 	for _, r := range runs {
-		fmt.Fprintf(&list, "\n  sidecar status %s    (in %s)", r.ID, pathText(r.Dir))
+		fmt.Fprintf(&list, "\n  sidecar status %s    (in %s)", r.ID, plain.Path(r.Dir))
 	}
 	return "", usageError{fmt.Errorf("several runs are live; name one:%s", &list)}
 }

@@ -177,7 +177,7 @@ func workspaceOf(ctx context.Context, call *storeCall) (string, error) {
 		return run.RealPath(cmp.Or(call.cfg.Workspace, ".")), nil
 	}
 	if rel, err := filepath.Rel(dir, run.RealPath(".")); err != nil || !filepath.IsLocal(rel) {
-		return "", usageError{fmt.Errorf("run %s worked in %s; change to that directory, or give --workspace", call.run.ID(), pathText(dir))}
+		return "", usageError{fmt.Errorf("run %s worked in %s; change to that directory, or give --workspace", call.run.ID(), plain.Path(dir))}
 	}
 	return dir, nil
 }
@@ -197,20 +197,20 @@ func (f *undoFlags) printPlan(w io.Writer, plan *undo.Plan, runID, workspace str
 	if plan.To == 0 {
 		state = "before the agent (step 0)"
 	}
-	fmt.Fprintf(w, "Run %s, in %s%s.\n", runID, pathText(workspace), strings.TrimSuffix(": "+strings.Join(goals, ", "), ": "))
-	fmt.Fprintf(w, "Going to the state %s takes %s.\n", state, countText(len(plan.Changes), "change"))
+	fmt.Fprintf(w, "Run %s, in %s%s.\n", runID, plain.Path(workspace), strings.TrimSuffix(": "+strings.Join(goals, ", "), ": "))
+	fmt.Fprintf(w, "Going to the state %s takes %s.\n", state, plain.Count(len(plan.Changes), "change"))
 	verbs := map[string]string{"added": "restore", "removed": "remove", "modified": "revert", "mode": "chmod"}
 	listPaths(w, "", plan.Changes, f.dryRun, func(c checkpoint.Change) string {
 		if c.Type == "dir" {
 			c.Path += "/"
 		}
-		return fmt.Sprintf("%-7s %s", verbs[c.Change], pathText(c.Path))
+		return fmt.Sprintf("%-7s %s", verbs[c.Change], plain.Path(c.Path))
 	})
-	keep := func(path string) string { return "keep    " + pathText(path) }
+	keep := func(path string) string { return "keep    " + plain.Path(path) }
 	listPaths(w, "These changed while another step was running too, may be the work of either, and stay:\n", plan.Shared, f.dryRun, keep)
 	listPaths(w, "These were last written while none of the run's tools ran, so by someone else, and stay:\n", plan.Late, f.dryRun, keep)
 	listPaths(w, "These cannot be brought back, since no checkpoint holds them:\n", plan.Lost, f.dryRun, func(m checkpoint.MissingPath) string {
-		return fmt.Sprintf("lost    %s (%s)", pathText(m.Path), m.Reason)
+		return fmt.Sprintf("lost    %s (%s)", plain.Path(m.Path), m.Reason)
 	})
 }
 
@@ -228,7 +228,7 @@ func listPaths[T checkpoint.Change | checkpoint.MissingPath | string](w io.Write
 // printCommits takes the start of an undo's command line, or "" before the files are undone.
 func printCommits(w io.Writer, plan *undo.Plan, command string) {
 	c := plan.Commits
-	byGit := c.Command(func(branch string) string { return plain.ShellWord(pathText(branch)) })
+	byGit := c.Command(func(branch string) string { return plain.ShellWord(plain.Path(branch)) })
 	switch {
 	case c.Inside:
 		fmt.Fprintf(w, "The run's commits stay in git, as does a merge or a rebase that it began. To take those back too:\n  %s --to %d --git\n", cmp.Or(command, "sidecar undo"), plan.To)
@@ -244,7 +244,7 @@ func printCommits(w io.Writer, plan *undo.Plan, command string) {
 
 func conflictError(plan *undo.Plan) error {
 	var paths strings.Builder
-	listPaths(&paths, "", plan.Conflicts, false, pathText)
+	listPaths(&paths, "", plan.Conflicts, false, plain.Path)
 	by := "outside the run"
 	if plan.Interrupted != 0 {
 		by += fmt.Sprintf(", or by step %d, during which the sidecar died", plan.Interrupted)

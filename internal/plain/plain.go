@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 )
 
@@ -34,16 +33,12 @@ func Clip(s string, limit int) string {
 	return strings.ToValidUTF8(s[:limit-len(more)], "") + more
 }
 
-// Duration rounds d to about three digits.
-func Duration(d time.Duration) string {
-	unit := time.Microsecond
-	for unit < time.Second && d >= 1000*unit {
-		unit *= 10
+// Path quotes a path if it could steer a terminal or be misread.
+func Path(path string) string {
+	if quoted := strconv.Quote(path); quoted != `"`+path+`"` || strings.TrimSpace(path) != path {
+		return quoted
 	}
-	if d >= time.Minute {
-		unit = time.Second
-	}
-	return d.Round(unit).String()
+	return path
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)

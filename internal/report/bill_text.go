@@ -23,10 +23,10 @@ func (r *Report) writeBill(w io.Writer) {
 	r.writeCacheBreaks(w)
 	if len(r.CostlyResults) > 0 {
 		fmt.Fprintln(w, "Results that cost most, as input to the calls after them:")
-		table := newTable(w)
+		table := plain.Table(w)
 		for _, c := range r.CostlyResults[:min(len(r.CostlyResults), maxBillRows)] {
-			fmt.Fprintf(table, "  step %d\t%s\t%s, about %s, in %s\t%s\n", c.Step, dollarsOrDash(c.USD), bytesText(int64(c.Bytes)),
-				count(c.Tokens, "token"), count(c.Calls, "call"), Call{Name: c.Tool, Gist: c.Gist}.text(60))
+			fmt.Fprintf(table, "  step %d\t%s\t%s, about %s, in %s\t%s\n", c.Step, dollarsOrDash(c.USD), plain.Bytes(int64(c.Bytes)),
+				plain.Count(c.Tokens, "token"), plain.Count(c.Calls, "call"), Call{Name: c.Tool, Gist: c.Gist}.text(60))
 		}
 		table.Flush()
 		fmt.Fprintln(w)
@@ -48,7 +48,7 @@ func dollarsOrDash(usd float64) string {
 func (r *Report) writeSpending(w io.Writer) {
 	heads := []string{"UNCACHED INPUT", "CACHE WRITES", "CACHE READS", "OUTPUT", "SERVER TOOLS", "THROWN AWAY", "OTHER"}
 	total := r.Spending.parts()
-	table := newTable(w)
+	table := plain.Table(w)
 	row := func(name, cost string, cell func(part int) string) {
 		cells := []string{"  " + name, cost}
 		for i := range heads {
@@ -88,7 +88,7 @@ func (r *Report) writeCacheBreaks(w io.Writer) {
 	for _, b := range r.CacheBreaks {
 		sum += usd(b)
 	}
-	fmt.Fprintf(w, "Cache breaks: %s paid again for a cached prompt", count(len(r.CacheBreaks), "call"))
+	fmt.Fprintf(w, "Cache breaks: %s paid again for a cached prompt", plain.Count(len(r.CacheBreaks), "call"))
 	if sum > 0 {
 		fmt.Fprintf(w, ", %s in all", price.Dollars(sum))
 	}
@@ -98,13 +98,13 @@ func (r *Report) writeCacheBreaks(w io.Writer) {
 		shown = slices.SortedStableFunc(slices.Values(shown), func(a, b CacheBreak) int { return cmp.Compare(usd(b), usd(a)) })[:maxBillRows]
 	}
 	fmt.Fprintln(w, ":")
-	table := newTable(w)
+	table := plain.Table(w)
 	for _, b := range shown {
 		where := fmt.Sprint("step ", b.Step)
 		if b.Step == 0 {
 			where = "at " + elapsed(r.Started, b.Time)
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\t%s: %s\n", where, dollarsOrDash(usd(b)), count(b.Tokens, "token"), b.Cause, plain.Line(b.Detail))
+		fmt.Fprintf(table, "  %s\t%s\t%s\t%s: %s\n", where, dollarsOrDash(usd(b)), plain.Count(b.Tokens, "token"), b.Cause, plain.Line(b.Detail))
 	}
 	table.Flush()
 	fmt.Fprintln(w)

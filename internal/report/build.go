@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 )
 
@@ -194,7 +195,7 @@ func describeStep(s *run.PastStep, pod Pod) Step {
 		case t.Arguments == "" && t.Size > 0:
 			call.Omitted = "the arguments were not recorded; see --journal-arguments"
 		case t.Size > len(t.Arguments):
-			call.Omitted = "only the first " + bytesText(int64(len(t.Arguments))) + " of " + bytesText(int64(t.Size)) + " were recorded"
+			call.Omitted = "only the first " + plain.Bytes(int64(len(t.Arguments))) + " of " + plain.Bytes(int64(t.Size)) + " were recorded"
 		}
 		step.Calls[i] = call
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 )
 
@@ -162,7 +163,7 @@ func (r *Report) AddDiffs(ctx context.Context) error {
 	r.whole.changes, _ = r.ownFirst(slices.DeleteFunc(changes, func(c Change) bool { return run.InGit(c.Path) || !unlisted && !touched[c.Path] }))
 	hint := fmt.Sprintf("sidecar checkpoint diff --patch %d %d", r.whole.before, r.whole.after)
 	if more := len(r.whole.changes) - maxPathsEach; more > 0 {
-		r.whole.changes, r.DiffOmitted = r.whole.changes[:maxPathsEach], fmt.Sprintf("%s more did not fit; see %s", count(more, "path"), hint)
+		r.whole.changes, r.DiffOmitted = r.whole.changes[:maxPathsEach], fmt.Sprintf("%s more did not fit; see %s", plain.Count(more, "path"), hint)
 	}
 	r.Diff, _, err = r.patches(ctx, r.whole, maxRunDiff, hint)
 	return err

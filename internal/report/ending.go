@@ -5,6 +5,7 @@ import (
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 )
 
@@ -25,7 +26,7 @@ func describePod(p *run.Pod, v run.Verdict, beat time.Time) Pod {
 	}
 	if p.Stop == nil {
 		if v.State == run.Running || v.State == run.Died {
-			pod.Reason += "; it was last heard from at " + timeText(pod.Ended)
+			pod.Reason += "; it was last heard from at " + plain.Time(pod.Ended)
 		}
 		return pod
 	}
@@ -45,15 +46,15 @@ const silence = 3 * time.Minute
 func describeUnrecorded(info checkpoint.RunInfo) (State, string) {
 	switch {
 	case info.Live:
-		return Running, "its sidecar was last heard from at " + timeText(info.LastBeat)
+		return Running, "its sidecar was last heard from at " + plain.Time(info.LastBeat)
 	case !info.Claimed:
 		return Stopped, "no sidecar has run it, and its checkpoints were made by command"
 	case info.Released:
 		return Stopped, "its sidecar stopped in order, with all work saved"
 	case time.Since(info.LastActive) < silence && info.LastBeat.IsZero():
-		return Running, "it last stored something at " + timeText(info.LastActive)
+		return Running, "it last stored something at " + plain.Time(info.LastActive)
 	}
-	return Died, "its sidecar fell silent at " + timeText(later(info.LastActive, info.LastBeat)) + " without saying that all work was saved"
+	return Died, "its sidecar fell silent at " + plain.Time(later(info.LastActive, info.LastBeat)) + " without saying that all work was saved"
 }
 
 func later(a, b time.Time) time.Time {

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 	"github.com/tidwall/gjson"
 
 	"agent-sidecar/internal/plain"
@@ -18,12 +16,12 @@ import (
 
 // TotalLine sums up a run in one line.
 func TotalLine(t run.Totals, changed *int) string {
-	u, parts := usageOf(t.Bill), []string{count(t.Steps, "step")}
+	u, parts := usageOf(t.Bill), []string{plain.Count(t.Steps, "step")}
 	if t.Restarts > 0 {
-		parts = append(parts, count(t.Restarts, "restart"))
+		parts = append(parts, plain.Count(t.Restarts, "restart"))
 	}
 	if changed != nil {
-		parts = append(parts, count(*changed, "file")+" changed")
+		parts = append(parts, plain.Count(*changed, "file")+" changed")
 	}
 	return strings.Join(append(parts, secondsText(t.Time.Seconds()), u.tokensText(), "cost "+u.costText()), ", ")
 }
@@ -71,20 +69,12 @@ func LabelsText(labels map[string]string) string {
 }
 
 func (u Usage) tokensText() string {
-	text := count(u.Tokens.Input+u.Tokens.Output, "token")
+	text := plain.Count(u.Tokens.Input+u.Tokens.Output, "token")
 	if u.Estimated {
 		text += " (partly estimated)"
 	}
 	return text
 }
-
-func count[N int | int64](n N, noun string) string {
-	return humanize.Comma(int64(n)) + " " + english.PluralWord(int(n), noun, "")
-}
-
-func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
-
-func timeText(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 func secondsText(seconds float64) string {
 	return plain.Duration(time.Duration(seconds * float64(time.Second)).Round(time.Millisecond))

@@ -18,6 +18,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/secret"
 )
@@ -97,7 +98,7 @@ func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, er
 		case entry.Type == "symlink":
 			texts[i] = "symbolic link to " + entry.Target + "\n"
 		case entry.Size > maxDiffedFile:
-			p.Omitted = "it has " + bytesText(entry.Size) + ", and only files up to " + bytesText(maxDiffedFile) + " are compared"
+			p.Omitted = "it has " + plain.Bytes(entry.Size) + ", and only files up to " + plain.Bytes(maxDiffedFile) + " are compared"
 		case bytes.IndexByte(content, 0) >= 0:
 			p.Omitted = "it is a binary file"
 		default:
@@ -130,13 +131,13 @@ func (d Differ) named(c Change) Patch {
 // WriteText writes p as git does. A character that could steer a terminal is escaped.
 func (p Patch) WriteText(w io.Writer) {
 	if p.RenamedFrom != "" {
-		fmt.Fprintf(w, "# %s was renamed to %s\n", quotePath(p.RenamedFrom), quotePath(p.Path))
+		fmt.Fprintf(w, "# %s was renamed to %s\n", plain.Path(p.RenamedFrom), plain.Path(p.Path))
 	}
 	if p.Hunks == "" {
-		fmt.Fprintf(w, "# %s %s: %s\n", inert(p.Change.Change), quotePath(p.Path), p.Omitted)
+		fmt.Fprintf(w, "# %s %s: %s\n", inert(p.Change.Change), plain.Path(p.Path), p.Omitted)
 		return
 	}
-	from, to := quotePath("a/"+p.Path), quotePath("b/"+p.Path)
+	from, to := plain.Path("a/"+p.Path), plain.Path("b/"+p.Path)
 	switch p.Change.Change {
 	case "added":
 		from = "/dev/null"
@@ -149,13 +150,6 @@ func (p Patch) WriteText(w io.Writer) {
 		end = "\t"
 	}
 	fmt.Fprintf(w, "--- %s%s\n+++ %s%[2]s\n%[4]s", from, end, to, inert(p.Hunks))
-}
-
-func quotePath(name string) string {
-	if quoted := strconv.Quote(name); quoted != `"`+name+`"` {
-		return quoted
-	}
-	return name
 }
 
 // inert escapes control characters, those that reorder text, and bytes that are

@@ -38,7 +38,7 @@ func everyForm(t *testing.T, r *report.Report) (terminal, page string) {
 	var text, html strings.Builder
 	r.WriteText(&text)
 	for i := range r.Steps {
-		r.Steps[i].WriteText(&text)
+		r.WriteStep(&text, &r.Steps[i])
 	}
 	if err := r.WriteHTML(&html, ""); err != nil {
 		t.Fatal(err)

@@ -124,7 +124,7 @@ func (r *Report) writeFailedCalls(w io.Writer) {
 	fmt.Fprintln(w, "Failed model calls:")
 	left := max(len(r.FailedCalls)-most, 0)
 	if left > 0 {
-		fmt.Fprintf(w, "  %s, which --json lists, and then:\n", count(left, "earlier call"))
+		fmt.Fprintf(w, "  %s, which --json lists, and then:\n", plain.Count(left, "earlier call"))
 	}
 	for _, c := range r.FailedCalls[left:] {
 		text := c.Cause + " in " + c.Conversation
@@ -143,7 +143,7 @@ func (r *Report) writeFailedCalls(w io.Writer) {
 func (r *Report) writeTurns(w io.Writer) {
 	// All turns share the columns, which a line without tabs would end.
 	var aligned strings.Builder
-	table := newTable(&aligned)
+	table := plain.Table(&aligned)
 	if r.onOneMachine() {
 		fmt.Fprintln(table, "STEP\tAT\tTOOK\tCOST\tCALLS\tCHANGED")
 	} else {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -28,7 +27,7 @@ func (r *Report) WriteText(w io.Writer) {
 	r.writeWarnings(w)
 	r.writeFailedCalls(w)
 	r.writeBill(w)
-	table := newTable(w)
+	table := plain.Table(w)
 	defer table.Flush()
 	switch {
 	case len(r.Steps) > 0, len(r.Turns) > 1 && r.Conversation:
@@ -38,7 +37,7 @@ func (r *Report) WriteText(w io.Writer) {
 	case len(r.Generations) > 0:
 		fmt.Fprintln(table, "GENERATION\tTIME\tTRIGGER")
 		for _, g := range r.Generations {
-			fmt.Fprintf(table, "%d\t%s\t%s\n", g.Number, timeText(g.Time), plain.Clip(g.Trigger, 32))
+			fmt.Fprintf(table, "%d\t%s\t%s\n", g.Number, plain.Time(g.Time), plain.Clip(g.Trigger, 32))
 		}
 	}
 }
@@ -50,8 +49,6 @@ func stateText(s State) string {
 	return string(s)
 }
 
-func newTable(w io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(w, 0, 0, 2, ' ', 0) }
-
 func (r *Report) writeTotals(w io.Writer) {
 	row := func(name, format string, args ...any) {
 		fmt.Fprintf(w, "%-11s %s\n", name, plain.Line(fmt.Sprintf(format, args...)))
@@ -62,24 +59,24 @@ func (r *Report) writeTotals(w io.Writer) {
 	if len(r.Labels) > 0 {
 		row("Labels", "%s", LabelsText(r.Labels))
 	}
-	row("Time", "%s from %s: %s in the model (%s), %s in tools (%s)", secondsText(r.Ended.Sub(r.Started).Seconds()), timeText(r.Started),
-		secondsText(r.ModelSeconds), count(len(r.ModelCalls), "call"), secondsText(r.ToolSeconds), count(len(r.Steps), "step"))
+	row("Time", "%s from %s: %s in the model (%s), %s in tools (%s)", secondsText(r.Ended.Sub(r.Started).Seconds()), plain.Time(r.Started),
+		secondsText(r.ModelSeconds), plain.Count(len(r.ModelCalls), "call"), secondsText(r.ToolSeconds), plain.Count(len(r.Steps), "step"))
 	row("Tokens", "%s: %s in, %s out", r.tokensText(), humanize.Comma(r.Tokens.Input), humanize.Comma(r.Tokens.Output))
 	row("Cache", "%.0f%% hit rate: of the input, %s read and %s written", 100*r.CacheHitRate, humanize.Comma(r.Tokens.CacheRead), humanize.Comma(r.Tokens.CacheWrite))
 	row("Cost", "%s", r.costText())
 	if v := r.Recoveries; v.FailedAttempts+v.StepsRestored == 0 {
 		row("Recoveries", "none was needed")
 	} else {
-		row("Recoveries", "saved %s and restored %s; gave up on %s", count(v.Saved, "model call"), count(v.StepsRestored, "step"), count(v.Lost, "call"))
+		row("Recoveries", "saved %s and restored %s; gave up on %s", plain.Count(v.Saved, "model call"), plain.Count(v.StepsRestored, "step"), plain.Count(v.Lost, "call"))
 		if v.FailedAttempts > 0 {
-			row("", "%s cost %s, %s and %s", count(v.FailedAttempts, "failed attempt"), secondsText(v.Seconds), v.tokensText(), strings.Replace(v.ShortCost(), "unknown", "an unknown sum", 1))
+			row("", "%s cost %s, %s and %s", plain.Count(v.FailedAttempts, "failed attempt"), secondsText(v.Seconds), v.tokensText(), strings.Replace(v.ShortCost(), "unknown", "an unknown sum", 1))
 		}
 	}
 	if n := len(r.Commits); n > 0 {
 		row("Commits", "%d; the last is %.8s %s", n, r.Commits[n-1].Hash, r.Commits[n-1].Subject)
 	}
 	if n := len(r.Restarts); n > 0 {
-		row("Restarts", "%d; the last at %s (%s)", n, timeText(r.Restarts[n-1].Time), r.Restarts[n-1].Cause)
+		row("Restarts", "%d; the last at %s (%s)", n, plain.Time(r.Restarts[n-1].Time), r.Restarts[n-1].Cause)
 	}
 	for i, p := range r.Pods {
 		text := fmt.Sprintf("%s, %s", cmp.Or(p.Host, "unknown host"), secondsText(p.Ended.Sub(p.Started).Seconds()))
@@ -106,7 +103,7 @@ func (r *Report) onOneMachine() bool {
 func CommandText(argv []string) string {
 	words := make([]string, len(argv))
 	for i, word := range argv {
-		if words[i] = quotePath(word); word == "" || words[i] == word && strings.Contains(word, " ") {
+		if words[i] = plain.Path(word); word == "" || words[i] == word && strings.Contains(word, " ") {
 			words[i] = strconv.Quote(word)
 		}
 	}
@@ -133,7 +130,7 @@ func (r *Report) writeWarnings(w io.Writer) {
 	if len(r.Undos) > 0 {
 		fmt.Fprintln(w, "Undos:")
 		for _, u := range r.Undos {
-			fmt.Fprintf(w, "  %s  %s\n", timeText(u.Time), u.Text)
+			fmt.Fprintf(w, "  %s  %s\n", plain.Time(u.Time), u.Text)
 		}
 		fmt.Fprintln(w)
 	}
@@ -198,13 +195,13 @@ func andMore(n int) string {
 	return " +" + humanize.Comma(int64(n))
 }
 
-// WriteText writes one step in full: its words, calls and results, and its diff if it was given one.
-func (s *Step) WriteText(w io.Writer) {
-	fmt.Fprintf(w, "Step %d, released at %s in conversation %s: %s", s.Step, timeText(s.Released), plain.Line(s.Conversation), s.State)
+// WriteStep writes one step in full: its words, calls and results, and its diff if it was given one.
+func (r *Report) WriteStep(w io.Writer, s *Step) {
+	fmt.Fprintf(w, "Step %d, released at %s in conversation %s: %s", s.Step, plain.Time(s.Released), plain.Line(s.Conversation), s.State)
 	if s.State == "finished" {
 		fmt.Fprintf(w, " after %s", secondsText(*s.Seconds))
 	}
-	if s.Generation != nil {
+	if s.Generation != nil && !r.onOneMachine() {
 		fmt.Fprintf(w, ", saved in generation %d", *s.Generation)
 	}
 	if s.Undone {
@@ -262,6 +259,6 @@ func (s *Step) WriteText(w io.Writer) {
 		p.WriteText(w)
 	}
 	if s.MoreChanged > 0 {
-		fmt.Fprintf(w, "# %s more; see sidecar checkpoint diff --patch %d %d\n", count(s.MoreChanged, "path"), s.before, s.after)
+		fmt.Fprintf(w, "# %s more; see sidecar checkpoint diff --patch %d %d\n", plain.Count(s.MoreChanged, "path"), s.before, s.after)
 	}
 }

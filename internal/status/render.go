@@ -6,11 +6,9 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/dustin/go-humanize/english"
 
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/plain"
@@ -73,10 +71,10 @@ func (p *page) requests(d Document) {
 		p.heading("Streams: none in flight")
 		return
 	}
-	p.heading(fmt.Sprintf("Streams: %d in flight, %s buffered", len(requests), size(d.Proxy.BufferedBytes)))
+	p.heading(fmt.Sprintf("Streams: %d in flight, %s buffered", len(requests), plain.Bytes(d.Proxy.BufferedBytes)))
 	rows := [][]string{{"AGE", "ROUTE", "MODEL", "STATE", "RECOVERIES", "HELD", "TRACE"}}
 	for _, r := range requests[:min(len(requests), maxRows)] {
-		rows = append(rows, []string{p.since(r.Start), r.Route, r.Model, r.State, strconv.Itoa(r.Attempt), size(r.HeldBytes), r.TraceID})
+		rows = append(rows, []string{p.since(r.Start), r.Route, r.Model, r.State, strconv.Itoa(r.Attempt), plain.Bytes(r.HeldBytes), r.TraceID})
 	}
 	p.table(rows)
 	p.more(len(requests))
@@ -132,7 +130,7 @@ func (p *page) checkpoints(s *coordinator.Status) {
 	}
 	loss := "no tool step"
 	if s.UnsavedSteps > 0 {
-		loss = fmt.Sprintf("%s, %s of work", english.Plural(s.UnsavedSteps, "tool step", ""), p.since(s.UnsavedSince))
+		loss = fmt.Sprintf("%s, %s of work", plain.Count(s.UnsavedSteps, "tool step"), p.since(s.UnsavedSince))
 	}
 	rows := [][]string{{"Coordinator", state}, {"Last checkpoint", last}, {"A crash now loses", loss}}
 	if s.Failures > 0 {
@@ -160,7 +158,7 @@ func (p *page) checkpoints(s *coordinator.Status) {
 func (p *page) line(s string) { p.text.WriteString(plain.Line(s) + "\n") }
 
 func (p *page) table(rows [][]string) {
-	w := tabwriter.NewWriter(&p.text, 0, 0, 2, ' ', 0)
+	w := plain.Table(&p.text)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = cmp.Or(plain.Line(cell), "-")
@@ -191,5 +189,3 @@ func (p *page) ago(t time.Time) string {
 }
 
 func span(d time.Duration) string { return max(d, 0).Round(time.Second).String() }
-
-func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
