@@ -180,6 +180,19 @@ func TestWhatOthersChangeWhileTheAgentWaitsStays(t *testing.T) {
 	podWantFiles(t, l.project, "before-the-read", "mine\n", "while-waiting", "theirs\n")
 }
 
+func TestTheLastLineCountsOnlyTheRunsChanges(t *testing.T) {
+	l := newLaptop(t)
+	s := l.startSession("--run-id", "r")
+	s.step(`echo 1 > a`)
+	s.ask("rest")
+	l.awaitUndoable()
+	l.sh(`echo mine > between-turns`)
+	s.step(`echo 2 > b`)
+	if s.end(); !strings.Contains(s.shown.String(), "2 steps, 2 files changed") {
+		t.Errorf("the user's file counts as the run's:\n%s", &s.shown)
+	}
+}
+
 func TestAnUndoThatIsKilledHalfWayIsFinishedOrRedone(t *testing.T) {
 	l := newLaptop(t)
 	l.sh(`for i in $(seq 1500); do echo old $i > $i; done`)
