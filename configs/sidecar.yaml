@@ -126,3 +126,5 @@ log_level: info
 log_upstream_errors: false
 # log_file: /var/log/sidecar.log
 sentry_traces: false
+# sentry_monitor: nightly-agent
+await_scrape: auto

@@ -23,6 +23,8 @@ const (
 	AlarmPriceUnknown    AlarmKind = "price_unknown"    // a cost limit is set, and a model has no price
 	AlarmPriceEstimated  AlarmKind = "price_estimated"  // or it counts at its maker's dearest
 	AlarmLoop            AlarmKind = "loop"             // the agent repeats itself to no effect
+	AlarmPodDied         AlarmKind = "pod_died"         // the pod before this one died in a tool call, or with unsaved work
+	AlarmPodStopped      AlarmKind = "pod_stopped"      // or was stopped in a tool call
 	AlarmCallInterrupted AlarmKind = "call_interrupted" // a restore went back before the end of a tool call
 	AlarmCallRepeated    AlarmKind = "call_repeated"    // such a call was released again
 	AlarmJournalDamaged  AlarmKind = "journal_damaged"  // a starting pod could not read all of the journal
@@ -38,48 +40,56 @@ type Alarm struct {
 	Halts bool
 
 	// The rest is set where it applies. Limit is a key of the configuration.
-	Limit                               string
+	Limit, Cause                        string
 	Step                                int
 	Tool, CallID, Conversation, TraceID string
 }
 
-// alarmWords has each kind's log message, and the title of its Sentry issue if there is to be one.
-var alarmWords = map[AlarmKind]struct{ message, title string }{
-	AlarmLimitNear:       {"run limit nearly reached", ""},
-	AlarmLimitReached:    {"run limit reached", "Run limit reached"},
-	AlarmPriceUnknown:    {"cost limit set, but a price is unknown", "Model price unknown"},
-	AlarmPriceEstimated:  {"cost limit set, and a price is estimated", ""},
-	AlarmLoop:            {"agent is in a loop", "Agent in a loop"},
-	AlarmCallInterrupted: {"tool call interrupted", ""},
-	AlarmCallRepeated:    {"interrupted tool call repeated", "Interrupted tool call repeated"},
-	AlarmJournalDamaged:  {"journal not read whole; totals and interrupted calls may be short", "Journal damaged"},
-	AlarmJournalFailing:  {"journal not written", ""}, // a failing store has its issue already, from the checkpoints
+// alarmWords has each kind's log message. If it is a Sentry issue too, it has a title and an entry in the runbook.
+var alarmWords = map[AlarmKind]struct{ message, title, entry string }{
+	AlarmLimitNear:       {message: "run limit nearly reached"},
+	AlarmLimitReached:    {"run limit reached", "Run limit reached", "run-limit-reached"},
+	AlarmPriceUnknown:    {"cost limit set, but a price is unknown", "Model price unknown", "a-run-in-trouble"},
+	AlarmPriceEstimated:  {message: "cost limit set, and a price is estimated"},
+	AlarmLoop:            {"agent is in a loop", "Agent in a loop", "a-run-in-trouble"},
+	AlarmPodDied:         {"the last pod died in the middle of its work", "Pod died", "pod-died"},
+	AlarmPodStopped:      {"the last pod was stopped in the middle of its work", "Pod stopped", "pod-died"},
+	AlarmCallInterrupted: {message: "tool call interrupted"},
+	AlarmCallRepeated:    {"interrupted tool call repeated", "Interrupted tool call repeated", "pod-died"},
+	AlarmJournalDamaged:  {"journal not read whole; totals and interrupted calls may be short", "Journal damaged", "a-run-in-trouble"},
+	AlarmJournalFailing:  {message: "journal not written"}, // a failing store has its issue already, from the checkpoints
 }
 
 // Alarm logs and counts a, and sends the graver kinds to Sentry. It does not block.
 func (t *Telemetry) Alarm(a Alarm) {
 	const maxDetailBytes = 1000
-	message, title := cmp.Or(alarmWords[a.Kind].message, string(a.Kind)), alarmWords[a.Kind].title
+	words := alarmWords[a.Kind]
 	detail := plain.Clip(a.Detail, maxDetailBytes)
 	f := fields{
 		slog.String("detail", detail),
 		slog.String("limit", a.Limit),
+		slog.String("cause", a.Cause),
 		when(a.Step > 0, slog.Int("step", a.Step)),
 		slog.String("tool", a.Tool),
 		slog.String("call_id", a.CallID),
 	}.present()
 	level, sentryLevel := slog.LevelWarn, sentry.LevelWarning
-	if a.Halts {
+	if a.Halts || a.Kind == AlarmPodDied {
 		level, sentryLevel = slog.LevelError, sentry.LevelError
 	}
-	t.write(context.Background(), level, message, f, fields{slog.String("conversation", a.Conversation), slog.String("trace_id", a.TraceID)}.present())
+	t.write(context.Background(), level, words.message, f, fields{slog.String("conversation", a.Conversation), slog.String("trace_id", a.TraceID)}.present())
 	t.metrics.alarms.Add(context.Background(), 1, labels(label("kind", a.Kind)))
-	if title != "" && t.sentry != nil {
-		t.sentry.Report(issues.Issue{
-			Time: time.Now(), Level: sentryLevel, Title: title, Message: detail, Group: []string{title, a.Limit},
-			Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
-			Span: trace.SpanContextFromContext(t.spanParents.find(a.TraceID)),
-			Tags: fields{slog.String("cause", string(a.Kind)), slog.String("conversation", a.Conversation)}.tags(), Details: f.details(),
-		})
+	if words.title == "" {
+		return
 	}
+	title, which := words.title, cmp.Or(a.Cause, a.Limit)
+	if which != "" {
+		title += ": " + which
+	}
+	t.raise(words.entry, issues.Issue{
+		Time: time.Now(), Level: sentryLevel, Title: title, Message: detail, Group: []string{words.title, which},
+		Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
+		Span: trace.SpanContextFromContext(t.spanParents.find(a.TraceID)),
+		Tags: map[string]string{"cause": cmp.Or(a.Cause, string(a.Kind)), "limit": a.Limit, "conversation": a.Conversation}, Details: f.details(),
+	})
 }

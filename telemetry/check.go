@@ -35,7 +35,7 @@ func Check(opts Options) []string {
 	if health.Misconfigured(export.Logs, logErr); records != nil {
 		t.flushers = append(t.flushers, flusher{export.Logs, records.Shutdown})
 	}
-	t.openSentry(id, health)
+	t.openSentry(opts, id, health)
 	t.openTraces(opts, id, health)
 	for _, f := range t.flushers {
 		_ = f.shutdown(context.Background())

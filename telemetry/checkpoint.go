@@ -235,6 +235,7 @@ func (c checkpoints) Pruned(p coordinator.Pruning) {
 }
 
 func (c checkpoints) Fenced(f coordinator.Fencing) {
+	c.run.fence()
 	c.emit(event{
 		level: slog.LevelError, message: "fenced; a newer pod has taken this run", title: "Pod fenced by a newer pod",
 		span: "fenced", start: f.Time, end: f.Time, err: f.Err, cause: "fenced",

@@ -50,7 +50,7 @@ func (c checkpoints) emit(e event) context.Context {
 	}
 	c.write(ctx, e.level, e.message, f, where)
 
-	if e.title != "" && c.sentry != nil {
+	if e.title != "" {
 		issue := issues.Issue{
 			Time: e.end, Level: sentry.LevelWarning, Title: e.title, Message: e.message, Group: []string{e.title, e.cause},
 			Pace: issues.Pace{Burst: 1, MaxGap: 4 * time.Hour},
@@ -62,7 +62,7 @@ func (c checkpoints) emit(e event) context.Context {
 		if e.level >= slog.LevelError {
 			issue.Level = sentry.LevelError
 		}
-		c.sentry.Report(issue)
+		c.raise("checkpoints", issue)
 	}
 	return ctx
 }

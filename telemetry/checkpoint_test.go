@@ -28,7 +28,7 @@ func TestAStoreDownForHoursMakesAHandfulOfEvents(t *testing.T) {
 		wantEqual(t, event.Fingerprint, got.Events[0].Fingerprint)
 	}
 	wantEqual(t, strings.Join(levels, " "), "warning error error error error error error")
-	wantEqual(t, got.Events[0].Exception[0].Value, `Put "https://store.test/pack": connection refused`)
+	wantEqual(t, got.Events[0].Said(), `Put "https://store.test/pack": connection refused`)
 	if !got.Span("checkpoint").Failed || strings.Contains(got.Raw+r.out.String(), "hunter2") {
 		t.Error("the span should be an error, and the URL's signature nowhere")
 	}

@@ -82,11 +82,13 @@ func playEverything(r *rig) {
 	drilled.cutInText().answer()
 	r.metrics.countDroppedLines(1)
 	for _, kind := range []AlarmKind{
-		AlarmLimitNear, AlarmLimitReached, AlarmPriceUnknown, AlarmPriceEstimated, AlarmLoop, AlarmCallInterrupted, AlarmCallRepeated, AlarmJournalDamaged, AlarmJournalFailing,
+		AlarmLimitNear, AlarmLimitReached, AlarmPriceUnknown, AlarmPriceEstimated, AlarmLoop,
+		AlarmPodDied, AlarmPodStopped, AlarmCallInterrupted, AlarmCallRepeated, AlarmJournalDamaged, AlarmJournalFailing,
 	} {
 		r.Alarm(full(func(a *Alarm) { a.Kind = kind }))
 	}
 	r.metrics.countDropped("traces", 1)
+	r.RunStands(full(func(s *Standing) { s.Labels = map[string]string{"team": "x"} }))
 	r.RunWaiting(full[RunWait]())
 	r.AgentRestarted(full[AgentRestart]())
 	r.RunEnded(full(func(e *RunEnd) { e.State = "failed" }))
@@ -113,7 +115,6 @@ func playEverything(r *rig) {
 	c.Refused(full[coordinator.Refusal]())
 	c.Pruned(coordinator.Pruning{})
 	c.Pruned(full[coordinator.Pruning]())
-	c.Fenced(full[coordinator.Fencing]())
 	c.Stopped(full[coordinator.Handoff]())
 	c.Stopped(coordinator.Handoff{Final: coordinator.FinalSkipped})
 	c.Stopped(coordinator.Handoff{Final: coordinator.FinalNotReady})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -41,7 +42,7 @@ type metrics struct {
 }
 
 // open makes the instruments. pushed may be nil.
-func (m *metrics) open(res *resource.Resource, pushed sdkmetric.Exporter) error {
+func (m *metrics) open(res *resource.Resource, pushed sdkmetric.Exporter, run *runView, sharesAddress bool) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
 	scraped, err := otelprom.New(otelprom.WithRegisterer(registry), otelprom.WithoutScopeInfo())
@@ -57,20 +58,29 @@ func (m *metrics) open(res *resource.Resource, pushed sdkmetric.Exporter) error 
 	}
 	m.provider = sdkmetric.NewMeterProvider(opts...)
 	m.meter = m.provider.Meter(scope)
-	return m.define()
+	process := labels()
+	if sharesAddress {
+		process = labels(label("run_id", run.id), label("started", strconv.FormatInt(run.started.UnixMilli(), 10)))
+	}
+	return errors.Join(m.define(process), run.observe(m.meter))
 }
 
-func (m *metrics) define() error {
+func (m *metrics) define(process processLabels) error {
 	var errs []error
 	counter := func(name, unit, help string) metric.Int64Counter {
 		c, err := m.meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(help))
 		errs = append(errs, err)
-		return c
+		return intCounter{c, process}
+	}
+	amount := func(name, unit, help string) metric.Float64Counter {
+		c, err := m.meter.Float64Counter(name, metric.WithUnit(unit), metric.WithDescription(help))
+		errs = append(errs, err)
+		return floatCounter{c, process}
 	}
 	histogram := func(name string, buckets []float64, help string) metric.Float64Histogram {
 		h, err := m.meter.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(help), metric.WithExplicitBucketBoundaries(buckets...))
 		errs = append(errs, err)
-		return h
+		return floatHistogram{h, process}
 	}
 	// The GenAI conventions' buckets, carried on from 82 s to the 10 minutes that a call may take.
 	seconds := prometheus.ExponentialBuckets(0.01, 2, 17)
@@ -113,12 +123,13 @@ func (m *metrics) define() error {
 	m.droppedLines = counter("sidecar.telemetry.dropped_log_lines", "{line}", "Log lines that the log's reader did not take.")
 	m.suppressed = counter("sidecar.telemetry.suppressed_events", "{event}", "Repeats that were not sent to Sentry.")
 
-	var activeErr, spentErr, costErr, breakErr error
-	m.active, activeErr = m.meter.Int64UpDownCounter("sidecar.active_requests", metric.WithUnit("{request}"), metric.WithDescription("Requests in flight."))
-	m.spent, spentErr = m.meter.Float64Counter("sidecar.time", metric.WithUnit("s"), metric.WithDescription("The agent's time, by who took it."))
-	m.cost, costErr = m.meter.Float64Counter("sidecar.cost.usd", metric.WithUnit("{USD}"), metric.WithDescription("What model calls cost, where their price is known."))
-	m.cacheBreakCost, breakErr = m.meter.Float64Counter("sidecar.cache.break_cost.usd", metric.WithUnit("{USD}"), metric.WithDescription("What those calls cost beyond a cache read, by cause."))
-	return errors.Join(append(errs, activeErr, spentErr, costErr, breakErr)...)
+	m.spent = amount("sidecar.time", "s", "The agent's time, by who took it.")
+	m.cost = amount("sidecar.cost.usd", "{USD}", "What model calls cost, where their price is known.")
+	m.cacheBreakCost = amount("sidecar.cache.break_cost.usd", "{USD}", "What those calls cost beyond a cache read, by cause.")
+
+	var err error
+	m.active, err = m.meter.Int64UpDownCounter("sidecar.active_requests", metric.WithUnit("{request}"), metric.WithDescription("Requests in flight."))
+	return errors.Join(append(errs, err)...)
 }
 
 // labels returns an option that can be shared by several measurements. It sorts attrs in place.

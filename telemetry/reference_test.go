@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/manual"
 )
 
@@ -19,6 +20,7 @@ func TestReferenceIsTrue(t *testing.T) {
 		"OTEL_SERVICE_NAME=coder", "OTEL_PROPAGATORS=b3")
 	playEverything(r)
 	page := r.scrape()
+	r.Checkpoints().Fenced(full[coordinator.Fencing]()) // after which the run's gauges are gone
 	got := r.finish()
 
 	messages, logFields := loggedInSource(t)

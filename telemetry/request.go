@@ -52,7 +52,7 @@ func (o requests) Begin(req proxy.Request) proxy.Recorder {
 	r.log = requestLog{requestFacts: &r.requestFacts, t: o.Telemetry}
 	r.spans = requestSpans{requestFacts: &r.requestFacts, tracer: o.tracer}
 	r.metrics = requestMetrics{requestFacts: &r.requestFacts, all: o.metrics, model: o.metrics.models.of(req.Model)}
-	r.issues = requestIssues{requestFacts: &r.requestFacts, sentry: o.sentry, supervised: o.supervised.Load()}
+	r.issues = requestIssues{requestFacts: &r.requestFacts, t: o.Telemetry}
 
 	parent := context.Background()
 	if o.readsTraceparent && req.Traceparent != "" {

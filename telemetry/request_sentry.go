@@ -15,16 +15,13 @@ import (
 // requestIssues makes a request's Sentry events.
 type requestIssues struct {
 	*requestFacts
-	sentry      *issues.Reporter // nil unless configured
-	supervised  bool
+	t           *Telemetry
 	breadcrumbs []*sentry.Breadcrumb
 }
 
 func (r *requestIssues) decided(d *proxy.Decision, message string, f fields) {
-	if r.sentry == nil {
-		return
-	}
-	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !r.supervised && !isAgentsFault(&d.Failure) {
+	run, _, _ := r.t.run.get()
+	if d.Action == recovery.Resume || d.Action == recovery.GiveUp && !run.Supervised && !isAgentsFault(&d.Failure) {
 		issue := r.issue(&d.Failure, d.Failed.Upstream, d.Failed.Injected, d.Time, fields{
 			slog.String("failed_request", d.FailedRequest()),
 			slog.String("recovery", string(d.Action)),
@@ -38,31 +35,42 @@ func (r *requestIssues) decided(d *proxy.Decision, message string, f fields) {
 		if d.Action == recovery.Resume {
 			issue.Level = sentry.LevelWarning
 		}
-		issue.Message = message
+		issue.LogLine = message
 		issue.Details = f.details()
 		issue.Details["recovery_attempt"], issue.Details["max_recovery_attempts"] = d.Attempt, d.MaxAttempts
 		delete(issue.Details, "attempt")
 		delete(issue.Details, "max_attempts")
-		r.sentry.Report(issue)
+		r.t.raise("causes", issue)
 	}
 	r.breadcrumbs = append(r.breadcrumbs, &sentry.Breadcrumb{
 		Category: "recovery", Level: sentry.LevelWarning, Timestamp: d.Time, Message: message, Data: f.details(),
 	})
+	if d.Action == recovery.GiveUp {
+		r.gaveUp(&d.Failure, d.Failed.Upstream, d.Failed.RequestID)
+	}
+}
+
+// gaveUp keeps the failure for the issue of a run that ends of it.
+func (r *requestIssues) gaveUp(f *recovery.Failure, upstream, requestID string) {
+	r.t.run.gaveUp(failedCall{cause: string(f.Cause), said: f.Message, upstream: upstream, requestID: requestID, breadcrumbs: r.breadcrumbs})
 }
 
 // ended reports a refusal. Any other failure has had its event, with its decision.
 func (r *requestIssues) ended(res *requestResult) {
 	f := res.Failure
-	if res.Outcome != proxy.OutcomeRefused || f == nil {
+	if f == nil {
 		return
 	}
+	if res.Outcome != proxy.OutcomeFailed {
+		r.gaveUp(f, res.upstream, res.requestID)
+	}
 	// Stopping is no fault. A fenced or unready pod and a halted run have had their own events.
-	if r.sentry == nil || isAgentsFault(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
+	if res.Outcome != proxy.OutcomeRefused || isAgentsFault(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
 		return
 	}
 	issue := r.issue(f, res.upstream, res.Injected, res.End, fields{slog.String("reason", "refused")})
 	issue.Details = r.resultFields(res).details()
-	r.sentry.Report(issue)
+	r.t.raise("causes", issue)
 }
 
 // isAgentsFault is whether the agent asked for something wrong, such as too long a

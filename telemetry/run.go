@@ -32,11 +32,9 @@ type RunEnd struct {
 	Code            *int
 	Cost            *float64
 	Steps, Restarts int
+	// TraceID is that of its last turn, if it had one.
+	TraceID string
 }
-
-// Supervising says whether a supervisor will resume the agent. If so, a request that is given up
-// is no Sentry event: the run may heal, and has its own if it does not.
-func (t *Telemetry) Supervising(on bool) { t.supervised.Store(on) }
 
 // RunWaiting logs and counts a wait. Its span is an instant, so that it shows while the wait lasts.
 func (t *Telemetry) RunWaiting(w RunWait) {
@@ -73,13 +71,22 @@ func (t *Telemetry) RunEnded(e RunEnd) {
 	ctx := t.runSpan("run ended", e.End, e.End, f, failed)
 	t.write(ctx, level, "run ended", f, nil)
 	t.metrics.runs.Add(ctx, 1, labels(label("state", e.State), label("cause", e.Cause)))
-	if failed && t.sentry != nil {
-		t.sentry.Report(issues.Issue{
-			Time: e.End, Level: sentry.LevelError, Title: "Run failed: " + e.Cause, Message: e.Reason, Group: []string{"Run failed", e.Cause},
-			Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
-			Span: trace.SpanContextFromContext(ctx), Tags: map[string]string{"cause": e.Cause}, Details: f.details(),
-		})
+	if !failed {
+		return
 	}
+	issue := issues.Issue{
+		Time: e.End, Level: sentry.LevelError, Title: "Run failed: " + e.Cause, Message: e.Reason, Group: []string{"Run failed", e.Cause},
+		Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
+		Span: trace.SpanContextFromContext(ctx), Tags: map[string]string{"cause": e.Cause}, Details: f.details(),
+	}
+	if e.TraceID != "" {
+		issue.Span = trace.SpanContextFromContext(t.spanParents.find(e.TraceID))
+	}
+	if _, call, _ := t.run.get(); call.cause == e.Cause {
+		issue.Message, issue.Breadcrumbs = call.said+"\n"+e.Reason, call.breadcrumbs
+		issue.Tags["upstream"], issue.Tags["upstream_request_id"] = call.upstream, call.requestID
+	}
+	t.raise("run-failed", issue)
 }
 
 func (t *Telemetry) runSpan(name string, start, end time.Time, f fields, failed bool) context.Context {

@@ -31,7 +31,8 @@ func TestARetryIsABreadcrumbAResumeAWarningAndGivingUpAnError(t *testing.T) {
 	wantFields(t, gaveUp.Tags, map[string]string{"reason": "budget_exhausted", "failed_request": "resume", "will_attempt_resume": "false"})
 	wantEqual(t, texts(gaveUp.Contexts["trace"])["trace_id"], p.TraceID())
 	lines := r.lines("MultiAgent")[1:]
-	wantEqual(t, gaveUp.Exception[0].Value, lines[3]["msg"])
+	wantEqual(t, gaveUp.Message, lines[3]["msg"])
+	wantEqual(t, gaveUp.Said(), overloaded.Message)
 	wantEqual(t, len(gaveUp.Breadcrumbs), 3)
 	for i, crumb := range gaveUp.Breadcrumbs {
 		wantEqual(t, crumb.Message, lines[i]["msg"])

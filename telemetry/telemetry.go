@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
-	"sync/atomic"
 	"time"
 
 	sdklog "go.opentelemetry.io/otel/sdk/log"
@@ -47,6 +46,12 @@ type Options struct {
 	Labels map[string]string
 	// SentryTraces sends spans to the project that SENTRY_DSN names.
 	SentryTraces bool
+	// SentryMonitor is the slug of a cron monitor there, to which the run checks in.
+	SentryMonitor string
+	// Report is the command that shows the run's report, and TraceURL a trace's address with {trace_id} in it. Either may be empty.
+	Report, TraceURL string
+	// SharesAddress is set where other runs have the same host name and port, so that counts need labels to tell them apart.
+	SharesAddress bool
 }
 
 // Telemetry is safe for concurrent use.
@@ -62,7 +67,7 @@ type Telemetry struct {
 	turns            *turns.Tracker
 	spanParents      spanParents
 	recent           recent
-	supervised       atomic.Bool
+	run              runView
 
 	flushers []flusher
 }
@@ -79,11 +84,12 @@ func New(opts Options) (*Telemetry, error) {
 	id, idErr := identify(opts)
 
 	t := &Telemetry{metrics: new(metrics), agent: id.agent}
+	t.run = runView{id: opts.RunID, report: opts.Report, traceURL: opts.TraceURL, started: time.Now()}
 	local := t.openLog(opts, id)
 	export.CaptureSDKErrors(local)
 	health := &export.Health{Log: local, Count: t.metrics.countError, Dropped: t.metrics.countDropped}
 	pushed, pushErr := export.NewMetrics(health)
-	if err := t.metrics.open(id.resource, pushed); err != nil {
+	if err := t.metrics.open(id.resource, pushed, &t.run, opts.SharesAddress); err != nil {
 		return nil, errors.Join(fmt.Errorf("set up metrics: %w", err), t.queue.Close(context.Background()))
 	}
 	t.flushers = append(t.flushers, flusher{export.Metrics, t.metrics.provider.Shutdown})
@@ -98,7 +104,7 @@ func New(opts Options) (*Telemetry, error) {
 		t.log = slog.New(slog.NewMultiHandler(local.Handler(), logs.NewOTLP(provider.Logger(scope), opts.LogLevel).WithAttrs(labelFields(opts.Labels))))
 		t.flushers = append(t.flushers, flusher{export.Logs, provider.Shutdown})
 	}
-	t.openSentry(id, health)
+	t.openSentry(opts, id, health)
 	t.openTraces(opts, id, health)
 	t.turns = turns.NewTracker(t.tracer, id.agent, turns.Sink{ToolsRan: t.metrics.toolsRan, TurnEnded: t.metrics.turnEnded})
 	return t, nil
@@ -119,9 +125,12 @@ func (t *Telemetry) openLog(opts Options, id identity) (local *slog.Logger) {
 	return slog.New(handler.WithAttrs(id.fields))
 }
 
-func (t *Telemetry) openSentry(id identity, health *export.Health) {
+func (t *Telemetry) openSentry(opts Options, id identity, health *export.Health) {
 	dsn := getenv("SENTRY_DSN")
 	if dsn == "" {
+		if opts.SentryMonitor != "" {
+			health.Misconfigured(export.Sentry, errors.New("checking in to a Sentry monitor needs SENTRY_DSN"))
+		}
 		return
 	}
 	reporter, err := issues.New(issues.Options{
@@ -133,7 +142,9 @@ func (t *Telemetry) openSentry(id identity, health *export.Health) {
 		health.Misconfigured(export.Sentry, err)
 		return
 	}
-	t.sentry = reporter
+	if t.sentry = reporter; opts.SentryMonitor != "" {
+		t.run.monitor = reporter.Monitor(opts.SentryMonitor)
+	}
 	t.flushers = append(t.flushers, flusher{export.Sentry, reporter.Shutdown})
 }
 
@@ -184,6 +195,9 @@ func (t *Telemetry) Metrics() http.Handler { return t.metrics.handler }
 // Recent returns the last few recovery decisions, the newest first.
 func (t *Telemetry) Recent() []Recovery { return t.recent.list() }
 
+// EndTurns ends the open turns, so that a last scrape counts them.
+func (t *Telemetry) EndTurns() { t.turns.Close() }
+
 // Shutdown ends the open turns and flushes everything. It returns by ctx's
 // deadline, or within 5 s if there is none. Log lines are queued, so a program
 // must call it on every way out. An exporter that is not flushed in time is
@@ -197,7 +211,7 @@ func (t *Telemetry) Shutdown(ctx context.Context) error {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
-	t.turns.Close()
+	t.EndTurns()
 	exporting, stop := context.WithDeadline(ctx, deadline.Add(-min(logShare, time.Until(deadline)/2)))
 	defer stop()
 	t.flush(exporting)

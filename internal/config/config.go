@@ -28,10 +28,13 @@ type Config struct {
 	ShutdownTimeout     time.Duration
 	ShutdownDelay       time.Duration
 
-	LogFormat    string // "json" or "text"
-	LogLevel     slog.Level
-	LogFile      string
-	SentryTraces bool
+	LogFormat     string // "json" or "text"
+	LogLevel      slog.Level
+	LogFile       string
+	SentryTraces  bool
+	SentryMonitor string
+	// AwaitScrape is nil for "auto".
+	AwaitScrape *bool
 
 	// Upstream, if its URL is set, takes every path in place of Routes.
 	Upstream Route

@@ -97,6 +97,18 @@ func traceURL(to *string) value {
 	})
 }
 
+var slugPattern = regexp.MustCompile(`^[a-z0-9_-]{0,50}$`)
+
+func monitorSlug(to *string) value {
+	return checked(to, func(s string) (string, error) {
+		if !slugPattern.MatchString(s) {
+			// The value is not quoted: it may be a check-in URL, with its key.
+			return "", errors.New("want a monitor's slug, of up to 50 small letters, digits, dashes and underscores, such as nightly-agent")
+		}
+		return s, nil
+	})
+}
+
 // priceList is written "MODEL input=3 output=15", with commas between models. In the file it is a mapping.
 type priceList struct{ to *[]price.Override }
 

@@ -82,7 +82,7 @@ func (c *Config) settings() []setting {
 		{"prices", priceList{&c.Run.Prices}, "`price` of a model in dollars for a million tokens, as 'MODEL input=3 output=15 cache_read=0.3 cache_write=3.75'; repeatable"},
 		{"journal_arguments", autoSwitch(&c.Run.JournalArguments), "keep the first 2 KiB of each tool call's arguments in the store; by default only where that exposes nothing new"},
 		{"journal_conversation", autoSwitch(&c.Run.JournalConversation), "keep prompts, answers and tools' results in the store, for the report and $SIDECAR_CONVERSATION; by default wherever the arguments are kept"},
-		{"trace_url", traceURL(&c.Run.TraceURL), "`URL` of a trace, with {trace_id} in it, for the links in an HTML report"},
+		{"trace_url", traceURL(&c.Run.TraceURL), "`URL` of a trace, with {trace_id} in it, for the links in an HTML report and in Sentry"},
 
 		{"shutdown_timeout", duration(&c.ShutdownTimeout), "`time` from the signal to the exit, the final checkpoint included"},
 		{"shutdown_delay", duration(&c.ShutdownDelay), "keep serving for this `time` after SIGTERM, for an agent that is signalled at the same moment"},
@@ -91,6 +91,8 @@ func (c *Config) settings() []setting {
 		{"log_file", path(&c.LogFile), "append the log to this `file`, in place of standard error"},
 		{"log_upstream_errors", boolean(&p.LogUpstreamErrors), "put all of an upstream's error message in logs, Sentry and spans; it may quote prompts and answers"},
 		{"sentry_traces", boolean(&c.SentryTraces), "send traces to the project of SENTRY_DSN too"},
+		{"sentry_monitor", monitorSlug(&c.SentryMonitor), "check in to the cron monitor with this `slug`, in the project of SENTRY_DSN, as the run starts and ends"},
+		{"await_scrape", autoSwitch(&c.AwaitScrape), "before exiting, wait within --shutdown-timeout for a last scrape of /metrics; by default where one is expected"},
 	}
 }
 

@@ -87,7 +87,9 @@ type Recorder struct {
 // NewRecorder returns a recorder of a run that has used nothing yet.
 func NewRecorder(opts Options) *Recorder {
 	opts.Secrets = cmp.Or(opts.Secrets, new(secret.Watcher))
-	return &Recorder{opts: opts, state: State{Pod: new(Pod), Key: []byte(rand.Text()), storeless: opts.Store == nil}}
+	r := &Recorder{opts: opts, state: State{Pod: new(Pod), Key: []byte(rand.Text()), storeless: opts.Store == nil}}
+	r.tellStanding()
+	return r
 }
 
 // with gives do the state, and takes in the events that it returns.

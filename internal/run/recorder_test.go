@@ -116,7 +116,7 @@ func TestTheNextPodIsToldOfAnInterruptedCallAndOfItsRepeat(t *testing.T) {
 			}
 		}
 		_ = p.step(tool{arguments: shell("make")})
-		p.wantAlarms(telemetry.AlarmCallInterrupted)
+		p.wantAlarms(telemetry.AlarmPodDied, telemetry.AlarmCallInterrupted)
 
 		p.stop()
 		if p = p.next(keep); p.note != "" {

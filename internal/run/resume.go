@@ -64,6 +64,7 @@ type Resumption struct {
 	start        Event
 	// told is the undo that the note tells of, if any.
 	told uint64
+	loss *telemetry.Alarm
 }
 
 // Plan works out what starting from a generation means. For a sidecar that has restarted alone,
@@ -92,7 +93,7 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 	// A pod that stopped in order and saved steps also wrote a journal.
 	gone := p.unread == nil && from.Released && from.Steps != nil && (h.Pod == nil || h.Pod.Claim != 0 && h.Pod.Claim+1 < start.Claim)
 	died := h.Pod != nil && h.Pod.Stop == nil
-	next := &Resumption{Past: Past{h, p.unread}, start: Event{Time: from.Start.UTC(), Start: start, Gap: gone}}
+	next := &Resumption{Past: Past{h, p.unread}, start: Event{Time: from.Start.UTC(), Start: start, Gap: gone}, loss: h.loss(start)}
 	if h.Apply(next.start); !kept {
 		next.Note = interruptionNote(h.Interrupted, died || h.Damaged || h.Lost)
 		if note := h.undoNote(h.Heeded); note != "" {
@@ -109,9 +110,7 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 
 // Resume carries on from p, and writes the journal from now on. It is called once, before the first checkpoint.
 func (r *Recorder) Resume(ctx context.Context, p *Resumption) {
-	for _, alarm := range p.alarms() {
-		r.opts.Alarm(alarm)
-	}
+	alarms := p.alarms()
 	r.with(func(provisional *State) []Event {
 		past, start := p.history.State, p.start.Start
 		// Steps that were released meanwhile have hashes by this process's key.
@@ -125,6 +124,10 @@ func (r *Recorder) Resume(ctx context.Context, p *Resumption) {
 			summarize = nil // it would hide what the journal does know
 		}
 		r.state, r.writer = past, journal.NewWriter(r.opts.Store, summarize, r.writeFailed)
+		r.tellStanding()
+		for _, alarm := range alarms {
+			r.opts.Alarm(alarm)
+		}
 		if r.write(p.start); p.told != 0 {
 			r.fold(Event{Told: p.told})
 		}
@@ -170,6 +173,9 @@ func (p *Resumption) alarms() (alarms []telemetry.Alarm) {
 	}
 	if p.start.Start.Outcome == coordinator.StartKept {
 		return alarms
+	}
+	if p.loss != nil {
+		alarms = append(alarms, *p.loss)
 	}
 	for _, step := range h.Interrupted {
 		for _, call := range step.Tools {

@@ -115,7 +115,7 @@ func TestEveryConversationThatDiedInAToolIsInterrupted(t *testing.T) {
 			p.must(err)
 		}
 		p.save()
-		if next := p.next(Options{}); len(p.steps.Held) != 0 || len(next.alarms) != 1100 {
+		if next := p.next(Options{}); len(p.steps.Held) != 0 || len(next.alarms) != 1+1100 { // the first is of the death itself
 			p.t.Errorf("steps %v are stored as finished, and %d calls are interrupted", p.steps.Held, len(next.alarms))
 		}
 	})

@@ -72,6 +72,7 @@ type State struct {
 	// Transcript is whether a generation has held one.
 	Transcript bool         `json:"transcript,omitempty"`
 	Loops      loopDetector `json:"loops"`
+	Trail      trail        `json:"trail,omitzero"`
 	// Secrets are the newest marks, by which the next pod masks values that it has not seen itself.
 	Secrets []secret.Mark `json:"secrets,omitempty"`
 
@@ -112,6 +113,7 @@ func (s *State) Apply(e Event) []Finding {
 	if s.Events++; s.Events == 1 {
 		s.Began = e.Time
 	}
+	defer s.extendTrail(e, s.Pod, s.over())
 	last := s.lastHeard()
 	if e.Start != nil || s.Pod == nil || s.Pod.Stop != nil && e.Release != nil {
 		// Without a Start, which may be lost, the events still need a pod.

@@ -42,7 +42,7 @@ type Outlook struct {
 
 // A Watcher is told of what happens to the agent. [*telemetry.Telemetry] is one.
 type Watcher interface {
-	Supervising(bool)
+	RunStands(telemetry.Standing)
 	RunWaiting(telemetry.RunWait)
 	AgentRestarted(telemetry.AgentRestart)
 	RunEnded(telemetry.RunEnd)
@@ -164,9 +164,8 @@ func (r *Recorder) watch(e Event) []Finding {
 	if w == nil {
 		return found
 	}
+	r.tellStanding()
 	switch {
-	case e.Launch != nil, e.Start != nil:
-		w.Supervising(s.Agent.launch().Supervised)
 	case e.Wait != nil && e.Wait.Cause.isOutage():
 		w.RunWaiting(telemetry.RunWait{Start: e.Time, Until: e.Wait.Until, Cause: string(e.Wait.Cause), Reason: s.Agent.trouble().Reason})
 	case e.Restart != nil:
@@ -175,10 +174,17 @@ func (r *Recorder) watch(e Event) []Finding {
 	if v := s.Pod.Ending; v != nil && ending == nil && !s.Agent.Repeats {
 		w.RunEnded(telemetry.RunEnd{
 			Start: cmp.Or(s.Pod.Began, e.Time), End: e.Time, State: string(v.State), Cause: string(v.Cause), Reason: v.Reason, Code: v.Code,
-			Steps: s.Totals.Steps, Restarts: s.Totals.Restarts, Cost: s.Totals.Cost(),
+			Steps: s.Totals.Steps, Restarts: s.Totals.Restarts, Cost: s.Totals.Cost(), TraceID: s.Trail.TraceID,
 		})
 	}
 	return found
+}
+
+// tellStanding says nothing until the journal is read, since the run's past is unknown. It needs the lock.
+func (r *Recorder) tellStanding() {
+	if r.opts.Watcher != nil && (r.writer != nil || r.opts.Store == nil) {
+		r.opts.Watcher.RunStands(r.state.standing())
+	}
 }
 
 // Verdict returns how the run stands, and the wait that it is in, if any.

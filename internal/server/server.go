@@ -54,6 +54,7 @@ type Server struct {
 	workspace    *workspace // nil without checkpoints
 	front, admin *port
 	stop         *stopSignal
+	scrapes      *scrapes
 	inFlight     atomic.Int64 // requests that a stop should wait for
 	requests     atomic.Int64 // all such so far
 	changed      atomic.Pointer[int]
@@ -69,7 +70,7 @@ func Start(opts Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{config: cfg, version: opts.Version, started: time.Now(), stop: newStopSignal()}
+	s := &Server{config: cfg, version: opts.Version, started: time.Now(), stop: newStopSignal(), scrapes: newScrapes(&cfg, opts)}
 
 	var undo []func()
 	defer func() {
@@ -89,6 +90,7 @@ func Start(opts Options) (_ *Server, err error) {
 	s.telemetry, err = telemetry.New(telemetry.Options{
 		LogWriter: opts.Log, LogText: cfg.LogFormat == "text", LogLevel: cfg.LogLevel,
 		RunID: cfg.RunID, Version: opts.Version, SentryTraces: cfg.SentryTraces, Labels: cfg.Run.Labels.Present(),
+		SentryMonitor: cfg.SentryMonitor, Report: reportCommand(&cfg), TraceURL: cfg.Run.TraceURL, SharesAddress: opts.Command != nil,
 	})
 	if err != nil {
 		return nil, err
@@ -124,7 +126,7 @@ func Start(opts Options) (_ *Server, err error) {
 
 	s.front.listener = sock.Listener{Listener: s.front.listener}
 	s.front.serve(http.HandlerFunc(s.serveAgent), 0, log, s.stop.request)
-	s.admin.serve(admin.Handler(s.readiness, s.telemetry.Metrics(), status.Handler(s.status)), bodyTimeout, log, s.stop.request)
+	s.admin.serve(admin.Handler(s.readiness, s.scrapes.watch(s.telemetry.Metrics()), status.Handler(s.status)), bodyTimeout, log, s.stop.request)
 	log.Info("sidecar listening", "listen", s.Addr().String(), "admin_listen", s.AdminAddr().String(), "version", opts.Version)
 	for _, warning := range cfg.Warnings {
 		log.Warn("check the configuration", "error", warning)

@@ -36,7 +36,7 @@ const (
 type stopPlan struct {
 	linger   time.Duration // serving as usual
 	drain    time.Duration // finishing what is in flight
-	finalEnd time.Duration // the final checkpoint; what is left is for telemetry
+	finalEnd time.Duration // the final checkpoint, and then a last scrape; what is left is for telemetry
 	// floor is the least time in which a final checkpoint is begun.
 	floor time.Duration
 }
@@ -94,13 +94,15 @@ type StopOptions struct {
 	AgentExited <-chan struct{}
 	// CountChanges asks for [Outlook.Changed].
 	CountChanges bool
+	// AwaitingScrape, if set, is told before a wait for a last scrape how long that may last.
+	AwaitingScrape func(limit time.Duration)
 }
 
 // AgentFinished notes that the agent has exited in good order, so that no tool of its is still running.
 func (s *Server) AgentFinished() { s.recorder.Heard(run.Said{State: agents.Done}) }
 
-// Stop drains requests, takes the final checkpoint and flushes telemetry, all
-// within the shutdown timeout. When hurry ends it stops waiting for the agent.
+// Stop drains requests, takes the final checkpoint, awaits a last scrape and flushes telemetry,
+// all within the shutdown timeout. When hurry ends it stops waiting for the agent and the scraper.
 // The error is an [ErrUnsaved] if the work is not safe. It may be called only once.
 func (s *Server) Stop(hurry context.Context, opts StopOptions) (coordinator.Handoff, error) {
 	start := time.Now()
@@ -131,7 +133,7 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (coordinator.Hand
 	s.stop.finish(result)
 
 	end := start.Add(s.config.ShutdownTimeout)
-	s.closeServers(min(time.Until(end), maxFlush) / 4)
+	s.closeServers(min(time.Until(end), maxFlush)/4, func() { s.awaitScrape(hurry, start.Add(plan.finalEnd), opts.AwaitingScrape) })
 	s.telemetry.Logger().Info("sidecar stopped", "duration", time.Since(start))
 	s.flush(end)
 	if err := s.workspace.keyError(); err != nil {
@@ -153,7 +155,7 @@ func (s *Server) Abort() {
 		defer cancel()
 		_ = s.workspace.options.Run.EndClaim(ctx) // else the run counts as live for three minutes
 	}
-	s.closeServers(maxFlush / 4)
+	s.closeServers(maxFlush/4, func() {})
 	s.flush(time.Now().Add(maxFlush))
 }
 
@@ -171,15 +173,35 @@ func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
 	}
 }
 
-func (s *Server) closeServers(grace time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), grace)
-	defer cancel()
+// closeServers calls between when the agent's port is closed and the admin port is not.
+func (s *Server) closeServers(grace time.Duration, between func()) {
+	shutDown := func(p *port) {
+		ctx, cancel := context.WithTimeout(context.Background(), grace)
+		defer cancel()
+		p.shutDown(ctx)
+	}
 	// Requests end with their protocol's own error, unless an agent that has stopped reading holds that up.
 	go s.proxy.Close()
-	var closing sync.WaitGroup
-	closing.Go(func() { s.front.shutDown(ctx) })
-	closing.Go(func() { s.admin.shutDown(ctx) })
-	closing.Wait()
+	shutDown(s.front)
+	between()
+	shutDown(s.admin)
+}
+
+func (s *Server) awaitScrape(hurry context.Context, deadline time.Time, tell func(time.Duration)) {
+	s.telemetry.EndTurns()
+	counted := time.Now()
+	limit := min(time.Until(deadline), time.Until(s.scrapes.due(counted)))
+	if limit <= 0 {
+		return
+	}
+	log := s.telemetry.Logger()
+	if log.Info("waiting for a last scrape", "budget", limit); tell != nil {
+		tell(limit)
+	}
+	scraped := func() bool { return s.scrapes.due(counted).IsZero() }
+	if waitFor(hurry, counted.Add(limit), scraped); !scraped() {
+		log.Warn("no last scrape came; Prometheus may lack the run's last figures")
+	}
 }
 
 func (s *Server) flush(deadline time.Time) {

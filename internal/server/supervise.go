@@ -5,13 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"strings"
 	"time"
 
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
-	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 )
 
@@ -60,15 +58,7 @@ func (s *Server) Supervise(news run.News) Outlook {
 		if news.Count {
 			s.countChanges(maxCount)
 		}
-		// The command needs the URL's parameters, of which only an endpoint's user can be secret.
-		store := s.config.Store
-		if strings.Contains(store, "@") || strings.Contains(store, "%40") {
-			store = s.workspace.options.Store
-		}
-		o.Changed, o.Report = s.changed.Load(), "sidecar report --store "+plain.ShellWord(store)+" --run-id "+o.RunID
-		if file := s.config.StoreKeyFile; file != "" {
-			o.Report += " --store-key-file " + plain.ShellWord(file)
-		}
+		o.Changed, o.Report = s.changed.Load(), reportCommand(&s.config)
 	}
 	return o
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/signal"
 	"slices"
 	"syscall"
 	"time"
@@ -127,7 +128,15 @@ func (r *runner) stop(over <-chan struct{}) error {
 		}
 	})
 	defer slow.Stop()
-	_, err := r.server.Stop(context.Background(), stop)
+	hurry, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	stop.AwaitingScrape = func(limit time.Duration) {
+		slow.Stop()
+		interrupted, release := signal.NotifyContext(hurry, syscall.SIGINT)
+		context.AfterFunc(interrupted, func() { release(); cancel() })
+		r.say("waiting at most %v for a last scrape of the metrics; Ctrl-C or --await-scrape=false skips that", limit.Round(time.Second))
+	}
+	_, err := r.server.Stop(hurry, stop)
 	return err
 }
 

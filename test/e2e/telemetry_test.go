@@ -95,8 +95,8 @@ func TestTelemetryTellsOneStoryOfARecoveredTurn(t *testing.T) {
 	if strings.Contains(tree, "?") || got.Span("handoff").Name == "" {
 		t.Errorf("spans are missing, or were not flushed at exit:\n%s", tree)
 	}
-	if len(got.Events) != 1 || string(got.Events[0].Contexts["trace"]["trace_id"]) != `"`+traceID+`"` || len(got.Events[0].Breadcrumbs) != 1 {
-		t.Errorf("want one Sentry event in the trace, with the retry as its breadcrumb; got %+v", got.Events)
+	if len(got.Events) != 1 || string(got.Events[0].Contexts["trace"]["trace_id"]) != `"`+traceID+`"` || len(got.Events[0].Breadcrumbs) != 2 {
+		t.Errorf("want one Sentry event in the trace, with the step and the retry as its breadcrumbs; got %+v", got.Events)
 	}
 }
 

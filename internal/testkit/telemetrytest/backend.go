@@ -33,10 +33,11 @@ type Backend struct {
 
 // Received is all that has arrived so far.
 type Received struct {
-	Spans   []Span
-	Logs    []Log
-	Metrics []Metric
-	Events  []Event
+	Spans    []Span
+	Logs     []Log
+	Metrics  []Metric
+	Events   []Event
+	CheckIns []CheckIn
 	// Headers are those of the last HTTP request to each path.
 	Headers map[string]http.Header
 	// Raw is every body as it was sent, for searching.
@@ -45,12 +46,25 @@ type Received struct {
 
 // Event is a Sentry event.
 type Event struct {
-	Level, Release, Environment string
-	Exception                   []struct{ Type, Value string }
-	Fingerprint                 []string
-	Tags                        map[string]string
-	Contexts                    map[string]map[string]json.RawMessage
-	Breadcrumbs                 []struct{ Message string }
+	Level, Release, Environment, Message string
+	Exception                            []struct{ Type, Value string }
+	Fingerprint                          []string
+	Tags                                 map[string]string
+	Contexts                             map[string]map[string]json.RawMessage
+	Breadcrumbs                          []struct{ Message string }
+}
+
+// Said returns the line that a list of issues shows after the title.
+func (e Event) Said() string {
+	first, _, _ := strings.Cut(e.Exception[0].Value, "\n")
+	return first
+}
+
+// CheckIn is one to a cron monitor in Sentry.
+type CheckIn struct {
+	ID      string `json:"check_in_id"`
+	Monitor string `json:"monitor_slug"`
+	Status  string `json:"status"`
 }
 
 // Start starts a backend that lasts as long as the test.
@@ -140,6 +154,13 @@ func (b *Backend) addEnvelope(body []byte) error {
 		var item struct{ Type string }
 		if err := json.Unmarshal(lines[i], &item); err != nil {
 			return err
+		}
+		if item.Type == "check_in" {
+			var c CheckIn
+			if err := json.Unmarshal(lines[i+1], &c); err != nil {
+				return err
+			}
+			b.got.CheckIns = append(b.got.CheckIns, c)
 		}
 		if item.Type == "event" {
 			var event Event

@@ -14,6 +14,7 @@ const queueSize = 100
 // queue sends events one at a time, and so knows the fate of each. The SDK's own
 // queue does not say what it drops when it is full, or while Sentry asks for a pause.
 type queue struct {
+	client   *sentry.Client     // it must use the queue as its transport, and wait for it
 	events   chan *sentry.Event // nil asks the sender to stop
 	stopped  chan struct{}
 	next     http.RoundTripper
@@ -40,12 +41,12 @@ func (q *queue) add(event *sentry.Event) {
 	}
 }
 
-// send runs until close. The client must use q as its transport, and wait for it.
-func (q *queue) send(client *sentry.Client) {
+// send runs until close.
+func (q *queue) send() {
 	defer close(q.stopped)
-	defer client.Close()
+	defer q.client.Close()
 	for event := <-q.events; event != nil; event = <-q.events {
-		if client.CaptureEvent(event, nil, nil); !q.accepted.Swap(false) {
+		if q.client.CaptureEvent(event, nil, nil); !q.accepted.Swap(false) {
 			q.dropped()
 		}
 	}

@@ -36,16 +36,17 @@ type Reporter struct {
 
 // Issue is one event.
 type Issue struct {
-	Time           time.Time
-	Level          sentry.Level
-	Title, Message string
+	Time  time.Time
+	Level sentry.Level
+	// Title and the first line of Message are what a list of issues shows. LogLine is for searches.
+	Title, Message, LogLine string
 	// Group is the same for all events of one Sentry issue, in every pod.
-	Group       []string
-	Pace        Pace
-	Span        trace.SpanContext
-	Tags        map[string]string // empty values are left out
-	Details     sentry.Context
-	Breadcrumbs []*sentry.Breadcrumb
+	Group        []string
+	Pace         Pace
+	Span         trace.SpanContext
+	Tags         map[string]string // empty values are left out
+	Details, Run sentry.Context
+	Breadcrumbs  []*sentry.Breadcrumb
 }
 
 // New returns a reporter for the DSN.
@@ -64,7 +65,8 @@ func New(opts Options) (*Reporter, error) {
 	if err != nil {
 		return nil, err
 	}
-	go q.send(client)
+	q.client = client
+	go q.send()
 	return &Reporter{queue: q, dsn: dsn, opts: opts, throttle: throttle{streaks: map[string]streak{}}}, nil
 }
 
@@ -82,7 +84,7 @@ func (r *Reporter) Report(issue Issue) {
 		return
 	}
 	event := sentry.NewEvent()
-	event.Timestamp, event.Level = issue.Time, issue.Level
+	event.Timestamp, event.Level, event.Message = issue.Time, issue.Level, issue.LogLine
 	event.Exception = []sentry.Exception{{Type: issue.Title, Value: issue.Message}}
 	event.Fingerprint = append([]string{"agent-sidecar"}, issue.Group...)
 	event.Breadcrumbs = issue.Breadcrumbs
@@ -94,9 +96,13 @@ func (r *Reporter) Report(issue Issue) {
 		}
 	}
 	issue.Details["suppressed_since_last"] = suppressed
-	event.Contexts["details"] = issue.Details
-	if issue.Span.IsValid() {
-		event.Contexts["trace"] = sentry.Context{"trace_id": issue.Span.TraceID().String(), "span_id": issue.Span.SpanID().String()}
+	event.Contexts["details"], event.Contexts["run"] = issue.Details, issue.Run
+	if issue.Span.HasTraceID() {
+		traceID, spanID := issue.Span.TraceID().String(), issue.Span.SpanID().String()
+		if !issue.Span.HasSpanID() {
+			spanID = traceID[:len(spanID)] // another pod's are unknown, and Sentry drops a trace without one
+		}
+		event.Contexts["trace"] = sentry.Context{"trace_id": traceID, "span_id": spanID}
 	}
 	r.queue.add(event)
 }
