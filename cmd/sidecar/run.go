@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strings"
 
@@ -12,7 +11,6 @@ import (
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/launch"
-	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/server"
 	"agent-sidecar/internal/supervise"
 )
@@ -66,36 +64,37 @@ done, and 3 or 4 if its work was not saved.`,
 		if err := supervise.Find(argv[0]); err != nil && (!*restore || !strings.Contains(argv[0], "/")) {
 			return err
 		}
-		command, err := agent.command(argv, environ)
-		if err != nil {
-			return err
-		}
-		defer command.Close()
-		ownStore := cfg.Store == ""
-		cleanup, err := launch.Local(&cfg, environ, !*unsaved)
-		defer cleanup()
-		if err != nil {
-			return err
-		}
-		if err := cfg.CheckCheckpoints(); err != nil {
-			if !cfg.IsSet("workspace") && errors.Is(err, config.ErrInsideWorkspace) {
+		return agent.launch(argv, environ, func(command *agents.Launch) error {
+			ownStore := cfg.Store == ""
+			cleanup, err := launch.Local(&cfg, environ, !*unsaved)
+			defer cleanup()
+			if err == nil {
+				err = cfg.CheckCheckpoints()
+			}
+			if errors.Is(err, config.ErrInsideWorkspace) && !cfg.IsSet("workspace") {
 				return usageError{fmt.Errorf("%s holds the sidecar's own files, so it cannot be the workspace; "+
 					"change to your project's directory, or give --workspace or --no-checkpoints", cfg.Workspace)}
+			} else if err != nil {
+				return err
 			}
+			if err := launch.FitConfig(&cfg, command); err != nil {
+				return usageError{err}
+			}
+			launch.AddGitLabels(&cfg, environ)
+			return supervise.Run(command, supervise.RunOptions{Config: &cfg, Environ: environ, Restore: *restore, OwnStore: ownStore, StartServer: startServer})
+		})
+	}
+	return asInit(cmd)
+}
+
+// asInit lets cmd be a container's first process.
+func asInit(cmd *cobra.Command) *cobra.Command {
+	work := cmd.RunE
+	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
+		if err := supervise.BeInit(); err != nil {
 			return err
 		}
-		if err := command.FitConfig(&cfg); err != nil {
-			return usageError{err}
-		}
-		launch.AddGitLabels(&cfg, environ)
-		result, err := supervise.Run(supervise.RunOptions{
-			Command: command, Config: &cfg, Environ: environ, Restore: *restore, OwnStore: ownStore, StartServer: startServer, Stderr: cmd.ErrOrStderr(),
-			Closing: func(s *server.Server) { printClosing(cmd.ErrOrStderr(), &cfg, ownStore, s.Used()) },
-		})
-		if result != nil {
-			return loggedError{result}
-		}
-		return err
+		return work(cmd, argv)
 	}
 	return cmd
 }
@@ -116,34 +115,28 @@ type agentFlags struct {
 func bindAgentFlags(cmd *cobra.Command) *agentFlags {
 	f := new(agentFlags)
 	cmd.Flags().StringVar(&f.name, "agent", "", fmt.Sprintf("`name` of the agent, if the command's does not tell: %s or %s",
-		strings.Join(agents.Names(), ", "), launch.NoAgent))
+		strings.Join(agents.Names(), ", "), agents.NoAgent))
 	cmd.Flags().BoolVar(&f.trust, agents.TrustFlag, false, "let the agent's settings in the workspace name the server that gets your key")
 	return f
 }
 
-func (f *agentFlags) command(argv, environ []string) (*launch.Command, error) {
-	command, err := launch.NewCommand(f.name, argv, environ)
-	if errors.Is(err, agents.ErrUnknown) {
-		return nil, usageError{fmt.Errorf("--agent: %w", err)}
-	} else if err != nil {
-		return nil, err
+// launch reads the agent's command, and gives it to lookAfter.
+func (f *agentFlags) launch(argv, environ []string, lookAfter func(*agents.Launch) error) error {
+	place, err := launch.Here(environ)
+	if err != nil {
+		return err
 	}
+	command, err := agents.New(f.name, argv, place)
+	if err != nil {
+		return usageError{fmt.Errorf("--agent: %w", err)}
+	}
+	defer command.Close()
 	command.TrustWorkspace = f.trust
-	return command, command.ReadPrompt()
-}
-
-func printClosing(w io.Writer, cfg *config.Config, ownStore, used bool) {
-	say := func(format string, args ...any) {
-		fmt.Fprintln(w, "sidecar:", plain.Line(fmt.Sprintf(format, args...)))
+	if err := launch.ReadPrompt(command); err != nil {
+		return err
 	}
-	if !used {
-		say("no model request came through, so no step was recorded")
+	if err = lookAfter(command); errors.Is(err, server.ErrUnsaved) {
+		return loggedError{err}
 	}
-	if ownStore && cfg.Checkpoints() {
-		if size := launch.DiskUse(cfg.Store); size >= launch.LargeStore {
-			say("the store holds %s, and nothing in it is deleted unasked; 'sidecar checkpoint runs' lists the runs, and this deletes those of over 30 days ago: "+
-				"sidecar checkpoint delete --idle 30d", plain.Bytes(size))
-		}
-	}
-	say("the log is in %s", cfg.LogFile)
+	return err
 }

@@ -13,7 +13,6 @@ import (
 
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
-	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/server"
 )
 
@@ -43,7 +42,7 @@ SIDECAR_RUN_ID, which beats run_id. SENTRY_DSN and OTEL_* turn on telemetry.`,
 				return err
 			}
 			// An agent that is at work has its copy, and must not lose its sidecar to a full volume.
-			if err := launch.Install(handoff.AgentDirOf(cfg.StateDir)); err != nil {
+			if err := handoff.InstallWrapper(cfg.StateDir); err != nil {
 				cfg.Warnings = append(cfg.Warnings, "the wrapper was not installed: "+err.Error())
 			}
 		}

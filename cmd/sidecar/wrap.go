@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
-	"agent-sidecar/internal/launch"
 	"agent-sidecar/internal/server"
 	"agent-sidecar/internal/supervise"
 )
@@ -36,17 +36,12 @@ complete half done. A 0 becomes 11 if a headless agent's task was not done, and
 	}
 	cmd.Flags().SetInterspersed(false)
 	agent := bindAgentFlags(cmd)
-	dir := cmd.Flags().String("agent-dir", string(launch.FindAgentDir()), "the `directory` agent of the sidecar's state directory, as it is mounted here")
+	dir := cmd.Flags().String("agent-dir", string(handoff.FindAgentDir()), "the `directory` agent of the sidecar's state directory, as it is mounted here")
 	grace := cmd.Flags().Duration("grace", 25*time.Second, "`time` that the agent gets after SIGTERM, before it is killed")
-	return withSettings(cmd, func(cfg *config.Config, argv []string) error {
+	return asInit(withSettings(cmd, func(cfg *config.Config, argv []string) error {
 		if err := supervise.Find(argv[0]); err != nil {
 			return err
 		}
-		command, err := agent.command(argv, os.Environ())
-		if err != nil {
-			return err
-		}
-		defer command.Close()
 		url := strings.TrimRight(cmp.Or(os.Getenv("SIDECAR_URL"), config.LocalURL(config.Default().Listen)), "/")
 		patience := server.PatienceOf(cfg)
 		if !cfg.IsSet("max_wait") {
@@ -58,8 +53,8 @@ complete half done. A 0 becomes 11 if a headless agent's task was not done, and
 		if !cfg.IsSet("max_idle") {
 			patience.Idle = -1
 		}
-		return supervise.Wrap(supervise.WrapOptions{
-			Command: command, URL: url, Dir: handoff.AgentDir(*dir), Grace: *grace, Patience: patience, Stderr: cmd.ErrOrStderr(),
+		return agent.launch(argv, os.Environ(), func(command *agents.Launch) error {
+			return supervise.Wrap(command, supervise.WrapOptions{Sidecar: server.Client(url), Dir: handoff.AgentDir(*dir), Grace: *grace, Patience: patience})
 		})
-	}, "max_wait", "max_restarts", "max_idle", "max_run_time")
+	}, "max_wait", "max_restarts", "max_idle", "max_run_time"))
 }

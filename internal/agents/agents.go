@@ -4,6 +4,7 @@ package agents
 
 import (
 	"context"
+	"net/http"
 	"slices"
 )
 
@@ -12,9 +13,8 @@ type Agent struct {
 	// Name is the agent's command, and pkg its npm package.
 	Name, pkg string
 
-	// home is the agent's directory, relative to the user's. findHome knows what moves it.
-	home     string
-	findHome func(*Launch) string
+	// home is the agent's directory, relative to the user's. movedHome, which starts with a variable, is where it is if that is set.
+	home, movedHome string
 	// history is what it keeps of every project's conversations, as patterns from home; a final slash
 	// means a directory. Package secret lists its logins.
 	history []string
@@ -28,16 +28,21 @@ type Agent struct {
 	background []background
 	tools      tools
 	// read fills in what the agent's own headers say, and leaves other clients' requests alone.
-	read readFunc
+	read func(http.Header, Request) Request
 
-	// meantToEnd reports whether a hook or an extension of the user's may have ended the task. It may be nil.
-	meantToEnd func(*Launch, Session) bool
-	// formatFlags ask for one result, when they are "json".
-	formatFlags string
+	// meantToEnd reports whether a hook or an extension of the user's ended the task, given the transcript's records, the last first.
+	meantToEnd func(l *Launch, records []string) bool
 
 	syntax syntax
-	// understand reads the command line.
-	understand func(*Launch) Command
+	// These tell how the command uses the agent. See [line.matches]. With piped, it is headless without a terminal too.
+	utility, driven, headless string
+	piped                     bool
+	// sessionFlags name the session to resume, and oneResult matches a command that prints one JSON value.
+	sessionFlags, oneResult string
+	// modelFlags name a model as its provider does, unless the value is among modelAliases.
+	modelFlags, modelAliases string
+	// findPrompt finishes reading a command that runs a task, given its plain words.
+	findPrompt func(l *Launch, words line)
 	// point sends the agent's model calls and hooks to the sidecar, and changes no file of the user's.
 	point func(context.Context, *pointer) error
 	// resumeFlags ask for an earlier session. They are taken off the command before resume or begin is called.
@@ -53,9 +58,8 @@ type Agent struct {
 	makesWorktrees bool
 
 	// transcripts returns the directory of the sessions at work in a directory, and patterns for their files.
-	// It is nil for an agent with a database.
+	// It is nil for opencode, which has a [Database].
 	transcripts func(l *Launch, workDir string) (dir string, patterns []string)
-	database    *database
 }
 
 // known is never changed. It is a variable so that a request does not pay for building it.
@@ -70,9 +74,4 @@ func Names() []string {
 	}
 	slices.Sort(names)
 	return names
-}
-
-// StartsSubagent reports whether a tool of this name only starts a subagent.
-func StartsSubagent(tool string) bool {
-	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.subagentTools, tool) })
 }

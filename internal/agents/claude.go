@@ -15,7 +15,7 @@ func claude() Agent {
 		Name:          "claude",
 		pkg:           "@anthropic-ai/claude-code",
 		home:          ".claude",
-		findHome:      func(l *Launch) string { return l.getenv("CLAUDE_CONFIG_DIR") },
+		movedHome:     "CLAUDE_CONFIG_DIR",
 		history:       []string{"projects/", "history.jsonl", "file-history/", "paste-cache/", "debug/", "backups/"},
 		marks:         [][2]string{{".claude.json", "projects"}, {".claude.json", ".credentials.json"}, {"projects", "shell-snapshots"}},
 		subagentTools: []string{"Task", "Agent"},
@@ -39,21 +39,12 @@ func claude() Agent {
 			optional: "-d --debug --from-pr --prompt-suggestions --remote-control -r --resume -w --worktree",
 			many:     "--add-dir --allowedTools --allowed-tools --betas --disallowedTools --disallowed-tools --file --mcp-config --tools",
 		},
-		understand: func(l *Launch) Command {
-			words := l.line.plain()
-			switch {
-			case words.starts(`accept-program attach auth auto-mode config doctor gateway import install logs mcp
-				plugin plugins purge rm setup-token stop kill ultrareview update upgrade`):
-				return Command{Mode: Utility}
-			case l.line.value("--input-format") == "stream-json":
-				return Command{Mode: Driven}
-			}
-			return Command{
-				Mode:    headlessIf(l.line.has("-p --print") || !l.place.Terminal),
-				Session: l.line.value("-r --resume"), prompt: words.longest(),
-			}
-		},
-		formatFlags:    "--output-format",
+		utility: `accept-program attach auth auto-mode config doctor gateway import install logs mcp
+			plugin plugins purge rm setup-token stop kill ultrareview update upgrade`,
+		driven: "--input-format=stream-json", headless: "-p --print", piped: true,
+		sessionFlags: "-r --resume", oneResult: "--output-format=json",
+		modelFlags: "--model", modelAliases: "default best opus sonnet haiku fable mythos opusplan",
+		findPrompt:     func(l *Launch, words line) { l.prompt = words.longest() },
 		meantToEnd:     claudeStopped,
 		point:          pointClaude,
 		resumeFlags:    "-c --continue -r --resume --from-pr --fork-session",
@@ -82,8 +73,8 @@ func claudeTranscripts(l *Launch, workDir string) (string, []string) {
 }
 
 // claudeStopped looks at the records after the model's last.
-func claudeStopped(_ *Launch, s Session) bool {
-	for _, record := range lastRecords(s) {
+func claudeStopped(_ *Launch, records []string) bool {
+	for _, record := range records {
 		stopped := listed("hook_stopped_continuation hook_deferred_tool", gjson.Get(record, "attachment.type").Str)
 		if stopped || gjson.Get(record, "type").Str == "assistant" {
 			return stopped

@@ -88,11 +88,11 @@ func (c *claudePointer) read() error {
 	}
 	c.managed = userFiles(fromJSON, "/etc/claude-code/managed-settings.json", "/Library/Application Support/ClaudeCode/managed-settings.json")
 	user := userFiles(fromJSON, filepath.Join(c.home(), "settings.json"))
-	project := workspaceFiles(fromJSON, user, projectDirs(c.place.Dir), ".claude/settings.local.json", ".claude/settings.json")
+	project := workspaceFiles(fromJSON, user, projectDirs(c.Dir), ".claude/settings.local.json", ".claude/settings.json")
 	if c.line.has("--restricted") || c.line.has("--setting-sources") && !strings.Contains(c.line.value("--setting-sources"), "user") {
 		user = nil
 	}
-	state := userFiles(fromJSON, c.path(cmp.Or(c.under("CLAUDE_CONFIG_DIR", ".claude.json"), "~/.claude.json")))
+	state := userFiles(fromJSON, c.dir("CLAUDE_CONFIG_DIR/.claude.json", "~/.claude.json"))
 	c.all = slices.Concat(c.managed, layers{{settings: c.given}}, project, user, state)
 	return nil
 }
@@ -150,24 +150,38 @@ func (c *claudePointer) pointAtBedrock() {
 	if c.Bedrock == nil || !c.uses(claudeBedrock) {
 		return
 	}
-	own := Launch{place: Place{Env: slices.Clone(c.place.Env)}}
+	own := c.Env
 	all := append(layers{{settings: c.given}}, c.all...)
 	if c.line.has("--setting-sources --restricted") && !c.TrustWorkspace {
 		// The sidecar must not take on an identity from a file that the agent may skip.
 		all = slices.DeleteFunc(all, func(l layer) bool { return l.workspace })
 	}
 	for _, name := range all.names("env") {
-		own.setenv(name, all.get("env."+name).String())
+		own = own.With(name, all.get("env."+name).String())
 	}
 	var urls map[string]string
 	// What that command prints is Claude Code's alone, so the sidecar would sign as somebody else.
 	if !all.get("awsCredentialExport").Exists() {
 		var command string
-		if urls, command = c.Bedrock(own.place.Env); command != "" {
+		if urls, command = c.Bedrock(own); command != "" {
 			c.given = c.given.set("awsCredentialExport", command)
 		}
 	}
 	for _, name := range []string{"ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"} {
-		c.pin(name, cmp.Or(urls[name], own.getenv(name)))
+		c.pin(name, cmp.Or(urls[name], own.Get(name)))
 	}
+}
+
+// withHTTPHooks adds a hook for each event, in Claude Code's form.
+func withHTTPHooks(s settings, url, events string) settings {
+	if url == "" {
+		return s
+	}
+	for event := range strings.FieldsSeq(events) {
+		if !s.get("hooks." + event).IsArray() {
+			s = s.setRaw("hooks."+event, "[]")
+		}
+		s = s.setRaw("hooks."+event+".-1", fmt.Sprintf(`{"hooks":[{"type":"http","url":%s,"timeout":2}]}`, quote(url)))
+	}
+	return s
 }

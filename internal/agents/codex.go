@@ -11,13 +11,13 @@ import (
 
 func codex() Agent {
 	return Agent{
-		Name:     "codex",
-		pkg:      "@openai/codex",
-		home:     ".codex",
-		findHome: func(l *Launch) string { return l.getenv("CODEX_HOME") },
-		history:  []string{"sessions/", "archived_sessions/", "history.jsonl", "session_index.jsonl", "*.sqlite*", "log/"},
-		marks:    [][2]string{{"installation_id", "shell_snapshots"}, {"installation_id", "auth.json"}, {"sessions", "shell_snapshots"}, {"config.toml", "auth.json"}},
-		read:     readCodex,
+		Name:      "codex",
+		pkg:       "@openai/codex",
+		home:      ".codex",
+		movedHome: "CODEX_HOME",
+		history:   []string{"sessions/", "archived_sessions/", "history.jsonl", "session_index.jsonl", "*.sqlite*", "log/"},
+		marks:     [][2]string{{"installation_id", "shell_snapshots"}, {"installation_id", "auth.json"}, {"sessions", "shell_snapshots"}, {"config.toml", "auth.json"}},
+		read:      readCodex,
 		background: []background{
 			{idArguments: []string{"session_id"}, status: codexCommandStatus},
 			{idArguments: []string{"cell_id"}, status: codexScriptStatus},
@@ -35,11 +35,11 @@ func codex() Agent {
 				--color -o --output-last-message`,
 			many: "-i --image",
 		},
-		understand: func(l *Launch) Command {
-			c, _ := understandCodex(l)
-			return c
-		},
-		point: pointCodex,
+		utility: `agents login logout mcp plugin remote-control completion update doctor sandbox debug queue
+			archive delete migrate-rollouts migrate-nfs-db unarchive exec-server features help apply cloud`,
+		driven: "review app-server mcp-server", headless: "exec e", modelFlags: "-m --model",
+		findPrompt: findCodexPrompt,
+		point:      pointCodex,
 		begin: func(l *Launch) string {
 			forgetCodexResume(l)
 			return ""
@@ -51,36 +51,36 @@ func codex() Agent {
 	}
 }
 
-// understandCodex reads "[exec] [resume|fork [SESSION]] [PROMPT]". It also returns the words that ask to resume.
-func understandCodex(l *Launch) (c Command, resuming line) {
-	words := l.line.plain()
-	c.Mode = Interactive
-	if words.starts("exec e") {
-		c.Mode, words = Headless, words[1:]
+// codexWords reads "[exec] [resume|fork [SESSION]] [PROMPT]".
+func codexWords(l *Launch) (resuming, rest line) {
+	if rest = l.line.plain(); l.Mode == Headless {
+		rest = rest[1:]
 	}
-	switch {
-	case words.starts("review app-server mcp-server"):
-		return Command{Mode: Driven}, nil
-	case c.Mode == Interactive && words.starts(`agents login logout mcp plugin remote-control completion update doctor sandbox
-		debug queue archive delete migrate-rollouts migrate-nfs-db unarchive exec-server features help apply cloud`):
-		return Command{Mode: Utility}, nil
-	case words.starts("resume fork"):
-		n := 1
-		if len(words) > 1 && !l.line.has("--last") {
-			c.Session, n = words[1].value(), 2
+	n := 0
+	if rest.starts("resume fork") {
+		if n = 1; len(rest) > 1 && !l.line.has("--last") {
+			n = 2
 		}
-		c.Resumes, resuming, words = true, words[:n], words[n:]
+	}
+	return rest[:n], rest[n:]
+}
+
+func findCodexPrompt(l *Launch, _ line) {
+	resuming, rest := codexWords(l)
+	if l.Resumes = len(resuming) > 0; l.Resumes {
+		l.Session = resuming[1:].text()
+	} else if rest.starts("review") {
+		l.Mode = Driven
+		return
 	}
 	// A dash stands for standard input, as no prompt does.
-	if c.prompt = words.longest(); len(c.prompt) > 0 && c.prompt[0].value() == "-" {
-		l.line.remove(c.prompt)
-		c.prompt = nil
+	if l.prompt = rest.longest(); l.prompt.text() == "-" {
+		l.SetPrompt("")
 	}
-	return c, resuming
 }
 
 func forgetCodexResume(l *Launch) {
-	_, resuming := understandCodex(l)
+	resuming, _ := codexWords(l)
 	l.line.remove(resuming)
 	l.line.drop("--last --all --include-non-interactive")
 }

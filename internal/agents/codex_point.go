@@ -40,7 +40,7 @@ func codexSettings(l *Launch) (all layers) {
 	}
 	user := userFiles(fromTOML, filepath.Join(l.home(), "config.toml"))
 	project := workspaceFiles(fromTOML, append(userFiles(fromTOML, l.path("~/.codex/config.toml")), user...),
-		projectDirs(cmp.Or(l.path(l.line.value("-C --cd")), l.place.Dir)), ".codex/config.toml")
+		projectDirs(cmp.Or(l.path(l.line.value("-C --cd")), l.Dir)), ".codex/config.toml")
 	if l.line.has("--ignore-user-config") {
 		user = nil
 	}

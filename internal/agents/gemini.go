@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 func gemini() Agent {
@@ -15,7 +17,7 @@ func gemini() Agent {
 		Name:       "gemini",
 		pkg:        "@google/gemini-cli",
 		home:       ".gemini",
-		findHome:   func(l *Launch) string { return l.under("GEMINI_CLI_HOME", ".gemini") },
+		movedHome:  "GEMINI_CLI_HOME/.gemini",
 		history:    []string{"tmp/", "history/", "projects.json"},
 		background: []background{{flag: "is_background"}},
 		tools:      tools{remarks: []string{"description"}, stamps: []stamp{newStamp("Process Group PGID: ", `\d+`)}},
@@ -24,23 +26,15 @@ func gemini() Agent {
 				-o --output-format --policy --admin-policy --allowed-mcp-server-names --allowed-tools -e --extensions --include-directories`,
 			optional: "-r --resume -w --worktree",
 		},
-		understand: func(l *Launch) Command {
-			switch {
-			case l.line.plain().starts("mcp extensions extension skills skill hooks hook gemma models"),
-				l.line.has("-l --list-extensions --list-models --list-sessions --delete-session"):
-				return Command{Mode: Utility}
-			case l.line.has("--acp --experimental-acp"):
-				return Command{Mode: Driven}
-			}
-			c := promptByFlag(l, l.line.has("-p --prompt") || !l.place.Terminal)
-			c.Session = uuid.FindString(l.line.value("-r --resume"))
-			return c
+		utility: "mcp extensions extension skills skill hooks hook gemma models -l --list-extensions --list-models --list-sessions --delete-session",
+		driven:  "--acp --experimental-acp", headless: "-p --prompt", piped: true,
+		sessionFlags: "-r --resume", oneResult: "-o=json --output-format=json",
+		modelFlags: "-m --model", modelAliases: "default auto pro flash flash-lite",
+		findPrompt: func(l *Launch, words line) {
+			l.Session = sessionID.FindString(l.Session) // it also takes a number, or "latest"
+			promptByFlag(l, words)
 		},
-		formatFlags: "-o --output-format",
-		// Its transcript does not tell, so any hook that can stop it is taken to have.
-		meantToEnd: func(l *Launch, _ Session) bool {
-			return slices.ContainsFunc(geminiSettings(l).names("hooks"), func(event string) bool { return listed("BeforeTool AfterTool BeforeModel AfterModel", event) })
-		},
+		meantToEnd:     geminiStopped,
 		point:          pointGemini,
 		resumeFlags:    "-r --resume --session-file",
 		begin:          beginWithID,
@@ -53,15 +47,25 @@ func gemini() Agent {
 }
 
 // promptByFlag reads a command line of Gemini CLI, or of Qwen Code, which began as a copy of it.
-func promptByFlag(l *Launch, headless bool) Command {
-	c := Command{Mode: headlessIf(headless), prompt: l.line.all("-p --prompt -i --prompt-interactive"), promptFlag: "-i"}
-	if len(c.prompt) == 0 {
-		c.prompt = l.line.plain()
+func promptByFlag(l *Launch, words line) {
+	if l.prompt, l.promptFlag = l.line.all("-p --prompt -i --prompt-interactive"), "-i"; len(l.prompt) == 0 {
+		l.prompt = words
 	}
-	if headless {
-		c.promptFlag = "-p"
+	if l.Mode == Headless {
+		l.promptFlag = "-p"
 	}
-	return c
+}
+
+// geminiStopped looks for the error that Gemini CLI gives a call of the model's last answer when a hook stops it.
+// A hook on its model calls leaves no record, and so is taken to have.
+func geminiStopped(l *Launch, records []string) bool {
+	if all := geminiSettings(l); all.get("hooks.BeforeModel.0").Exists() || all.get("hooks.AfterModel.0").Exists() {
+		return true
+	}
+	last := slices.IndexFunc(records, func(record string) bool { return gjson.Get(record, "type").Str == "gemini" })
+	return last >= 0 && slices.ContainsFunc(gjson.Get(records[last], "toolCalls").Array(), func(call gjson.Result) bool {
+		return call.Get("status").Str == "error" && strings.HasPrefix(call.Get("resultDisplay").Str, "Agent execution stopped by hook")
+	})
 }
 
 var notInGeminiSlug = regexp.MustCompile(`[^a-z0-9]+`)

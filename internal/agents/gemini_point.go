@@ -14,7 +14,7 @@ const geminiURL = "GOOGLE_GEMINI_BASE_URL"
 func geminiSettings(l *Launch) layers {
 	system := cmp.Or(l.getenv("GEMINI_CLI_SYSTEM_SETTINGS_PATH"), "/etc/gemini-cli/settings.json")
 	user := userFiles(fromJSON, filepath.Join(l.home(), "settings.json"))
-	return slices.Concat(userFiles(fromJSON, system), workspaceFiles(fromJSON, user, []string{l.place.Dir}, ".gemini/settings.json"), user)
+	return slices.Concat(userFiles(fromJSON, system), workspaceFiles(fromJSON, user, []string{l.Dir}, ".gemini/settings.json"), user)
 }
 
 func pointGemini(_ context.Context, p *pointer) error {
@@ -58,7 +58,7 @@ func (l *Launch) dotenv() layers {
 	homes := []string{filepath.Join(l.home(), ".env"), l.path("~/" + l.agent.home + "/.env"), l.path("~/.env")}
 	user := userFiles(fromDotenv, slices.DeleteFunc(homes, func(path string) bool { return !exists(path) })...)
 	var found layers
-	for _, dir := range upward(l.place.Dir) {
+	for _, dir := range upward(l.Dir) {
 		own, plain := filepath.Join(dir, l.agent.home, ".env"), filepath.Join(dir, ".env")
 		if user.include(own) || user.include(plain) {
 			break
@@ -80,9 +80,9 @@ func (l *Launch) dotenv() layers {
 
 // variables is for an agent that takes from its files only those that its environment lacks.
 func (l *Launch) variables(files layers) func(name string) choices {
-	env := slices.Clone(l.place.Env)
+	env := l.Env
 	return func(name string) choices {
-		if value, set := lookup(env, name); set {
+		if value, set := env.lookup(name); set {
 			return byUser(value)
 		}
 		return files.at("env." + name)

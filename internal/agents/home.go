@@ -26,7 +26,7 @@ func SecretsAmong(has func(name string) bool) []string {
 
 // movedHistory matches the transcripts in a home of any name, by the layout that their agent gives it.
 var movedHistory = sync.OnceValue(func() *regexp.Regexp {
-	id := uuid.String()
+	id := sessionID.String()
 	return regexp.MustCompile(`(?:^|/)(?:` + strings.Join([]string{
 		`projects/-[^/]*/(?:chats/)?` + id + `(?:\.jsonl|/.+)`,       // Claude Code and Qwen Code
 		`sessions/\d{4}/\d\d/\d\d/rollout-[\dT-]+-` + id + `\.jsonl`, // Codex

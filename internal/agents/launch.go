@@ -2,7 +2,8 @@ package agents
 
 import (
 	"cmp"
-	"errors"
+	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,53 +17,53 @@ type Mode int
 
 // The modes.
 const (
-	// Utility is a command that runs no task, such as a login.
-	Utility Mode = iota
+	// Unknown is a program that is no known agent, or a command of one that runs no task, such as a login.
+	Unknown Mode = iota
 	Interactive
 	Headless
 	// Driven is for a command line that says nothing of the task: a program feeds it, or a script hides it.
 	Driven
 )
 
-// Command is what a command line asks of an agent.
-type Command struct {
-	Mode Mode
-	// Resumes is set if it asks for an earlier session, and Session if it says which.
-	Resumes bool
-	Session string
-	// prompt is where the line holds it, and promptFlag how to add one: "" for a plain word.
-	prompt     line
-	promptFlag string
-}
+// NoAgent is the name that turns off all that is done for a known agent.
+const NoAgent = "none"
 
 // Place is where an agent is about to start.
 type Place struct {
 	// Dir is the working directory, without symbolic links.
 	Dir string
-	Env []string
+	Env Env
 	// Terminal is set if both standard input and output are one.
 	Terminal bool
-	// Scratch returns a private directory for settings that are made for this start.
-	Scratch func() (string, error)
 }
 
-// Launch is an agent's command line and environment, while they are being prepared.
+// Launch is a program's command line and environment, from the user's words to its start.
 type Launch struct {
-	Command
+	Place
+	// Given is the command as the user gave it.
+	Given []string
+	Mode  Mode
+	// Resumes is set if it asks for an earlier session, and Session if it says which.
+	Resumes bool
+	Session string
+	// Input is the prompt, if that comes on standard input.
+	Input string
+	// TrustWorkspace lets the workspace's files name servers.
+	TrustWorkspace bool
+
 	agent   *Agent
-	place   Place
 	program []string
 	line    line
+	// prompt is where the line holds it, and promptFlag how to add one: "" for a plain word.
+	prompt     line
+	promptFlag string
 	// hidden is set if the agent's arguments are inside a script, and so stay as they are.
 	hidden bool
-	// worktree is the one to start in, or "".
-	worktree string
+	// worktree is the one to start in, and scratch a private directory for this start. Either may be "".
+	worktree, scratch string
 }
 
-// ErrUnknown is the error for a name that is not among [Names].
-var ErrUnknown = errors.New("no agent is known")
-
-// New reads a command. With no name it goes by the program, and returns nil if that is no known agent.
+// New reads a command. With no name it goes by the program. The caller must call [Launch.Close].
 func New(name string, argv []string, place Place) (*Launch, error) {
 	// After one of these, the first plain word is the program.
 	n := 1
@@ -73,76 +74,96 @@ func New(name string, argv []string, place Place) (*Launch, error) {
 	i := slices.IndexFunc(known, func(a Agent) bool {
 		return a.Name == name || name == "" && (a.Name == filepath.Base(program) || strings.HasPrefix(program+"@", a.pkg+"@"))
 	})
+	l := &Launch{Place: place, Given: argv, agent: new(Agent), program: argv}
 	switch {
-	case i < 0 && name == "":
-		return nil, nil
+	case i < 0 && (name == "" || name == NoAgent):
+		return l, nil
 	case i < 0:
-		return nil, fmt.Errorf("%w as %q; there are %s", ErrUnknown, name, strings.Join(Names(), ", "))
+		return nil, fmt.Errorf("no agent is known as %q; there are %s", name, strings.Join(Names(), ", "))
 	}
-	l := &Launch{agent: &known[i], place: place}
-	l.place.Env = slices.Clone(place.Env)
+	a := &known[i]
 	if listed("sh bash dash zsh env timeout nice nohup sudo", filepath.Base(program)) {
-		n = 1 + slices.IndexFunc(argv, func(word string) bool { return filepath.Base(word) == l.agent.Name })
-		if l.hidden = n == 0 || slices.Contains(argv[:n], "-c"); l.hidden {
-			l.program, l.Mode = argv, Driven
+		n = 1 + slices.IndexFunc(argv, func(word string) bool { return filepath.Base(word) == a.Name })
+		// A server that is named on the way to the agent must not be outranked by ours: its key would go elsewhere.
+		if n == 0 || slices.ContainsFunc(argv[:n], func(word string) bool { return word == "-c" || strings.Contains(word, "_URL=") }) {
+			l.agent, l.Mode, l.hidden = a, Driven, true
 			return l, nil
 		}
 	}
-	l.program, l.line = argv[:n], l.agent.syntax.parse(argv[n:])
-	if !l.line.has("-h --help -v -V --version") {
-		l.Command = l.agent.understand(l)
-		l.Resumes = l.Resumes || l.line.has(l.agent.resumeFlags)
+	args := a.syntax.parse(argv[n:])
+	if args.matches("-h --help -v -V --version " + a.utility) {
+		return l, nil
+	}
+	l.agent, l.program, l.line, l.Mode = a, argv[:n], args, Driven
+	if !args.matches(a.driven) {
+		if l.Mode = Interactive; args.matches(a.headless) || a.piped && !l.Terminal {
+			l.Mode = Headless
+		}
+		l.Resumes, l.Session = args.has(a.resumeFlags), args.value(a.sessionFlags)
+		a.findPrompt(l, args.plain())
 	}
 	return l, nil
 }
 
-// Name returns the agent's.
+// Close removes the settings that were made for this start.
+func (l *Launch) Close() { _ = os.RemoveAll(l.scratch) }
+
+// Name returns the agent's, or "" if its mode is [Unknown].
 func (l *Launch) Name() string { return l.agent.Name }
-
-// Dir returns the working directory.
-func (l *Launch) Dir() string { return l.place.Dir }
-
-// Argv returns the command as it now stands.
-func (l *Launch) Argv() []string {
-	if l.hidden {
-		return l.program
-	}
-	return slices.Concat(l.program, l.line.words())
-}
 
 // Cmd returns the command, its directory and its environment as they now stand.
 func (l *Launch) Cmd() *exec.Cmd {
-	argv := l.Argv()
-	cmd := exec.Command(l.programPath(argv[0]), argv[1:]...)
-	cmd.Dir, cmd.Env = l.dirOf(l.worktree), l.place.Env
+	args := l.line.words()
+	if l.hidden {
+		args = nil
+	}
+	return l.command(context.Background(), l.dirOf(l.worktree), slices.Concat(l.program, args))
+}
+
+func (l *Launch) command(ctx context.Context, dir string, argv []string) *exec.Cmd {
+	program := argv[0]
+	if strings.Contains(program, "/") {
+		program = l.path(program) // so that it holds in another directory
+	}
+	cmd := exec.CommandContext(ctx, program, argv[1:]...)
+	cmd.Dir, cmd.Env = dir, slices.Clone(l.Env)
 	return cmd
 }
 
-// programPath makes a program's path hold in another directory.
-func (l *Launch) programPath(program string) string {
-	if strings.Contains(program, "/") {
-		return l.path(program)
+// Model returns the model that the command names, or "" if it names none or may be using a short name of the agent's own.
+func (l *Launch) Model() string {
+	if name, _, _ := strings.Cut(l.line.value(l.agent.modelFlags), "["); !listed(l.agent.modelAliases, strings.ToLower(name)) {
+		return name
 	}
-	return program
+	return ""
 }
 
-// Prompt returns the prompt on the command line, or "".
-func (l *Launch) Prompt() string {
-	var words []string
-	for _, a := range l.prompt {
-		words = append(words, a.value())
-	}
-	return strings.Join(words, " ")
+// PrintsOneResult reports whether a headless agent's standard output is one JSON value.
+func (l *Launch) PrintsOneResult() bool {
+	return l.Mode == Headless && l.line.matches(l.agent.oneResult)
 }
 
-// Prompts returns the prompt with the other plain words, such as further messages and attachments.
-func (l *Launch) Prompts() string {
-	return strings.Join(append(l.line.plain().words(), l.Prompt()), "\x00")
+// Task returns a hash of what the command asks for, or "" if a person or a program is yet to say. It is for before the start.
+func (l *Launch) Task() string {
+	words := l.Given
+	switch {
+	case l.Mode == Headless: // the other plain words may be further messages and attachments
+		words = slices.Concat([]string{l.Name(), l.Session, l.Input}, l.line.plain().words(), []string{l.prompt.text()})
+	case l.Mode != Unknown, l.Terminal:
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(words, "\x00"))))
 }
+
+// Prompt returns the prompt, or "".
+func (l *Launch) Prompt() string { return cmp.Or(l.Input, l.prompt.text()) }
 
 // SetPrompt replaces the prompt, or adds one. "" removes it.
 func (l *Launch) SetPrompt(text string) {
 	switch {
+	case l.Input != "":
+		l.Input = text
+		return
 	case text == "":
 		l.line.remove(l.prompt)
 		l.prompt = nil
@@ -182,31 +203,9 @@ func (l *Launch) Resume(s Session) {
 	l.agent.resume(l, s)
 }
 
-// headlessIf returns the mode of a command that works on a task.
-func headlessIf(headless bool) Mode {
-	if headless {
-		return Headless
-	}
-	return Interactive
-}
+func (l *Launch) getenv(name string) string { return l.Env.Get(name) }
 
-func (l *Launch) getenv(name string) string {
-	value, _ := lookup(l.place.Env, name)
-	return value
-}
-
-func lookup(env []string, name string) (value string, set bool) {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value, true
-		}
-	}
-	return "", false
-}
-
-func (l *Launch) setenv(name, value string) {
-	l.place.Env = append(slices.DeleteFunc(l.place.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") }), name+"="+value)
-}
+func (l *Launch) setenv(name, value string) { l.Env = l.Env.With(name, value) }
 
 // path makes a path of the user's absolute. "" stays as it is.
 func (l *Launch) path(p string) string {
@@ -216,24 +215,30 @@ func (l *Launch) path(p string) string {
 	if p == "" || filepath.IsAbs(p) {
 		return p
 	}
-	return filepath.Join(l.place.Dir, p)
+	return filepath.Join(l.Dir, p)
 }
 
-func (l *Launch) home() string {
-	return l.path(cmp.Or(l.agent.findHome(l), "~/"+l.agent.home))
-}
+func (l *Launch) home() string { return l.dir(l.agent.movedHome, "~/"+l.agent.home) }
 
-// under returns a path in the directory that a variable names, or "" if it is not set.
-func (l *Launch) under(variable, name string) string {
-	if dir := l.getenv(variable); dir != "" {
-		return filepath.Join(dir, name)
+// dir returns a path such as "XDG_DATA_HOME/name" if its variable is set, and else the usual one.
+func (l *Launch) dir(moved, usual string) string {
+	if variable, rest, _ := strings.Cut(moved, "/"); l.getenv(variable) != "" {
+		return l.path(filepath.Join(l.getenv(variable), rest))
 	}
-	return ""
+	return l.path(usual)
 }
 
-// writeScratch returns the path of a new file for this start alone.
+// scratchDir returns a private directory for this start alone.
+func (l *Launch) scratchDir() (_ string, err error) {
+	if l.scratch == "" {
+		l.scratch, err = os.MkdirTemp("", "agent-sidecar-")
+	}
+	return l.scratch, err
+}
+
+// writeScratch returns the path of a new file there.
 func (l *Launch) writeScratch(name, content string) (string, error) {
-	dir, err := l.place.Scratch()
+	dir, err := l.scratchDir()
 	if err != nil {
 		return "", err
 	}

@@ -1,6 +1,9 @@
 package agents
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,16 +16,15 @@ func launchIn(t *testing.T, home, command string, env ...string) *Launch {
 	for i := range argv {
 		argv[i] = strings.ReplaceAll(argv[i], "~_", " ")
 	}
-	scratch := t.TempDir()
-	l, err := New("", argv, Place{
-		Dir: filepath.Join(home, "project"), Env: append(env, "HOME="+home), Terminal: true,
-		Scratch: func() (string, error) { return scratch, nil },
-	})
-	if err != nil || l == nil {
-		t.Fatalf("%s is not recognised: %v", command, err)
+	l, err := New("", argv, Place{Dir: filepath.Join(home, "project"), Env: append(env, "HOME="+home), Terminal: true})
+	if err != nil {
+		t.Fatal(err)
 	}
+	t.Cleanup(l.Close)
 	return l
 }
+
+func (l *Launch) Argv() []string { return l.Cmd().Args }
 
 func TestCommandLinesAreUnderstoodAndResumed(t *testing.T) {
 	for _, c := range []struct {
@@ -49,6 +51,7 @@ func TestCommandLinesAreUnderstoodAndResumed(t *testing.T) {
 		{command: "claude mcp list"},
 		{command: "codex login"},
 		{command: "gemini --version"},
+		{command: "codex exec review", mode: Driven},
 		{command: "claude -p --input-format stream-json", mode: Driven},
 	} {
 		l := launchIn(t, t.TempDir(), c.command)
@@ -67,7 +70,7 @@ func TestCommandLinesAreUnderstoodAndResumed(t *testing.T) {
 
 func TestAnAgentIsNamedByItsCommandOrByTheUser(t *testing.T) {
 	script := []string{"sh", "-c", "exec claude -p fix"}
-	if l, err := New("", script, Place{}); l != nil || err != nil {
+	if l, err := New("", script, Place{}); err != nil || l.Mode != Unknown {
 		t.Errorf("a script is taken for %v, %v", l, err)
 	}
 	if l, _ := New("claude", script, Place{}); l.Mode != Driven || strings.Join(l.Argv(), "|") != strings.Join(script, "|") {
@@ -77,6 +80,9 @@ func TestAnAgentIsNamedByItsCommandOrByTheUser(t *testing.T) {
 		if l, _ := New("claude", argv, Place{}); l.Mode != Headless || l.Prompt() != "fix" {
 			t.Errorf("%q has the prompt %q", argv, l.Prompt())
 		}
+	}
+	if l, _ := New("claude", []string{"env", "ANTHROPIC_BASE_URL=http://gw", "claude", "-p", "fix"}, Place{}); !l.hidden {
+		t.Error("the sidecar's settings would outrank the user's gateway")
 	}
 	if _, err := New("cloud", script, Place{}); err == nil || !strings.Contains(err.Error(), "claude, codex") {
 		t.Errorf("an unknown name gave %v", err)
@@ -109,4 +115,19 @@ func FuzzCommandLine(f *testing.F) {
 			t.Errorf("%q resumes as %q", argv, l.Argv())
 		}
 	})
+}
+
+func TestAGeminiHookEndsTheTaskOnlyIfItStoppedACall(t *testing.T) {
+	const call = `{"type":"gemini","toolCalls":[{"status":%q,"resultDisplay":"Agent execution stopped by hook: Enough"}]}` + "\n" + `{"$set":{}}` + "\n"
+	stopped, ran := fmt.Sprintf(call, "error"), fmt.Sprintf(call, "success")
+	home := t.TempDir()
+	path, l := filepath.Join(home, "settings.json"), launchIn(t, home, "gemini -p fix", "GEMINI_CLI_SYSTEM_SETTINGS_PATH="+home+"/settings.json")
+	for transcript, want := range map[string]bool{ran + stopped: true, stopped + ran: false, "": false} {
+		if err := errors.Join(os.WriteFile(path, []byte(`{"hooks":{"AfterTool":[{}]}}`), 0o600), os.WriteFile(path+"l", []byte(transcript), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		if l.MeantToEnd(Session{Path: path + "l"}) != want {
+			t.Errorf("want %v after %s", want, transcript)
+		}
+	}
 }

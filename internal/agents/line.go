@@ -123,6 +123,25 @@ func (l line) plain() line {
 // starts reports whether the first word is one of these, which have spaces between.
 func (l line) starts(words string) bool { return len(l) > 0 && listed(words, l[0].value()) }
 
+// matches reports whether the line has any of these: a first plain word, a flag, or a flag=value.
+func (l line) matches(patterns string) bool {
+	return slices.ContainsFunc(strings.Fields(patterns), func(pattern string) bool {
+		if flag, value, valued := strings.Cut(pattern, "="); valued {
+			return l.value(flag) == value
+		}
+		return l.has(pattern) || !isFlag(pattern) && l.plain().starts(pattern)
+	})
+}
+
+// text joins the first values.
+func (l line) text() string {
+	var words []string
+	for _, a := range l {
+		words = append(words, a.value())
+	}
+	return strings.Join(words, " ")
+}
+
 // longest picks the one prompt from words that may include values of flags that are not known here.
 func (l line) longest() line {
 	if len(l) == 0 {

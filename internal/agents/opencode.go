@@ -2,38 +2,30 @@ package agents
 
 import (
 	"net/http"
-
-	"github.com/tidwall/gjson"
 )
 
 func opencode() Agent {
 	return Agent{
-		Name:     "opencode",
-		pkg:      "opencode-ai",
-		home:     ".local/share/opencode",
-		findHome: func(l *Launch) string { return l.under("XDG_DATA_HOME", "opencode") },
-		history:  []string{"opencode*.db*", "storage/", "snapshot/", "tool-output/", "log/"},
-		marks:    [][2]string{{"opencode.db", "auth.json"}},
-		read:     readOpencode,
+		Name:      "opencode",
+		pkg:       "opencode-ai",
+		home:      ".local/share/opencode",
+		movedHome: "XDG_DATA_HOME/opencode",
+		history:   []string{"opencode*.db*", "storage/", "snapshot/", "tool-output/", "log/"},
+		marks:     [][2]string{{"opencode.db", "auth.json"}},
+		read:      readOpencode,
 		syntax: syntax{
 			one: `--log-level --port --hostname --mdns-domain -m --model -s --session --prompt --agent --replay-limit --command
 				--format --title --attach -p --password -u --username --dir --variant`,
 			many: "--cors -f --file",
 		},
-		understand: func(l *Launch) Command {
-			c := Command{Session: l.line.value("-s --session")}
-			switch words := l.line.plain(); {
-			case l.line.has("--attach"), words.starts(`completion mcp attach debug providers auth agent upgrade uninstall models stats
-				export import github session plugin plug db`):
-				return Command{Mode: Utility}
-			case words.starts("acp serve web pr"):
-				return Command{Mode: Driven}
-			case words.starts("run"):
-				c.Mode, c.prompt = headlessIf(!l.line.has("-i --interactive")), words[1:]
-			default:
-				c.Mode, c.prompt, c.promptFlag = Interactive, l.line.all("--prompt"), "--prompt"
+		utility: "--attach completion mcp attach debug providers auth agent upgrade uninstall models stats export import github session plugin plug db",
+		driven:  "acp serve web pr", sessionFlags: "-s --session",
+		findPrompt: func(l *Launch, words line) {
+			if !words.starts("run") {
+				l.prompt, l.promptFlag = l.line.all("--prompt"), "--prompt"
+			} else if l.prompt = words[1:]; !l.line.has("-i --interactive") {
+				l.Mode = Headless
 			}
-			return c
 		},
 		point:       pointOpencode,
 		resumeFlags: "-c --continue -s --session --fork",
@@ -43,14 +35,6 @@ func opencode() Agent {
 			if s.Fork {
 				l.line.add("--fork")
 			}
-		},
-		database: &database{
-			organisation: []string{"db", "select 1 from account_state where active_org_id is not null", "--format", "json"},
-			variable:     "OPENCODE_DB", file: "opencode.db", export: []string{"export"}, load: []string{"import"},
-			latest: func(ask func(...string) ([]byte, error)) (string, error) {
-				out, err := ask("session", "list", "--format", "json", "--max-count", "1")
-				return gjson.GetBytes(out, "0.id").Str, err
-			},
 		},
 	}
 }

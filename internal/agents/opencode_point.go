@@ -42,21 +42,21 @@ func opencodeSettings(l *Launch) layers {
 		}
 		return all
 	}
-	above := layers{{settings: opencodeFormat(l, l.place.Dir)(l.getenv(opencodeInline))}}
+	above := layers{{settings: opencodeFormat(l, l.Dir)(l.getenv(opencodeInline))}}
 	if dir := l.getenv("OPENCODE_CONFIG_DIR"); dir != "" {
 		above = append(above, in(l.path(dir))...)
 	}
 	above = append(above, in(l.path("~/.opencode"))...)
 	named := l.path(l.getenv("OPENCODE_CONFIG"))
 	below := append(userFiles(opencodeFormat(l, filepath.Dir(named)), named),
-		in(cmp.Or(l.under("XDG_CONFIG_HOME", "opencode"), l.path("~/.config/opencode")), "config.json")...)
+		in(l.dir("XDG_CONFIG_HOME/opencode", "~/.config/opencode"), "config.json")...)
 
 	start := l.line.value("--dir")
 	if words := l.line.plain(); len(words) == 1 && l.Mode == Interactive && !words.starts("run") {
 		start = words[0].value()
 	}
 	var project layers
-	for _, dir := range upward(cmp.Or(l.path(start), l.place.Dir)) {
+	for _, dir := range upward(cmp.Or(l.path(start), l.Dir)) {
 		for _, dir := range []string{filepath.Join(dir, ".opencode"), dir} {
 			project = append(project, workspaceFiles(opencodeFormat(l, dir), slices.Concat(above, below), []string{dir}, "opencode.jsonc", "opencode.json")...)
 		}
@@ -82,7 +82,7 @@ func pointOpencode(_ context.Context, p *pointer) error {
 	if o.inline, ok = parseSettings(cmp.Or(p.getenv(opencodeInline), "{}")); !ok {
 		return errors.New(opencodeInline + " is not a JSON object")
 	}
-	o.catalogue = settings(readText(filepath.Join(cmp.Or(p.under("XDG_CACHE_HOME", "opencode"), p.path("~/.cache/opencode")), "models.json")))
+	o.catalogue = settings(readText(filepath.Join(p.dir("XDG_CACHE_HOME/opencode", "~/.cache/opencode"), "models.json")))
 	o.models = []string{cmp.Or(p.line.value("-m --model"), o.all.get("model").Str), o.all.get("small_model").Str}
 	// An organisation's settings, which it fetches at each start, may name the server that a key is for.
 	managed := readSettings(filepath.Join(p.home(), "auth.json")).get(`@values.#(type=="wellknown")`).Exists()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/tidwall/gjson"
 )
 
@@ -15,7 +16,7 @@ func pi() Agent {
 		Name:       "pi",
 		pkg:        "@mariozechner/pi-coding-agent",
 		home:       ".pi/agent",
-		findHome:   func(l *Launch) string { return l.getenv("PI_CODING_AGENT_DIR") },
+		movedHome:  "PI_CODING_AGENT_DIR",
 		history:    []string{"sessions/"},
 		marks:      [][2]string{{"sessions", "auth.json"}},
 		meantToEnd: piEndedByTool,
@@ -24,24 +25,17 @@ func pi() Agent {
 				--tools -t --thinking --export --extension -e --skill --prompt-template --theme`,
 			wholeWords: true,
 		},
-		understand: func(l *Launch) Command {
+		utility: "install remove uninstall update list config --export --list-models",
+		driven:  "--mode=rpc", headless: "-p --print --mode=json", piped: true, sessionFlags: "--session --fork",
+		findPrompt: func(l *Launch, words line) {
 			// A word such as @notes.md is an attachment, and each other one a message of its own.
-			words := slices.DeleteFunc(l.line.plain(), func(a *arg) bool { return strings.HasPrefix(a.value(), "@") })
-			switch {
-			case words.starts("install remove uninstall update list config"), l.line.has("--export --list-models"):
-				return Command{Mode: Utility}
-			case l.line.value("--mode") == "rpc":
-				return Command{Mode: Driven}
-			}
-			return Command{
-				Mode:    headlessIf(l.line.has("-p --print") || l.line.value("--mode") == "json" || !l.place.Terminal),
-				Session: l.line.value("--session --fork"), prompt: words[:min(1, len(words))],
-			}
+			words = slices.DeleteFunc(words, func(a *arg) bool { return strings.HasPrefix(a.value(), "@") })
+			l.prompt = words[:min(1, len(words))]
 		},
 		point:       pointPi,
 		resumeFlags: "-c --continue -r --resume --session --fork",
 		begin: func(l *Launch) string {
-			id := NewID()
+			id := uuid.NewString()
 			if !l.line.has("--no-session") {
 				l.line.add("--session", filepath.Join(piSessions(l), time.Now().UTC().Format("2006-01-02T15-04-05-000Z_")+id+".jsonl"))
 			}
@@ -57,14 +51,14 @@ func piSessions(l *Launch) string {
 		return filepath.Dir(l.path(file))
 	}
 	all := userFiles(fromJSON, l.path(".pi/settings.json"), filepath.Join(l.home(), "settings.json"))
-	name := "--" + strings.NewReplacer("/", "-", `\`, "-", ":", "-").Replace(strings.TrimPrefix(l.place.Dir, "/")) + "--"
+	name := "--" + strings.NewReplacer("/", "-", `\`, "-", ":", "-").Replace(strings.TrimPrefix(l.Dir, "/")) + "--"
 	return l.path(cmp.Or(l.line.value("--session-dir"), l.getenv("PI_CODING_AGENT_SESSION_DIR"), all.get("sessionDir").Str,
 		filepath.Join(l.home(), "sessions", name)))
 }
 
 // piEndedByTool reports whether the last message is the result of an extension's tool. Any of those may end the task, and none of pi's own does.
-func piEndedByTool(_ *Launch, s Session) bool {
-	for _, record := range lastRecords(s) {
+func piEndedByTool(_ *Launch, records []string) bool {
+	for _, record := range records {
 		if message := gjson.Get(record, "message"); message.Exists() {
 			return message.Get("role").Str == "toolResult" && !listed("read bash edit write grep find ls", message.Get("toolName").Str)
 		}

@@ -46,18 +46,14 @@ type Sidecar struct {
 	URL string
 	// Shared is set for one that is not the agent's parent, and has its operator's routes.
 	Shared bool
-	// TrustWorkspace lets the workspace's files name servers.
-	TrustWorkspace bool
 	// Bedrock, which may be nil, is for an agent whose settings add to its environment. Given all of that, it
 	// takes on the AWS credentials there, and returns the variables that lead Bedrock's clients through the sidecar.
 	// If it gives a command, the agent must sign with the keys that this prints.
-	Bedrock func(environ []string) (urls map[string]string, credentialCommand string)
-	// Tunnel returns a proxy that reaches the sidecar itself, and all else through the given one.
-	Tunnel func(proxy string) (string, error)
+	Bedrock func(environ Env) (urls map[string]string, credentialCommand string)
 	// Hooks is the URL that takes hooks' payloads, or "" if there is no use for them.
 	Hooks string
-	// Env has the variables that point the SDKs at it, as NAME=VALUE.
-	Env []string
+	// Variables point the SDKs at it, and tell the agent of its run.
+	Variables Env
 	// Say tells the user something.
 	Say func(format string, args ...any)
 }
@@ -75,19 +71,20 @@ type pointer struct {
 // a workspace file would choose where a key goes, or if the agent would not work as it does directly.
 func (l *Launch) Point(ctx context.Context, s Sidecar) error {
 	// The agent's file needs to see the variables as the user left them, and has the last word.
-	user := Launch{place: Place{Env: slices.Clone(l.place.Env)}}
-	p := &pointer{Launch: l, Sidecar: s}
-	if words := l.line.plain(); l.line.has(l.agent.detaching) || words.starts(l.agent.detaching) && !l.line.has("-p --print") {
+	user, p := l.Env, &pointer{Launch: l, Sidecar: s}
+	if l.line.has(l.agent.detaching) || l.line.plain().starts(l.agent.detaching) && !l.line.has("-p --print") {
 		p.stop("its background sessions would outlive the sidecar, and lose their server; put the whole command in the background, or in tmux")
 	}
-	if err := l.agent.point(ctx, p); err != nil {
-		return err
+	if l.Mode != Unknown {
+		if err := l.agent.point(ctx, p); err != nil {
+			return err
+		}
 	}
 	if p.stopped() {
 		return errors.New(strings.Join(p.stops, "\n"))
 	}
-	for _, entry := range s.Env {
-		if name, value, _ := strings.Cut(entry, "="); l.getenv(name) == user.getenv(name) && value != user.getenv(name) {
+	for _, entry := range s.Variables {
+		if name, value, _ := strings.Cut(entry, "="); l.getenv(name) == user.Get(name) {
 			l.setenv(name, value)
 		}
 	}
@@ -152,12 +149,12 @@ func (p *pointer) helper(ctx context.Context, args ...string) (*exec.Cmd, error)
 	if p.hidden {
 		program = []string{p.agent.Name}
 	}
-	cmd := exec.CommandContext(ctx, p.programPath(program[0]), slices.Concat(program[1:], args)...)
-	dir, err := p.place.Scratch()
+	dir, err := p.scratchDir()
 	if len(program) > 1 {
-		dir = p.place.Dir // npx and its like find the program from there
+		dir = p.Dir // npx and its like find the program from there
 	}
-	cmd.Dir, cmd.Env, cmd.WaitDelay = dir, slices.Clone(p.place.Env), time.Second
+	cmd := p.command(ctx, dir, slices.Concat(program, args))
+	cmd.WaitDelay = time.Second
 	return cmd, err
 }
 

@@ -60,14 +60,14 @@ func (s start) point(t *testing.T, upstream string, trust bool) (string, error) 
 	}
 	l, told := launchIn(t, home, home+"/"+s.command, strings.Fields(s.env)...), new(strings.Builder)
 	sidecar := Sidecar{
-		Routes: fakeRoutes{upstream, told}, URL: "http://sc", TrustWorkspace: trust,
-		Env:    []string{"OPENAI_BASE_URL=http://sc/usual", "GOOGLE_GEMINI_BASE_URL=http://sc/usual"},
-		Tunnel: func(string) (string, error) { return "http://tunnel", nil },
-		Say:    func(format string, _ ...any) { told.WriteString(format) },
+		Routes: fakeRoutes{upstream, told}, URL: "http://sc",
+		Variables: []string{"OPENAI_BASE_URL=http://sc/usual", "GOOGLE_GEMINI_BASE_URL=http://sc/usual"},
+		Say:       func(format string, _ ...any) { told.WriteString(format) },
 	}
 	if name == "claude" {
 		sidecar.Hooks = "HOOKS"
 	}
+	l.TrustWorkspace = trust
 	err := l.Point(t.Context(), sidecar)
 	given := strings.Join(append(l.Argv(), l.Cmd().Env...), " ") + told.String() + readText(filepath.Join(home, "asked"))
 	for _, path := range append(l.Argv()[1:], l.getenv("QWEN_CODE_SYSTEM_SETTINGS_PATH")) {
@@ -145,7 +145,7 @@ func TestTheUsersServerBecomesTheUpstream(t *testing.T) {
 			"header http://sc/openai/https://us/backend-api/codex X-OpenAI-Account-Routing-Override: us_cr"},
 		{start{"codex", files{".codex/auth.json": chatGPTLogin, "@agent": codexSaying(account + `,"workspaceRouting":{"accountRoutingOverride":"NO_CONSTRAINT"}}`)}, ""}, "!header"},
 		{start{"qwen --auth-type openai", nil, ""}, "OPENAI_BASE_URL=http://sc/dashscope.aliyuncs.com%2Fcompatible-mode%2Fv1/../openai/https://dashscope"},
-		{start{"qwen", nil, "HTTPS_PROXY=http://corp"}, `"proxy":"http://tunnel"`},
+		{start{"qwen", nil, "HTTPS_PROXY=http://corp"}, `"proxy":"http://127.0.0.1:`},
 		{start{"opencode run -m p/4", files{".config/opencode/opencode.json": `{"provider":{"p":{"api":"http://a","models":{"4":{"provider":{"api":"http://gw"}},"n":{}}}}}`}, ""},
 			`{"p":{"models":{"4":{"provider":{"api":"http://sc//http://gw"}},"n":{"provider":{"api":"http://sc//http://a"}}}}}`},
 		{start{"opencode", files{".local/share/opencode/auth.json": `{"https://corp":{"type":"wellknown"}}`}, "ANTHROPIC_API_KEY=k"}, "!baseURL"},

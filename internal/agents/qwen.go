@@ -10,7 +10,7 @@ func qwen() Agent {
 		Name:       "qwen",
 		pkg:        "@qwen-code/qwen-code",
 		home:       ".qwen",
-		findHome:   func(l *Launch) string { return l.getenv("QWEN_HOME") },
+		movedHome:  "QWEN_HOME",
 		history:    []string{"projects/", "tmp/", "debug/", "todos/"},
 		marks:      [][2]string{{"installation_id", "oauth_creds.json"}},
 		background: []background{{flag: "is_background"}},
@@ -24,19 +24,15 @@ func qwen() Agent {
 			many: `--allowed-mcp-server-names --allowed-tools -e --extensions --include-directories --add-dir --core-tools
 				--exclude-tools --disabled-slash-commands`,
 		},
-		understand: func(l *Launch) Command {
-			words := l.line.plain()
-			switch {
-			case words.starts("mcp extensions auth hooks hook review"), l.line.has("-l --list-extensions"):
-				return Command{Mode: Utility}
-			case words.starts("channel"), l.line.has("--acp --experimental-acp"), l.line.value("--input-format") == "stream-json":
-				return Command{Mode: Driven}
+		utility: "mcp extensions auth hooks hook review -l --list-extensions",
+		driven:  "channel --acp --experimental-acp --input-format=stream-json", headless: "-p --prompt", piped: true,
+		sessionFlags: "-r --resume", oneResult: "-o=json --output-format=json", modelFlags: "-m --model",
+		findPrompt: func(l *Launch, words line) {
+			if len(words) > 0 && !l.line.has("-i --prompt-interactive") {
+				l.Mode = Headless
 			}
-			c := promptByFlag(l, l.line.has("-p --prompt") || !l.place.Terminal || len(words) > 0 && !l.line.has("-i --prompt-interactive"))
-			c.Session = l.line.value("-r --resume")
-			return c
+			promptByFlag(l, words)
 		},
-		formatFlags: "-o --output-format",
 		point:       pointQwen,
 		resumeFlags: "-c --continue -r --resume",
 		begin:       beginWithID,

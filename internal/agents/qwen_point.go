@@ -39,10 +39,10 @@ func qwenDefaultsFile(l *Launch) string {
 
 func qwenSettings(l *Launch) layers {
 	user := userFiles(fromJSON, filepath.Join(l.home(), "settings.json"), qwenDefaultsFile(l))
-	project := workspaceFiles(fromJSON, user, []string{l.place.Dir}, ".qwen/settings.json")
+	project := workspaceFiles(fromJSON, user, []string{l.Dir}, ".qwen/settings.json")
 	if len(project) > 0 && project[0].settings == "" {
 		// It puts this copy in place of a file that it cannot read.
-		project = workspaceFiles(fromJSON, nil, []string{l.place.Dir}, ".qwen/settings.json.orig")
+		project = workspaceFiles(fromJSON, nil, []string{l.Dir}, ".qwen/settings.json.orig")
 	}
 	return slices.Concat(userFiles(fromJSON, qwenSystemFile(l)), project, user)
 }
@@ -83,7 +83,7 @@ func pointQwen(_ context.Context, p *pointer) error {
 
 	// It sends loopback calls to its proxy too, whatever NO_PROXY says.
 	if proxy := q.ownProxy(); proxy != "" && !p.stopped() {
-		tunnel, err := p.Tunnel(proxy)
+		tunnel, err := openTunnel(p.URL, proxy)
 		if err != nil {
 			return fmt.Errorf("qwen's proxy: %w", err)
 		}

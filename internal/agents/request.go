@@ -35,8 +35,6 @@ type Quirks struct {
 	VolatileField string
 }
 
-type readFunc func(http.Header, Request) Request
-
 // Recognise reads a request's headers. It does not allocate.
 func Recognise(h http.Header) Request {
 	r := Request{Conversation: cmp.Or(h.Get("X-Session-Id"), h.Get("X-Conversation-Id"))}

@@ -1,15 +1,16 @@
 package agents
 
 import (
-	"crypto/rand"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf16"
+
+	"github.com/google/uuid"
 )
 
 // Session is a conversation on this machine's disk.
@@ -31,15 +32,7 @@ type Transcript struct {
 	Info     fs.FileInfo
 }
 
-var uuid = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
-
-// NewID returns a session id that every agent accepts.
-func NewID() string {
-	var b [16]byte
-	_, _ = rand.Read(b[:]) // it never fails
-	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
-	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
-}
+var sessionID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 
 // TranscriptDir returns where the agent will look for its sessions. It is not for an agent with a database.
 func (l *Launch) TranscriptDir() string {
@@ -71,7 +64,7 @@ func (l *Launch) Transcripts() (files []Transcript) {
 
 // sessionOf finds the id in a file's name, or else in its first record.
 func sessionOf(name, path string) string {
-	if id := uuid.FindString(name); id != "" || !strings.Contains(filepath.Ext(name), ".json") {
+	if id := sessionID.FindString(name); id != "" || !strings.Contains(filepath.Ext(name), ".json") {
 		return id
 	}
 	f, err := os.Open(path)
@@ -80,11 +73,21 @@ func sessionOf(name, path string) string {
 	}
 	defer f.Close()
 	start, _ := io.ReadAll(io.LimitReader(f, 256))
-	return string(uuid.Find(start))
+	return string(sessionID.Find(start))
 }
 
 // NamesSessions reports whether the agent's requests say which session they belong to.
 func (l *Launch) NamesSessions() bool { return l.agent.read != nil }
+
+// MeantToEnd reports whether an agent that exited with 0 in mid-task was told to by its user.
+func (l *Launch) MeantToEnd(s Session) bool {
+	if l.agent.meantToEnd == nil {
+		return false
+	}
+	records := strings.Split(readText(s.Path), "\n")
+	slices.Reverse(records)
+	return l.agent.meantToEnd(l, records)
+}
 
 // Move says how a transcript differs from the one that was saved.
 type Move struct {
@@ -137,7 +140,7 @@ func resumeByID(l *Launch, s Session) {
 // beginWithID is for the agents that take --session-id.
 func beginWithID(l *Launch) string {
 	if !l.line.has("--session-id") {
-		l.line.add("--session-id", NewID())
+		l.line.add("--session-id", uuid.NewString())
 	}
 	return l.line.value("--session-id")
 }

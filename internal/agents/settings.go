@@ -3,7 +3,6 @@ package agents
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -165,18 +164,4 @@ func projectDirs(dir string) []string {
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
-}
-
-// withHTTPHooks adds a hook for each event, in Claude Code's form.
-func withHTTPHooks(s settings, url, events string) settings {
-	if url == "" {
-		return s
-	}
-	for event := range strings.FieldsSeq(events) {
-		if !s.get("hooks." + event).IsArray() {
-			s = s.setRaw("hooks."+event, "[]")
-		}
-		s = s.setRaw("hooks."+event+".-1", fmt.Sprintf(`{"hooks":[{"type":"http","url":%s,"timeout":2}]}`, quote(url)))
-	}
-	return s
 }

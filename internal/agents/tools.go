@@ -24,6 +24,16 @@ type stamp struct {
 
 func newStamp(start, rest string) stamp { return stamp{start, regexp.MustCompile("^" + rest)} }
 
+// StartsSubagent reports whether a tool of this name only starts a subagent.
+func StartsSubagent(tool string) bool {
+	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.subagentTools, tool) })
+}
+
+// EndsTask reports whether a tool is the named agent's way to end.
+func EndsTask(agent, tool string) bool {
+	return slices.ContainsFunc(known, func(a Agent) bool { return a.Name == agent && listed(a.endingTool, tool) })
+}
+
 // IsRemark reports whether an argument of a shell tool has no bearing on what runs.
 func IsRemark(argument string) bool {
 	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.tools.remarks, argument) })

@@ -13,7 +13,7 @@ func (l *Launch) worktreesDir() string {
 	if !l.agent.makesWorktrees {
 		return ""
 	}
-	dirs := projectDirs(l.place.Dir)
+	dirs := projectDirs(l.Dir)
 	return filepath.Join(dirs[len(dirs)-1], l.agent.home, "worktrees")
 }
 
@@ -34,7 +34,7 @@ func (l *Launch) worktrees() []string {
 	names := []string{""}
 	entries, _ := os.ReadDir(l.worktreesDir())
 	for _, entry := range entries {
-		if entry.IsDir() && filepath.Join(l.worktreesDir(), entry.Name()) != l.place.Dir {
+		if entry.IsDir() && filepath.Join(l.worktreesDir(), entry.Name()) != l.Dir {
 			names = append(names, entry.Name())
 		}
 	}
@@ -43,7 +43,7 @@ func (l *Launch) worktrees() []string {
 
 func (l *Launch) dirOf(worktree string) string {
 	if worktree == "" {
-		return l.place.Dir
+		return l.Dir
 	}
 	return filepath.Join(l.worktreesDir(), worktree)
 }

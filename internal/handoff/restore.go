@@ -40,7 +40,7 @@ func (s *start) restore(ctx context.Context, from uint64, found checkpoint.Works
 		if now, _ := checkpoint.InspectWorkspace(s.Workspace); now != checkpoint.WorkspaceInterrupted {
 			err = errors.Join(err, s.mark(phaseNone))
 		}
-		return s.withDamageHint(fmt.Errorf("restore generation %d: %w", from, err))
+		return s.withDamageHint(fmt.Errorf("restore checkpoint %d: %w", from, err))
 	}
 	notes, err := s.fitIn(ctx, &result)
 	if err == nil {
@@ -78,7 +78,7 @@ func (s *start) newestWhole(ctx context.Context) (uint64, error) {
 
 func (s *start) withDamageHint(err error) error {
 	if errors.Is(err, checkpoint.ErrDamaged) && !s.UseOlder {
-		return fmt.Errorf("%w; --damaged-checkpoint use-older starts from the newest whole generation, and loses what came after it", err)
+		return fmt.Errorf("%w; --damaged-checkpoint use-older starts from the newest whole checkpoint, and loses what came after it", err)
 	}
 	return err
 }

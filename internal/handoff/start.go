@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"syscall"
 	"time"
 
@@ -136,7 +137,9 @@ func (s *start) try(ctx context.Context) error {
 		err = fmt.Errorf("%w: they are part of a restore from another run or store; empty %s", ErrFilled, s.Workspace)
 	default:
 		s.Outcome = coordinator.StartFresh
-		err = makeWorkspace(s.Workspace)
+		if err = os.MkdirAll(s.Workspace, 0o777); err != nil {
+			err = fmt.Errorf("create the workspace: %w", err)
+		}
 	}
 	if err != nil {
 		return err
@@ -146,6 +149,10 @@ func (s *start) try(ctx context.Context) error {
 		return err
 	}
 	if s.Conversation, err = s.State.writeForAgent(messagesName, string(conversation)); err != nil {
+		return err
+	}
+	// No agent has been given this start yet.
+	if _, err := s.State.writeForAgent(startedName, ""); err != nil {
 		return err
 	}
 	if err := s.State.writeStartFile(s.Startup); err != nil {

@@ -118,6 +118,22 @@ func TestMarkerOfAnotherHistoryTiesNothing(t *testing.T) {
 	}
 }
 
+func TestAnotherRunsAgentIsNoRestart(t *testing.T) {
+	pod := newPod(t, t.TempDir())
+	started := AgentDirOf(pod.State.path).StartedFile()
+	check(t, errors.Join(Try(t.Context(), pod).Err, os.WriteFile(started, nil, 0o600), os.WriteFile(filepath.Join(pod.Workspace, "work"), nil, 0o600)))
+	check(t, Try(t.Context(), pod).Err)
+	_, err := os.Stat(started)
+	check(t, err)
+
+	other := newPod(t, t.TempDir())
+	pod.Run, pod.Store = other.Run, other.Store
+	check(t, Try(t.Context(), pod).Err)
+	if _, err := os.Stat(started); err == nil {
+		t.Error("the new run's agent would resume the old one's conversation")
+	}
+}
+
 func TestDamagedMarkerMovesNothingAside(t *testing.T) {
 	store := t.TempDir()
 	pod := newPod(t, store)

@@ -4,14 +4,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 
 	"agent-sidecar/checkpoint/coordinator"
+	"agent-sidecar/internal/plain"
 )
 
 const (
@@ -19,6 +20,7 @@ const (
 	// agentDir is the only part of the state directory that the agent needs to see.
 	agentDir     = "agent"
 	startName    = "start.env"
+	startedName  = "wrapper.started"
 	noteName     = "resume-note.txt"
 	messagesName = "conversation.json"
 )
@@ -112,27 +114,17 @@ func (d *StateDir) writeMarker(m marker) error {
 	return d.replace(markerName, string(data)+"\n")
 }
 
-// Variables returns, as NAME=value, what the agent's entry point is told of a start.
-func Variables(s coordinator.Startup) []string {
-	return []string{
-		fmt.Sprintf("SIDECAR_RESTORED=%t", s.Generation != 0),
-		fmt.Sprintf("SIDECAR_GENERATION=%d", s.Generation),
-		fmt.Sprintf("SIDECAR_HANDED_OVER=%t", s.HandedOver),
-		"SIDECAR_CONVERSATION=" + s.Conversation,
-		"SIDECAR_RESUME_NOTE=" + s.Note,
-	}
-}
-
-// shellPlain matches what a shell takes as it stands.
-var shellPlain = regexp.MustCompile(`^[\w@%+=:,./-]*$`)
-
+// writeStartFile tells the agent's entry point of a start.
 func (d *StateDir) writeStartFile(s coordinator.Startup) error {
-	for _, path := range []*string{&s.Note, &s.Conversation} {
-		if !shellPlain.MatchString(*path) {
-			*path = "'" + strings.ReplaceAll(*path, "'", `'\''`) + "'"
+	path := func(path string) string {
+		if path == "" {
+			return ""
 		}
+		return plain.ShellWord(path)
 	}
-	return d.replace(filepath.Join(agentDir, startName), strings.Join(Variables(s), "\n")+"\n")
+	return d.replace(filepath.Join(agentDir, startName), fmt.Sprintf(
+		"SIDECAR_RESTORED=%t\nSIDECAR_GENERATION=%d\nSIDECAR_HANDED_OVER=%t\nSIDECAR_CONVERSATION=%s\nSIDECAR_RESUME_NOTE=%s\n",
+		s.Generation != 0, s.Generation, s.HandedOver, path(s.Conversation), path(s.Note)))
 }
 
 // writeForAgent returns the file's path, or "" if it has no text.
@@ -144,15 +136,19 @@ func (d *StateDir) writeForAgent(name, text string) (string, error) {
 	return filepath.Join(d.path, name), d.replace(name, text)
 }
 
-// replace writes a file whole or not at all. The agent can write under the
+func (d *StateDir) replace(name, content string) error {
+	return replaceIn(d.path, name, strings.NewReader(content), 0o644)
+}
+
+// replaceIn writes a file whole or not at all. The agent can write under the
 // directory, so a link that it left there is never followed.
-func (d *StateDir) replace(name, content string) (err error) {
+func replaceIn(stateDir, name string, content io.Reader, mode fs.FileMode) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("write %s in the state directory: %w", name, err)
 		}
 	}()
-	root, err := os.OpenRoot(d.path)
+	root, err := os.OpenRoot(stateDir)
 	if err != nil {
 		return err
 	}
@@ -161,13 +157,13 @@ func (d *StateDir) replace(name, content string) (err error) {
 	if err := root.RemoveAll(staged); err != nil {
 		return err
 	}
-	f, err := root.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	f, err := root.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
-	_, err = f.WriteString(content)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
+	_, err = io.Copy(f, content)
+	if err := errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err != nil {
+		return errors.Join(err, root.Remove(staged))
 	}
 	if err := root.Rename(staged, name); err != nil {
 		return err
@@ -177,11 +173,4 @@ func (d *StateDir) replace(name, content string) (err error) {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
-}
-
-func makeWorkspace(path string) error {
-	if err := os.MkdirAll(path, 0o777); err != nil {
-		return fmt.Errorf("create the workspace: %w", err)
-	}
-	return nil
 }

@@ -27,11 +27,41 @@ type AgentDir string
 // AgentDirOf returns that of a state directory.
 func AgentDirOf(stateDir string) AgentDir { return AgentDir(filepath.Join(stateDir, agentDir)) }
 
+// FindAgentDir returns this program's directory if [InstallWrapper] put it there, and else the usual mount point.
+func FindAgentDir() AgentDir {
+	self, _ := os.Executable()
+	dir := AgentDir(filepath.Dir(self))
+	if _, err := os.Stat(dir.StartFile()); err != nil {
+		return "/var/lib/sidecar/agent"
+	}
+	return dir
+}
+
+// InstallWrapper copies this program into the agent's directory, as "sidecar". A copy that is running is replaced.
+func InstallWrapper(stateDir string) error {
+	path, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	self, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	if err := os.MkdirAll(string(AgentDirOf(stateDir)), 0o755); err != nil {
+		return err
+	}
+	return replaceIn(stateDir, filepath.Join(agentDir, "sidecar"), self, 0o755)
+}
+
 // Conversation returns the directory that is saved with the workspace, and restored with it.
 func (d AgentDir) Conversation() string { return filepath.Join(string(d), conversationName) }
 
 // StartFile returns the file that says how the pod began.
 func (d AgentDir) StartFile() string { return filepath.Join(string(d), startName) }
+
+// StartedFile returns the file whose presence says that an agent has been given that start.
+func (d AgentDir) StartedFile() string { return filepath.Join(string(d), startedName) }
 
 // MarksFile returns the file in which the wrapper tells of the agent's secrets, without giving them away.
 func (d AgentDir) MarksFile() string { return filepath.Join(string(d), "secret-marks") }

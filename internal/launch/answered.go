@@ -13,17 +13,12 @@ import (
 
 // AnsweredSince reports whether the agent's own transcript shows a model's answer after that time.
 // It is false where that cannot be known, as when a person may have another session open in the project.
-func (c *Command) AnsweredSince(since time.Time) bool {
-	conversation := c.Conversation()
-	if conversation == nil {
-		return false
-	}
-	conversation.mu.Lock()
-	own, before := conversation.record.Main, conversation.looked
-	conversation.mu.Unlock()
-	return slices.ContainsFunc(c.Known.Transcripts(), func(f agents.Transcript) bool {
-		_, existed := before[f.Name]
-		isOwn := f.Session == own || own == "" && !existed && c.Is(agents.Headless)
+func (c *Conversation) AnsweredSince(since time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(c.launch.Transcripts(), func(f agents.Transcript) bool {
+		_, existed := c.looked[f.Name]
+		isOwn := f.Session == c.record.Main || c.record.Main == "" && !existed && c.launch.Mode == agents.Headless
 		if !isOwn || f.Info.ModTime().Before(since) {
 			return false
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 
-	"agent-sidecar/internal/config"
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/proxy"
 )
 
@@ -23,51 +23,54 @@ const (
 	mantleVariable     = "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"
 )
 
-// Bedrock returns the function for [agents.Sidecar], on a sidecar at base. It adds to the routes.
-func (g *Gateways) Bedrock(base string) func(environ []string) (urls map[string]string, credentialCommand string) {
-	return func(environ []string) (urls map[string]string, credentialCommand string) {
-		get := func(name string) string { return config.Getenv(environ, name) }
-		// As in AWS's SDK for JavaScript, a profile comes before keys.
-		from := proxy.AWSCredentials{Profile: get("AWS_PROFILE")}
-		if from.Profile == "" {
-			from.AccessKeyID, from.SecretAccessKey, from.SessionToken = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY"), get("AWS_SESSION_TOKEN")
-		}
-		g.cfg.AgentAWS = &from
-		settings := readAWS(environ)
-		if settings.ownSessions && get(bearerVariable) == "" {
-			// The sidecar knows its requests by these keys, and signs them as the profile that it would have used.
-			from.StandIn.AccessKeyID, from.StandIn.SecretAccessKey, from.StandIn.SessionToken = "SIDECAR", rand.Text(), rand.Text()
-			credentialCommand = fmt.Sprintf(`echo '{"Credentials":{"AccessKeyId":%q,"SecretAccessKey":%q,"SessionToken":%q}}'`,
-				from.StandIn.AccessKeyID, from.StandIn.SecretAccessKey, from.StandIn.SessionToken)
-			settings.ownSessions = false
-		}
-		urls = map[string]string{}
-		for variable, path := range g.routeBedrockWith(settings, environ) {
-			urls[variable] = base + path
-		}
-		return urls, credentialCommand
+// adoptAWS is the Bedrock of [agents.Sidecar]. It adds to the routes.
+func (g *Gateways) adoptAWS(environ agents.Env) (urls map[string]string, credentialCommand string) {
+	get := environ.Get
+	// As in AWS's SDK for JavaScript, a profile comes before keys.
+	from := proxy.AWSCredentials{Profile: get("AWS_PROFILE")}
+	if from.Profile == "" {
+		from.AccessKeyID, from.SecretAccessKey, from.SessionToken = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY"), get("AWS_SESSION_TOKEN")
 	}
+	g.cfg.AgentAWS = &from
+	settings := readAWS(environ)
+	if settings.ownSessions && get(bearerVariable) == "" {
+		// The sidecar knows its requests by these keys, and signs them as the profile that it would have used.
+		from.StandIn.AccessKeyID, from.StandIn.SecretAccessKey, from.StandIn.SessionToken = "SIDECAR", rand.Text(), rand.Text()
+		credentialCommand = fmt.Sprintf(`echo '{"Credentials":{"AccessKeyId":%q,"SecretAccessKey":%q,"SessionToken":%q}}'`,
+			from.StandIn.AccessKeyID, from.StandIn.SecretAccessKey, from.StandIn.SessionToken)
+		settings.ownSessions = false
+	}
+	urls = g.routeBedrock(settings, environ)
+	for variable, path := range urls {
+		urls[variable] = g.base + path
+	}
+	return urls, credentialCommand
 }
 
-// routeBedrock leads each of Bedrock's variables to where its clients would have gone.
-// One that cannot be made to is left out.
-func (g *Gateways) routeBedrock(environ []string) Paths {
-	return g.routeBedrockWith(readAWS(environ), environ)
-}
-
-func (g *Gateways) routeBedrockWith(settings awsSettings, environ []string) Paths {
-	paths := Paths{}
-	_, routed := routeFor(g.files, "bedrock")
-	routed = routed || g.cfg.Upstream.URL != ""
-	hasKey := config.Getenv(environ, bearerVariable) != ""
+// routeBedrock gives each of Bedrock's variables a path to where its clients would have gone.
+// One that cannot be given any is left out.
+func (g *Gateways) routeBedrock(settings awsSettings, environ agents.Env) map[string]string {
+	paths := map[string]string{}
+	_, _, routed := g.chosen("bedrock")
+	hasKey := environ.Get(bearerVariable) != ""
 	if settings.ownSessions && !hasKey && !routed {
 		return paths
 	}
 	// It is the default of Anthropic's clients. A signed request brings its own region.
 	region := cmp.Or(settings.region, "us-east-1")
+	// A client that is given no server uses the public one, with tail after it.
 	add := func(variable, name, given, public, tail string) {
-		if path, ok := g.bedrockPath(name, given, public, tail); ok {
-			paths[variable] = path
+		prefix, upstream, chosen := g.chosen(name)
+		given = strings.TrimRight(strings.TrimSpace(given), "/")
+		switch u, err := url.Parse(given); {
+		case chosen && strings.HasSuffix(strings.TrimRight(upstream, "/"), tail):
+			paths[variable] = prefix
+		case chosen:
+			paths[variable] = prefix + tail
+		case given == "":
+			paths[variable] = g.route(name, public, true) + tail
+		case err == nil && routable(u):
+			paths[variable] = g.route(name, given, false)
 		}
 	}
 	// AWS's SDKs for Python and Go send an API key over HTTPS only, and would stop working.
@@ -75,36 +78,12 @@ func (g *Gateways) routeBedrockWith(settings awsSettings, environ []string) Path
 	if !settings.fixedHosts && (!needsTLS || routed) {
 		add(awsRuntimeVariable, "bedrock", settings.endpoint, runtimeURL(region), "")
 	}
-	add(runtimeVariable, "bedrock", config.Getenv(environ, runtimeVariable), runtimeURL(region), "")
-	add(mantleVariable, "bedrock-mantle", config.Getenv(environ, mantleVariable), "https://bedrock-mantle."+region+".api.aws", "/anthropic")
+	add(runtimeVariable, "bedrock", environ.Get(runtimeVariable), runtimeURL(region), "")
+	add(mantleVariable, "bedrock-mantle", environ.Get(mantleVariable), "https://bedrock-mantle."+region+".api.aws", "/anthropic")
 	return paths
 }
 
 func runtimeURL(region string) string { return "https://bedrock-runtime." + region + ".amazonaws.com" }
-
-// bedrockPath returns the path on the sidecar for a client that was given a server, or else uses
-// the public one with tail after it.
-func (g *Gateways) bedrockPath(name, given, public, tail string) (path string, ok bool) {
-	own := func(prefix, upstream string) string {
-		if strings.HasSuffix(strings.TrimRight(upstream, "/"), tail) {
-			return prefix
-		}
-		return prefix + tail
-	}
-	if g.cfg.Upstream.URL != "" {
-		return own("", g.cfg.Upstream.URL), true
-	}
-	if r, ok := routeFor(g.files, name); ok {
-		return own(strings.TrimSuffix(cmp.Or(r.Prefix, "/"+name), "/"), r.URL), true
-	}
-	if given = strings.TrimRight(strings.TrimSpace(given), "/"); given == "" {
-		return g.route(name, public, true) + tail, true
-	}
-	if u, err := url.Parse(given); err != nil || !routable(u) {
-		return "", false
-	}
-	return g.route(name, given, false), true
-}
 
 // awsSettings are what AWS's SDKs take from the environment and the profile.
 type awsSettings struct {
@@ -115,8 +94,8 @@ type awsSettings struct {
 	ownSessions bool
 }
 
-func readAWS(environ []string) awsSettings {
-	get := func(name string) string { return config.Getenv(environ, name) }
+func readAWS(environ agents.Env) awsSettings {
+	get := environ.Get
 	on := func(name string) bool { return strings.EqualFold(get(name), "true") }
 	ctx := context.Background()
 	// The agent's SDK will say what is wrong with a profile.

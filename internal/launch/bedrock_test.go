@@ -53,7 +53,7 @@ func TestBedrocksVariablesLeadToTheSamePlaceThroughTheSidecar(t *testing.T) {
 			}
 			cfg := config.Default()
 			cfg.Upstream.URL, cfg.Routes = c.upstream, c.routes
-			paths := NewGateways(&cfg, append(c.environ, "HOME="+t.TempDir(), "AWS_CONFIG_FILE="+file)).Paths()
+			paths := NewGateways(&cfg, append(c.environ, "HOME="+t.TempDir(), "AWS_CONFIG_FILE="+file)).paths
 			options, err := cfg.ProxyOptions(nil)
 			if err == nil {
 				err = options.Validate()

@@ -43,31 +43,55 @@ type stamp struct{ size, modified int64 }
 
 func stampOf(info fs.FileInfo) stamp { return stamp{info.Size(), info.ModTime().UnixNano()} }
 
-// Conversation keeps a copy of this run's transcripts in the directory that is saved with the workspace.
+// Conversation follows which of the agent's sessions are the run's, and keeps a copy of their
+// transcripts in the directory that is saved with the workspace. It is safe for concurrent use.
 type Conversation struct {
 	mu     sync.Mutex
 	launch *agents.Launch
-	dir    string
-	db     *agents.Database // nil for an agent with files
+	dir    string           // "" while nothing is saved
+	db     *agents.Database // nil unless the run has one
 	record record
-	// prompt is the hash of this start's.
-	prompt string
-	// looked has every transcript as the last Save found it, and copied those of the run as they were copied.
+	// given is the hash of the user's prompt, and first what the agent's first process got in its place.
+	given, first string
+	// looked has every transcript as the last look found it, and copied those of the run as they were copied.
 	looked, copied map[string]stamp
 	seen           handoff.Sessions
 	// guesses is set if neither the command line nor the requests say which session is at work.
 	guesses bool
 }
 
-// Save brings the copy up to date. It is safe for concurrent use.
+// NewConversation returns one that saves nothing until it is opened.
+func NewConversation(l *agents.Launch) *Conversation {
+	return &Conversation{launch: l, copied: map[string]stamp{}}
+}
+
+// Save brings the copy up to date. With no news of the requests, seen may be empty.
 func (c *Conversation) Save(seen handoff.Sessions) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.dir == "" {
+		return nil
+	}
+	return c.save(c.look(seen))
+}
+
+// look returns the transcripts, once it knows which are the run's.
+func (c *Conversation) look(seen handoff.Sessions) []agents.Transcript {
 	files := c.launch.Transcripts()
+	if seen.Requests == 0 {
+		seen = c.seen
+	}
 	if seen.Requests > 0 {
 		c.follow(seen, files)
 	}
-	c.seen, c.looked = seen, stamps(files)
+	c.seen, c.looked = seen, make(map[string]stamp, len(files))
+	for _, f := range files {
+		c.looked[f.Name] = stampOf(f.Info)
+	}
+	return files
+}
+
+func (c *Conversation) save(files []agents.Transcript) error {
 	var errs []error
 	for _, f := range files {
 		if f.Session == c.record.Main {
@@ -90,7 +114,7 @@ func (c *Conversation) Save(seen handoff.Sessions) error {
 // follow works out, after a model request, which sessions are the run's.
 func (c *Conversation) follow(seen handoff.Sessions, files []agents.Transcript) {
 	r := &c.record
-	r.Heard = c.prompt
+	r.Heard = c.given
 	add := func(id string) {
 		if !slices.Contains(r.Sessions, id) {
 			r.Sessions = append(r.Sessions, id)
@@ -123,26 +147,18 @@ func (c *Conversation) follow(seen handoff.Sessions, files []agents.Transcript) 
 	}
 }
 
-// Flush is Save with no news of the requests.
-func (c *Conversation) Flush() error {
-	c.mu.Lock()
-	seen := c.seen
-	c.mu.Unlock()
-	return c.Save(seen)
-}
-
 // Missing reports whether the agent has talked to a model, and left no transcript to save.
 func (c *Conversation) Missing() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.seen.Requests > 0 && len(c.copied) == 0 && (c.db == nil || !c.db.Exists())
+	return c.dir != "" && c.seen.Requests > 0 && len(c.copied) == 0 && !c.db.Exists()
 }
 
 // HandBack puts the sessions of a run's own database where the agent finds them without the sidecar.
 func (c *Conversation) HandBack(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.db == nil || !c.db.Exists() {
+	if !c.db.Exists() {
 		return nil
 	}
 	var errs []error
@@ -150,14 +166,6 @@ func (c *Conversation) HandBack(ctx context.Context) error {
 		errs = append(errs, c.db.Return(ctx, id))
 	}
 	return errors.Join(errs...)
-}
-
-func stamps(files []agents.Transcript) map[string]stamp {
-	all := make(map[string]stamp, len(files))
-	for _, f := range files {
-		all[f.Name] = stampOf(f.Info)
-	}
-	return all
 }
 
 func copyTranscript(from, to string) error {

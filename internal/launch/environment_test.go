@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"agent-sidecar/internal/config"
 )
 
@@ -40,7 +38,7 @@ func TestBaseURLsLeadToTheSamePlaceThroughTheSidecar(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cfg := config.Default()
 			cfg.Upstream.URL, cfg.Routes = c.upstream, c.routes
-			env := Environment(c.environ, "http://127.0.0.1:1", Route(&cfg, c.environ), nil)
+			env := NewGateways(&cfg, c.environ).Sidecar("http://127.0.0.1:1", c.environ).Variables
 			options, err := cfg.ProxyOptions(nil)
 			if err == nil {
 				err = options.Validate()
@@ -64,10 +62,12 @@ func TestBaseURLsLeadToTheSamePlaceThroughTheSidecar(t *testing.T) {
 }
 
 func TestEnvironmentHidesKeysAndBypassesAProxy(t *testing.T) {
-	got := Environment([]string{"KEY=secret", "HTTP_PROXY=http://corp", "no_proxy=.corp"}, "http://127.0.0.1:1", nil, []string{"KEY"})
-	slices.Sort(got)
-	want := []string{"HTTP_PROXY=http://corp", "KEY=held-by-sidecar", "NO_PROXY=.corp,127.0.0.1", "SIDECAR_URL=http://127.0.0.1:1", "no_proxy=.corp,127.0.0.1"}
-	if d := cmp.Diff(want, got); d != "" {
-		t.Error(d)
+	cfg, environ := config.Default(), []string{"KEY=secret", "HTTP_PROXY=http://corp", "no_proxy=.corp"}
+	cfg.Routes = []config.Route{{Name: "anthropic", Upstream: config.Upstream{URL: "https://file", KeyEnv: "KEY"}}}
+	got := NewGateways(&cfg, environ).Sidecar("http://127.0.0.1:1", environ).Variables
+	for _, want := range []string{"KEY=held-by-sidecar", "NO_PROXY=.corp,127.0.0.1", "SIDECAR_URL=http://127.0.0.1:1", "no_proxy=.corp,127.0.0.1"} {
+		if !slices.Contains(got, want) {
+			t.Errorf("%q lacks %s", got, want)
+		}
 	}
 }

@@ -16,36 +16,96 @@ import (
 	"agent-sidecar/proxy"
 )
 
-// Gateways gives each server that an agent's own settings name a route. It implements [agents.Routes].
+// Gateways gives a route to each server that the environment or an agent's own settings name. It implements [agents.Routes].
 type Gateways struct {
-	cfg   *config.Config
-	base  string // the sidecar's URL
-	paths Paths
+	cfg  *config.Config
+	base string // the sidecar's URL
+	// paths maps each base URL variable to the path that it gets on the sidecar.
+	paths map[string]string
 	files []config.Route // the routes that the user gave
 }
 
-// NewGateways gives cfg its first routes, as [Route] does, and those for Bedrock.
-func NewGateways(cfg *config.Config, environ []string) *Gateways {
-	g := &Gateways{cfg: cfg, files: slices.Clone(cfg.Routes)}
-	g.paths = Route(cfg, environ)
-	maps.Copy(g.paths, g.routeBedrock(environ))
+// NewGateways gives cfg a route for each provider, to the base URL that environ has for it or else to the provider itself.
+func NewGateways(cfg *config.Config, environ agents.Env) *Gateways {
+	g := &Gateways{cfg: cfg, files: slices.Clone(cfg.Routes), paths: map[string]string{}}
+	for _, p := range providers {
+		path := g.providerPath(p, environ)
+		for _, variable := range p.variables {
+			g.paths[variable] = path
+		}
+	}
+	for _, r := range cfg.Proxy.Routes {
+		if _, taken := routeNamed(cfg.Routes, r.Name); !taken && len(g.files) == 0 && cfg.Upstream.URL == "" {
+			cfg.AddRoute(r.Name, r.Upstream.URL, "")
+		}
+	}
+	maps.Copy(g.paths, g.routeBedrock(readAWS(environ), environ))
 	cfg.AgentAWS = new(proxy.AWSCredentials) // the agent inherits the sidecar's chain
 	return g
 }
 
-// Paths returns where the base URL variables lead.
-func (g *Gateways) Paths() Paths { return g.paths }
+// chosen returns the route that the sidecar's own settings have for a name: the one upstream, that of the name, or that for every path.
+// It stands even against a variable, since its key is for its own host alone.
+func (g *Gateways) chosen(name string) (prefix, upstream string, ok bool) {
+	if g.cfg.Upstream.URL != "" {
+		return "", g.cfg.Upstream.URL, true
+	}
+	route, ok := routeNamed(g.files, name)
+	if i := slices.IndexFunc(g.files, func(r config.Route) bool { return r.Prefix == "/" }); !ok && i >= 0 {
+		route, ok = g.files[i], true
+	}
+	return strings.TrimSuffix(cmp.Or(route.Prefix, "/"+name), "/"), route.URL, ok
+}
+
+func routeNamed(routes []config.Route, name string) (config.Route, bool) {
+	i := slices.IndexFunc(routes, func(r config.Route) bool { return r.Name == name })
+	if i < 0 {
+		return config.Route{}, false
+	}
+	return routes[i], true
+}
+
+func (g *Gateways) providerPath(p provider, environ agents.Env) string {
+	name := string(p.api)
+	prefix, upstream, chosen := g.chosen(name)
+	if u, err := url.Parse(upstream); err == nil && strings.Contains(u.Path, "/v1") {
+		return prefix
+	} else if chosen {
+		return prefix + p.version
+	}
+	for _, variable := range p.variables {
+		if base := strings.TrimRight(strings.TrimSpace(environ.Get(variable)), "/"); base != "" {
+			// The version stays in the request's path, where the proxy looks for the protocol.
+			upstream = strings.TrimSuffix(base, p.version)
+			g.cfg.AddRoute(name, upstream, variable)
+			return prefix + base[len(upstream):]
+		}
+	}
+	for _, r := range g.cfg.Proxy.Routes {
+		if r.Name == name {
+			g.cfg.AddRoute(name, r.Upstream.URL, "")
+		}
+	}
+	return prefix + p.version
+}
 
 // Sidecar returns what to point an agent at, once the sidecar listens at base. Pointing it adds to the routes.
-func (g *Gateways) Sidecar(base string, environ []string) agents.Sidecar {
+func (g *Gateways) Sidecar(base string, environ agents.Env) agents.Sidecar {
 	g.base = base
-	return agents.Sidecar{Routes: g, URL: base, Bedrock: g.Bedrock(base), Env: Environment(environ, base, g.paths, g.cfg.KeyVariables())}
+	env := ownVariables(environ, base)
+	for variable, path := range g.paths {
+		env = env.With(variable, base+path)
+	}
+	for _, variable := range g.cfg.KeyVariables() {
+		env = env.With(variable, "held-by-sidecar") // SDKs refuse to start with no key at all
+	}
+	return agents.Sidecar{Routes: g, URL: base, Bedrock: g.adoptAWS, Variables: env}
 }
 
 // Fixed implements [agents.Routes].
 func (g *Gateways) Fixed(api agents.API) bool {
-	_, routed := routeFor(g.files, string(api))
-	return g.cfg.Upstream.URL != "" || api != agents.Other && routed
+	_, _, chosen := g.chosen(string(api))
+	return g.cfg.Upstream.URL != "" || api != agents.Other && chosen
 }
 
 // Via implements [agents.Routes].
@@ -126,14 +186,4 @@ func (g *Gateways) route(kind, upstream string, follow bool) string {
 			return "/" + name
 		}
 	}
-}
-
-// variableOf takes any other API for OpenAI's, which is the one that other providers speak.
-func variableOf(api agents.API) string {
-	for _, p := range providers() {
-		if p.route == string(api) {
-			return p.variables[0]
-		}
-	}
-	return variableOf(agents.OpenAI)
 }

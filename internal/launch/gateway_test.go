@@ -1,13 +1,6 @@
 package launch
 
 import (
-	"bufio"
-	"fmt"
-	"io"
-	"net"
-	"net/http"
-	"net/http/httptest"
-	"strings"
 	"testing"
 
 	"agent-sidecar/internal/agents"
@@ -30,41 +23,9 @@ func TestGatewaysTellWhereAURLLeads(t *testing.T) {
 	}
 }
 
-func TestAPodsSidecarIsAskedWhereAURLLeads(t *testing.T) {
-	sidecar := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, `{"routes":{"/":"https://all","/anthropic":"https://one"}}`)
-	}))
-	defer sidecar.Close()
-	routes := InPod(sidecar.URL, nil, t.Errorf)
+func TestAPodsRoutesTellWhereAURLLeads(t *testing.T) {
+	routes := InPod("http://sc", map[string]string{"/": "https://all", "/anthropic": "https://one"}, nil, t.Errorf)
 	if one, all := routes.Upstream(routes.Via(agents.Anthropic, "")), routes.Upstream(routes.Via(agents.OpenAI, "")); one != "https://one" || all != "https://all" {
 		t.Errorf("got %q and %q", one, all)
-	}
-}
-
-func TestATunnelTakesOnlyTheSidecarsCallsPastTheProxy(t *testing.T) {
-	serve := func(name string) *httptest.Server {
-		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Connection", "close")
-			fmt.Fprint(w, name, " got ", r.Method, " ", r.Header.Get("Proxy-Authorization"))
-		}))
-		t.Cleanup(server.Close)
-		return server
-	}
-	sidecar, proxy := serve("the sidecar"), serve("the proxy")
-	tunnel, err := openTunnel(sidecar.URL, "me:secret@"+proxy.Listener.Addr().String())
-	if err != nil || !strings.HasPrefix(tunnel.url(), "http://me:secret@127.0.0.1:") {
-		t.Fatal(tunnel, err)
-	}
-	defer tunnel.Close()
-	for target, want := range map[string]string{sidecar.Listener.Addr().String(): "the sidecar got GET ", "model.test:443": "the proxy got CONNECT mine"} {
-		conn, err := net.Dial("tcp", tunnel.Addr().String())
-		if err != nil {
-			t.Fatal(err)
-		}
-		fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\nProxy-Authorization: mine\r\n\r\nGET / HTTP/1.1\r\nHost: x\r\n\r\n", target)
-		if got, _ := io.ReadAll(bufio.NewReader(conn)); !strings.Contains(string(got), want) {
-			t.Errorf("for %s: %s", target, got)
-		}
-		_ = conn.Close()
 	}
 }

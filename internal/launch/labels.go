@@ -9,11 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 )
 
 // AddGitLabels labels a run with its workspace's repository and branch, unless the user has given those labels.
-func AddGitLabels(cfg *config.Config, environ []string) {
+func AddGitLabels(cfg *config.Config, environ agents.Env) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	git := func(args ...string) string {
@@ -26,11 +27,10 @@ func AddGitLabels(cfg *config.Config, environ []string) {
 	if top == "" {
 		return
 	}
-	env := func(name string) string { return config.Getenv(environ, name) }
 	for key, value := range map[string]string{
 		"repository": cmp.Or(repositoryName(git("config", "--get", "remote.origin.url")), filepath.Base(top)),
 		// CI checks out a commit, and names its branch in a variable.
-		"branch": cmp.Or(git("branch", "--show-current"), env("GITHUB_HEAD_REF"), env("GITHUB_REF_NAME"), env("CI_COMMIT_REF_NAME")),
+		"branch": cmp.Or(git("branch", "--show-current"), environ.Get("GITHUB_HEAD_REF"), environ.Get("GITHUB_REF_NAME"), environ.Get("CI_COMMIT_REF_NAME")),
 	} {
 		if _, given := cfg.Run.Labels[key]; !given {
 			_ = cfg.Run.Labels.Add(key, value) // a name that is no label's value is left out

@@ -16,16 +16,13 @@ type LiveRun struct {
 	Admin string `json:"admin"`
 }
 
-func liveDir(environ []string) string {
-	return filepath.Join(stateHome(environ), "agent-sidecar", "live")
-}
-
 // Publish lets [LiveRuns] find r until withdraw is called or the process ends. A run that cannot be found runs all the same.
 func (r LiveRun) Publish(environ []string) (withdraw func()) {
-	if stateHome(environ) == "" || os.MkdirAll(liveDir(environ), 0o700) != nil {
+	dir := ownPath(environ, "live")
+	if os.MkdirAll(dir, 0o700) != nil {
 		return func() {}
 	}
-	f, err := os.CreateTemp(liveDir(environ), "")
+	f, err := os.CreateTemp(dir, "")
 	if err != nil {
 		return func() {}
 	}
@@ -35,9 +32,10 @@ func (r LiveRun) Publish(environ []string) (withdraw func()) {
 
 // LiveRuns returns the published runs, and forgets those that were killed.
 func LiveRuns(environ []string) (runs []LiveRun) {
-	entries, _ := os.ReadDir(liveDir(environ))
+	dir := ownPath(environ, "live")
+	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		f, err := os.Open(filepath.Join(liveDir(environ), entry.Name()))
+		f, err := os.Open(filepath.Join(dir, entry.Name()))
 		if err != nil {
 			continue
 		}

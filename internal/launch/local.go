@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 )
@@ -29,14 +30,12 @@ func Local(cfg *config.Config, environ []string, checkpoints bool) (cleanup func
 	if err := checkpoint.CheckRunID(cfg.RunID); err != nil {
 		return cleanup, cfg.Invalid("run_id", err)
 	}
-	home := stateHome(environ)
 	place := func(setting *string, dir, name string) {
-		switch {
+		switch dir = ownPath(environ, dir); {
 		case *setting != "" || err != nil:
-		case home == "":
+		case dir == "":
 			err = errors.New("neither HOME nor XDG_STATE_HOME is set; set one, or give --log-file, --store and --state-dir")
 		default:
-			dir = filepath.Join(home, "agent-sidecar", dir)
 			*setting = filepath.Join(dir, name)
 			if err = os.MkdirAll(dir, 0o700); err != nil {
 				err = fmt.Errorf("%w; set XDG_STATE_HOME to a directory that can be written", err)
@@ -59,21 +58,20 @@ func Local(cfg *config.Config, environ []string, checkpoints bool) (cleanup func
 	return cleanup, err
 }
 
-func stateHome(environ []string) string {
-	home := config.Getenv(environ, "XDG_STATE_HOME")
-	if user := config.Getenv(environ, "HOME"); !filepath.IsAbs(home) && user != "" {
+// ownPath returns a path in the user's state directory, or "" if the user has no home.
+func ownPath(environ agents.Env, name string) string {
+	home := environ.Get("XDG_STATE_HOME")
+	if user := environ.Get("HOME"); !filepath.IsAbs(home) && user != "" {
 		home = filepath.Join(user, ".local", "state")
 	}
-	return home
+	if home == "" {
+		return ""
+	}
+	return filepath.Join(home, "agent-sidecar", name)
 }
 
 // OwnStore returns the store that [Local] chooses, or "" if the user has no home.
-func OwnStore(environ []string) string {
-	if home := stateHome(environ); home != "" {
-		return filepath.Join(home, "agent-sidecar", "checkpoints")
-	}
-	return ""
-}
+func OwnStore(environ []string) string { return ownPath(environ, "checkpoints") }
 
 // removeState keeps the user's own files, if any were moved there.
 func removeState(dir string) {
@@ -88,7 +86,7 @@ func removeState(dir string) {
 
 // Died reports whether a `sidecar run` of this run was killed on this machine, and none is running here.
 func Died(environ []string, runID string) (died bool) {
-	all := filepath.Join(stateHome(environ), "agent-sidecar", "state")
+	all := ownPath(environ, "state")
 	entries, _ := os.ReadDir(all)
 	for _, entry := range entries {
 		dir := filepath.Join(all, entry.Name())

@@ -14,69 +14,100 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/uuid"
+
 	"agent-sidecar/internal/agents"
+	"agent-sidecar/internal/handoff"
 )
-
-// Origin says where a start's files came from.
-type Origin int
-
-// The origins.
-const (
-	Fresh     Origin = iota
-	Restored         // from this run's checkpoint
-	Forked           // from another run's
-	Restarted        // the agent alone has started again, beside its files
-)
-
-// Beginning describes one start of an agent.
-type Beginning struct {
-	Origin Origin
-	// Note is what the model should be told of a restore, or "".
-	Note string
-	// Input is the prompt, if it came on standard input and not on the command line.
-	Input string
-	// Say tells the user.
-	Say func(format string, args ...any)
-}
 
 // ErrNoConversation means that a command asks to carry on, and that nothing is known of what.
 var ErrNoConversation = errors.New("the command resumes a conversation, but neither this machine nor the checkpoint has one, " +
 	"nor the task that it began with; run it again with the whole task and without the flag that resumes")
 
-// maxTask bounds the prompt that is kept for starting again.
-const maxTask = 1 << 20
+const (
+	// maxTask bounds the prompt that is kept for starting again.
+	maxTask    = 1 << 20
+	finishTask = "Check how far the task above has come, and finish it."
+	checkFirst = "Check what is done already before you repeat anything."
+)
 
-// openConversation prepares the command for a start. dir is saved with the workspace, and holds what a
-// restore brought. It returns the prompt for standard input, if the prompt came that way.
-func openConversation(ctx context.Context, l *agents.Launch, dir string, b Beginning) (c *Conversation, input string, err error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, "", err
+// Open makes a known agent start or resume the run's conversation. dir is saved with the
+// workspace, and holds what a restore brought; it is "" if nothing is saved. say tells the user.
+func (c *Conversation) Open(ctx context.Context, dir string, start Start, say func(format string, args ...any)) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.launch
+	if l.Mode == agents.Unknown {
+		return nil
 	}
-	c = &Conversation{launch: l, dir: dir, copied: map[string]stamp{}}
-	if l.Mode != agents.Driven {
-		if c.db, err = l.UseDatabase(ctx, dir); err != nil {
-			return nil, "", err
+	if c.dir = dir; dir != "" {
+		if err = os.MkdirAll(dir, 0o700); err == nil && l.HasDatabase() && l.Mode != agents.Driven {
+			c.db, err = l.UseDatabase(ctx, dir)
 		}
 	}
-	given := cmp.Or(l.Prompt(), b.Input)
-	c.prompt = fmt.Sprintf("%x", sha256.Sum256([]byte(given)))
-	prompt := given
-	if b.Origin == Fresh {
+	given := l.Prompt()
+	c.given, c.first = fmt.Sprintf("%x", sha256.Sum256([]byte(given))), given
+	if err == nil && start.Origin == Fresh {
 		err = c.begin(ctx, given)
-	} else {
-		prompt, err = c.carryOn(ctx, given, b)
+	} else if err == nil {
+		c.first, err = c.carryOn(ctx, given, start, say)
 	}
 	if err != nil {
-		return nil, "", err
+		c.dir = "" // what a restore brought must stay as it is
+		return err
 	}
-	if b.Input != "" {
-		input = prompt
-	} else if prompt != given {
-		l.SetPrompt(prompt)
+	if c.first != given {
+		l.SetPrompt(c.first)
 	}
-	c.record.Agent, c.record.Dir = l.Name(), l.Dir()
+	c.record.Agent, c.record.Dir = l.Name(), l.Dir
 	c.guesses = !l.NamesSessions() && (l.Mode != agents.Headless || c.record.Main == "")
-	return c, input, c.Save(c.seen)
+	if files := c.look(c.seen); dir != "" {
+		return c.save(files)
+	}
+	return nil
+}
+
+// Restart makes the command go on where its last process ended, beside the same files.
+// It reports whether the agent will remember what it was given.
+func (c *Conversation) Restart(seen handoff.Sessions, note string) (remembers bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l, r := c.launch, &c.record
+	session, found := c.main(c.look(seen))
+	if found {
+		l.Resume(session)
+	} else if !l.Resumes {
+		if r.Main = l.BeginAgain(); r.Main != "" {
+			r.Sessions = append(r.Sessions, r.Main)
+		}
+	}
+	switch {
+	case c.seen.Requests == 0:
+		l.SetPrompt(c.first)
+	case found:
+		l.SetPrompt(paragraphs(note, finishTask))
+		return true
+	default:
+		l.SetPrompt(paragraphs(c.first, "An earlier attempt at this task was interrupted. "+checkFirst, note))
+	}
+	return false
+}
+
+// MeantToEnd reports whether the agent's transcript says that it chose to end where it did.
+func (c *Conversation) MeantToEnd(seen handoff.Sessions) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	session, found := c.main(c.look(seen))
+	return found && c.launch.MeantToEnd(session)
+}
+
+// main returns the session that is at work, if the agent can find it.
+func (c *Conversation) main(files []agents.Transcript) (agents.Session, bool) {
+	id := c.record.Main
+	if i := slices.IndexFunc(files, func(f agents.Transcript) bool { return f.Session == id && f.Info.Size() > 0 }); i >= 0 {
+		return agents.Session{ID: id, Path: files[i].Path}, c.launch.EnterWorktree(files[i].Worktree) == nil
+	}
+	return agents.Session{ID: id}, id != "" && c.launch.HasDatabase()
 }
 
 // begin is for a start that has no conversation of the run's to go on with.
@@ -95,43 +126,45 @@ func (c *Conversation) begin(ctx context.Context, task string) (err error) {
 	case c.db != nil:
 		_, err = c.db.Borrow(ctx, l.Session)
 	}
+	if c.dir == "" {
+		return err
+	}
 	return errors.Join(err, os.RemoveAll(filepath.Join(c.dir, transcriptsDir)))
 }
 
 // carryOn returns the prompt for an agent whose files have a past.
-func (c *Conversation) carryOn(ctx context.Context, given string, b Beginning) (string, error) {
+func (c *Conversation) carryOn(ctx context.Context, given string, start Start, say func(string, ...any)) (string, error) {
 	l := c.launch
 	if data, err := os.ReadFile(filepath.Join(c.dir, recordName)); err != nil || json.Unmarshal(data, &c.record) != nil {
 		c.record = record{}
 	}
 	was := c.record
-	note := strings.TrimSpace(b.Note)
-	if was.Dir != "" && was.Dir != l.Dir() {
-		note = paragraphs(note, fmt.Sprintf("The working directory has moved from %q to %q. Use the new path from now on.", was.Dir, l.Dir()))
+	note := strings.TrimSpace(start.Note)
+	if was.Dir != "" && was.Dir != l.Dir {
+		note = paragraphs(note, fmt.Sprintf("The working directory has moved from %q to %q. Use the new path from now on.", was.Dir, l.Dir))
 	}
 	if err := l.EnterWorktree(was.Worktree); err != nil {
 		return "", err
 	}
-	session, lost := c.bringBack(ctx, b.Origin)
+	session, lost := c.bringBack(ctx, start.Origin)
 
 	switch {
 	case l.Mode == agents.Driven:
-		b.Say("this command line cannot be made to resume; the agent must ask for that itself, and read $SIDECAR_RESUME_NOTE")
+		say("this command line cannot be made to resume; the agent must ask for that itself, and read $SIDECAR_RESUME_NOTE")
 		return "", nil
 	case l.Session != "" && l.Session != was.Asked && l.Session != was.Main:
 		// The user wants another conversation than the run's.
 		return paragraphs(given, note), c.begin(ctx, "")
 	case lost == nil:
 		l.Resume(session)
-		b.Say("resuming %s's conversation %s", l.Name(), session.ID)
+		say("resuming %s's conversation %s", l.Name(), session.ID)
 		switch {
-		case given != "" && c.prompt != was.Heard:
+		case given != "" && c.given != was.Heard:
 			return paragraphs(given, note), nil
 		case note == "" && l.Mode == agents.Interactive:
 			return "", nil
 		}
-		return paragraphs(note, "This conversation was interrupted, and has been restored with its files. "+
-			"Check how far the task above has come, and finish it."), nil
+		return paragraphs(note, "This conversation was interrupted, and has been restored with its files. "+finishTask), nil
 	case l.Resumes && was.Task == "":
 		// The conversation may be in a home that is part of the workspace, as the first release advised.
 		if !c.hasSessions(ctx) {
@@ -144,14 +177,13 @@ func (c *Conversation) carryOn(ctx context.Context, given string, b Beginning) (
 	if was.Task != "" && was.Task != given {
 		task = paragraphs(was.Task, given)
 	}
-	b.Say("the conversation cannot be brought back (%v), so the task starts again, with a note of what has happened", lost)
+	say("the conversation cannot be brought back (%v), so the task starts again, with a note of what has happened", lost)
 	l.Resumes = false
 	err := c.begin(ctx, cmp.Or(was.Task, given))
 	if task == "" && note == "" {
 		return "", err
 	}
-	return paragraphs(task, "An earlier attempt at this task was interrupted. Its files have been restored, but not its conversation. "+
-		"Check what is done already before you repeat anything.", note), err
+	return paragraphs(task, "An earlier attempt at this task was interrupted. Its files have been restored, but not its conversation. "+checkFirst, note), err
 }
 
 func (c *Conversation) hasSessions(ctx context.Context) bool {
@@ -170,7 +202,7 @@ func (c *Conversation) bringBack(ctx context.Context, origin Origin) (agents.Ses
 		return agents.Session{}, fmt.Errorf("it is %s's", r.Agent)
 	case r.Main == "" || r.Heard == "" || c.db != nil && !c.db.Exists():
 		return agents.Session{}, errors.New("the checkpoint holds none")
-	case c.db != nil && r.Dir != l.Dir():
+	case c.db != nil && r.Dir != l.Dir:
 		return agents.Session{ID: r.Main, Fork: origin == Forked}, c.db.Relocate(ctx, r.Main)
 	case c.db != nil:
 		return agents.Session{ID: r.Main, Fork: origin == Forked}, nil
@@ -180,15 +212,15 @@ func (c *Conversation) bringBack(ctx context.Context, origin Origin) (agents.Ses
 		return agents.Session{}, cmp.Or(err, errors.New("the checkpoint holds none"))
 	}
 	home := l.TranscriptDir()
-	move := agents.Move{FromID: r.Main, ToID: r.Main, FromDir: r.Dir, ToDir: l.Dir()}
+	move := agents.Move{FromID: r.Main, ToID: r.Main, FromDir: r.Dir, ToDir: l.Dir}
 	// A transcript that has gone further than the files is left alone, and the saved one gets a new id.
 	// Beside files that were not rolled back, further is better.
 	diverged := false
 	for name, content := range saved {
 		diverged = diverged || !mayReplace(filepath.Join(home, name), content)
 	}
-	if origin == Forked || r.Dir != l.Dir() || diverged && origin != Restarted {
-		move.ToID = agents.NewID()
+	if origin == Forked || r.Dir != l.Dir || diverged && origin != Restarted {
+		move.ToID = uuid.NewString()
 	}
 	for name, content := range saved {
 		if path, content := filepath.Join(home, move.Name(name)), move.Content(content); mayReplace(path, content) {
@@ -197,14 +229,13 @@ func (c *Conversation) bringBack(ctx context.Context, origin Origin) (agents.Ses
 			}
 		}
 	}
-	files := l.Transcripts()
-	i := slices.IndexFunc(files, func(f agents.Transcript) bool { return f.Session == move.ToID && f.Info.Size() > 0 })
-	if i < 0 {
-		return agents.Session{}, errors.New("the checkpoint lacks its transcript")
-	}
 	r.Sessions = append(slices.DeleteFunc(r.Sessions, func(id string) bool { return id == r.Main }), move.ToID)
 	r.Main = move.ToID
-	return agents.Session{ID: r.Main, Path: files[i].Path}, os.RemoveAll(filepath.Join(c.dir, transcriptsDir))
+	session, found := c.main(l.Transcripts())
+	if !found {
+		return session, errors.New("the checkpoint lacks its transcript")
+	}
+	return session, os.RemoveAll(filepath.Join(c.dir, transcriptsDir))
 }
 
 // mayReplace reports whether writing content would lose nothing that is at path.

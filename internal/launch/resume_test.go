@@ -37,8 +37,10 @@ func (m *machine) try(origin Origin, input string, argv ...string) (*Conversatio
 		m.t.Fatal(err)
 	}
 	say := func(format string, args ...any) { m.screen += fmt.Sprintf(format, args...) }
-	c, input, err := openConversation(m.t.Context(), l, m.saved, Beginning{Origin: origin, Note: "NOTE", Input: input, Say: say})
-	return c, strings.Join(l.Argv(), " ") + "<" + input, err
+	c := NewConversation(l)
+	l.Input = input
+	err = c.Open(m.t.Context(), m.saved, Start{Origin: origin, Note: "NOTE"}, say)
+	return c, strings.Join(l.Cmd().Args, " ") + "<" + l.Input, err
 }
 
 // start returns the command line, with its standard input after a "<".

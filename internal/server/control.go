@@ -16,11 +16,15 @@ import (
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/secret"
-	"agent-sidecar/proxy"
 )
 
 const (
+	// HooksRoute takes hooks' payloads, and an agent's own reports.
+	HooksRoute      = "/_sidecar/agent-state"
 	checkpointRoute = "/_sidecar/checkpoint"
+	routesRoute     = "/_sidecar/routes"
+	superviseRoute  = "/_sidecar/supervise"
+
 	// A hook's payload can hold a whole file that a tool read or wrote.
 	maxReportBytes  = 32 << 20
 	maxDeclareBytes = 1 << 20
@@ -74,25 +78,15 @@ type refusal struct {
 
 var errNoCheckpoints = errors.New("checkpoints are off; start the sidecar with --workspace, --store, --run-id and --state-dir")
 
-// control serves the routes under /_sidecar/.
-type control struct {
-	recorder  *run.Recorder
-	workspace *workspace // nil without checkpoints
-	stop      *stopSignal
-	routes    []proxy.Route
-	supervise func(run.News) Outlook // nil unless a wrapper may be the supervisor
-	// These say what the operator has opened to the agent.
-	mayStop, mayDeclareCredentials bool
-}
-
-func (c control) handler() http.Handler {
+// controlHandler serves the routes under /_sidecar/.
+func (s *Server) controlHandler() http.Handler {
 	routes := map[string]func(*http.Request) (int, reply){
-		checkpointRoute:         c.postCheckpoint,
-		"/_sidecar/agent-state": c.postAgentState,
-		"/_sidecar/declare":     c.postDeclare,
-		SuperviseRoute:          c.postSupervise,
-		"/_sidecar/routes":      c.postRoutes,
-		"/_sidecar/shutdown":    c.postShutdown,
+		checkpointRoute:      s.postCheckpoint,
+		HooksRoute:           s.postAgentState,
+		"/_sidecar/declare":  s.postDeclare,
+		superviseRoute:       s.postSupervise,
+		routesRoute:          s.postRoutes,
+		"/_sidecar/shutdown": s.postShutdown,
 	}
 	return withBodyLimits(func(w http.ResponseWriter, r *http.Request) {
 		var code int
@@ -127,18 +121,18 @@ func failure(code int, err error) (int, reply) {
 	return code, reply{Error: err.Error()}
 }
 
-func (c control) postCheckpoint(r *http.Request) (int, reply) {
-	if c.workspace == nil {
+func (s *Server) postCheckpoint(r *http.Request) (int, reply) {
+	if s.workspace == nil {
 		return failure(http.StatusConflict, errNoCheckpoints)
 	}
 	force, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("force"), "false"))
 	if err != nil {
 		return failure(http.StatusBadRequest, errors.New("force must be true or false"))
 	}
-	if err := c.workspace.usable(); err != nil {
+	if err := s.workspace.usable(); err != nil {
 		return failure(http.StatusServiceUnavailable, err)
 	}
-	a, err := c.workspace.coordinator.Checkpoint(r.Context(), force)
+	a, err := s.workspace.coordinator.Checkpoint(r.Context(), force)
 	if err != nil {
 		return failure(http.StatusInternalServerError, err)
 	}
@@ -148,43 +142,43 @@ func (c control) postCheckpoint(r *http.Request) (int, reply) {
 	}}
 }
 
-func (c control) postAgentState(r *http.Request) (int, reply) {
+func (s *Server) postAgentState(r *http.Request) (int, reply) {
 	report, err := run.ParseSaid(limited(r, maxReportBytes))
 	if err != nil {
 		return failure(http.StatusBadRequest, err)
 	}
 	if report.State == agents.Busy && !report.Hook {
 		// The reply waits for a read as tool calls do. A hook's calls have waited already.
-		if err := c.workspace.checkpoints().BeginStep(r.Context(), func() error {
-			c.recorder.Heard(report)
+		if err := s.workspace.checkpoints().BeginStep(r.Context(), func() error {
+			s.recorder.Heard(report)
 			return nil
 		}); err != nil {
 			return failure(http.StatusServiceUnavailable, err)
 		}
 		return http.StatusOK, reply{}
 	}
-	c.recorder.Heard(report)
+	s.recorder.Heard(report)
 	switch {
-	case report.State == agents.Busy && c.workspace != nil:
-		c.workspace.coordinator.NoteActivity()
+	case report.State == agents.Busy && s.workspace != nil:
+		s.workspace.coordinator.NoteActivity()
 		if report.Prompt {
-			if note := c.recorder.TellOfUndo(r.Context()); note != "" {
+			if note := s.recorder.TellOfUndo(r.Context()); note != "" {
 				return http.StatusOK, reply{Hook: &hookOutput{"UserPromptSubmit", note}}
 			}
 		}
-	case !c.workspace.savesSteps() || report.State == agents.Unchanged:
+	case !s.workspace.savesSteps() || report.State == agents.Unchanged:
 	case report.Hook:
-		c.workspace.coordinator.Idle(turnOverDelay)
+		s.workspace.coordinator.Idle(turnOverDelay)
 	default:
-		c.workspace.coordinator.Idle(0)
+		s.workspace.coordinator.Idle(0)
 	}
 	return http.StatusOK, reply{}
 }
 
 // postRoutes tells `wrap` which provider its agent will reach. A path may hold a secret, and is left out.
-func (c control) postRoutes(*http.Request) (int, reply) {
+func (s *Server) postRoutes(*http.Request) (int, reply) {
 	origins := map[string]string{}
-	for _, route := range c.routes {
+	for _, route := range s.proxy.options.Routes {
 		if u, err := url.Parse(route.Upstream.URL); err == nil {
 			origins[route.Prefix] = u.Scheme + "://" + u.Host
 		}
@@ -192,8 +186,8 @@ func (c control) postRoutes(*http.Request) (int, reply) {
 	return http.StatusOK, reply{Routes: origins}
 }
 
-func (c control) postDeclare(r *http.Request) (int, reply) {
-	if c.workspace == nil {
+func (s *Server) postDeclare(r *http.Request) (int, reply) {
+	if s.workspace == nil {
 		return failure(http.StatusConflict, errNoCheckpoints)
 	}
 	paths, err := parseDeclarations(limited(r, maxDeclareBytes))
@@ -202,11 +196,11 @@ func (c control) postDeclare(r *http.Request) (int, reply) {
 	}
 	result := &declared{Refused: []refusal{}}
 	for _, d := range paths {
-		declare := c.workspace.coordinator.Declare
+		declare := s.workspace.coordinator.Declare
 		if d.Kind == "transcript" {
-			declare = c.workspace.coordinator.DeclareTranscript
+			declare = s.workspace.coordinator.DeclareTranscript
 		}
-		if !c.mayDeclareCredentials && secret.IsCredential(d.Path) {
+		if !s.config.DeclareCredentials && secret.IsCredential(d.Path) {
 			result.Refused = append(result.Refused, refusal{Path: d.Path, Error: "it is a credential file, and declare_credentials is off"})
 		} else if err := declare(d.Path); err != nil {
 			result.Refused = append(result.Refused, refusal{Path: d.Path, Error: err.Error()})
@@ -245,12 +239,12 @@ func parseDeclarations(body io.Reader) ([]declaration, error) {
 	return nil, fmt.Errorf("one request may declare at most %d paths", maxDeclarePaths)
 }
 
-func (c control) postShutdown(r *http.Request) (int, reply) {
-	if !c.mayStop {
+func (s *Server) postShutdown(r *http.Request) (int, reply) {
+	if !s.config.ShutdownRoute {
 		return failure(http.StatusForbidden, errors.New("this route is off unless shutdown_route is true; the sidecar stops on SIGTERM"))
 	}
-	c.stop.request()
-	h, ok := c.stop.await(r.Context())
+	s.stop.request()
+	h, ok := s.stop.await(r.Context())
 	if !ok {
 		return failure(http.StatusServiceUnavailable, errStopping)
 	}

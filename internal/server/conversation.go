@@ -49,9 +49,6 @@ func (s *sessions) get() handoff.Sessions {
 	return s.seen
 }
 
-// Sessions returns what the agent's requests have said of its conversations.
-func (s *Server) Sessions() handoff.Sessions { return s.sessions.get() }
-
 // Checkpoint saves the workspace now. The attempt goes on if ctx ends first.
 func (s *Server) Checkpoint(ctx context.Context) error {
 	_, err := s.workspace.coordinator.Checkpoint(ctx, false)

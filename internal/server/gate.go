@@ -20,7 +20,6 @@ type gate struct {
 	transcriptDelay time.Duration
 	countsSteps     bool
 
-	used        atomic.Bool
 	lastRequest atomic.Pointer[time.Time]
 	// stopping is set when a stop begins, and closed when it no longer lets model calls in.
 	stopping, closed atomic.Bool
@@ -29,7 +28,6 @@ type gate struct {
 }
 
 func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
-	g.used.Store(true)
 	g.sessions.note(a.Request)
 	// Even a request that is refused shows that the last tool has finished.
 	recorded := a.Recorder.(*run.Call)

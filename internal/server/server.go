@@ -45,6 +45,8 @@ type Server struct {
 	config  config.Config
 	version string
 	started time.Time
+	// ownsAgent is set if the caller starts the agent, so that no wrapper may speak for it.
+	ownsAgent bool
 
 	telemetry    *telemetry.Telemetry
 	proxy        *routing
@@ -70,7 +72,7 @@ func Start(opts Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{config: cfg, version: opts.Version, started: time.Now(), stop: newStopSignal(), scrapes: newScrapes(&cfg, opts)}
+	s := &Server{config: cfg, version: opts.Version, started: time.Now(), stop: newStopSignal(), scrapes: newScrapes(&cfg, opts), ownsAgent: opts.Command != nil}
 
 	var undo []func()
 	defer func() {
@@ -113,11 +115,7 @@ func Start(opts Options) (_ *Server, err error) {
 	limits.Time = 0 // it holds whatever is called
 	// Where nobody keeps a bill, a request goes as it came.
 	proxyOptions.RefuseUncounted, proxyOptions.AskUsage = limits.Any(), limits.Any() || cfg.Checkpoints() || opts.RoutesLater
-	routes := control{routes: proxyOptions.Routes, recorder: s.recorder, workspace: s.workspace, stop: s.stop, mayStop: cfg.ShutdownRoute, mayDeclareCredentials: cfg.DeclareCredentials}
-	if opts.Command == nil {
-		routes.supervise = s.Supervise
-	}
-	proxyOptions.Control = routes.handler()
+	proxyOptions.Control = s.controlHandler()
 	if s.proxy = (&routing{options: proxyOptions}); !opts.RoutesLater {
 		if err := s.proxy.build(proxyOptions.Routes); err != nil {
 			return nil, blame(&cfg, err)
@@ -144,9 +142,6 @@ func (s *Server) Addr() net.Addr { return s.front.listener.Addr() }
 
 // AdminAddr returns the address of the read-only routes.
 func (s *Server) AdminAddr() net.Addr { return s.admin.listener.Addr() }
-
-// Used reports whether any model request has come.
-func (s *Server) Used() bool { return s.gate.used.Load() }
 
 // StopWanted is closed when POST /_sidecar/shutdown asks for [Server.Stop].
 func (s *Server) StopWanted() <-chan struct{} { return s.stop.wanted }

@@ -14,9 +14,7 @@ import (
 )
 
 const (
-	// SuperviseRoute takes a wrapper's [run.News], and answers with an [Outlook].
-	SuperviseRoute = "/_sidecar/supervise"
-	maxNewsBytes   = 4 << 10
+	maxNewsBytes = 4 << 10
 	// maxSettle is how long the verdict waits for the records of an agent's last calls, and maxCount the last line for the journal.
 	maxSettle, maxCount = 2 * time.Second, 3 * time.Second
 )
@@ -76,16 +74,16 @@ func (s *Server) countChanges(limit time.Duration) {
 	s.changed.Store(s.recorder.ChangedFiles(ctx, s.workspace.options.Run.NewFileReader()))
 }
 
-func (c control) postSupervise(r *http.Request) (int, reply) {
-	if c.supervise == nil {
+func (s *Server) postSupervise(r *http.Request) (int, reply) {
+	if s.ownsAgent {
 		return failure(http.StatusForbidden, errors.New("this sidecar has started its agent itself"))
 	}
 	var news run.News
 	if err := json.NewDecoder(limited(r, maxNewsBytes)).Decode(&news); err != nil {
 		return failure(http.StatusBadRequest, errors.New("this route is for 'sidecar wrap'"))
 	}
-	if c.workspace != nil {
-		c.workspace.awaitFirstTry(r.Context())
+	if s.workspace != nil {
+		s.workspace.awaitFirstTry(r.Context())
 	}
-	return http.StatusOK, reply{Outlook: new(c.supervise(news))}
+	return http.StatusOK, reply{Outlook: new(s.Supervise(news))}
 }

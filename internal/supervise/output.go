@@ -14,26 +14,29 @@ import (
 // output is where one start of a supervised agent prints. A file or a terminal is given
 // to it as it is, and a pipe is copied, since only so can we see that it prints.
 type output struct {
-	// held has standard output, if that is one result which a later start may replace.
-	held *os.File
+	// held has standard output, if that is one result which a later start may replace. close moves it to result.
+	held   *os.File
+	result []byte
 	// files show by their size or time that they were written to.
-	files []*os.File
-	// pipes are our ends, and given the agent's.
-	pipes, given []*os.File
-	copying      sync.WaitGroup
+	files   []*os.File
+	pipes   []*pipe
+	copying sync.WaitGroup
 	// copies counts the pieces, and blocked those that wait for their reader.
 	copies, blocked atomic.Int64
 	ended           atomic.Bool
-	// midLine says of each pipe whether its last line is unfinished.
-	midLine map[*os.File]*bool
 }
 
-func attachOutput(cmd *exec.Cmd, hold bool) (o *output, err error) {
-	o = &output{midLine: map[*os.File]*bool{}}
+// A pipe is copied to one of our own outputs. given is the agent's end.
+type pipe struct {
+	given, from, to *os.File
+	midLine         bool
+}
+
+func (o *output) attach(cmd *exec.Cmd, hold bool) (err error) {
 	out, _ := os.Stdout.Stat()
 	errs, _ := os.Stderr.Stat()
-	if cmd.Stderr, err = o.attach(os.Stderr, errs); err != nil {
-		return nil, err
+	if cmd.Stderr, err = o.leadTo(os.Stderr, errs); err != nil {
+		return err
 	}
 	switch {
 	case hold:
@@ -43,22 +46,21 @@ func attachOutput(cmd *exec.Cmd, hold bool) (o *output, err error) {
 	case out != nil && errs != nil && os.SameFile(out, errs):
 		cmd.Stdout = cmd.Stderr // which keeps their order
 	default:
-		cmd.Stdout, err = o.attach(os.Stdout, out)
+		cmd.Stdout, err = o.leadTo(os.Stdout, out)
 	}
-	return o, err
+	return err
 }
 
-func (o *output) attach(to *os.File, info fs.FileInfo) (*os.File, error) {
+func (o *output) leadTo(to *os.File, info fs.FileInfo) (*os.File, error) {
 	if info == nil || info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) == 0 && !isNull(info) {
 		o.files = append(o.files, to)
 		return to, nil
 	}
 	from, given, err := os.Pipe()
 	if err == nil {
-		o.pipes, o.given = append(o.pipes, from), append(o.given, given)
-		midLine := new(bool)
-		o.midLine[to] = midLine
-		o.copying.Go(func() { o.copy(to, from, midLine) })
+		p := &pipe{given: given, from: from, to: to}
+		o.pipes = append(o.pipes, p)
+		o.copying.Go(func() { o.copy(p) })
 	}
 	return given, err
 }
@@ -71,24 +73,24 @@ func isNull(info fs.FileInfo) bool {
 // lastWords is how long a pipe stays open after the agent's exit, for a child that still holds it.
 const lastWords = 200 * time.Millisecond
 
-func (o *output) copy(to, from *os.File, midLine *bool) {
-	defer from.Close() // if our reader has gone, the agent learns it so
+func (o *output) copy(p *pipe) {
+	defer p.from.Close() // if our reader has gone, the agent learns it so
 	// More than a pipe can hold is not the agent's, once that has ended.
 	buf, left := make([]byte, 64<<10), 1<<20
 	for left > 0 {
-		n, err := from.Read(buf)
+		n, err := p.from.Read(buf)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			// The deadline may have passed while a slow reader held us up.
-			_ = from.SetReadDeadline(time.Now().Add(lastWords))
-			n, err = from.Read(buf)
+			_ = p.from.SetReadDeadline(time.Now().Add(lastWords))
+			n, err = p.from.Read(buf)
 			left /= 2
 		}
 		if err != nil {
 			return
 		}
-		*midLine = buf[n-1] != '\n'
+		p.midLine = buf[n-1] != '\n'
 		o.blocked.Add(1)
-		_, err = to.Write(buf[:n])
+		_, err = p.to.Write(buf[:n])
 		o.blocked.Add(-1)
 		if o.copies.Add(1); err != nil {
 			return
@@ -110,24 +112,23 @@ func (o *output) stamp() int64 {
 	return sum
 }
 
-// close passes on the last of what an agent that has ended printed, and returns what was held.
-func (o *output) close() (held []byte) {
+// close passes on the last of what an agent that has ended printed.
+func (o *output) close() {
 	o.ended.Store(true)
-	for i, pipe := range o.pipes {
-		_ = errors.Join(o.given[i].Close(), pipe.SetReadDeadline(time.Now().Add(lastWords))) // the copy may have closed it
+	for _, p := range o.pipes {
+		_ = errors.Join(p.given.Close(), p.from.SetReadDeadline(time.Now().Add(lastWords))) // the copy may have closed it
 	}
 	if o.copying.Wait(); o.held != nil {
-		held, _ = io.ReadAll(io.NewSectionReader(o.held, 0, 1<<62)) // a file of our own
+		o.result, _ = io.ReadAll(io.NewSectionReader(o.held, 0, 1<<62)) // a file of our own
 		_ = o.held.Close()
 	}
-	return held
 }
 
 // endLines keeps a line that was cut off from spoiling the next start's first. It is for after close.
 func (o *output) endLines() {
-	for to, midLine := range o.midLine {
-		if *midLine {
-			_, _ = to.WriteString("\n")
+	for _, p := range o.pipes {
+		if p.midLine {
+			_, _ = p.to.WriteString("\n")
 		}
 	}
 }

@@ -63,7 +63,7 @@ type process struct {
 }
 
 // startProcess gives the child input, if there is any, in place of the sidecar's own. Its error is an [*ExitError].
-func startProcess(cmd *exec.Cmd, input io.Reader, reap bool) (*process, error) {
+func startProcess(cmd *exec.Cmd, input io.Reader) (*process, error) {
 	mark := markVariable + "=" + rand.Text()
 	if cmd.Stdin, cmd.Env = os.Stdin, append(slices.Clip(cmd.Env), mark); input != nil {
 		// With any other reader, Wait would wait for the children that the agent leaves behind.
@@ -84,40 +84,32 @@ func startProcess(cmd *exec.Cmd, input io.Reader, reap bool) (*process, error) {
 	p := &process{os: cmd.Process, exited: make(chan struct{}), mark: mark, began: time.Now()}
 	go func() {
 		defer close(p.exited)
-		if reap && os.Getpid() == 1 {
-			p.status = reapUntil(cmd.Process.Pid)
-			return
-		}
 		_ = cmd.Wait() // the state says how it ended
 		p.status, _ = cmd.ProcessState.Sys().(syscall.WaitStatus)
 	}()
 	return p, nil
 }
 
-// reapUntil is for a container's first process, which inherits every orphan of the agent's tools.
-func reapUntil(pid int) (status syscall.WaitStatus) {
-	for {
-		if ended, err := syscall.Wait4(-1, &status, 0, nil); ended == pid || err != nil && !errors.Is(err, syscall.EINTR) {
-			return status
-		}
-	}
-}
-
-// code returns the exit code as a shell gives it, once the agent has ended.
+// code returns the exit code, once the agent has ended.
 func (p *process) code() int {
-	if <-p.exited; p.status.Signaled() {
-		return codeSignalled + int(p.status.Signal())
-	}
-	return p.status.ExitStatus()
+	<-p.exited
+	return shellCode(p.status)
 }
 
-// forward passes on a signal, unless the terminal has sent it to the agent too:
+func shellCode(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return codeSignalled + int(status.Signal())
+	}
+	return status.ExitStatus()
+}
+
+// forward passes on a signal, unless the terminal has sent it to the child too:
 // agents take a second Ctrl-C as an order to quit.
-func (p *process) forward(signal os.Signal) {
+func forward(child *os.Process, signal os.Signal) {
 	if (signal == syscall.SIGINT || signal == syscall.SIGQUIT) && inForeground() {
 		return
 	}
-	_ = p.os.Signal(signal) // it may just have exited
+	_ = child.Signal(signal) // it may just have exited
 }
 
 func inForeground() bool {

@@ -2,18 +2,17 @@ package supervise
 
 import (
 	"context"
-	"errors"
-	"io"
-	"os"
 	"os/signal"
 	"slices"
 	"syscall"
 	"time"
 
 	"agent-sidecar/checkpoint/coordinator"
+	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/launch"
+	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run"
 	"agent-sidecar/internal/server"
 )
@@ -29,52 +28,46 @@ const (
 
 // RunOptions describe an agent and the sidecar that lives as long as it does.
 type RunOptions struct {
-	Command *launch.Command
 	Config  *config.Config
 	Environ []string
 	Restore bool
 	// OwnStore is set if the store is the one in the user's state directory.
-	OwnStore bool
-	// Closing says what else there is to say, before the last line.
-	Closing     func(*server.Server)
+	OwnStore    bool
 	StartServer func(server.Options) (*server.Server, error)
-	Stderr      io.Writer
 }
 
 type runner struct {
-	supervisor
+	*supervisor
 	RunOptions
 	server *server.Server
 	// finished is set if the task needs no agent.
 	finished bool
 }
 
-// Run starts a sidecar and then the agent, and stops both. If the agent was started, the
-// result has been said, and is nil, an [*ExitError] or the cause of unsaved work.
-func Run(opts RunOptions) (result, err error) {
-	r := runner{supervisor: newSupervisor(opts.Command, server.PatienceOf(opts.Config), opts.Stderr), RunOptions: opts}
+// Run starts a sidecar and then the agent, and stops both. An [*ExitError] with only a code, and a [server.ErrUnsaved], have been said.
+func Run(command *agents.Launch, opts RunOptions) (err error) {
+	r := runner{supervisor: newSupervisor(command, server.PatienceOf(opts.Config)), RunOptions: opts}
 	if slices.Contains(r.Environ, "CI=true") {
 		go r.signals.followShell()
 	}
 	if r.Config.Checkpoints() {
-		r.dir = handoff.AgentDirOf(r.Config.StateDir)
-	}
-	if r.OwnStore && r.Config.Checkpoints() {
-		launch.SharePacks(context.Background(), r.Config)
+		if r.dir = handoff.AgentDirOf(r.Config.StateDir); r.OwnStore {
+			launch.SharePacks(context.Background(), r.Config)
+		}
 	}
 	gateways := launch.NewGateways(r.Config, r.Environ)
 	r.server, err = r.StartServer(server.Options{
-		Config: *r.Config, RoutesLater: true, NeverRestore: !r.Restore, CopyTranscripts: r.command.CopyTranscripts,
-		Command: r.command.Given(), KeepsArguments: r.OwnStore || r.command.Known != nil,
+		Config: *r.Config, RoutesLater: true, NeverRestore: !r.Restore, CopyTranscripts: r.conversation.Save,
+		Command: command.Given, KeepsArguments: r.OwnStore || command.Mode != agents.Unknown,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer launch.LiveRun{ID: r.Config.RunID, Dir: run.RealPath(r.Config.Workspace), Admin: r.server.AdminAddr().String()}.Publish(r.Environ)()
 	r.ask = func(news run.News) (server.Outlook, error) { return r.server.Supervise(news), nil }
-	if err = r.prepare(func(ctx context.Context) error { return r.setUp(ctx, gateways) }); err != nil {
+	if err = r.prepare(func(ctx context.Context) error { return r.start(ctx, gateways) }); err != nil {
 		r.server.Abort()
-		return nil, err
+		return err
 	}
 	code, over := 0, make(chan struct{})
 	go func() {
@@ -87,9 +80,9 @@ func Run(opts RunOptions) (result, err error) {
 	case <-over:
 		if err != nil {
 			r.server.Abort()
-			return nil, err
+			return err
 		}
-	case <-r.signals.stop:
+	case <-r.signals.stop.Done():
 	case <-r.server.StopWanted():
 		r.signals.take(syscall.SIGTERM, run.CauseRequest)
 	}
@@ -97,25 +90,18 @@ func Run(opts RunOptions) (result, err error) {
 	// The shutdown timeout is spent, and nothing that the agent did now would be saved.
 	close(r.kill)
 	if <-over; err != nil {
-		return nil, err
+		return err
 	}
-	if r.closeConversation(); unsaved != nil {
-		r.say("%v", unsaved)
+	if _ = r.tell(run.News{}); !r.finished { // this sidecar always answers
+		r.tidyUp()
 	}
-	if !r.finished {
-		r.Closing(r.server)
-	}
-	_ = r.tell(run.News{}) // this sidecar always answers
-	if r.lastLine(unsaved); code != 0 {
-		return errors.Join(&ExitError{Code: code}, unsaved), nil
-	}
-	return unsaved, nil
+	return r.end(code, unsaved)
 }
 
 // stop returns an error if work is not in the store. over is closed once the agent has ended for good.
 func (r *runner) stop(over <-chan struct{}) error {
 	stop := server.StopOptions{Reason: server.ReasonAgentExit, Delay: r.Config.ShutdownTimeout, AgentExited: over, CountChanges: true}
-	if closed(r.signals.stop) {
+	if r.signals.stop.Err() != nil {
 		if stop.Reason = server.Reason(r.signals.asked()); r.signals.first == syscall.SIGINT {
 			stop.Reason, stop.Delay = server.ReasonSignal, max(cancelTime-time.Since(r.signals.at), time.Second)
 		} else if r.signals.orphaned.Load() {
@@ -124,7 +110,7 @@ func (r *runner) stop(over <-chan struct{}) error {
 	}
 	slow := time.AfterFunc(slowSave, func() {
 		if stop.Reason == server.ReasonAgentExit && r.Config.Checkpoints() {
-			r.say("saving the workspace, for at most %v", r.Config.ShutdownTimeout)
+			say("saving the workspace, for at most %v", r.Config.ShutdownTimeout)
 		}
 	})
 	defer slow.Stop()
@@ -134,14 +120,14 @@ func (r *runner) stop(over <-chan struct{}) error {
 		slow.Stop()
 		interrupted, release := signal.NotifyContext(hurry, syscall.SIGINT)
 		context.AfterFunc(interrupted, func() { release(); cancel() })
-		r.say("waiting at most %v for a last scrape of the metrics; Ctrl-C or --await-scrape=false skips that", limit.Round(time.Second))
+		say("waiting at most %v for a last scrape of the metrics; Ctrl-C or --await-scrape=false skips that", limit.Round(time.Second))
 	}
 	_, err := r.server.Stop(hurry, stop)
 	return err
 }
 
-// setUp waits for the workspace. Nobody watches a probe here, so the first failure is final.
-func (r *runner) setUp(ctx context.Context, gateways *launch.Gateways) error {
+// start waits for the workspace, and sets the agent up. Nobody watches a probe here, so the first failure is final.
+func (r *runner) start(ctx context.Context, gateways *launch.Gateways) error {
 	started, err := r.server.Started(ctx)
 	if started.Outcome == coordinator.StartRefused {
 		err = UsageError{err}
@@ -149,82 +135,75 @@ func (r *runner) setUp(ctx context.Context, gateways *launch.Gateways) error {
 	if err != nil {
 		return err
 	}
-	origin := r.announce(started)
+	r.announce(started)
 	if r.finished = r.begin(); r.finished {
 		return nil
 	}
 
 	sidecar := gateways.Sidecar(config.LocalURL(r.server.Addr().String()), r.Environ)
-	sidecar.Env = append(sidecar.Env, "SIDECAR_ADMIN_LISTEN="+r.server.AdminAddr().String(), "SIDECAR_RUN_ID="+r.Config.RunID)
-	if r.Config.Checkpoints() {
-		sidecar.Hooks = sidecar.URL + launch.HooksPath
-		sidecar.Env = append(append(sidecar.Env, handoff.Variables(started)...), "SIDECAR_DECLARATIONS_FILE="+r.server.DeclarationsFile())
+	sidecar.Variables = append(sidecar.Variables, "SIDECAR_ADMIN_LISTEN="+r.server.AdminAddr().String(), "SIDECAR_RUN_ID="+r.Config.RunID)
+	if r.dir != "" {
+		sidecar.Variables = append(sidecar.Variables, "SIDECAR_DECLARATIONS_FILE="+r.server.DeclarationsFile())
 	}
-	if err := r.point(ctx, sidecar); err != nil {
+	if err := r.setUp(ctx, sidecar, started.Outcome == coordinator.StartRestored && started.Origin != ""); err != nil {
 		return err
 	}
 	if err := r.checkPrice(); err != nil {
 		return err
 	}
-	if err := r.server.Route(r.Config, r.Environ); err != nil || !r.Config.Checkpoints() {
-		return err
-	}
-	note, _ := os.ReadFile(started.Note) // there may be none
-	if err := r.openConversation(ctx, r.dir, launch.Beginning{Origin: origin, Note: string(note)}); err != nil {
-		return err
-	}
-	if origin == launch.Fresh {
+	if err = r.server.Route(r.Config, r.Environ); err == nil && r.dir != "" && started.Outcome == coordinator.StartFresh {
 		r.saveStepZero(ctx)
 	}
-	return nil
+	return err
 }
 
 // announce says where the files came from.
-func (r *runner) announce(started coordinator.Startup) (origin launch.Origin) {
+func (r *runner) announce(started coordinator.Startup) {
 	switch {
 	case started.Outcome == coordinator.StartRestored && started.Origin != "":
-		origin = launch.Forked
-		r.say("run %s starts from %s", r.Config.RunID, started.Origin)
+		say("run %s starts from %s", r.Config.RunID, started.Origin)
 	case started.Outcome == coordinator.StartRestored:
-		origin = launch.Restored
-		r.say("restored run %s as it was at %s", r.Config.RunID, started.SavedAt.Local().Format(time.DateTime))
-	case started.Outcome == coordinator.StartKept:
-		origin = launch.Restarted
+		say("restored run %s as it was at %s", r.Config.RunID, started.SavedAt.Local().Format(time.DateTime))
 	case started.Outcome == coordinator.StartFresh && r.Restore:
-		r.say("run %s has no checkpoint yet, so there is nothing to restore", r.Config.RunID)
+		say("run %s has no checkpoint yet, so there is nothing to restore", r.Config.RunID)
 	}
 	for _, line := range started.Lacks.Lines() {
-		r.say("%s", line)
+		say("%s", line)
 	}
 	if warning := handoff.UnsavedRepository(r.Config.Workspace); r.Config.Checkpoints() && warning != "" {
-		r.say("%s", warning)
+		say("%s", warning)
 	}
 	if started.MovedAside != "" {
-		r.say("what the workspace held is now in %s", started.MovedAside)
+		say("what the workspace held is now in %s", started.MovedAside)
 	}
-	return origin
 }
 
 // saveStepZero keeps the workspace as it was before the agent, for undo.
 func (r *runner) saveStepZero(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, firstSave)
 	defer cancel()
-	slow := time.AfterFunc(slowSave, func() { r.say("saving the workspace before the agent starts, for at most %v", firstSave) })
+	slow := time.AfterFunc(slowSave, func() { say("saving the workspace before the agent starts, for at most %v", firstSave) })
 	defer slow.Stop()
 	if err := r.server.Checkpoint(ctx); err != nil && ctx.Err() == nil {
-		r.say("the workspace cannot be saved: %v", err)
+		say("the workspace cannot be saved: %v", err)
 	}
 }
 
-func (r *runner) closeConversation() {
-	conversation := r.command.Conversation()
-	if conversation == nil {
-		return
-	}
-	r.warnOfMissingTranscript()
+// tidyUp says what comes before the last line.
+func (r *runner) tidyUp() {
 	ctx, cancel := context.WithTimeout(context.Background(), databaseTimeout)
 	defer cancel()
-	if err := conversation.HandBack(ctx); err != nil {
-		r.say("the conversation is in the checkpoint, but could not be added to the agent's own history: %v", err)
+	if err := r.conversation.HandBack(ctx); err != nil {
+		say("the conversation is in the checkpoint, but could not be added to the agent's own history: %v", err)
 	}
+	if r.outlook.Requests == 0 {
+		say("no model request came through, so no step was recorded")
+	}
+	if r.OwnStore && r.dir != "" {
+		if size := launch.DiskUse(r.Config.Store); size >= launch.LargeStore {
+			say("the store holds %s, and nothing in it is deleted unasked; 'sidecar checkpoint runs' lists the runs, and this deletes those of over 30 days ago: "+
+				"sidecar checkpoint delete --idle 30d", plain.Bytes(size))
+		}
+	}
+	say("the log is in %s", r.Config.LogFile)
 }

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"context"
 	"os"
 	"os/signal"
 	"sync"
@@ -13,21 +14,22 @@ import (
 
 // signals passes on those that are meant for the agent, and remembers what they asked for. It is safe for concurrent use.
 type signals struct {
-	// stop is closed by the first that asks for a stop, and any by that or by an interrupt.
-	stop, any chan struct{}
+	// stop is ended by the first that asks for a stop, and any by that or by an interrupt.
+	stop, any       context.Context
+	endStop, endAny context.CancelFunc
 	// orphaned is set by followShell.
 	orphaned atomic.Bool
 
 	mu    sync.Mutex
 	agent *process
 	cause run.Cause
-	// first is the signal that closed any, and at is when it came.
+	// first is the signal that ended any, and at is when it came.
 	first syscall.Signal
 	at    time.Time
 }
 
-func catchSignals() *signals {
-	s, caught := &signals{stop: make(chan struct{}), any: make(chan struct{})}, make(chan os.Signal, 8)
+func notifyOfSignals() <-chan os.Signal {
+	caught := make(chan os.Signal, 8)
 	for _, number := range []os.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2} {
 		// Under nohup the agent has to inherit the ignoring, which a handler here would undo.
 		if !signal.Ignored(number) {
@@ -36,6 +38,13 @@ func catchSignals() *signals {
 	}
 	// Left alone, a closed pipe would kill the process. Ignoring the signal would pass to a child.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return caught
+}
+
+func catchSignals() *signals {
+	s, caught := new(signals), notifyOfSignals()
+	s.stop, s.endStop = context.WithCancel(context.Background())
+	s.any, s.endAny = context.WithCancel(context.Background())
 	go func() {
 		for number := range caught {
 			s.take(number.(syscall.Signal), run.CauseSignal)
@@ -67,19 +76,19 @@ func (s *signals) take(number syscall.Signal, cause run.Cause) {
 	case syscall.SIGINT, syscall.SIGQUIT:
 		cause = run.CauseInterrupt
 	case syscall.SIGTERM, syscall.SIGHUP:
-		if !closed(s.stop) {
+		if s.stop.Err() == nil {
 			s.cause = cause
-			close(s.stop)
+			s.endStop()
 		}
 	default:
 		cause = ""
 	}
-	if cause != "" && !closed(s.any) {
+	if cause != "" && s.any.Err() == nil {
 		s.cause, s.first, s.at = cause, number, time.Now()
-		close(s.any)
+		s.endAny()
 	}
 	if s.agent != nil {
-		s.agent.forward(number)
+		forward(s.agent.os, number)
 	}
 }
 
@@ -87,7 +96,7 @@ func (s *signals) take(number syscall.Signal, cause run.Cause) {
 func (s *signals) sendTo(p *process) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.agent = p; closed(s.any) {
+	if s.agent = p; s.any.Err() != nil {
 		_ = p.os.Signal(s.first) // it may just have exited
 	}
 }
@@ -99,5 +108,5 @@ func (s *signals) asked() run.Cause {
 	return s.cause
 }
 
-// code returns the exit code for a stop that no agent saw. It is for after any is closed.
+// code returns the exit code for a stop that no agent saw. It is for after any has ended.
 func (s *signals) code() int { return codeSignalled + int(s.first) }

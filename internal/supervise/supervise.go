@@ -11,8 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"agent-sidecar/internal/agents"
@@ -34,37 +32,33 @@ func (e UsageError) Unwrap() error { return e.error }
 
 // supervisor looks after an agent, wherever its sidecar is. The run's state decides; it only sees and acts.
 type supervisor struct {
-	command *launch.Command
-	stderr  io.Writer
-	signals *signals
-	// ask takes news to the sidecar. dir is the directory that it shares with the agent, or "" if it saves nothing.
-	ask func(run.News) (server.Outlook, error)
+	command      *agents.Launch
+	conversation *launch.Conversation
+	launch       run.Launch
+	signals      *signals
+	// ask takes news to the sidecar, and outlook is its latest answer.
+	ask     func(run.News) (server.Outlook, error)
+	outlook server.Outlook
+	// dir is the directory that the sidecar shares with the agent, or "" if it saves nothing.
 	dir handoff.AgentDir
-	// onlyChild promises that nothing else is started meanwhile, so that orphans may be reaped.
-	onlyChild bool
 	// kill is closed when the agent's time to stop is up.
 	kill chan struct{}
-
-	launch run.Launch
-	// agent and output are those of the latest start.
-	agent  *process
-	output *output
-	// started is the agent, for other goroutines.
-	started atomic.Pointer[process]
-	// outlook is the sidecar's latest answer.
-	outlook server.Outlook
+	// agent is the latest start's process.
+	agent *process
 }
 
-func newSupervisor(command *launch.Command, patience run.Patience, stderr io.Writer) supervisor {
-	l := run.Launch{ID: rand.Text(), Supervised: command.Is(agents.Headless), Interactive: command.Is(agents.Interactive), Task: command.Task(), Patience: patience}
-	if command.Known != nil {
-		l.Agent = command.Known.Name()
+func newSupervisor(command *agents.Launch, patience run.Patience) *supervisor {
+	return &supervisor{
+		command: command, conversation: launch.NewConversation(command), signals: catchSignals(), kill: make(chan struct{}),
+		launch: run.Launch{
+			ID: rand.Text(), Agent: command.Name(), Task: command.Task(), Patience: patience,
+			Supervised: command.Mode == agents.Headless, Interactive: command.Mode == agents.Interactive,
+		},
 	}
-	return supervisor{command: command, stderr: stderr, signals: catchSignals(), kill: make(chan struct{}), launch: l}
 }
 
-func (s *supervisor) say(format string, args ...any) {
-	fmt.Fprintln(s.stderr, "sidecar:", plain.Line(fmt.Sprintf(format, args...)))
+func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "sidecar:", plain.Line(fmt.Sprintf(format, args...)))
 }
 
 func (s *supervisor) tell(news run.News) error {
@@ -78,18 +72,37 @@ func (s *supervisor) tell(news run.News) error {
 
 // prepare runs do. A signal meanwhile ends its context, and gives the exit code.
 func (s *supervisor) prepare(do func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	done := make(chan error, 1)
-	go func() { done <- do(ctx) }()
-	select {
-	case <-s.signals.any:
-		cancel()
-		<-done
+	err := do(s.signals.any)
+	if s.signals.any.Err() != nil {
 		return &ExitError{Code: s.signals.code()}
-	case err := <-done:
-		return err
 	}
+	return err
+}
+
+// setUp points the agent at the sidecar, and has it begin or carry on the run's conversation.
+func (s *supervisor) setUp(ctx context.Context, sidecar agents.Sidecar, forked bool) (err error) {
+	var start launch.Start
+	var saved string
+	if sidecar.Say = say; s.dir != "" {
+		if start, err = launch.ReadStart(s.dir); err != nil {
+			return err
+		}
+		saved, sidecar.Hooks, sidecar.Variables = s.dir.Conversation(), sidecar.URL+server.HooksRoute, append(sidecar.Variables, start.Variables...)
+	}
+	if forked {
+		start.Origin = launch.Forked
+	}
+	if err := s.command.Point(ctx, sidecar); err != nil {
+		return UsageError{err}
+	}
+	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+	defer cancel()
+	if err = s.conversation.Open(ctx, saved, start, say); errors.Is(err, launch.ErrNoConversation) {
+		return UsageError{err}
+	} else if err != nil {
+		return fmt.Errorf("prepare the agent's conversation: %w", err)
+	}
+	return nil
 }
 
 // begin tells the sidecar what is about to start. It reports whether that task is finished already, and then prints its result again.
@@ -115,38 +128,34 @@ func (s *supervisor) resultFile() string {
 // run starts the agent, and again for as long as the verdict is open. It returns
 // the exit code. An error is an [*ExitError], and means that the first start failed.
 func (s *supervisor) run() (code int, err error) {
-	if s.launch.Supervised {
-		s.command.KeepResumable()
+	if s.dir != "" {
+		_ = os.WriteFile(s.dir.StartedFile(), nil, 0o600) // without it the same start is only made again
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var warning sync.WaitGroup
-	warning.Go(func() {
-		s.warnOfBypass(ctx, func() bool {
-			outlook, err := s.ask(run.News{Launch: s.launch})
-			return err != nil || outlook.Requests > 0
-		})
-	})
-	exit, result, err := s.attempt()
-	cancel()
-	warning.Wait()
+	var attached recording
+	input := attached.tee(s.launch.Supervised && s.command.Input == "")
+	exit, out, err := s.attempt(input)
 	if err != nil {
 		return 0, err
 	}
 	for s.tell(run.News{Exit: &exit}) == nil && s.outlook.Wait != nil {
-		s.output.endLines()
-		if s.say("%s", s.outlook.Verdict.Reason); !s.pause(&exit) {
+		out.endLines()
+		if say("%s", s.outlook.Verdict.Reason); !s.pause(&exit) {
 			continue
 		}
 		if s.tell(run.News{Restart: true}) != nil {
 			break
 		}
-		s.command.Restart(s.outlook.Sessions, s.outlook.Note)
-		if exit, result, err = s.attempt(); err != nil {
-			s.say("%v", err)
+		if remembers := s.conversation.Restart(s.outlook.Sessions, s.outlook.Note); input != nil && remembers {
+			input = strings.NewReader("")
+		} else if input != nil {
+			input = attached.again()
+		}
+		if exit, out, err = s.attempt(input); err != nil {
+			say("%v", err)
 			exit = run.Exit{Code: codeCannotRun}
 		}
 	}
-	if len(result) > 0 {
+	if result := out.result; len(result) > 0 {
 		_, _ = os.Stdout.Write(result)
 		_ = os.WriteFile(s.resultFile(), result, 0o600) // a repeat then prints nothing
 	}
@@ -159,29 +168,33 @@ func (s *supervisor) run() (code int, err error) {
 	return cmp.Or(exit.Code, run.ExitFailed), nil
 }
 
-// attempt runs the agent once. result is what it printed, if that was held back.
-func (s *supervisor) attempt() (exit run.Exit, result []byte, err error) {
+// attempt runs the agent once. It reads input, unless that is nil or its prompt comes that way.
+func (s *supervisor) attempt(input io.Reader) (exit run.Exit, out *output, err error) {
 	cmd, out := s.command.Cmd(), new(output)
+	defer out.close()
 	if cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr; s.launch.Supervised {
-		if out, err = attachOutput(cmd, s.command.PrintsOneResult()); err != nil {
-			return exit, nil, cannotStart(err)
+		if err := out.attach(cmd, s.command.PrintsOneResult()); err != nil {
+			return exit, out, cannotStart(err)
 		}
 	}
-	defer func() { s.output, result = out, out.close() }()
-	if s.agent, err = startProcess(cmd, s.command.Input(), s.onlyChild); err != nil {
-		return exit, nil, err
+	if s.command.Input != "" {
+		input = strings.NewReader(s.command.Input)
 	}
-	s.signals.sendTo(s.agent)
-	s.started.Store(s.agent)
-	ended := s.watch(s.agent, out)
+	agent, err := startProcess(cmd, input)
+	if err != nil {
+		return exit, out, err
+	}
+	s.agent = agent
+	s.signals.sendTo(agent)
+	ended := s.watch(out)
 	exit = run.Exit{Code: s.agent.code(), For: cmp.Or(s.signals.asked(), ended)}
 	if s.launch.Supervised && (exit.For != "" || exit.Code > codeSignalled) {
 		// The process that we started may have been only a launcher.
 		s.agent.end(endGrace / 2)
 	} else if s.launch.Supervised && exit.Code == 0 && s.tell(run.News{}) == nil {
-		exit.Meant = s.command.MeantToEnd(s.outlook.Sessions)
+		exit.Meant = s.conversation.MeantToEnd(s.outlook.Sessions)
 	}
-	return exit, nil, nil
+	return exit, out, nil
 }
 
 // pause waits until the agent is to be resumed. If it is not to be after all, exit says why.
@@ -190,11 +203,11 @@ func (s *supervisor) pause(exit *run.Exit) (resume bool) {
 	s.agent.end(endGrace)
 	for until := s.outlook.Wait.Until; s.outlook.End != run.CauseTime; _ = s.tell(run.News{}) {
 		select {
-		case <-s.signals.any:
+		case <-s.signals.any.Done():
 			*exit = run.Exit{Code: s.signals.code(), For: s.signals.asked()}
 			return false
 		case <-time.After(min(time.Until(until), time.Second)):
-			if !time.Now().Before(until) && !closed(s.signals.any) {
+			if !time.Now().Before(until) && s.signals.any.Err() == nil {
 				return true
 			}
 		}
@@ -203,48 +216,27 @@ func (s *supervisor) pause(exit *run.Exit) (resume bool) {
 	return false
 }
 
-func (s *supervisor) point(ctx context.Context, sidecar agents.Sidecar) error {
-	sidecar.Say = s.say
-	if err := s.command.Point(ctx, sidecar); err != nil {
-		return UsageError{err}
+// end says how the run ended, and returns what [Run] and [Wrap] do. unsaved is nil if all of its work is in the store.
+func (s *supervisor) end(code int, unsaved error) error {
+	if s.conversation.Missing() {
+		say("no transcript of %s was found, so its conversation is not saved", s.command.Name())
 	}
-	return nil
-}
-
-func (s *supervisor) openConversation(ctx context.Context, dir handoff.AgentDir, b launch.Beginning) error {
-	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
-	defer cancel()
-	b.Say = s.say
-	err := s.command.OpenConversation(ctx, dir.Conversation(), b)
-	if errors.Is(err, launch.ErrNoConversation) {
-		return UsageError{err}
-	} else if err != nil {
-		return fmt.Errorf("prepare the agent's conversation: %w", err)
-	}
-	return nil
-}
-
-// lastLine says how the run ended. unsaved is nil if all of its work is in the store.
-func (s *supervisor) lastLine(unsaved error) {
 	o := &s.outlook
-	if o.Verdict.State == "" || o.Verdict.State == run.Running {
-		s.say("how the run ended is unknown, since the sidecar did not answer, or follows another agent")
-		return
-	}
 	line := fmt.Sprintf("%s %s: %s", strings.TrimSpace("run "+o.RunID), o.Verdict.State, o.Verdict.Reason)
 	if unsaved != nil {
+		say("%v", unsaved)
 		line += ", but " + server.ErrUnsaved.Error()
 	}
 	if line += "; " + report.TotalLine(o.Totals, o.Changed); o.Report != "" {
 		line += "; see: " + o.Report
 	}
-	s.say("%s", line)
-}
-
-func (s *supervisor) warnOfMissingTranscript() {
-	if c := s.command.Conversation(); c != nil && c.Missing() {
-		s.say("no transcript of %s was found, so its conversation is not saved", s.command.Known.Name())
+	if o.Verdict.State == "" || o.Verdict.State == run.Running {
+		line = "how the run ended is unknown, since the sidecar did not answer, or follows another agent"
 	}
+	if say("%s", line); code != 0 {
+		return errors.Join(&ExitError{Code: code}, unsaved)
+	}
+	return unsaved
 }
 
 func closed(c <-chan struct{}) bool {

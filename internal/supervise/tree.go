@@ -4,6 +4,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"agent-sidecar/internal/agents"
 )
 
 // markVariable is inherited by all that an agent starts, so that its orphans can be found.
@@ -13,19 +15,19 @@ const markVariable = "AGENT_SIDECAR_PROCESS"
 type member struct {
 	pid, parent int
 	began       time.Time
-	// marked is whether it has the agent's mark, and frozen whether a signal has stopped it.
-	marked, frozen bool
-	environ        []string
+	// frozen is whether a signal has stopped it.
+	frozen  bool
+	environ agents.Env
 }
 
 // family returns the agent and all that it has started. known are its members from an earlier look, which may be orphans by now.
 func (p *process) family(known []member) (found []member) {
-	all, in := listProcesses(p.mark), map[int]bool{}
+	all, in := listProcesses(), map[int]bool{}
 	for grown := true; grown; {
 		grown = false
 		for _, m := range all {
 			same := func(k member) bool { return k.pid == m.pid && k.began.Equal(m.began) }
-			if !in[m.pid] && (m.marked || in[m.parent] || m.pid == p.os.Pid && !closed(p.exited) || slices.ContainsFunc(known, same)) {
+			if !in[m.pid] && (slices.Contains(m.environ, p.mark) || in[m.parent] || m.pid == p.os.Pid && !closed(p.exited) || slices.ContainsFunc(known, same)) {
 				in[m.pid], found, grown = true, append(found, m), true
 			}
 		}

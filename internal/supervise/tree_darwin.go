@@ -1,14 +1,13 @@
 package supervise
 
 import (
-	"bytes"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-func listProcesses(mark string) (all []member) {
+func listProcesses() (all []member) {
 	const stopped, zombie = 4, 5
 	processes, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
 	for i := range processes {
@@ -17,7 +16,7 @@ func listProcesses(mark string) (all []member) {
 			text, _ := unix.SysctlRaw("kern.procargs2", pid) // its arguments and environment, unless it is another user's
 			all = append(all, member{
 				pid: pid, parent: int(p.Eproc.Ppid), began: time.Unix(p.Proc.P_starttime.Unix()),
-				marked: bytes.Contains(text, []byte("\x00"+mark+"\x00")), frozen: p.Proc.P_stat == stopped, environ: strings.Split(string(text), "\x00"),
+				frozen: p.Proc.P_stat == stopped, environ: strings.Split(string(text), "\x00"),
 			})
 		}
 	}

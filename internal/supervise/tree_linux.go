@@ -1,13 +1,12 @@
 package supervise
 
 import (
-	"slices"
 	"time"
 
 	"github.com/prometheus/procfs"
 )
 
-func listProcesses(mark string) (all []member) {
+func listProcesses() (all []member) {
 	const tick = 10 * time.Millisecond
 	fs, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -20,7 +19,7 @@ func listProcesses(mark string) (all []member) {
 			environ, _ := p.Environ() // another user's cannot be read
 			all = append(all, member{
 				pid: p.PID, parent: stat.PPID, began: time.Unix(int64(system.BootTime), 0).Add(time.Duration(stat.Starttime) * tick),
-				marked: slices.Contains(environ, mark), frozen: stat.State == "T", environ: environ,
+				frozen: stat.State == "T", environ: environ,
 			})
 		}
 	}

@@ -24,14 +24,16 @@ const (
 )
 
 // watch returns when the agent has ended, with the cause if we ended it.
-func (s *supervisor) watch(agent *process, out *output) run.Cause {
+func (s *supervisor) watch(out *output) run.Cause {
 	const fastest, slowest = 20 * time.Millisecond, time.Second
 	poll := min(max(cmp.Or(s.outlook.Idle/10, slowest), fastest), slowest)
 	ticker := time.NewTicker(poll)
 	defer ticker.Stop()
+	agent := s.agent
 	var idle idleness
+	var bypass bypassWatch
 	var overdue <-chan time.Time
-	for asked := s.signals.any; ; {
+	for asked := s.signals.any.Done(); ; {
 		select {
 		case <-agent.exited:
 			return ""
@@ -45,7 +47,10 @@ func (s *supervisor) watch(agent *process, out *output) run.Cause {
 		case <-s.kill:
 			agent.end(0)
 		case <-ticker.C:
-			if s.tell(run.News{}) != nil || !s.launch.Supervised || asked == nil {
+			if s.tell(run.News{}) != nil {
+				continue
+			}
+			if bypass.look(s); !s.launch.Supervised || asked == nil {
 				continue
 			}
 			cause := s.outlook.End
@@ -107,10 +112,8 @@ func inTool(o *server.Outlook, agent *process) bool {
 func (s *supervisor) fileStamps() map[string][2]int64 {
 	stamps := map[string][2]int64{}
 	add := func(path string, info fs.FileInfo) { stamps[path] = [2]int64{info.Size(), info.ModTime().UnixNano()} }
-	if s.command.Known != nil {
-		for _, file := range s.command.Known.Transcripts() {
-			add(file.Path, file.Info)
-		}
+	for _, file := range s.command.Transcripts() {
+		add(file.Path, file.Info)
 	}
 	entries, _ := os.ReadDir(".")
 	for _, entry := range entries {

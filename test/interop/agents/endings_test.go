@@ -61,6 +61,7 @@ func endings() (all []ending) {
 		{agent: "claude", name: "hook", files: map[string]string{".claude/settings.json": stopHook("PostToolUse")}, second: again("claude"), state: "finished"},
 		{agent: "claude", name: "early hook", files: map[string]string{".claude/settings.json": stopHook("PreToolUse")}, second: again("claude"), state: "finished"},
 		{agent: "gemini", name: "hook", files: map[string]string{".gemini/settings.json": stopHook("AfterTool")}, second: again("gemini"), state: "finished"},
+		{agent: "gemini", name: "early hook", files: map[string]string{".gemini/settings.json": stopHook("BeforeTool")}, second: again("gemini"), state: "finished"},
 
 		{agent: "claude", name: "refusal", second: refusal, state: "failed", code: 1},
 		{agent: "codex", name: "refusal", second: fm.Say("I cannot help with that."), state: "finished"},

@@ -1,4 +1,4 @@
-package launch
+package agents
 
 import (
 	"bufio"
@@ -16,37 +16,33 @@ import (
 // tunnel is a proxy for an agent that sends all its calls to one. It connects those for the
 // sidecar itself, and hands the others to the user's proxy as they came, credentials included.
 type tunnel struct {
-	net.Listener
 	sidecar string // host:port
 	proxy   *url.URL
 }
 
-func openTunnel(sidecar, proxy string) (*tunnel, error) {
+// openTunnel returns its URL. It lasts as long as the process.
+func openTunnel(sidecar, proxy string) (string, error) {
 	if !strings.Contains(proxy, "://") {
 		proxy = "http://" + proxy
 	}
 	u, err := url.Parse(proxy)
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, errors.New("want an http:// or https:// URL")
+		return "", errors.New("want an http:// or https:// URL")
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	t := &tunnel{Listener: listener, sidecar: strings.TrimPrefix(sidecar, "http://"), proxy: u}
+	t := tunnel{sidecar: strings.TrimPrefix(sidecar, "http://"), proxy: u}
 	go func() {
-		for conn, err := t.Accept(); err == nil; conn, err = t.Accept() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go t.serve(conn)
 		}
 	}()
-	return t, nil
+	return (&url.URL{Scheme: "http", User: u.User, Host: listener.Addr().String()}).String(), nil
 }
 
-func (t *tunnel) url() string {
-	return (&url.URL{Scheme: "http", User: t.proxy.User, Host: t.Addr().String()}).String()
-}
-
-func (t *tunnel) serve(agent net.Conn) {
+func (t tunnel) serve(agent net.Conn) {
 	defer agent.Close()
 	in := bufio.NewReader(agent)
 	first, err := in.ReadSlice('\n')
@@ -75,7 +71,7 @@ func (t *tunnel) serve(agent net.Conn) {
 	_, _ = io.Copy(agent, far)
 }
 
-func (t *tunnel) dial(own bool) (net.Conn, error) {
+func (t tunnel) dial(own bool) (net.Conn, error) {
 	address := net.JoinHostPort(t.proxy.Hostname(), cmp.Or(t.proxy.Port(), t.proxy.Scheme))
 	switch {
 	case own:
