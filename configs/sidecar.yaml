@@ -125,6 +125,8 @@ log_level: info
 # An upstream's whole error message may quote prompts and answers.
 log_upstream_errors: false
 # log_file: /var/log/sidecar.log
+# Spans then hold prompts, answers, arguments and results.
+trace_content: auto
 sentry_traces: false
 # sentry_monitor: nightly-agent
 await_scrape: auto

@@ -24,7 +24,6 @@ type Gate interface {
 // Arrival is a model call that has just been read.
 type Arrival struct {
 	Request Request
-	TraceID string
 	// Recorder is the one that the Observer gave for this request.
 	Recorder Recorder
 	// Mentions reports whether the request holds the given tool call id, as a
@@ -83,7 +82,6 @@ func (s *step) enter(call dialect.Call, words func() string) *failure {
 	}
 	entered, err := s.opts.Gate.Enter(Arrival{
 		Request:  s.in.record,
-		TraceID:  s.recorder.TraceID(),
 		Recorder: s.recorder,
 		Mentions: func(id string) bool { return id != "" && strings.Contains(s.in.request.JSON(), id) },
 		Prompt:   s.in.prompt,

@@ -19,7 +19,7 @@ type Observer interface {
 // methods run on the request's own path, so they must not block. An agent may
 // send its next request before Ended has been called for the last one.
 type Recorder interface {
-	// TraceID returns the request's trace id in hex, or "".
+	// TraceID returns the request's trace id in hex, or "". It is first called after the Gate has seen the request.
 	TraceID() string
 	// Sending is called just before each send.
 	Sending(Attempt)

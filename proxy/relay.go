@@ -75,7 +75,7 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 	if refusal == nil {
 		refusal = r.delivery.step.enter(call, r.delivery.words)
 	}
-	if refusal != nil {
+	if r.nameTrace(); refusal != nil {
 		r.refuse(refusal)
 		return
 	}
@@ -99,13 +99,17 @@ func (r *relay) serve(req *http.Request, refusal *failure) {
 func (r *relay) begin() {
 	rec := &r.in.record
 	r.recorder = r.opts.begin(*rec)
-	trace := r.recorder.TraceID()
-	if trace != "" {
-		r.delivery.conn.w.Header().Set(TraceHeader, trace)
-	}
 	r.activity.update(func(s *RequestStatus) {
-		*s = RequestStatus{TraceID: trace, Route: rec.Route, Protocol: rec.Protocol, Model: rec.Model, Start: rec.Start, State: "sending"}
+		*s = RequestStatus{Route: rec.Route, Protocol: rec.Protocol, Model: rec.Model, Start: rec.Start, State: "sending"}
 	})
+}
+
+// nameTrace comes after the gate, which decides the request's turn.
+func (r *relay) nameTrace() {
+	if trace := r.recorder.TraceID(); trace != "" {
+		r.delivery.conn.w.Header().Set(TraceHeader, trace)
+		r.activity.update(func(s *RequestStatus) { s.TraceID = trace })
+	}
 }
 
 // interrupted ends a request that the sidecar has stopped, or whose agent has hung up.
@@ -135,6 +139,7 @@ func (r *relay) recoverPanic() {
 		f := panicked(value)
 		if r.recorder == nil {
 			r.begin()
+			r.nameTrace()
 		}
 		r.refuse(f)
 	}

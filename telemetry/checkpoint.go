@@ -63,7 +63,9 @@ func (c checkpoints) Attempted(a coordinator.Attempt) {
 	case a.Overran:
 		e.level, e.message = slog.LevelWarn, "checkpoint read was slow; tool calls went ahead without it"
 	case a.Outcome != coordinator.OutcomeCommitted:
-		e.level = slog.LevelDebug
+		if e.level = slog.LevelDebug; a.TraceID == "" {
+			e.span = "" // an idle sidecar would fill its last turn with these
+		}
 	}
 	ctx := c.emit(e)
 	c.stage(ctx, "read", a.Start, a.ReadEnd)
@@ -138,8 +140,10 @@ func (c checkpoints) stage(ctx context.Context, name string, start, end time.Tim
 	if start.IsZero() || end.IsZero() {
 		return
 	}
-	_, span := c.tracer.Start(ctx, "checkpoint "+name, trace.WithTimestamp(start))
-	span.End(trace.WithTimestamp(end))
+	if trace.SpanContextFromContext(ctx).IsValid() {
+		_, span := c.tracer.Start(ctx, "checkpoint "+name, trace.WithTimestamp(start))
+		c.endOnceIntroduced(span, end)
+	}
 	c.metrics.saveDuration.Record(ctx, end.Sub(start).Seconds(), labels(label("stage", name)))
 }
 
@@ -227,7 +231,7 @@ func (c checkpoints) Pruned(p coordinator.Pruning) {
 	if p.Err != nil {
 		e.level, e.message, e.title, e.cause = slog.LevelWarn, "pruning failed", "Checkpoint pruning failed", "prune"
 	} else if p.Generations == 0 && p.Bytes == 0 {
-		e.level = slog.LevelDebug
+		e.level, e.span = slog.LevelDebug, ""
 	}
 	if ctx := c.emit(e); p.Err != nil {
 		c.countProblem(ctx, "prune")

@@ -40,13 +40,8 @@ func (c checkpoints) emit(e event) context.Context {
 
 	ctx, where := context.Background(), fields(nil)
 	if e.span != "" {
-		var span trace.Span
-		ctx, span = c.tracer.Start(c.spanParents.find(e.traceID), e.span, trace.WithTimestamp(e.start), trace.WithAttributes(f.attributes(attrPrefix+"checkpoint.")...))
-		if e.err != nil {
-			fail(span, e.cause, text)
-		}
-		span.End(trace.WithTimestamp(e.end))
-		where = fields{slog.Duration("duration", e.end.Sub(e.start)), slog.String("trace_id", span.SpanContext().TraceID().String())}
+		ctx = c.keep(e.traceID, e.span, e.start, e.end, f.attributes(attrPrefix+"checkpoint."), e.cause, text)
+		where = fields{slog.Duration("duration", e.end.Sub(e.start)), slog.String("trace_id", trace.SpanContextFromContext(ctx).TraceID().String())}
 	}
 	c.write(ctx, e.level, e.message, f, where)
 

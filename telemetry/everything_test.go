@@ -81,6 +81,17 @@ func playEverything(r *rig) {
 	drilled.next.Injected = true
 	drilled.cutInText().answer()
 	r.metrics.countDroppedLines(1)
+	r.Introduce("claude", map[string]string{"team": "billing"})
+	said := r.request()
+	said.Recorder.(*request).Show(full[Content]())
+	said.answer()
+	subagent := full(func(in *Invocation) { in.TraceID, in.Joined, in.Outcome = newTraceID(), false, TurnFailed })
+	turn := subagent
+	turn.Key = ""
+	r.InvocationEnded(subagent)
+	r.InvocationEnded(turn)
+	r.StepEnded(full(func(s *StepRun) { s.By = turn }))
+	r.CallLost(full(func(c *LostCall) { c.By = turn }))
 	for _, kind := range []AlarmKind{
 		AlarmLimitNear, AlarmLimitReached, AlarmPriceUnknown, AlarmPriceEstimated, AlarmLoop,
 		AlarmPodDied, AlarmPodStopped, AlarmCallInterrupted, AlarmCallRepeated, AlarmJournalDamaged, AlarmJournalFailing,

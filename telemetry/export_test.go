@@ -66,7 +66,7 @@ func TestRunAndPodAreOnEverySignal(t *testing.T) {
 	for _, resource := range []map[string]string{got.Spans[0].Resource, got.Metrics[0].Resource, got.Logs[0].Resource} {
 		wantFields(t, resource, map[string]string{"service.name": "coder", "sidecar.run_id": "run-1", "k8s.pod.name": "agent-0"})
 	}
-	wantEqual(t, got.Span("invoke_agent coder").Attrs["gen_ai.agent.name"], "coder")
+	wantEqual(t, got.Span("chat opus").Attrs["gen_ai.agent.name"], "coder")
 	line := r.lines("")[0]
 	for _, f := range []map[string]string{line, got.Events[0].Tags} {
 		wantFields(t, f, map[string]string{"run_id": "run-1", "pod": "agent-0"})
@@ -127,7 +127,6 @@ func TestEverySpanAndEventThatIsLostIsCounted(t *testing.T) {
 		"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT="+server.URL)
 	defer r.finish()
 	play(r)
-	r.turns.Close()
 	for signal, lost := range map[string]int{"sentry": 3, "traces": spans} {
 		telemetrytest.Eventually(t, fmt.Sprint(lost, " lost for ", signal), func() bool {
 			found := series(r.scrape(), "sidecar_telemetry_dropped_total", "signal="+signal)

@@ -18,6 +18,8 @@ type identity struct {
 	fields   []slog.Attr
 	// agent is gen_ai.agent.name: the service's name, if the operator chose one.
 	agent string
+	// onSpans is the part of the resource by which a run's spans are found.
+	onSpans []attribute.KeyValue
 
 	release, environment, instance string
 	tags                           map[string]string
@@ -60,8 +62,11 @@ func identify(opts Options) (identity, error) {
 		agent = name
 	}
 	return identity{
-		agent:       agent,
-		resource:    res,
+		agent:    agent,
+		resource: res,
+		onSpans: fields{
+			slog.String("sidecar.run_id", opts.RunID), slog.String("service.instance.id", get("service.instance.id")), slog.String("k8s.pod.name", get("k8s.pod.name")),
+		}.present().attributes(""),
 		fields:      who,
 		release:     cmp.Or(getenv("SENTRY_RELEASE"), scope+"@"+cmp.Or(opts.Version, "unknown")),
 		environment: cmp.Or(getenv("SENTRY_ENVIRONMENT"), get("deployment.environment.name")),

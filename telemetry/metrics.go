@@ -18,7 +18,6 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 
 	"agent-sidecar/telemetry/internal/export"
-	"agent-sidecar/telemetry/internal/turns"
 )
 
 type metrics struct {
@@ -155,7 +154,7 @@ func (m *metrics) countDroppedLines(lines int) {
 
 func (m *metrics) countSuppressed() { m.suppressed.Add(context.Background(), 1) }
 
-func (m *metrics) turnEnded(ctx context.Context, outcome turns.Outcome, injected bool) {
+func (m *metrics) turnEnded(ctx context.Context, outcome TurnOutcome, injected bool) {
 	m.turns.Add(ctx, 1, labels(label("outcome", outcome), attribute.Bool("injected", injected)))
 }
 

@@ -15,7 +15,7 @@ import (
 
 // The reference must name all that is emitted, and nothing else.
 func TestReferenceIsTrue(t *testing.T) {
-	r := newRig(t, Options{RunID: "run", Version: "1", LogLevel: slog.LevelDebug},
+	r := newRig(t, Options{RunID: "run", Report: "sidecar report", Version: "1", LogLevel: slog.LevelDebug},
 		"KUBERNETES_SERVICE_HOST=set", "SENTRY_ENVIRONMENT=test", "OTEL_RESOURCE_ATTRIBUTES=k8s.namespace.name=agents",
 		"OTEL_SERVICE_NAME=coder", "OTEL_PROPAGATORS=b3")
 	playEverything(r)

@@ -5,17 +5,15 @@ import (
 	"log/slog"
 	"strings"
 
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/proxy"
 	"agent-sidecar/recovery"
-	"agent-sidecar/telemetry/internal/turns"
 )
 
 type requests struct{ *Telemetry }
 
-// requestFacts are what every surface says of a request. They do not change once Begin has returned.
+// requestFacts are what every surface says of a request. They do not change once it has its trace.
 type requestFacts struct {
 	req      proxy.Request
 	provider string
@@ -27,7 +25,7 @@ type requestFacts struct {
 // A requestResult is a request's result, with what only its earlier records told.
 type requestResult struct {
 	*proxy.Result
-	spent  turns.TimeSplit
+	spent  TimeSplit
 	reason recovery.Reason
 	// upstream and requestID are those of the last attempt.
 	upstream, requestID string
@@ -37,7 +35,6 @@ type requestResult struct {
 type request struct {
 	requestFacts
 	requestResult requestResult
-	turn          turns.Call
 
 	log     requestLog
 	spans   requestSpans
@@ -48,33 +45,37 @@ type request struct {
 }
 
 func (o requests) Begin(req proxy.Request) proxy.Recorder {
-	r := &request{requestFacts: requestFacts{req: req, provider: providerOf(&req)}, requestResult: requestResult{upstream: req.Upstream}, recent: &o.recent}
+	r := &request{requestFacts: requestFacts{req: req, provider: ProviderOf(&req)}, requestResult: requestResult{upstream: req.Upstream}, recent: &o.recent}
 	r.log = requestLog{requestFacts: &r.requestFacts, t: o.Telemetry}
-	r.spans = requestSpans{requestFacts: &r.requestFacts, tracer: o.tracer}
+	r.spans = requestSpans{requestFacts: &r.requestFacts, t: o.Telemetry}
 	r.metrics = requestMetrics{requestFacts: &r.requestFacts, all: o.metrics, model: o.metrics.models.of(req.Model)}
 	r.issues = requestIssues{requestFacts: &r.requestFacts, t: o.Telemetry}
 
-	parent := context.Background()
-	if o.readsTraceparent && req.Traceparent != "" {
-		parent = propagation.TraceContext{}.Extract(parent, propagation.MapCarrier{"traceparent": req.Traceparent, "tracestate": req.Tracestate})
-	}
-	r.turn = o.turns.Join(parent, &r.req, r.provider)
-	r.ctx, r.span = r.spans.start(r.turn.Parent, o.agent)
-	r.traceID = r.span.SpanContext().TraceID().String()
-
-	anchor := trace.SpanContextFromContext(r.turn.Parent)
-	if !anchor.IsValid() {
-		anchor = r.span.SpanContext()
-	}
-	o.spanParents.remember(anchor)
-	r.metrics.countActive(1)
-	r.log.began()
 	return r
 }
 
-func (r *request) TraceID() string { return r.traceID }
+// Place says where the request's span belongs. With no trace id that is the latest turn, and in a joined trace the agent's span.
+// A request that is not placed has a trace of its own, unless the agent sent one.
+func (r *request) Place(at Place, joined bool) { r.spans.place, r.spans.joined = &at, joined }
 
-func (r *request) Sending(a proxy.Attempt) { r.spans.sending(&a) }
+// Show puts what was said on the request's span.
+func (r *request) Show(c Content) { r.spans.content = c }
+
+// TraceID opens the request, whose place is settled by now.
+func (r *request) TraceID() string {
+	if r.span == nil {
+		r.span = r.spans.start()
+		r.ctx, r.traceID = trace.ContextWithSpan(context.Background(), r.span), r.span.SpanContext().TraceID().String()
+		r.metrics.countActive(1)
+		r.log.began()
+	}
+	return r.traceID
+}
+
+func (r *request) Sending(a proxy.Attempt) {
+	r.TraceID()
+	r.spans.sending(&a)
+}
 
 func (r *request) Progressed(a proxy.Attempt) { r.spans.progressed(&a) }
 
@@ -97,14 +98,14 @@ func (r *request) Decided(d proxy.Decision) {
 func (r *request) Waited(w proxy.Wait) { r.spans.waited(&w) }
 
 func (r *request) Ended(res proxy.Result) {
+	r.TraceID()
 	end := &r.requestResult
-	end.Result, end.spent = &res, turns.SplitTime(r.req.Start, &res)
+	end.Result, end.spent = &res, SplitTime(r.req.Start, &res)
 	r.spans.ended(end)
 	r.metrics.ended(end)
 	r.log.ended(end)
 	r.issues.ended(end)
 	r.recent.settle(r.listed, res.Outcome)
-	r.turn.End(&res, end.spent)
 }
 
 // costOf returns what all the attempts of a request cost, if that is known.
@@ -117,9 +118,9 @@ func (s *requestFacts) isInference() bool {
 	return s.req.Operation != "" && s.req.Operation != "count_tokens"
 }
 
-// providerOf returns gen_ai.provider.name. The conventions ask for the flavour
+// ProviderOf returns gen_ai.provider.name. The conventions ask for the flavour
 // of the API where the real provider is unknown.
-func providerOf(req *proxy.Request) string {
+func ProviderOf(req *proxy.Request) string {
 	switch req.Upstream {
 	case "api.deepseek.com":
 		return "deepseek"

@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,7 +16,6 @@ import (
 
 	"agent-sidecar/proxy"
 	"agent-sidecar/recovery"
-	"agent-sidecar/telemetry/internal/turns"
 )
 
 // attrPrefix is the prefix of the attributes that no convention defines.
@@ -32,23 +32,39 @@ type attemptSpan struct {
 // requestSpans draws a request, its attempts and its waits.
 type requestSpans struct {
 	*requestFacts
-	tracer  trace.Tracer
+	t       *Telemetry
+	place   *Place
+	joined  bool
+	content Content
 	attempt attemptSpan
+	// lastSend is the last attempt's usage.
+	lastSend proxy.Usage
 	// next is the recovery that the next attempt makes, and lastEnd when the last one ended.
 	next    recovery.Action
 	lastEnd time.Time
 }
 
 // start returns the request's own span.
-func (r *requestSpans) start(parent context.Context, agent string) (context.Context, trace.Span) {
+func (r *requestSpans) start() (span trace.Span) {
 	req := &r.req
 	name := strings.TrimSpace(req.Operation + " " + req.Model)
 	if req.Operation == "" {
 		name = strings.TrimSpace(req.HTTPMethod + " " + req.Route)
 	}
-	ctx, span := r.tracer.Start(parent, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(req.Start))
+	options := []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(req.Start)}
+	switch parents, agents := &r.t.spanParents, r.t.agentsSpan(req.Traceparent, req.Tracestate); {
+	case agents.IsValid():
+		parents.join(agents)
+		_, span = r.t.tracer.Start(trace.ContextWithSpanContext(context.Background(), agents), name, options...)
+	case r.place == nil:
+		_, span = r.t.tracer.Start(context.Background(), name, options...)
+	case r.joined || r.place.TraceID == "":
+		_, span = r.t.tracer.Start(parents.lodge(r.place.TraceID), name, options...)
+	default:
+		span = parents.start(*r.place, name, options...)
+	}
 	if !span.IsRecording() {
-		return ctx, span
+		return span
 	}
 	span.SetAttributes(server(req.Upstream)...)
 	span.SetAttributes(fields{
@@ -68,11 +84,10 @@ func (r *requestSpans) start(parent context.Context, agent string) (context.Cont
 			slog.Bool("request.stream", req.Stream),
 			slog.Bool("response.streaming", req.Stream),
 			when(req.MaxTokens > 0, slog.Int64("request.max_tokens", req.MaxTokens)),
-			slog.String("agent.name", agent),
 			slog.String("conversation.id", req.Conversation),
 		}.present().attributes("gen_ai.")...)
 	}
-	return ctx, span
+	return span
 }
 
 func (r *requestSpans) ended(res *requestResult) {
@@ -80,7 +95,7 @@ func (r *requestSpans) ended(res *requestResult) {
 		return
 	}
 	r.endAttemptSpan(res.End)
-	r.span.SetAttributes(res.spent.Attributes()...)
+	r.span.SetAttributes(res.spent.attributes()...)
 	r.span.SetAttributes(fields{
 		slog.String("outcome", string(res.Outcome)),
 		when(res.Status != 0, slog.Int("status", res.Status)),
@@ -94,7 +109,7 @@ func (r *requestSpans) ended(res *requestResult) {
 		when(res.Extra.Input > 0, slog.Int64("extra.input_tokens", res.Extra.Input)),
 		when(res.Extra.Output > 0, slog.Int64("extra.output_tokens", res.Extra.Output)),
 		when(res.Usage.Estimated || res.Extra.Estimated, slog.Bool("tokens_estimated", true)),
-		slog.String("tool.names", strings.Join(turns.ToolNames(res.ToolCalls), ", ")),
+		slog.String("tool.names", toolNames(res.ToolCalls)),
 		when(res.Injected, slog.Bool("injected", true)),
 		slog.String("upstream_request_id", res.requestID),
 		slog.String("stack", res.Stack),
@@ -105,38 +120,64 @@ func (r *requestSpans) ended(res *requestResult) {
 	if res.Failure != nil {
 		fail(r.span, string(res.Failure.Cause), res.Failure.Message)
 	}
-	r.span.End(trace.WithTimestamp(res.End))
+	if r.span.End(trace.WithTimestamp(res.End)); len(res.ToolCalls) > 0 {
+		r.t.hurrySpans()
+	}
 }
 
 func (r *requestSpans) describeAnswer(res *proxy.Result) {
-	tokens := func(key string, n int64) slog.Attr { return when(n > 0, slog.Int64("usage."+key, n)) }
 	r.span.SetAttributes(fields{
 		slog.String("response.id", res.ResponseID),
 		slog.String("response.model", res.ResponseModel),
 		when(r.req.Stream && res.FirstChunk > 0, slog.Duration("response.time_to_first_chunk", res.FirstChunk)),
-		tokens("input_tokens", res.Usage.Input),
-		tokens("cache_read.input_tokens", res.Usage.CacheRead),
-		tokens("cache_write.input_tokens", res.Usage.CacheWrite),
-		// Sentry, Langfuse and Phoenix read only this older name.
-		tokens("cache_creation.input_tokens", res.Usage.CacheWrite),
-		tokens("output_tokens", res.Usage.Output),
-		tokens("reasoning.output_tokens", res.Usage.Reasoning),
 	}.present().attributes("gen_ai.")...)
+	billed := res.Usage.Plus(res.Extra)
+	if billed.Input+billed.Output == 0 { // the agent hung up on the only send
+		billed = r.lastSend
+	}
+	billed.CostUSD, billed.Priced = res.Usage.CostUSD+res.Extra.CostUSD, res.Usage.Priced
+	r.span.SetAttributes(billAttributes(billed)...)
+	r.span.SetAttributes(r.content.attributes(cmp.Or(res.FinishReason, "error"))...)
 	if b := res.CacheBreak; b != nil {
 		r.span.SetAttributes(fields{
 			slog.String("cause", b.Cause), slog.Int64("tokens", b.Tokens), when(b.USD > 0, slog.Float64("usd", b.USD)),
 		}.present().attributes(attrPrefix + "cache_break.")...)
 	}
-	if usd, known := costOf(res); known {
-		// The conventions have no name for it. The second is Sentry's, and is in dollars too.
-		r.span.SetAttributes(attribute.Float64("gen_ai.usage.cost", usd), attribute.Float64("gen_ai.cost.total_tokens", usd))
-		if res.Extra.CostUSD > 0 {
-			r.span.SetAttributes(attribute.Float64(attrPrefix+"extra.cost_usd", res.Extra.CostUSD))
-		}
+	if billed.Priced && res.Extra.CostUSD > 0 {
+		r.span.SetAttributes(attribute.Float64(attrPrefix+"extra.cost_usd", res.Extra.CostUSD))
 	}
 	if res.FinishReason != "" || res.Failure != nil {
 		r.span.SetAttributes(attribute.StringSlice("gen_ai.response.finish_reasons", []string{cmp.Or(res.FinishReason, "error")}))
 	}
+}
+
+// billAttributes takes the usage of all a call's attempts, since viewers price the tokens again.
+func billAttributes(u proxy.Usage) []attribute.KeyValue {
+	tokens := func(key string, n int64) slog.Attr { return when(n > 0, slog.Int64("usage."+key, n)) }
+	return fields{
+		tokens("input_tokens", u.Input),
+		tokens("cache_read.input_tokens", u.CacheRead),
+		tokens("cache_write.input_tokens", u.CacheWrite),
+		// Sentry, Langfuse and Phoenix read only this older name.
+		tokens("cache_creation.input_tokens", u.CacheWrite),
+		tokens("output_tokens", u.Output),
+		tokens("reasoning.output_tokens", u.Reasoning),
+		// The conventions have no name for it. The second is Sentry's, and is in dollars too.
+		when(u.Priced, slog.Float64("usage.cost", u.CostUSD)),
+		when(u.Priced, slog.Float64("cost.total_tokens", u.CostUSD)),
+	}.present().attributes("gen_ai.")
+}
+
+// toolNames lists the first few distinct names, in the order of the calls.
+func toolNames(calls []proxy.ToolCall) string {
+	const limit = 16
+	var names []string
+	for _, c := range calls {
+		if len(names) < limit && !slices.Contains(names, c.Name) {
+			names = append(names, c.Name)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 func (r *requestSpans) sending(a *proxy.Attempt) {
@@ -152,7 +193,7 @@ func (r *requestSpans) sending(a *proxy.Attempt) {
 	if a.Number > 0 {
 		attrs = append(attrs, attribute.Int("http.request.resend_count", a.Number))
 	}
-	ctx, span := r.tracer.Start(r.ctx, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(a.Start), trace.WithAttributes(attrs...))
+	ctx, span := r.t.tracer.Start(r.ctx, name, trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(a.Start), trace.WithAttributes(attrs...))
 	r.attempt = attemptSpan{ctx: ctx, span: span, name: name, drawnUntil: a.Start}
 }
 
@@ -162,14 +203,14 @@ func (r *requestSpans) progressed(a *proxy.Attempt) {
 		return
 	}
 	now := time.Now()
-	_, span := r.tracer.Start(r.attempt.ctx, "in progress", trace.WithTimestamp(r.attempt.drawnUntil),
+	_, span := r.t.tracer.Start(r.attempt.ctx, "in progress", trace.WithTimestamp(r.attempt.drawnUntil),
 		trace.WithAttributes(append(attemptFields(a), slog.String("model", r.req.Model)).present().attributes(attrPrefix)...))
 	span.End(trace.WithTimestamp(now))
 	r.attempt.drawnUntil = now
 }
 
 func (r *requestSpans) attempted(a *proxy.Attempt) {
-	r.next, r.lastEnd = "", a.End
+	r.next, r.lastEnd, r.lastSend = "", a.End, a.Usage
 	span := r.attempt.span
 	if span == nil {
 		return
@@ -229,7 +270,7 @@ func (r *requestSpans) waited(w *proxy.Wait) {
 	case w.Decision.Action == recovery.Resume:
 		name = "wait before resume"
 	}
-	_, span := r.tracer.Start(r.ctx, name, trace.WithTimestamp(w.Start),
+	_, span := r.t.tracer.Start(r.ctx, name, trace.WithTimestamp(w.Start),
 		trace.WithAttributes(decisionFields(&w.Decision).attributes(attrPrefix+"decision.")...))
 	span.End(trace.WithTimestamp(w.End))
 }

@@ -51,7 +51,8 @@ func TestWarningsAreExactInBothFormats(t *testing.T) {
 
 func TestEveryTurnHasATraceIDThoughNothingIsExported(t *testing.T) {
 	r := newRig(t, Options{}, unexported...)
-	first, second, nextTurn := r.request().answer("Bash"), r.request().answer(), r.request().answer()
+	turn := r.turn("")
+	first, second, nextTurn := r.request().in(turn).answer("Bash"), r.request().in(turn).answer(), r.request().in(r.turn("")).answer()
 	if id := first.TraceID(); len(id) != 32 || id == strings.Repeat("0", 32) || id != second.TraceID() || id == nextTurn.TraceID() {
 		t.Errorf("trace ids: %s and %s, then %s", id, second.TraceID(), nextTurn.TraceID())
 	}
@@ -67,7 +68,7 @@ func TestSpansDescribeTheCallAndEachDecision(t *testing.T) {
 	wantFields(t, chat.Attrs, map[string]string{
 		"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic", "gen_ai.request.model": "opus", "gen_ai.conversation.id": "c1",
 		"gen_ai.response.finish_reasons": "[end_turn]", "gen_ai.response.time_to_first_chunk": "0.25",
-		"gen_ai.usage.input_tokens": "100", "gen_ai.usage.cache_read.input_tokens": "80", "gen_ai.usage.reasoning.output_tokens": "10",
+		"gen_ai.usage.input_tokens": "200", "gen_ai.usage.cache_read.input_tokens": "160", "gen_ai.usage.output_tokens": "27", "gen_ai.usage.reasoning.output_tokens": "10",
 		"server.address": "models.test", "server.port": "8443", "http.request.method": "",
 		"sidecar.outcome": "recovered", "sidecar.method": "continuation", "sidecar.seam": "anchored", "sidecar.longest_gap": "0.04",
 		"sidecar.time.recovery": "1.5",
@@ -92,7 +93,6 @@ func TestAFailedCallSaysWhy(t *testing.T) {
 	wantFields(t, got.Span("chat opus").Attrs, map[string]string{
 		"error.type": "rejected", "sidecar.reason": "not_recoverable", "gen_ai.response.finish_reasons": "[error]", "sidecar.upstream_request_id": "req_a",
 	})
-	wantFields(t, got.Span("invoke_agent").Attrs, map[string]string{"sidecar.outcome": "failed"})
 }
 
 func TestEachRecoveryIsCountedByItsOwnSend(t *testing.T) {
@@ -109,7 +109,6 @@ func TestEachRecoveryIsCountedByItsOwnSend(t *testing.T) {
 	wantSample(t, page, "1", "sidecar_recoveries_total", "kind=retry", "outcome=cancelled")
 	wantSample(t, page, "1", "sidecar_recoveries_total", "kind=resume", "outcome=succeeded", "method=continuation")
 	wantSample(t, page, "1", "sidecar_failures_total", "reason=not_recoverable", "cause=rejected")
-	wantSample(t, page, "2", "sidecar_turns_total", "outcome=recovered")
 	wantSample(t, page, "20", "sidecar_recovery_tokens_total", "type=input")
 	wantSample(t, page, "80", "sidecar_recovery_tokens_total", "type=cache_read")
 	wantSample(t, page, "0", "sidecar_active_requests")
@@ -158,7 +157,7 @@ func TestADrillIsMarkedEverywhere(t *testing.T) {
 	wantEqual(t, got.Span("chat opus").Attrs["sidecar.injected"], "true")
 	wantEqual(t, got.Span("send failed: reset").Attrs["sidecar.injected"], "true")
 	wantEqual(t, got.Span("wait before resume").Attrs["sidecar.decision.injected"], "true")
-	for _, name := range []string{"attempts", "recoveries", "requests", "seams", "turns"} {
+	for _, name := range []string{"attempts", "recoveries", "requests", "seams"} {
 		if len(series(page, "sidecar_"+name+"_total", "injected=true")) != 1 {
 			t.Errorf("%s are not marked: %q", name, series(page, "sidecar_"+name+"_total"))
 		}

@@ -1,7 +1,6 @@
 package telemetry
 
 import (
-	"context"
 	"log/slog"
 	"time"
 
@@ -10,6 +9,8 @@ import (
 
 	"agent-sidecar/telemetry/internal/issues"
 )
+
+const runPrefix = attrPrefix + "run."
 
 // A RunWait is the start of a pause, in which an outage is waited out. Reason is a sentence for a person.
 type RunWait struct {
@@ -39,7 +40,7 @@ type RunEnd struct {
 // RunWaiting logs and counts a wait. Its span is an instant, so that it shows while the wait lasts.
 func (t *Telemetry) RunWaiting(w RunWait) {
 	f := fields{slog.String("cause", w.Cause), slog.String("detail", w.Reason), slog.String("until", w.Until.UTC().Format(time.RFC3339))}
-	ctx := t.runSpan("wait out outage", w.Start, w.Start, f, false)
+	ctx := t.keep("", "wait out outage", w.Start, w.Start, f.attributes(runPrefix), "", "")
 	t.write(ctx, slog.LevelWarn, "waiting out an outage", f, nil)
 	t.metrics.waits.Add(ctx, 1, labels(label("cause", w.Cause)))
 }
@@ -47,7 +48,7 @@ func (t *Telemetry) RunWaiting(w RunWait) {
 // AgentRestarted logs and counts a restart. Its span covers the time without an agent.
 func (t *Telemetry) AgentRestarted(r AgentRestart) {
 	f := fields{slog.String("cause", r.Cause), slog.String("detail", r.Reason)}
-	ctx := t.runSpan("restart agent", r.Start, r.End, f, false)
+	ctx := t.keep("", "restart agent", r.Start, r.End, f.attributes(runPrefix), "", "")
 	t.write(ctx, slog.LevelWarn, "agent restarted", f, fields{slog.Duration("duration", r.End.Sub(r.Start))})
 	t.metrics.restarts.Add(ctx, 1, labels(label("cause", r.Cause)))
 }
@@ -64,11 +65,12 @@ func (t *Telemetry) RunEnded(e RunEnd) {
 	if e.Cost != nil {
 		f = append(f, slog.Float64("cost_usd", *e.Cost))
 	}
-	failed, level := e.State == "failed", slog.LevelInfo
+	failed, level, failure := e.State == "failed", slog.LevelInfo, ""
 	if failed {
-		level = slog.LevelError
+		level, failure = slog.LevelError, e.Reason
 	}
-	ctx := t.runSpan("run ended", e.End, e.End, f, failed)
+	attrs := append(f.attributes(runPrefix), fields{slog.String("report", t.run.report)}.present().attributes(attrPrefix)...)
+	ctx := t.keep(e.TraceID, "run ended", e.End, e.End, attrs, e.Cause, failure)
 	t.write(ctx, level, "run ended", f, nil)
 	t.metrics.runs.Add(ctx, 1, labels(label("state", e.State), label("cause", e.Cause)))
 	if !failed {
@@ -79,21 +81,9 @@ func (t *Telemetry) RunEnded(e RunEnd) {
 		Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
 		Span: trace.SpanContextFromContext(ctx), Tags: map[string]string{"cause": e.Cause}, Details: f.details(),
 	}
-	if e.TraceID != "" {
-		issue.Span = trace.SpanContextFromContext(t.spanParents.find(e.TraceID))
-	}
 	if _, call, _ := t.run.get(); call.cause == e.Cause {
 		issue.Message, issue.Breadcrumbs = call.said+"\n"+e.Reason, call.breadcrumbs
 		issue.Tags["upstream"], issue.Tags["upstream_request_id"] = call.upstream, call.requestID
 	}
 	t.raise("run-failed", issue)
-}
-
-func (t *Telemetry) runSpan(name string, start, end time.Time, f fields, failed bool) context.Context {
-	ctx, span := t.tracer.Start(context.Background(), name, trace.WithTimestamp(start), trace.WithAttributes(f.attributes(attrPrefix+"run.")...))
-	if tags := f.tags(); failed {
-		fail(span, tags["cause"], tags["detail"])
-	}
-	span.End(trace.WithTimestamp(end))
-	return ctx
 }

@@ -27,7 +27,6 @@ import (
 	"agent-sidecar/telemetry/internal/export"
 	"agent-sidecar/telemetry/internal/issues"
 	"agent-sidecar/telemetry/internal/logs"
-	"agent-sidecar/telemetry/internal/turns"
 )
 
 // scope names the instrumentation, and the service unless OTEL_SERVICE_NAME does.
@@ -46,6 +45,8 @@ type Options struct {
 	Labels map[string]string
 	// SentryTraces sends spans to the project that SENTRY_DSN names.
 	SentryTraces bool
+	// TraceContent lets spans hold what was said. If it is nil, OpenTelemetry's own variable decides.
+	TraceContent *bool
 	// SentryMonitor is the slug of a cron monitor there, to which the run checks in.
 	SentryMonitor string
 	// Report is the command that shows the run's report, and TraceURL a trace's address with {trace_id} in it. Either may be empty.
@@ -62,9 +63,10 @@ type Telemetry struct {
 	sentry  *issues.Reporter // nil unless configured
 
 	tracer           trace.Tracer
-	agent            string
+	batchers         []*export.Batcher
+	stamp            *stamp
+	content          bool
 	readsTraceparent bool
-	turns            *turns.Tracker
 	spanParents      spanParents
 	recent           recent
 	run              runView
@@ -83,7 +85,7 @@ type flusher struct {
 func New(opts Options) (*Telemetry, error) {
 	id, idErr := identify(opts)
 
-	t := &Telemetry{metrics: new(metrics), agent: id.agent}
+	t := &Telemetry{metrics: new(metrics)}
 	t.run = runView{id: opts.RunID, report: opts.Report, traceURL: opts.TraceURL, started: time.Now()}
 	local := t.openLog(opts, id)
 	export.CaptureSDKErrors(local)
@@ -106,7 +108,6 @@ func New(opts Options) (*Telemetry, error) {
 	}
 	t.openSentry(opts, id, health)
 	t.openTraces(opts, id, health)
-	t.turns = turns.NewTracker(t.tracer, id.agent, turns.Sink{ToolsRan: t.metrics.toolsRan, TurnEnded: t.metrics.turnEnded})
 	return t, nil
 }
 
@@ -158,7 +159,7 @@ func (t *Telemetry) openTraces(opts Options, id identity, health *export.Health)
 		health.Misconfigured(signal, err)
 		if exporter != nil {
 			processor := export.Batch(health, signal, exporter)
-			processors = append(processors, sdktrace.WithSpanProcessor(processor))
+			processors, t.batchers = append(processors, sdktrace.WithSpanProcessor(processor)), append(t.batchers, processor)
 			// Flushed on its own, so that one back end that hangs does not cost the other its spans.
 			t.flushers = append(t.flushers, flusher{signal, processor.Shutdown})
 		}
@@ -172,12 +173,29 @@ func (t *Telemetry) openTraces(opts Options, id identity, health *export.Health)
 	default:
 		add(export.SentryTraces, export.NewSentryTraces(t.sentry.TraceEndpoint()), nil)
 	}
+	if opts.TraceContent != nil {
+		t.content = *opts.TraceContent
+	} else {
+		t.content, err = wantsContent()
+		health.Misconfigured(export.Traces, err)
+	}
+	t.stamp = &stamp{fixed: id.onSpans, chosen: id.agent, labels: labelFields(opts.Labels).attributes(attrPrefix), held: []func(){}}
 	if len(processors) == 0 {
 		// Spans then record nothing, but still have the ids that tie log lines together.
 		processors = append(processors, sdktrace.WithSampler(sdktrace.NeverSample()))
+		t.content = false
 	}
-	processors = append(processors, sdktrace.WithSpanProcessor(stamp(labelFields(opts.Labels).attributes("sidecar."))))
+	processors = append(processors, sdktrace.WithSpanProcessor(t.stamp), sdktrace.WithIDGenerator(placedIDs{}))
 	t.tracer = sdktrace.NewTracerProvider(append(processors, sdktrace.WithResource(id.resource))...).Tracer(scope)
+	first := newTraceID()
+	t.spanParents = spanParents{tracer: t.tracer, next: first, latest: first}
+}
+
+// hurrySpans is for a span that no later pod would draw again, if this one died now.
+func (t *Telemetry) hurrySpans() {
+	for _, b := range t.batchers {
+		b.Hurry()
+	}
 }
 
 // Logger returns the program's logger. Its lines carry the run id and the pod.
@@ -195,10 +213,7 @@ func (t *Telemetry) Metrics() http.Handler { return t.metrics.handler }
 // Recent returns the last few recovery decisions, the newest first.
 func (t *Telemetry) Recent() []Recovery { return t.recent.list() }
 
-// EndTurns ends the open turns, so that a last scrape counts them.
-func (t *Telemetry) EndTurns() { t.turns.Close() }
-
-// Shutdown ends the open turns and flushes everything. It returns by ctx's
+// Shutdown flushes everything. It returns by ctx's
 // deadline, or within 5 s if there is none. Log lines are queued, so a program
 // must call it on every way out. An exporter that is not flushed in time is
 // logged; the error says only that the log itself was not.
@@ -211,7 +226,7 @@ func (t *Telemetry) Shutdown(ctx context.Context) error {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
-	t.EndTurns()
+	t.TurnBegan("") // none will
 	exporting, stop := context.WithDeadline(ctx, deadline.Add(-min(logShare, time.Until(deadline)/2)))
 	defer stop()
 	t.flush(exporting)

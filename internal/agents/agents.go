@@ -23,6 +23,8 @@ type Agent struct {
 
 	// subagentTools are the tools that do nothing but start a subagent.
 	subagentTools []string
+	// delegate is a tool that starts one too, and is trusted only to say where that belongs in a trace.
+	delegate string
 	// endingTool is the one whose call is its answer.
 	endingTool string
 	background []background

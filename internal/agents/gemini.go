@@ -21,6 +21,7 @@ func gemini() Agent {
 		history:    []string{"tmp/", "history/", "projects.json"},
 		background: []background{{flag: "is_background"}},
 		tools:      tools{remarks: []string{"description"}, stamps: []stamp{newStamp("Process Group PGID: ", `\d+`)}},
+		delegate:   "invoke_agent",
 		syntax: syntax{
 			one: `-m --model -p --prompt -i --prompt-interactive --approval-mode --session-file --session-id --delete-session
 				-o --output-format --policy --admin-policy --allowed-mcp-server-names --allowed-tools -e --extensions --include-directories`,

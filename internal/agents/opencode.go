@@ -13,6 +13,7 @@ func opencode() Agent {
 		history:   []string{"opencode*.db*", "storage/", "snapshot/", "tool-output/", "log/"},
 		marks:     [][2]string{{"opencode.db", "auth.json"}},
 		read:      readOpencode,
+		delegate:  "task",
 		syntax: syntax{
 			one: `--log-level --port --hostname --mdns-domain -m --model -s --session --prompt --agent --replay-limit --command
 				--format --title --attach -p --password -u --username --dir --variant`,

@@ -15,6 +15,7 @@ func qwen() Agent {
 		marks:      [][2]string{{"installation_id", "oauth_creds.json"}},
 		background: []background{{flag: "is_background"}},
 		endingTool: "structured_output",
+		delegate:   "agent",
 		syntax: syntax{
 			one: `--telemetry-target --telemetry-otlp-endpoint --telemetry-otlp-protocol --telemetry-outfile --proxy -m --model
 				-p --prompt -i --prompt-interactive --system-prompt --append-system-prompt --sandbox-image --approval-mode --channel

@@ -24,6 +24,11 @@ type stamp struct {
 
 func newStamp(start, rest string) stamp { return stamp{start, regexp.MustCompile("^" + rest)} }
 
+// MayStartSubagent reports whether a tool of this name is some agent's way to start a subagent.
+func MayStartSubagent(tool string) bool {
+	return StartsSubagent(tool) || tool != "" && slices.ContainsFunc(known, func(a Agent) bool { return a.delegate == tool })
+}
+
 // StartsSubagent reports whether a tool of this name only starts a subagent.
 func StartsSubagent(tool string) bool {
 	return slices.ContainsFunc(known, func(a Agent) bool { return slices.Contains(a.subagentTools, tool) })

@@ -33,6 +33,8 @@ type Config struct {
 	LogFile       string
 	SentryTraces  bool
 	SentryMonitor string
+	// TraceContent is nil for "auto".
+	TraceContent *bool
 	// AwaitScrape is nil for "auto".
 	AwaitScrape *bool
 

@@ -90,6 +90,7 @@ func (c *Config) settings() []setting {
 		{"log_level", level(&c.LogLevel), "lowest `level` to log: debug, info, warn or error"},
 		{"log_file", path(&c.LogFile), "append the log to this `file`, in place of standard error"},
 		{"log_upstream_errors", boolean(&p.LogUpstreamErrors), "put all of an upstream's error message in logs, Sentry and spans; it may quote prompts and answers"},
+		{"trace_content", autoSwitch(&c.TraceContent), "put new messages, tools' arguments and results on spans, masked and shortened; by default as OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT says, or else not"},
 		{"sentry_traces", boolean(&c.SentryTraces), "send traces to the project of SENTRY_DSN too"},
 		{"sentry_monitor", monitorSlug(&c.SentryMonitor), "check in to the cron monitor with this `slug`, in the project of SENTRY_DSN, as the run starts and ends"},
 		{"await_scrape", autoSwitch(&c.AwaitScrape), "before exiting, wait within --shutdown-timeout for a last scrape of /metrics; by default where one is expected"},

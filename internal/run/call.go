@@ -22,7 +22,14 @@ type requests struct {
 }
 
 func (o requests) Begin(req proxy.Request) proxy.Recorder {
-	return &Call{Recorder: o.next.Begin(req), run: o.run, request: req, readPrompt: func() {}}
+	c := &Call{Recorder: o.next.Begin(req), run: o.run, request: req, readPrompt: func() {}}
+	if o.run.opts.Traces != nil {
+		c.span, _ = c.Recorder.(callSpan)
+	}
+	if req.Operation == "" { // it will not arrive at the gate
+		c.place()
+	}
+	return c
 }
 
 // A Call is one request of the agent's. Its methods are called one at a time.
@@ -47,6 +54,11 @@ type Call struct {
 	cacheBreak *CacheBreak
 	storeSend  *time.Timer
 
+	// span may be nil. The rest is set only if it holds content.
+	span          callSpan
+	input, output []telemetry.Part
+	asked         string
+
 	attempts []*Attempt
 	// latest is the whole bill of the last generation, which a cursor may correct.
 	latest Attempt
@@ -70,6 +82,9 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 			finish := Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}, canWait: c.recorded}
 			events, follows = append(events, finish), step.Conversation
 			c.finishedStep = true
+			if c.keepsContent() {
+				finish.Finish.brought = matchResults(step.Tools, results)
+			}
 			for i, result := range matchResults(step.Tools, results) {
 				if result != nil {
 					c.results = append(c.results, broughtResult{*result, step.Number, i})
@@ -83,11 +98,12 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 		if c.number, c.conversation = c.run.conversations.next(req, follows); !req.Side {
 			events = append(events, Event{Request: &Request{
 				Call: c.number, Conversation: c.conversation, Thread: thread, Tools: req.DeclaresTools, Prompt: req.Prompted, Results: len(events) > 0,
+				Trace: c.tracing(),
 			}})
 		}
 		return append(events, background.event(s)...)
 	})
-	if !req.Side && a.Prompt != nil {
+	if c.place(); !req.Side && a.Prompt != nil {
 		c.readPrompt = sync.OnceFunc(func() { c.tookApart(a.Prompt()) })
 		time.AfterFunc(promptDelay, c.readPrompt)
 	}
@@ -101,6 +117,7 @@ const promptDelay = 10 * time.Millisecond
 // returned before the call's first attempt or its step is recorded.
 func (c *Call) tookApart(prompt proxy.Prompt) {
 	c.recordMessages(prompt)
+	c.noteInput(prompt)
 	key := read(c.run, func(s *State) hashKey { return s.Key })
 	if req := &c.request; len(prompt.Messages) > 0 {
 		c.outline = key.outline(prompt, c.results)
@@ -159,6 +176,7 @@ func (c *Call) Release(ctx context.Context, saves Checkpoints, calls []proxy.Too
 	if err != nil {
 		return err
 	}
+	c.noteCalls(release.Step, calls)
 	wait, cancel := context.WithTimeout(ctx, maxWriteWait)
 	defer cancel()
 	// In this order: a successor claims the run before it reads the journal, so it sees the step or we see its claim.
@@ -210,11 +228,12 @@ func (c *Call) Retract() {
 // Ended closes the call.
 func (c *Call) Ended(res proxy.Result) {
 	c.recordReply()
-	// A refusal is not written: an agent may retry it without end.
-	if len(c.attempts) > 0 {
+	c.showContent()
+	if len(c.attempts) > 0 || c.number != 0 && !c.request.Side {
 		answer := &Answer{
 			Call: c.number, Conversation: c.conversation, Start: c.request.Start.UTC(), Model: c.request.Model, Side: c.request.Side,
 			Outcome: string(res.Outcome), TurnOver: res.TurnOver, CutShort: res.CutShort, Empty: res.Empty, Recovering: res.Recovering, TraceID: c.TraceID(),
+			Spent: telemetry.SplitTime(c.request.Start, &res), Recoveries: res.Retries + res.Resumes, Injected: res.Injected,
 		}
 		if f := res.Failure; f != nil {
 			if answer.Status, answer.RequestID, answer.Error = cmp.Or(f.Status, res.Status), c.requestID, f.Code; c.recorded {
@@ -224,7 +243,12 @@ func (c *Call) Ended(res proxy.Result) {
 				answer.Resets = res.End.Add(f.RetryAfter).UTC()
 			}
 		}
-		c.run.record(Event{Time: res.End.Add(-res.Gated), Answer: answer})
+		e := Event{Time: res.End.Add(-res.Gated), Answer: answer}
+		if len(c.attempts) == 0 {
+			// A refusal is no failed call, and is worth no write of its own: an agent may retry it without end.
+			e.Answer, e.Refused, e.canWait = nil, answer, true
+		}
+		c.run.record(e)
 	}
 	var used, wasted Bill
 	for i, a := range c.attempts {

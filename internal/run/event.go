@@ -8,6 +8,7 @@ import (
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/run/price"
 	"agent-sidecar/internal/secret"
+	"agent-sidecar/proxy"
 	"agent-sidecar/telemetry"
 )
 
@@ -50,6 +51,9 @@ type Event struct {
 	Message *Message `json:"message,omitempty"`
 	Sent    *Sent    `json:"sent,omitempty"`
 	Reply   *Reply   `json:"reply,omitempty"`
+	// Refused ends a call that was never sent, and Lapse the invocations that have long been silent. Only traces heed them.
+	Refused *Answer `json:"refused,omitempty"`
+	Lapse   bool    `json:"lapse,omitempty"`
 	// Gap stands for events that are lost.
 	Gap bool `json:"gap,omitempty"`
 
@@ -96,6 +100,8 @@ type Request struct {
 	Tools   bool `json:"tools,omitempty"`
 	Prompt  bool `json:"prompt,omitempty"`
 	Results bool `json:"results,omitempty"`
+	// Trace is nil in older journals.
+	Trace *Tracing `json:"trace,omitempty"`
 }
 
 // A Thread is a point in a conversation, by which a later request is known to go on from an earlier one.
@@ -200,6 +206,10 @@ type Answer struct {
 	TurnOver   bool          `json:"turn_over,omitempty"`
 	Recovering time.Duration `json:"recovering_ns,omitempty"`
 	TraceID    string        `json:"trace_id,omitempty"`
+	// Recoveries counts its retries and resumes, and Injected is whether a drill cut it.
+	Spent      telemetry.TimeSplit `json:"spent,omitzero"`
+	Recoveries int                 `json:"recoveries,omitempty"`
+	Injected   bool                `json:"injected,omitempty"`
 }
 
 // Release is a step whose tool calls are about to reach the agent.
@@ -239,6 +249,9 @@ type Finish struct {
 	Results []Result `json:"results,omitempty"`
 	// Retracted is set if the calls never reached the agent after all.
 	Retracted bool `json:"retracted,omitempty"`
+
+	// brought are the results themselves, for spans that hold content.
+	brought []*proxy.ToolResult
 }
 
 // A Result describes what a tool gave back. Hash is empty if the request did not show it.

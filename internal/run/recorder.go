@@ -58,6 +58,8 @@ type Options struct {
 	Alarm func(telemetry.Alarm)
 	// Watcher may be nil, and must not block.
 	Watcher Watcher
+	// Traces may be nil, and must not block.
+	Traces Traces
 
 	// These go into each pod's first event. Command is the agent's, if it is known.
 	Version, Workspace string
@@ -82,6 +84,9 @@ type Recorder struct {
 	// writer is nil until [Recorder.Resume]. Until then the state is that of a new run, and early has its events.
 	writer *journal.Writer
 	early  []Event
+	// lapses is set while invocations are open. drawing counts the spans whose content is being masked.
+	lapses  *time.Timer
+	drawing sync.WaitGroup
 }
 
 // NewRecorder returns a recorder of a run that has used nothing yet.
@@ -89,6 +94,7 @@ func NewRecorder(opts Options) *Recorder {
 	opts.Secrets = cmp.Or(opts.Secrets, new(secret.Watcher))
 	r := &Recorder{opts: opts, state: State{Pod: new(Pod), Key: []byte(rand.Text()), storeless: opts.Store == nil}}
 	r.tellStanding()
+	r.introduce(nil, nil)
 	return r
 }
 
@@ -126,6 +132,7 @@ func (r *Recorder) add(e Event) {
 func (r *Recorder) fold(e Event) []Finding {
 	e.Time = cmp.Or(e.Time, time.Now()).UTC()
 	r.write(e)
+	defer r.draw(r.state.underWay(e), e)
 	return r.watch(e)
 }
 
@@ -221,6 +228,7 @@ func (r *Recorder) Close(ctx context.Context, stop Stop) {
 	r.opts.Secrets.Look()
 	r.opts.Secrets.Wait(ctx)
 	r.with(func(*State) []Event { return r.afterSecrets(Event{Stop: &stop}) })
+	r.drawing.Wait()
 	if writer := read(r, func(*State) *journal.Writer { return r.writer }); writer != nil {
 		if err := writer.Close(ctx); err != nil {
 			r.writeFailed(fmt.Errorf("its last entries are lost: %w", err))

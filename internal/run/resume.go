@@ -64,7 +64,10 @@ type Resumption struct {
 	start        Event
 	// told is the undo that the note tells of, if any.
 	told uint64
-	loss *telemetry.Alarm
+	// left is what the pod before left under way, and launch its agent.
+	left   underWay
+	launch *Launch
+	loss   *telemetry.Alarm
 }
 
 // Plan works out what starting from a generation means. For a sidecar that has restarted alone,
@@ -94,6 +97,7 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 	gone := p.unread == nil && from.Released && from.Steps != nil && (h.Pod == nil || h.Pod.Claim != 0 && h.Pod.Claim+1 < start.Claim)
 	died := h.Pod != nil && h.Pod.Stop == nil
 	next := &Resumption{Past: Past{h, p.unread}, start: Event{Time: from.Start.UTC(), Start: start, Gap: gone}, loss: h.loss(start)}
+	next.left, next.launch = h.underWay(next.start), h.Agent.Launch
 	if h.Apply(next.start); !kept {
 		next.Note = interruptionNote(h.Interrupted, died || h.Damaged || h.Lost)
 		if note := h.undoNote(h.Heeded); note != "" {
@@ -128,11 +132,16 @@ func (r *Recorder) Resume(ctx context.Context, p *Resumption) {
 		for _, alarm := range alarms {
 			r.opts.Alarm(alarm)
 		}
+		r.introduce(p.launch, start.Labels)
+		r.draw(p.left, p.start)
 		if r.write(p.start); p.told != 0 {
 			r.fold(Event{Told: p.told})
 		}
 		for _, e := range r.early {
-			r.fold(e.after(past.LastStep))
+			// Its spans were drawn when it came.
+			e = e.after(past.LastStep)
+			r.write(e)
+			r.watch(e)
 		}
 		r.early = nil
 		return r.afterSecrets()

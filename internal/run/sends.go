@@ -160,6 +160,7 @@ func (s *State) sent(call int, begun *Attempt) {
 func (s *State) abandonSends() {
 	for _, a := range s.InFlight {
 		s.Totals.Add(a)
+		s.Invocations.bill(a)
 	}
 	s.InFlight = nil
 }

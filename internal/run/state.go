@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"agent-sidecar/checkpoint"
+	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/secret"
 	"agent-sidecar/telemetry"
 )
@@ -29,6 +30,8 @@ type State struct {
 	Key    []byte `json:"key,omitempty"`
 	Totals Totals `json:"totals"`
 	Turns  turns  `json:"turns"`
+	// Invocations are empty for a journal of an earlier release.
+	Invocations Invocations `json:"invocations,omitzero"`
 	// InFlight are the sends that have not ended.
 	InFlight []*Attempt `json:"in_flight,omitempty"`
 	// Began is the time of the first event, and Labels are the newest pod's.
@@ -122,11 +125,13 @@ func (s *State) Apply(e Event) []Finding {
 	if e.Time.After(s.Pod.Last) {
 		s.Totals.Time, s.Pod.Last = s.timeAt(e.Time), e.Time
 	}
+	defer s.invoke(e)
 	defer s.follow(e)
 	switch {
 	case e.Start != nil:
 		s.Labels = e.Start.Labels
 		s.abandonSends()
+		s.Invocations.podLost(last, e.Start.Outcome == coordinator.StartKept)
 		s.started(e.Time, cmp.Or(last, e.Time), e.Start)
 	case e.Request != nil:
 		s.requested(e.Time, e.Request)

@@ -45,7 +45,7 @@ type walk struct {
 func TestTheStoredStateIsTheLiveOne(t *testing.T) {
 	for seed := range uint64(12) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			opts := Options{Arguments: ArgumentsAlways, TranscriptDelay: time.Duration(seed%2) * 250 * time.Millisecond}
+			opts := Options{Traces: new(drawing), Arguments: ArgumentsAlways, TranscriptDelay: time.Duration(seed%2) * 250 * time.Millisecond}
 			inBubble(t, opts, func(p *pod) {
 				w := &walk{
 					random: rand.New(rand.NewPCG(seed, 0)), opts: opts,

@@ -42,7 +42,7 @@ func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	// Even where steps are not saved, a halted run is, and only a read tells whether a text was a step.
 	mustRead := halt != nil || g.countsSteps && !a.Request.DeclaresTools
 	if betweenSteps && (g.workspace.savesSteps() || mustRead && g.workspace != nil) {
-		g.workspace.coordinator.Step(a.TraceID, g.transcriptDelay)
+		g.workspace.coordinator.Step(recorded.TraceID(), g.transcriptDelay)
 	}
 	if halt != nil {
 		return nil, halt

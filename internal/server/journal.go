@@ -36,8 +36,8 @@ func limitsOf(cfg *config.Config) run.Limits {
 func newRecorder(cfg *config.Config, opts Options, store run.Store, report *telemetry.Telemetry) *run.Recorder {
 	options := run.Options{
 		Store: store, Conversation: cfg.Run.JournalConversation, TranscriptDelay: cfg.TranscriptDelay, Labels: cfg.Run.Labels.Present(),
-		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm, Watcher: report,
-		Version: opts.Version, Workspace: run.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts.Environ),
+		Limits: limitsOf(cfg), StopOnLoop: cfg.Run.OnLoop == config.LoopStop, Prices: &price.List{Overrides: cfg.Run.Prices}, Alarm: report.Alarm, Watcher: report, Traces: report,
+		Version: opts.Version, Workspace: run.RealPath(cfg.Workspace), Command: opts.Command, Secrets: watchSecrets(cfg, opts, report.KeepsContent()),
 	}
 	switch chosen := cfg.Run.JournalArguments; {
 	case !cfg.Checkpoints(), chosen != nil && !*chosen:

@@ -31,7 +31,7 @@ func Preflight(cfg *config.Config, environ []string) (proxy.Options, error) {
 			cfg.Warnings = append(cfg.Warnings, err.Error())
 		}
 	}
-	for _, problem := range telemetry.Check(telemetry.Options{SentryTraces: cfg.SentryTraces, SentryMonitor: cfg.SentryMonitor}) {
+	for _, problem := range telemetry.Check(telemetry.Options{SentryTraces: cfg.SentryTraces, TraceContent: cfg.TraceContent, SentryMonitor: cfg.SentryMonitor}) {
 		warn(fmt.Errorf("serve would ignore a telemetry setting: %s", problem))
 	}
 	warn(checkRoots(config.Getenv(environ, "SSL_CERT_FILE")))

@@ -91,7 +91,7 @@ func Start(opts Options) (_ *Server, err error) {
 
 	s.telemetry, err = telemetry.New(telemetry.Options{
 		LogWriter: opts.Log, LogText: cfg.LogFormat == "text", LogLevel: cfg.LogLevel,
-		RunID: cfg.RunID, Version: opts.Version, SentryTraces: cfg.SentryTraces, Labels: cfg.Run.Labels.Present(),
+		RunID: cfg.RunID, Version: opts.Version, SentryTraces: cfg.SentryTraces, TraceContent: cfg.TraceContent, Labels: cfg.Run.Labels.Present(),
 		SentryMonitor: cfg.SentryMonitor, Report: reportCommand(&cfg), TraceURL: cfg.Run.TraceURL, SharesAddress: opts.Command != nil,
 	})
 	if err != nil {

@@ -188,7 +188,6 @@ func (s *Server) closeServers(grace time.Duration, between func()) {
 }
 
 func (s *Server) awaitScrape(hurry context.Context, deadline time.Time, tell func(time.Duration)) {
-	s.telemetry.EndTurns()
 	counted := time.Now()
 	limit := min(time.Until(deadline), time.Until(s.scrapes.due(counted)))
 	if limit <= 0 {

@@ -84,7 +84,7 @@ func TestTelemetryTellsOneStoryOfARecoveredTurn(t *testing.T) {
 	}
 	got := backend.Received()
 	tree := got.Tree(traceID)
-	wantMentions(t, "the trace", tree, "agent turn\n", "\n  invoke_agent\n", "\n  execute_tool Bash\n", "\n  checkpoint\n    checkpoint read\n", `
+	wantMentions(t, "the trace", tree, "invoke_agent\n  workspace start\n", "\n  execute_tool Bash\n", "\n  checkpoint\n    checkpoint read\n", `
   chat opus
     send failed: overloaded
     wait before retry
@@ -118,7 +118,7 @@ func TestTelemetryOfATurnSurvivesACrash(t *testing.T) {
 		t.Error("the turn was over before the crash")
 	}
 	got := backend.Received()
-	wantMentions(t, "the trace", got.Tree(got.Span("agent turn").TraceID), "agent turn\n", "\n  chat opus\n    send\n", "\n  execute_tool Bash\n")
+	wantMentions(t, "the trace", got.Tree(got.Span("chat opus").TraceID), "? chat opus\n    send\n", "? execute_tool Bash\n")
 }
 
 func TestTelemetryMarksADrill(t *testing.T) {
@@ -133,6 +133,10 @@ func TestTelemetryMarksADrill(t *testing.T) {
 	s.WaitLog("request recovered")
 	_, metrics := s.Admin("/metrics")
 	wantMentions(t, "/metrics", metrics, `sidecar_attempts_total{cause="reset",injected="true"`)
+	telemetrytest.Eventually(t, "the turn to be counted", func() bool {
+		_, metrics = s.Admin("/metrics")
+		return strings.Contains(metrics, `sidecar_turns_total{injected="true",outcome="recovered"`)
+	})
 	s.Stop()
 	if attrs := backend.Received().Span("chat opus").Attrs; attrs["sidecar.injected"] != "true" {
 		t.Errorf("the span is not marked: %v", attrs)

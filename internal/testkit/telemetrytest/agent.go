@@ -1,6 +1,7 @@
 package telemetrytest
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -13,8 +14,10 @@ import (
 // Agent works through turns in the Anthropic protocol, as a coding agent does.
 type Agent struct {
 	URL, Model   string
-	Conversation string               // sent as Claude Code sends its session's id
-	RunTool      func(fakeagent.Call) // optional
+	Conversation string // sent as Claude Code sends its session's id
+	// RunTool is optional, and Result what every tool gives back if it is not "done".
+	RunTool func(fakeagent.Call)
+	Result  string
 }
 
 // Turn sends the prompt, and runs tools until an answer has none. It returns
@@ -32,7 +35,7 @@ func (a Agent) Turn(prompt string) (traceID string, err error) {
 				a.RunTool(call)
 			}
 			uses = append(uses, fmt.Sprintf(`{"type":"tool_use","id":%q,"name":%q,"input":%s}`, call.ID, call.Name, call.Arguments))
-			results = append(results, fmt.Sprintf(`{"type":"tool_result","tool_use_id":%q,"content":"done"}`, call.ID))
+			results = append(results, fmt.Sprintf(`{"type":"tool_result","tool_use_id":%q,"content":%q}`, call.ID, cmp.Or(a.Result, "done")))
 		}
 		messages += fmt.Sprintf(`,{"role":"assistant","content":[%s]},{"role":"user","content":[%s]}`, strings.Join(uses, ","), strings.Join(results, ","))
 	}

@@ -20,7 +20,7 @@ type Span struct {
 	Name, TraceID, ID, Parent string
 	Start, End                time.Time
 	Failed                    bool
-	Links                     int
+	Links                     []string // the traces
 	Attrs, Resource           map[string]string
 }
 
@@ -89,11 +89,15 @@ func (b *Backend) addSpans(m *tracepb.ExportTraceServiceRequest) {
 	for _, res := range m.GetResourceSpans() {
 		for _, scope := range res.GetScopeSpans() {
 			for _, s := range scope.GetSpans() {
+				var links []string
+				for _, link := range s.GetLinks() {
+					links = append(links, hex.EncodeToString(link.GetTraceId()))
+				}
 				b.got.Spans = append(b.got.Spans, Span{
 					Name: s.GetName(), TraceID: hex.EncodeToString(s.GetTraceId()),
 					ID: hex.EncodeToString(s.GetSpanId()), Parent: hex.EncodeToString(s.GetParentSpanId()),
 					Start: at(s.GetStartTimeUnixNano()), End: at(s.GetEndTimeUnixNano()),
-					Failed: s.GetStatus().GetCode() == spanpb.Status_STATUS_CODE_ERROR, Links: len(s.GetLinks()),
+					Failed: s.GetStatus().GetCode() == spanpb.Status_STATUS_CODE_ERROR, Links: links,
 					Attrs: texts(s.GetAttributes()), Resource: texts(res.GetResource().GetAttributes()),
 				})
 			}
