@@ -132,7 +132,7 @@ func (f *agentFlags) launch(argv, environ []string, lookAfter func(*agents.Launc
 	}
 	defer command.Close()
 	command.TrustWorkspace = f.trust
-	if err := launch.ReadPrompt(command); err != nil {
+	if err := launch.ReadInput(command); err != nil {
 		return err
 	}
 	if err = lookAfter(command); errors.Is(err, server.ErrUnsaved) {

@@ -39,8 +39,10 @@ type Agent struct {
 	// These tell how the command uses the agent. See [line.matches]. With piped, it is headless without a terminal too.
 	utility, driven, headless string
 	piped                     bool
-	// sessionFlags name the session to resume, and oneResult matches a command that prints one JSON value.
-	sessionFlags, oneResult string
+	// sessionFlags name the session to resume.
+	sessionFlags string
+	// format returns that of its output, if it has one called "json" that is a single value.
+	format func(*Launch) string
 	// modelFlags name a model as its provider does, unless the value is among modelAliases.
 	modelFlags, modelAliases string
 	// findPrompt finishes reading a command that runs a task, given its plain words.

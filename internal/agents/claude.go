@@ -42,8 +42,9 @@ func claude() Agent {
 		utility: `accept-program attach auth auto-mode config doctor gateway import install logs mcp
 			plugin plugins purge rm setup-token stop kill ultrareview update upgrade`,
 		driven: "--input-format=stream-json", headless: "-p --print", piped: true,
-		sessionFlags: "-r --resume", oneResult: "--output-format=json",
-		modelFlags: "--model", modelAliases: "default best opus sonnet haiku fable mythos opusplan",
+		sessionFlags: "-r --resume",
+		format:       func(l *Launch) string { return l.line.value("--output-format") },
+		modelFlags:   "--model", modelAliases: "default best opus sonnet haiku fable mythos opusplan",
 		findPrompt:     func(l *Launch, words line) { l.prompt = words.longest() },
 		meantToEnd:     claudeStopped,
 		point:          pointClaude,

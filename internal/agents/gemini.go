@@ -29,7 +29,10 @@ func gemini() Agent {
 		},
 		utility: "mcp extensions extension skills skill hooks hook gemma models -l --list-extensions --list-models --list-sessions --delete-session",
 		driven:  "--acp --experimental-acp", headless: "-p --prompt", piped: true,
-		sessionFlags: "-r --resume", oneResult: "-o=json --output-format=json",
+		sessionFlags: "-r --resume",
+		format: func(l *Launch) string {
+			return cmp.Or(l.line.value("-o --output-format"), geminiSettings(l).get("output.format").Str)
+		},
 		modelFlags: "-m --model", modelAliases: "default auto pro flash flash-lite",
 		findPrompt: func(l *Launch, words line) {
 			l.Session = sessionID.FindString(l.Session) // it also takes a number, or "latest"

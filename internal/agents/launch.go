@@ -46,8 +46,8 @@ type Launch struct {
 	// Resumes is set if it asks for an earlier session, and Session if it says which.
 	Resumes bool
 	Session string
-	// Input is the prompt, if that comes on standard input.
-	Input string
+	// Input is the prompt, if that comes on standard input. Attached is what came there at once beside a prompt on the command line.
+	Input, Attached string
 	// TrustWorkspace lets the workspace's files name servers.
 	TrustWorkspace bool
 
@@ -63,17 +63,30 @@ type Launch struct {
 	worktree, scratch string
 }
 
+const (
+	// After a launcher come its flags, variables and numbers, and then the program.
+	launchers = "npx bunx pnpx node bun env timeout nice nohup time stdbuf"
+	// A shell's words are never the agent's own, unless they follow its name.
+	shells = "sh bash dash zsh env timeout nice nohup time stdbuf sudo npm pnpm yarn mise direnv xvfb-run"
+)
+
+// programIn returns where a command's program is.
+func programIn(argv []string) (at int) {
+	for at < len(argv)-1 && (listed(launchers, filepath.Base(argv[at])) || at > 0 && launcherArgument().MatchString(argv[at])) {
+		at++
+	}
+	return at
+}
+
+var launcherArgument = lazily(`^(-|\w+=|[\d.]+[smhd]?$)`)
+
 // New reads a command. With no name it goes by the program. The caller must call [Launch.Close].
 func New(name string, argv []string, place Place) (*Launch, error) {
-	// After one of these, the first plain word is the program.
-	n := 1
-	if listed("npx bunx pnpx node bun", filepath.Base(argv[0])) {
-		n = slices.IndexFunc(argv[1:], func(word string) bool { return !isFlag(word) }) + 2
+	at := programIn(argv)
+	is := func(a Agent, word string) bool {
+		return a.Name == filepath.Base(word) || strings.HasPrefix(word+"@", a.pkg+"@")
 	}
-	program := argv[n-1]
-	i := slices.IndexFunc(known, func(a Agent) bool {
-		return a.Name == name || name == "" && (a.Name == filepath.Base(program) || strings.HasPrefix(program+"@", a.pkg+"@"))
-	})
+	i := slices.IndexFunc(known, func(a Agent) bool { return a.Name == name || name == "" && is(a, argv[at]) })
 	l := &Launch{Place: place, Given: argv, agent: new(Agent), program: argv}
 	switch {
 	case i < 0 && (name == "" || name == NoAgent):
@@ -82,12 +95,22 @@ func New(name string, argv []string, place Place) (*Launch, error) {
 		return nil, fmt.Errorf("no agent is known as %q; there are %s", name, strings.Join(Names(), ", "))
 	}
 	a := &known[i]
-	if listed("sh bash dash zsh env timeout nice nohup sudo", filepath.Base(program)) {
-		n = 1 + slices.IndexFunc(argv, func(word string) bool { return filepath.Base(word) == a.Name })
-		// A server that is named on the way to the agent must not be outranked by ours: its key would go elsewhere.
-		if n == 0 || slices.ContainsFunc(argv[:n], func(word string) bool { return word == "-c" || strings.Contains(word, "_URL=") }) {
+	n := at + 1
+	if listed(shells, filepath.Base(argv[0])) {
+		if n += slices.IndexFunc(argv[at:], func(word string) bool { return is(*a, word) }); n == at {
+			n = 0
+		}
+	}
+	// A server that is named on the way to the agent must not be outranked by ours: its key would go elsewhere.
+	if n == 0 || slices.ContainsFunc(argv[:n], func(word string) bool { return word == "-c" || strings.Contains(word, "BASE_URL=") }) {
+		if name != "" {
 			l.agent, l.Mode, l.hidden = a, Driven, true
-			return l, nil
+		}
+		return l, nil
+	}
+	for _, word := range argv[:n] {
+		if name, value, assigns := strings.Cut(word, "="); assigns && !isFlag(word) {
+			l.setenv(name, value) // it may move the agent's settings
 		}
 	}
 	args := a.syntax.parse(argv[n:])
@@ -140,7 +163,7 @@ func (l *Launch) Model() string {
 
 // PrintsOneResult reports whether a headless agent's standard output is one JSON value.
 func (l *Launch) PrintsOneResult() bool {
-	return l.Mode == Headless && l.line.matches(l.agent.oneResult)
+	return l.Mode == Headless && l.agent.format != nil && l.agent.format(l) == "json"
 }
 
 // Task returns a hash of what the command asks for, or "" if a person or a program is yet to say. It is for before the start.
@@ -148,7 +171,7 @@ func (l *Launch) Task() string {
 	words := l.Given
 	switch {
 	case l.Mode == Headless: // the other plain words may be further messages and attachments
-		words = slices.Concat([]string{l.Name(), l.Session, l.Input}, l.line.plain().words(), []string{l.prompt.text()})
+		words = slices.Concat([]string{l.Name(), l.Session, l.Input}, l.line.plain().words(), []string{l.prompt.text() + l.Attached})
 	case l.Mode != Unknown, l.Terminal:
 		return ""
 	}

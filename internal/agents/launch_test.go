@@ -38,6 +38,8 @@ func TestCommandLinesAreUnderstoodAndResumed(t *testing.T) {
 		{"claude --model opus --new-flag x -cp -~_fix~_it", Headless, "- fix it", "claude --model opus --new-flag x -p NOTE --resume ID"},
 		{"claude --resume old --fork-session --tools=Bash -p -- -x", Headless, "-x", "claude --tools=Bash -p --resume ID -- NOTE"},
 		{"npx -y @anthropic-ai/claude-code@2 -p fix --session-id old", Headless, "fix", "npx -y @anthropic-ai/claude-code@2 -p NOTE --resume ID"},
+		{"timeout 1.5h env A=b nice -n 5 claude -p fix", Headless, "fix", "timeout 1.5h env A=b nice -n 5 claude -p NOTE --resume ID"},
+		{command: "timeout 5 grep claude notes"},
 		{"codex -m gpt exec -s read-only fix --json", Headless, "fix", "codex -m gpt exec -s read-only --json resume ID -- NOTE"},
 		{"codex e resume --last go~_on -o out", Headless, "go on", "codex e -o out resume ID -- NOTE"},
 		{"codex exec - -i a.png b.png", Headless, "", "codex exec resume ID -- NOTE"},
@@ -76,13 +78,16 @@ func TestAnAgentIsNamedByItsCommandOrByTheUser(t *testing.T) {
 	if l, _ := New("claude", script, Place{}); l.Mode != Driven || strings.Join(l.Argv(), "|") != strings.Join(script, "|") {
 		t.Errorf("a script became %q", l.Argv())
 	}
-	for _, argv := range [][]string{{"./my-claude", "-p", "fix"}, {"env", "A=b", "claude", "-p", "fix"}} {
+	for _, argv := range [][]string{{"./my-claude", "-p", "fix"}, {"env", "-u", "A", "claude", "-p", "fix"}, {"npm", "exec", "--", "@anthropic-ai/claude-code", "-p", "fix"}} {
 		if l, _ := New("claude", argv, Place{}); l.Mode != Headless || l.Prompt() != "fix" {
 			t.Errorf("%q has the prompt %q", argv, l.Prompt())
 		}
 	}
 	if l, _ := New("claude", []string{"env", "ANTHROPIC_BASE_URL=http://gw", "claude", "-p", "fix"}, Place{}); !l.hidden {
 		t.Error("the sidecar's settings would outrank the user's gateway")
+	}
+	if l, _ := New("claude", []string{"timeout", "-s", "KILL", "5", "./task.sh"}, Place{}); !l.hidden {
+		t.Error("a launcher's words are taken for the agent's")
 	}
 	if _, err := New("cloud", script, Place{}); err == nil || !strings.Contains(err.Error(), "claude, codex") {
 		t.Errorf("an unknown name gave %v", err)
@@ -128,6 +133,19 @@ func TestAGeminiHookEndsTheTaskOnlyIfItStoppedACall(t *testing.T) {
 		}
 		if l.MeantToEnd(Session{Path: path + "l"}) != want {
 			t.Errorf("want %v after %s", want, transcript)
+		}
+	}
+}
+
+func TestOneResultMayBeAskedForInSettings(t *testing.T) {
+	home := t.TempDir()
+	path := filepath.Join(home, "settings.json")
+	if err := os.WriteFile(path, []byte(`{"output":{"format":"json"}}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for command, want := range map[string]bool{"gemini -p x": true, "qwen x": true, "qwen -o stream-json x": false, "claude -p x": false} {
+		if launchIn(t, home, command, "GEMINI_CLI_SYSTEM_SETTINGS_PATH="+path, "QWEN_HOME="+home).PrintsOneResult() != want {
+			t.Errorf("%s: want %v", command, want)
 		}
 	}
 }

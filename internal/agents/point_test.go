@@ -97,6 +97,7 @@ func TestTheUsersServerBecomesTheUpstream(t *testing.T) {
 		{start{"claude", files{".claude/settings.json": "\ufeff{\r\n\"env\": {\"ANTHROPIC_BASE_URL\": \"http://gw\"}}\r\n"}, ""}, "anthropic/http://gw"},
 		{start{"claude", files{".claude.json": claudeGateway}, ""}, "anthropic/http://gw"},
 		{start{"claude", files{"moved/settings.json": claudeGateway}, "CLAUDE_CONFIG_DIR=~/moved"}, "anthropic/http://gw"},
+		{start{"env CLAUDE_CONFIG_DIR=~/moved claude", files{"moved/settings.json": claudeGateway}, ""}, "anthropic/http://gw"},
 		{start{"claude --setting-sources project", files{".claude/settings.json": claudeGateway}, ""}, "!gw"},
 		{start{`claude --settings {"hooks":{"Stop":["mine"]}}`, nil, ""}, `"Stop":["mine",{"hooks":[{"type":"http","url":"HOOKS"`},
 		{start{"codex", nil, ""}, `openai_base_url="http://sc/openai/"`},

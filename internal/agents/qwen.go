@@ -27,7 +27,10 @@ func qwen() Agent {
 		},
 		utility: "mcp extensions auth hooks hook review -l --list-extensions",
 		driven:  "channel --acp --experimental-acp --input-format=stream-json", headless: "-p --prompt", piped: true,
-		sessionFlags: "-r --resume", oneResult: "-o=json --output-format=json", modelFlags: "-m --model",
+		sessionFlags: "-r --resume", modelFlags: "-m --model",
+		format: func(l *Launch) string {
+			return cmp.Or(l.line.value("-o --output-format"), qwenSettings(l).get("output.format").Str)
+		},
 		findPrompt: func(l *Launch, words line) {
 			if len(words) > 0 && !l.line.has("-i --prompt-interactive") {
 				l.Mode = Headless

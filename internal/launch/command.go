@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"agent-sidecar/internal/agents"
@@ -21,17 +23,38 @@ func Here(environ []string) (agents.Place, error) {
 	return agents.Place{Dir: realPath(dir), Env: environ, Terminal: term.IsTerminal(0) && term.IsTerminal(1)}, err
 }
 
-// ReadPrompt takes standard input, if the agent would read its whole prompt there. A restore has to add to it.
-func ReadPrompt(l *agents.Launch) error {
-	if l.Mode != agents.Headless || l.Prompt() != "" || term.IsTerminal(0) {
+// The bounds on reading beside a prompt: an open pipe may never be written to, or never end.
+const attachedWait, maxAttached = time.Second, 16 << 20
+
+// ReadInput takes what standard input adds to a headless agent's task. A restore has to tell one task from another, and to add to it.
+func ReadInput(l *agents.Launch) error {
+	if l.Mode != agents.Headless || term.IsTerminal(0) {
+		return nil
+	}
+	if l.Prompt() != "" {
+		attached, _ := io.ReadAll(io.LimitReader(stdinUntil(time.Now().Add(attachedWait)), maxAttached)) // the agent may have no use for it
+		l.Attached = string(attached)
 		return nil
 	}
 	input, err := io.ReadAll(os.Stdin)
-	if err != nil {
+	if l.Input = string(input); err != nil {
 		return fmt.Errorf("read the prompt from standard input: %w", err)
 	}
-	l.Input = string(input)
 	return nil
+}
+
+// stdinUntil ends at a deadline, which a descriptor that we have inherited cannot be given.
+type stdinUntil time.Time
+
+func (deadline stdinUntil) Read(p []byte) (int, error) {
+	ready, err := unix.Poll([]unix.PollFd{{Events: unix.POLLIN}}, int(max(time.Until(time.Time(deadline)), 0).Milliseconds()))
+	switch {
+	case errors.Is(err, unix.EINTR):
+		return 0, nil
+	case ready < 1:
+		return 0, io.EOF
+	}
+	return os.Stdin.Read(p)
 }
 
 // longHold is under the ten minutes that Claude Code waits for content.

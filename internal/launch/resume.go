@@ -46,7 +46,7 @@ func (c *Conversation) Open(ctx context.Context, dir string, start Start, say fu
 		}
 	}
 	given := l.Prompt()
-	c.given, c.first = fmt.Sprintf("%x", sha256.Sum256([]byte(given))), given
+	c.given, c.first = fmt.Sprintf("%x", sha256.Sum256([]byte(given+l.Attached))), given
 	if err == nil && start.Origin == Fresh {
 		err = c.begin(ctx, given)
 	} else if err == nil {

@@ -34,7 +34,7 @@ func Check(cfg *config.Config, environ []string) (proxy.Options, error) {
 		errs = append(errs, cfg.Invalid("shutdown_timeout", errors.New("must be above 0s")))
 	case plan.linger < cfg.ShutdownDelay:
 		errs = append(errs, cfg.Invalid("shutdown_delay", fmt.Errorf(
-			"at most %v fits in a shutdown timeout of %v; raise --shutdown-timeout, and the pod's grace period with it", plan.linger, cfg.ShutdownTimeout)))
+			"at most %v fits in a shutdown timeout of %v; raise --shutdown-timeout, and a pod's grace period with it", plan.linger, cfg.ShutdownTimeout)))
 	case cfg.Checkpoints() && plan.finalEnd <= plan.floor:
 		cfg.Warnings = append(cfg.Warnings, fmt.Sprintf("a shutdown timeout of %v leaves no time for the final checkpoint", cfg.ShutdownTimeout))
 	}

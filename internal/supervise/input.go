@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"io"
 	"os"
+	"strings"
 	"sync"
+
+	"agent-sidecar/internal/agents"
 )
 
 // A recording keeps what an agent has read beside its prompt, for one that has to start afresh. It is safe for concurrent use.
@@ -13,12 +16,12 @@ type recording struct {
 	read []byte
 }
 
-// tee returns standard input, recorded. It returns nil if that is not wanted, or is a terminal.
-func (r *recording) tee(wanted bool) io.Reader {
-	if info, err := os.Stdin.Stat(); !wanted || err != nil || info.Mode()&os.ModeDevice != 0 {
+// tee returns standard input, recorded. It returns nil where the agent is to have our own, or only its prompt.
+func (r *recording) tee(l *agents.Launch) io.Reader {
+	if info, err := os.Stdin.Stat(); l.Mode != agents.Headless || l.Input != "" || err != nil || info.Mode()&os.ModeDevice != 0 {
 		return nil
 	}
-	return io.TeeReader(os.Stdin, r)
+	return io.TeeReader(io.MultiReader(strings.NewReader(l.Attached), os.Stdin), r)
 }
 
 func (r *recording) Write(p []byte) (int, error) {

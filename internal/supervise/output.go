@@ -106,7 +106,7 @@ func (o *output) stamp() int64 {
 	sum := o.copies.Add(o.blocked.Load())
 	for _, f := range o.files {
 		if info, err := f.Stat(); err == nil {
-			sum += info.Size() + info.ModTime().UnixNano()
+			sum += stampOf(info)
 		}
 	}
 	return sum

@@ -132,7 +132,7 @@ func (s *supervisor) run() (code int, err error) {
 		_ = os.WriteFile(s.dir.StartedFile(), nil, 0o600) // without it the same start is only made again
 	}
 	var attached recording
-	input := attached.tee(s.launch.Supervised && s.command.Input == "")
+	input := attached.tee(s.command)
 	exit, out, err := s.attempt(input)
 	if err != nil {
 		return 0, err

@@ -3,7 +3,6 @@ package supervise
 import (
 	"cmp"
 	"io/fs"
-	"maps"
 	"os"
 	"slices"
 	"time"
@@ -30,7 +29,8 @@ func (s *supervisor) watch(out *output) run.Cause {
 	ticker := time.NewTicker(poll)
 	defer ticker.Stop()
 	agent := s.agent
-	var idle idleness
+	var last signs
+	var quiet time.Duration
 	var bypass bypassWatch
 	var overdue <-chan time.Time
 	for asked := s.signals.any.Done(); ; {
@@ -55,10 +55,14 @@ func (s *supervisor) watch(out *output) run.Cause {
 			}
 			cause := s.outlook.End
 			// Polls are counted, not hours, so that time in which we were suspended too is not held against the agent.
-			switch quiet := time.Duration(idle.look(s, out)) * poll; {
+			quiet += poll
+			if now := s.signs(out); now != last || s.outlook.Calling {
+				last, quiet = now, 0
+			}
+			switch {
 			case s.outlook.Idle == 0 || quiet < s.outlook.Idle:
 			case inTool(&s.outlook, agent):
-				idle.looks = 0
+				quiet = 0
 			default:
 				cause = cmp.Or(cause, run.CauseHung)
 			}
@@ -70,27 +74,30 @@ func (s *supervisor) watch(out *output) run.Cause {
 	}
 }
 
-// idleness counts the looks in a row that found no sign of work.
-type idleness struct {
-	looks         int
-	printed, sent int64
-	tool          time.Time
-	background    bool
-	files         map[string][2]int64
+// signs are those of work. Any change is one.
+type signs struct {
+	printed, sent, files, tool int64
+	background                 bool
 }
 
-func (i *idleness) look(s *supervisor, out *output) int {
+func (s *supervisor) signs(out *output) signs {
 	o := &s.outlook
-	now := idleness{printed: out.stamp(), sent: o.Requests, tool: o.Tool, background: o.Background}
-	if o.Requests == 0 {
-		now.files = s.fileStamps() // its calls may be going round the sidecar
+	now := signs{printed: out.stamp(), sent: o.Requests, tool: o.Tool.UnixMicro(), background: o.Background}
+	if o.Requests == 0 { // its calls may be going round the sidecar
+		for _, file := range s.command.Transcripts() {
+			now.files += stampOf(file.Info)
+		}
+		entries, _ := os.ReadDir(".")
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil {
+				now.files += stampOf(info)
+			}
+		}
 	}
-	if now.printed == i.printed && now.sent == i.sent && now.tool.Equal(i.tool) && now.background == i.background && maps.Equal(now.files, i.files) && !o.Calling {
-		now.looks = i.looks + 1
-	}
-	*i = now
-	return now.looks
+	return now
 }
+
+func stampOf(info fs.FileInfo) int64 { return info.Size() + info.ModTime().UnixNano() }
 
 // inTool reports whether a silent agent may be at work in a tool.
 func inTool(o *server.Outlook, agent *process) bool {
@@ -106,20 +113,4 @@ func inTool(o *server.Outlook, agent *process) bool {
 	family := agent.family(nil)
 	return !slices.ContainsFunc(family, func(m member) bool { return m.frozen }) &&
 		(believed || slices.ContainsFunc(family, func(m member) bool { return m.pid != agent.os.Pid && m.began.After(since) }))
-}
-
-// fileStamps returns the sizes and times of the agent's transcripts, and of the working directory's entries.
-func (s *supervisor) fileStamps() map[string][2]int64 {
-	stamps := map[string][2]int64{}
-	add := func(path string, info fs.FileInfo) { stamps[path] = [2]int64{info.Size(), info.ModTime().UnixNano()} }
-	for _, file := range s.command.Transcripts() {
-		add(file.Path, file.Info)
-	}
-	entries, _ := os.ReadDir(".")
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil {
-			add(entry.Name(), info)
-		}
-	}
-	return stamps
 }

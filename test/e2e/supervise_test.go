@@ -211,6 +211,21 @@ func TestAFinishedRunGivesOneResultAndIsNotDoneTwice(t *testing.T) {
 	}
 }
 
+func TestOtherInputBesideTheSamePromptIsANewTask(t *testing.T) {
+	j := newNightJob(t, `cat >input; work "$@"`, fm.Say("Done."))
+	for i, input := range []string{"one diff", "one diff", "another"} {
+		j.project = t.TempDir()
+		cmd, file := j.run("--restore"), filepath.Join(t.TempDir(), "input")
+		podWrite(t, file, input)
+		cmd.Stdin, _ = os.Open(file)
+		j.finish(cmd, 0, "run job finished")
+		podWantFiles(t, j.project, "input", input, "answer.txt", "Done.")
+		if n := len(j.model.Requests()); n != max(i, 1) || !strings.HasPrefix(j.lastPrompt(), "Count.") {
+			t.Fatalf("try %d: %d requests, the last with %q", i, n, j.lastPrompt())
+		}
+	}
+}
+
 func TestANewPodDoesNotRepeatAFinishedTask(t *testing.T) {
 	j := newNightJob(t, `work "$@"`, counts(), fm.Say("Done."))
 	for range 2 {
