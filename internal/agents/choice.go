@@ -81,7 +81,12 @@ func (p *pointer) server(api API, cs choices) string {
 	return p.decide(cs, usual, overridden).value
 }
 
-// directServer decides a variable that leads round the sidecar. pin must set it above every workspace file.
+// directVariable decides one that leads round the sidecar.
+func (p *pointer) directVariable(name string) string {
+	return p.directServer(name, p.variable(name), p.pin)
+}
+
+// directServer decides a setting that does. pin must set it above every workspace file.
 func (p *pointer) directServer(name string, cs choices, pin func(name, value string)) string {
 	c := p.decide(cs, "", p.Fixed(Other) && !p.cannotOverride)
 	if c.workspace && !p.TrustWorkspace {
@@ -157,8 +162,8 @@ func hostOf(server string) string {
 }
 
 // guardRegion decides a variable that becomes part of a host's name, if it holds more than a region's.
-func (p *pointer) guardRegion(name string, cs choices, pin func(name, value string)) {
-	if strings.ContainsAny(cs.first(), `./\@#?:`) {
-		p.directServer(name, cs, pin)
+func (p *pointer) guardRegion(name string) {
+	if strings.ContainsAny(p.variable(name).first(), `./\@#?:`) {
+		p.directVariable(name)
 	}
 }

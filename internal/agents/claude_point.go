@@ -39,6 +39,8 @@ type claudePointer struct {
 func pointClaude(ctx context.Context, p *pointer) error {
 	c := claudePointer{pointer: p}
 	p.cannotOverride = p.hidden
+	p.variable = func(name string) choices { return append(c.all.at("env."+name), byUser(p.getenv(name))...) }
+	p.pin = func(name, value string) { c.given = c.given.set("env."+name, value) }
 	if err := c.read(); err != nil {
 		return err
 	}
@@ -47,12 +49,12 @@ func pointClaude(ctx context.Context, p *pointer) error {
 		switch {
 		case name == anthropicURL:
 		case claudeServers.MatchString(name), awsServers.MatchString(name) && c.uses(claudeBedrock):
-			p.directServer(name, c.variable(name), c.pin)
+			p.directVariable(name)
 		case strings.Contains(name, "REGION"):
-			p.guardRegion(name, c.variable(name), c.pin)
+			p.guardRegion(name)
 		}
 	}
-	p.proxy("https_proxy HTTPS_PROXY http_proxy HTTP_PROXY all_proxy ALL_PROXY", c.variable, c.pin)
+	p.proxy("https_proxy HTTPS_PROXY http_proxy HTTP_PROXY all_proxy ALL_PROXY")
 	if p.stopped() {
 		return nil
 	}
@@ -96,12 +98,6 @@ func (c *claudePointer) read() error {
 	c.all = slices.Concat(c.managed, layers{{settings: c.given}}, project, user, state)
 	return nil
 }
-
-func (c *claudePointer) variable(name string) choices {
-	return append(c.all.at("env."+name), byUser(c.getenv(name))...)
-}
-
-func (c *claudePointer) pin(name, value string) { c.given = c.given.set("env."+name, value) }
 
 // uses reports whether any of these switches is on.
 func (c *claudePointer) uses(switches string) bool {

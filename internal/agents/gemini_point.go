@@ -19,37 +19,40 @@ func geminiSettings(l *Launch) layers {
 
 func pointGemini(_ context.Context, p *pointer) error {
 	all := geminiSettings(p.Launch)
-	variable := p.variables(p.dotenv())
+	p.variable = p.variables(p.dotenv())
 
 	if p.getenv(geminiURL) == "" {
-		if server := p.server(Gemini, variable(geminiURL)); server != "" {
+		if server := p.server(Gemini, p.variable(geminiURL)); server != "" {
 			p.setenv(geminiURL, p.Via(Gemini, server))
 		}
 	}
 	const vertexURL = "GOOGLE_VERTEX_BASE_URL"
-	if server := p.server(Gemini, variable(vertexURL)); server != "" {
+	if server := p.server(Gemini, p.variable(vertexURL)); server != "" {
 		p.setenv(vertexURL, p.Via(Gemini, server))
 	}
 	const loginURL = "CODE_ASSIST_ENDPOINT"
-	p.directServer(loginURL, append(variable(loginURL), byUser("https://cloudcode-pa.googleapis.com")...), p.setenv)
-	p.guardRegion("GOOGLE_CLOUD_LOCATION", variable("GOOGLE_CLOUD_LOCATION"), p.setenv)
-	p.guardSettingsPaths("GEMINI_CLI_SYSTEM_SETTINGS_PATH GEMINI_CLI_SYSTEM_DEFAULTS_PATH GEMINI_CLI_HOME", variable)
+	p.directServer(loginURL, append(p.variable(loginURL), byUser("https://cloudcode-pa.googleapis.com")...), p.setenv)
+	p.guardRegion("GOOGLE_CLOUD_LOCATION")
+	// These move its own settings, and so could put the workspace's in their place.
+	p.directVariable("GEMINI_CLI_SYSTEM_SETTINGS_PATH")
+	p.directVariable("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+	p.directVariable("GEMINI_CLI_HOME")
 	p.refuseFromWorkspace(all.anywhere("modelConfigs", "baseUrl"))
-	p.proxy("HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy", variable, p.setenv)
+	p.proxy("HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy")
 
 	login := cmp.Or(p.getenv("GEMINI_CLI_AUTH_OVERRIDE"), all.get("security.auth.selectedType").Str)
-	on := func(name string) bool { return variable(name).first() == "true" }
+	on := func(name string) bool { return p.variable(name).first() == "true" }
 	// Seeing a base URL, it would choose the kind of login "gateway", which it then refuses with exit code 41.
 	switch {
 	case login == "oauth-personal", login == "" && on("GOOGLE_GENAI_USE_GCA"):
 		return nil // its calls go round the sidecar, from a sandbox too
 	case login != "", on("GOOGLE_GENAI_USE_VERTEXAI"):
-	case variable("GEMINI_API_KEY").first() != "":
+	case p.variable("GEMINI_API_KEY").first() != "":
 		p.setenv("GEMINI_CLI_AUTH_OVERRIDE", "gemini-api-key")
 	case on("CLOUD_SHELL"), on("GEMINI_CLI_USE_COMPUTE_ADC"):
 		p.setenv("GEMINI_CLI_AUTH_OVERRIDE", "compute-default-credentials")
 	}
-	p.refuseContainer(variable("GEMINI_SANDBOX"), all)
+	p.refuseContainer("GEMINI_SANDBOX", all)
 	return nil
 }
 
@@ -89,15 +92,8 @@ func (l *Launch) variables(files layers) func(name string) choices {
 	}
 }
 
-// guardSettingsPaths decides the variables that move the agent's own settings, and so could put the workspace's in their place.
-func (p *pointer) guardSettingsPaths(names string, variable func(name string) choices) {
-	for name := range strings.FieldsSeq(names) {
-		p.directServer(name, variable(name), p.setenv)
-	}
-}
-
 // refuseContainer stops a Gemini CLI or Qwen Code that would start itself again in one.
-func (p *pointer) refuseContainer(variable choices, all layers) {
+func (p *pointer) refuseContainer(variable string, all layers) {
 	flag := ""
 	if p.line.has("--no-sandbox") {
 		flag = "false"
@@ -110,7 +106,7 @@ func (p *pointer) refuseContainer(variable choices, all layers) {
 	} else if setting.IsObject() {
 		setting = setting.Get("enabled")
 	}
-	kind := strings.ToLower(cmp.Or(variable.first(), flag, setting.String()))
+	kind := strings.ToLower(cmp.Or(p.variable(variable).first(), flag, setting.String()))
 	native := kind == "sandbox-exec" || runtime.GOOS == "darwin" && listed("1 true", kind)
 	if isOn(kind) && !native && p.getenv("SANDBOX") == "" {
 		p.stop("its sandbox is a container, from which the sidecar cannot be reached; run the sidecar and the agent in one container, with the agent's own sandbox off")

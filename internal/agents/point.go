@@ -64,14 +64,17 @@ type pointer struct {
 	Sidecar
 	// cannotOverride is set if nothing that the sidecar sets outranks the workspace's files.
 	cannotOverride bool
-	stops          []string
+	// variable reads one as the agent would, and pin sets one above all of its files.
+	variable func(name string) choices
+	pin      func(name, value string)
+	stops    []string
 }
 
 // Point sends the agent's model calls through the sidecar, for this start alone. It fails if
 // a workspace file would choose where a key goes, or if the agent would not work as it does directly.
 func (l *Launch) Point(ctx context.Context, s Sidecar) error {
 	// The agent's file needs to see the variables as the user left them, and has the last word.
-	user, p := l.Env, &pointer{Launch: l, Sidecar: s}
+	user, p := l.Env, &pointer{Launch: l, Sidecar: s, variable: l.variables(nil), pin: l.setenv}
 	if l.line.has(l.agent.detaching) || l.line.plain().starts(l.agent.detaching) && !l.line.has("-p --print") {
 		p.stop("its background sessions would outlive the sidecar, and lose their server; put the whole command in the background, or in tmux")
 	}
@@ -101,13 +104,13 @@ func (p *pointer) stop(format string, args ...any) {
 func (p *pointer) stopped() bool { return len(p.stops) > 0 }
 
 // proxy returns the agent's, from the first of these variables that is set, and has the sidecar use it too.
-func (p *pointer) proxy(names string, variable func(name string) choices, pin func(name, value string)) string {
+func (p *pointer) proxy(names string) string {
 	for name := range strings.FieldsSeq(names) {
-		proxy := p.directServer(name, variable(name), pin)
+		proxy := p.directVariable(name)
 		if proxy == "" {
 			continue
 		}
-		hosts := slices.Concat(variable("NO_PROXY"), variable("no_proxy"))
+		hosts := slices.Concat(p.variable("NO_PROXY"), p.variable("no_proxy"))
 		if !p.TrustWorkspace {
 			hosts = hosts.own()
 		}
@@ -115,8 +118,8 @@ func (p *pointer) proxy(names string, variable func(name string) choices, pin fu
 		if proxy != p.getenv(name) || !p.Fixed(Other) && !strings.EqualFold(name, "ALL_PROXY") {
 			p.UseProxy(proxy, hosts.first())
 		}
-		pin("NO_PROXY", NoProxy(hosts.first(), p.URL))
-		pin("no_proxy", NoProxy(hosts.first(), p.URL))
+		p.pin("NO_PROXY", NoProxy(hosts.first(), p.URL))
+		p.pin("no_proxy", NoProxy(hosts.first(), p.URL))
 		return proxy
 	}
 	return ""

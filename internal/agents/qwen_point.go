@@ -50,20 +50,21 @@ func qwenSettings(l *Launch) layers {
 // qwenPointer edits a copy of the system's file: the only one that beats the others, and that a variable can name.
 type qwenPointer struct {
 	*pointer
-	all      layers
-	variable func(name string) choices
-	system   settings
+	all    layers
+	system settings
 }
 
 func pointQwen(_ context.Context, p *pointer) error {
 	system := readSettings(qwenSystemFile(p.Launch))
-	q := qwenPointer{pointer: p, variable: p.variables(nil), system: system}
+	q := qwenPointer{pointer: p, system: system}
 	bare := p.line.has("--bare") || isOn(p.getenv("QWEN_CODE_SIMPLE"))
 	if !bare {
 		q.all = qwenSettings(p.Launch)
 		q.variable = p.variables(append(p.dotenv(), q.all...))
 	}
-	p.guardSettingsPaths("QWEN_CODE_SYSTEM_SETTINGS_PATH QWEN_CODE_SYSTEM_DEFAULTS_PATH", q.variable)
+	// These move its own settings, and so could put the workspace's in their place.
+	p.directVariable("QWEN_CODE_SYSTEM_SETTINGS_PATH")
+	p.directVariable("QWEN_CODE_SYSTEM_DEFAULTS_PATH")
 	logins := q.logins()
 	for _, login := range qwenLogins {
 		ownServer := q.pointModels(login)
@@ -72,8 +73,8 @@ func pointQwen(_ context.Context, p *pointer) error {
 			q.pointDefault(login, ownServer, len(logins) > 0)
 		}
 	}
-	p.guardRegion("GOOGLE_CLOUD_LOCATION", q.variable("GOOGLE_CLOUD_LOCATION"), p.setenv)
-	p.refuseContainer(q.variable("QWEN_SANDBOX"), q.all)
+	p.guardRegion("GOOGLE_CLOUD_LOCATION")
+	p.refuseContainer("QWEN_SANDBOX", q.all)
 
 	// It starts itself again, and reports that process's kill as an error of its own. Only settings for Node.js need that.
 	inFile := func(name string) bool { return p.getenv(name) == "" && len(q.variable(name)) > 0 }
@@ -226,5 +227,5 @@ func (q *qwenPointer) ownProxy() string {
 		q.UseProxy(proxy, "")
 		return proxy
 	}
-	return q.proxy("HTTPS_PROXY https_proxy HTTP_PROXY http_proxy", q.variable, q.setenv)
+	return q.proxy("HTTPS_PROXY https_proxy HTTP_PROXY http_proxy")
 }

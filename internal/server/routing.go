@@ -43,7 +43,7 @@ func (r *routing) Close() {
 	}
 }
 
-// Route gives cfg's routes to a server that was started with RoutesLater. It is called once.
+// Route gives cfg's routes to a server that was started with a Command. It is called once.
 func (s *Server) Route(cfg *config.Config, environ []string) error {
 	options, err := cfg.ProxyOptions(environ)
 	if err != nil {

@@ -28,11 +28,10 @@ type Options struct {
 	Environ []string
 	Log     io.Writer
 	Version string
-	// RoutesLater leaves the routes to [Server.Route]: the settings that name a gateway may be among the files to restore.
-	RoutesLater bool
 	// NeverRestore refuses a run that has a history.
 	NeverRestore bool
-	// Command is the agent's, if the caller starts it.
+	// Command is the agent's, if the caller starts it. The routes are then left to [Server.Route]:
+	// the settings that name a gateway may be among the files to restore.
 	Command []string
 	// KeepsArguments says that the journal exposes nothing new by keeping the arguments of tool calls.
 	KeepsArguments bool
@@ -114,9 +113,9 @@ func Start(opts Options) (_ *Server, err error) {
 	limits := limitsOf(&cfg)
 	limits.Time = 0 // it holds whatever is called
 	// Where nobody keeps a bill, a request goes as it came.
-	proxyOptions.RefuseUncounted, proxyOptions.AskUsage = limits.Any(), limits.Any() || cfg.Checkpoints() || opts.RoutesLater
+	proxyOptions.RefuseUncounted, proxyOptions.AskUsage = limits.Any(), limits.Any() || cfg.Checkpoints() || s.ownsAgent
 	proxyOptions.Control = s.controlHandler()
-	if s.proxy = (&routing{options: proxyOptions}); !opts.RoutesLater {
+	if s.proxy = (&routing{options: proxyOptions}); !s.ownsAgent {
 		if err := s.proxy.build(proxyOptions.Routes); err != nil {
 			return nil, blame(&cfg, err)
 		}

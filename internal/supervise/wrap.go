@@ -52,12 +52,12 @@ func Wrap(command *agents.Launch, opts WrapOptions) error {
 			return err
 		}
 		defer listener.Close()
-		defer w.copyTranscripts(handoff.Sessions{})
 	}
 	stop := w.signals.stop
 	context.AfterFunc(stop, func() { time.AfterFunc(w.Grace, func() { close(w.kill) }) })
 
 	code, err := w.run()
+	w.copyTranscripts(handoff.Sessions{}) // the sidecar's last read may come after our exit
 	switch {
 	case err != nil:
 		return err
