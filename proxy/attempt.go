@@ -6,7 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"strconv"
+	"strings"
 	"time"
 
 	"agent-sidecar/proxy/internal/dialect"
@@ -29,12 +29,11 @@ const (
 // attempt is one exchange with an upstream. It gives what it reads to the delivery.
 type attempt struct {
 	*scope
-	call     dialect.Call
+	Attempt
 	delivery *delivery
-	plan     plan
+	plan     *plan
 	drill    drill
 
-	record Attempt
 	// stop ends the exchange, with a *failure if a limit is the reason.
 	stop     context.CancelCauseFunc
 	exchange context.Context
@@ -44,33 +43,25 @@ type attempt struct {
 	progress progress
 	// plainError is a plain sentence in the stream that no content has followed.
 	plainError string
-}
 
-// outcome is how an attempt ended.
-type outcome struct {
-	Attempt
-	plan    plan
-	failure *failure // nil if the answer is whole
-	summary dialect.Summary
-	// trailer means that a whole answer lacks its terminal event, and tool that a call had begun after the delivered text.
-	trailer, tool bool
-	// began and lastUseful are on the request's clock. The second is when the agent last got something of it.
-	began, lastUseful time.Duration
+	// Once it is over:
+	failure     *failure // nil if the answer is whole
+	summary     dialect.Summary
+	callFollows bool // a tool call had begun after the delivered text
 }
 
 // run makes the attempt. If it ends well, the rest of the answer is ready for delivery.finish.
-func (a *attempt) run(number int) outcome {
+func (a *attempt) run() {
 	t := a.in.route.targets[a.plan.target]
-	a.progress.start(a.clock.now())
-	a.record = Attempt{Number: number, Method: a.plan.Method, Upstream: t.server.Host(), Start: time.Now()}
-	if a.plan.Method == dialect.Cursor && a.delivery.seen.begun {
-		a.record.Seam = SeamExact
+	a.progress.began, a.progress.reported = a.clock.now(), a.clock.now()
+	a.Method, a.Upstream, a.Start = a.plan.Method, t.server.Host(), time.Now()
+	if a.Method == dialect.Cursor && a.delivery.seen.begun {
+		a.Seam = SeamExact
 	}
 	// The exchange may outlive the request by a moment, to keep its connection: see drainForReuse.
 	a.exchange, a.stop = context.WithCancelCause(context.WithoutCancel(a.ctx))
 	unlink := context.AfterFunc(a.ctx, func() { a.stop(nil) })
-	a.activity.update(func(s *RequestStatus) { s.State, s.Attempt, s.HeldBytes = "sending", number, 0 })
-	a.recorder.Sending(a.expected())
+	a.announce()
 	defer a.clock.watch(a.alarm)()
 
 	resp, f := a.sendAsking(t)
@@ -79,19 +70,27 @@ func (a *attempt) run(number int) outcome {
 		a.explainSignature(t, f)
 	}
 	if f == nil {
-		f = a.delivery.held.seal(a.call.Summary().CutShort)
+		f = a.delivery.seal()
 	}
-	if f == nil && number == 0 && !a.progress.sawEOF && unlink() {
+	if unlink() && f == nil && a.Number == 0 && !a.progress.sawEOF {
 		go drainForReuse(resp.Body, a.stop)
 	} else {
-		unlink()
 		if resp != nil {
 			_ = resp.Body.Close()
 		}
 		a.stop(nil)
 	}
-	a.memory.free(forDecoder)
-	return a.settle(t, f)
+	a.settle(t, f)
+}
+
+// announce reports the send, with what is known of its usage beforehand.
+func (a *attempt) announce() {
+	a.activity.update(func(s *RequestStatus) { s.State, s.Attempt, s.HeldBytes = "sending", a.Number, 0 })
+	r := a.Attempt
+	if !a.in.passthrough() {
+		r.Usage, r.Terms = Usage{Input: a.estimateInput(), Estimated: true}, a.in.info.Terms
+	}
+	a.recorder.Sending(r)
 }
 
 // send sends the request and waits for the headers.
@@ -104,7 +103,7 @@ func (a *attempt) send(req upstream.Request, t *target) (resp *http.Response, _ 
 	if f := a.sign(&out, t); f != nil {
 		return nil, f
 	}
-	a.clock.idle(func() { resp, err = t.server.Send(a.exchange, out, a.record.Number > 0) }) //nolint:bodyclose // run closes it
+	a.clock.idle(func() { resp, err = t.server.Send(a.exchange, out, a.Number > 0) }) //nolint:bodyclose // run closes it
 	if err != nil {
 		f := a.broke(err)
 		if send, ok := errors.AsType[*upstream.SendError](err); ok {
@@ -112,12 +111,9 @@ func (a *attempt) send(req upstream.Request, t *target) (resp *http.Response, _ 
 		}
 		return nil, f
 	}
-	t.noteAnswer()
-	r := &a.record
-	r.Status, r.RequestID, r.HTTPVersion = resp.StatusCode, upstream.RequestID(resp.Header), strconv.Itoa(resp.ProtoMajor)
-	if resp.ProtoMajor == 1 {
-		r.HTTPVersion += "." + strconv.Itoa(resp.ProtoMinor)
-	}
+	t.answered.Store(true)
+	a.Status, a.RequestID = resp.StatusCode, upstream.RequestID(resp.Header)
+	a.HTTPVersion = strings.TrimPrefix(strings.Replace(resp.Proto, "2.0", "2", 1), "HTTP/")
 	return resp, nil
 }
 
@@ -140,30 +136,24 @@ func drainForReuse(body io.ReadCloser, stop context.CancelCauseFunc) {
 }
 
 // settle closes the attempt's record.
-func (a *attempt) settle(t *target, f *failure) outcome {
-	r, p, d := &a.record, &a.progress, a.delivery
-	summary := a.call.Summary()
-	r.End, r.Model, r.Delivered = time.Now(), scrub.Name(summary.Model), d.attemptDelivered || f == nil
-	a.count(summary, f)
-	r.Seam = cmp.Or(d.held.seam, r.Seam)
-	r.FirstChunk, r.LongestGap, r.HeldBytes = p.firstChunk, p.longestGap, 0
+func (a *attempt) settle(t *target, f *failure) {
+	a.events = nil
+	a.memory.free(forDecoder)
+	d := a.delivery
+	a.failure, a.summary, a.callFollows = f, a.call.Summary(), d.held.callFollows()
+	a.End, a.Model, a.Delivered = time.Now(), scrub.Name(a.summary.Model), d.attemptDelivered || f == nil
+	a.Seam, a.FirstChunk, a.LongestGap = cmp.Or(d.held.seam, a.Seam), a.progress.firstChunk, a.progress.longestGap
+	a.count()
 	if f != nil {
-		r.LongestGap, r.HeldBytes = p.gapUntil(a.clock.now()), d.held.bytes
+		a.LongestGap, a.HeldBytes = a.progress.gapUntil(a.clock.now()), d.held.bytes
 	}
 	if f != nil && a.ctx.Err() == nil {
-		r.Failure = new(f.Failure)
+		a.Failure = new(f.Failure)
 	}
-	if f == nil || r.Failure != nil {
-		t.noteAttempt(r.End, r.Failure)
+	if f == nil || a.Failure != nil {
+		t.noteAttempt(a.End, a.Failure)
 	}
-	a.recorder.Attempted(*r)
-
-	o := outcome{Attempt: *r, plan: a.plan, failure: f, summary: summary, tool: d.held.callFollows(), began: p.began, lastUseful: p.began}
-	o.trailer = a.phase == streaming && p.finished && !p.terminated
-	if d.attemptDelivered {
-		o.lastUseful = d.seen.lastAt
-	}
-	return o
+	a.recorder.Attempted(a.Attempt)
 }
 
 // alarm returns the next limit that the attempt may meet.
@@ -206,7 +196,7 @@ func (a *attempt) timedOut(what string) *failure {
 }
 
 func (a *attempt) report() {
-	r := a.record
+	r := a.Attempt
 	r.FirstChunk, r.LongestGap, r.HeldBytes, r.Delivered = a.progress.firstChunk, a.progress.longestGap, a.delivery.held.bytes, a.delivery.attemptDelivered
 	a.progress.reported = a.clock.now()
 	a.activity.update(func(s *RequestStatus) { s.HeldBytes = r.HeldBytes })
@@ -229,7 +219,8 @@ type progress struct {
 	sawEOF                  bool
 }
 
-func (p *progress) start(now time.Duration) { *p = progress{began: now, reported: now} }
+// lacksTrailer reports whether an answer has had its finish reason, but not its terminal event.
+func (p *progress) lacksTrailer() bool { return p.finished && !p.terminated }
 
 // content records that the last read brought some of the answer.
 func (p *progress) content() {

@@ -2,8 +2,6 @@ package proxy
 
 import (
 	"time"
-
-	"agent-sidecar/recovery"
 )
 
 // reach is how far a request has got.
@@ -36,24 +34,18 @@ type spent struct {
 
 func (b *budget) left() bool { return b.used < b.max }
 
-func (b *budget) spend() { b.used++ }
-
-func (b *budget) policy(mayResume bool) recovery.Budget {
-	return recovery.Budget{Max: b.max, Used: b.used, MayResume: mayResume}
-}
-
 // attempted gives a re-send a budget of its own once it gets further than the request that it repeats.
-func (b *budget) attempted(o outcome) {
+func (b *budget) attempted(a *attempt) {
 	reached := reachedNothing
-	if o.Delivered {
+	if a.Delivered {
 		reached = reachedAgent
-	} else if o.FirstChunk > 0 {
+	} else if a.FirstChunk > 0 {
 		reached = reachedContent
 	}
 	if b.inherited && reached > b.reached {
 		b.used, b.inherited = 0, false
 	}
-	if b.reached = max(b.reached, reached); o.failure != nil {
-		b.retryAfter = o.failure.RetryAfter
+	if b.reached = max(b.reached, reached); a.failure != nil {
+		b.retryAfter = a.failure.RetryAfter
 	}
 }

@@ -53,11 +53,14 @@ func (c *clock) stop() {
 	c.mu.Unlock()
 }
 
-func (c *clock) now() time.Duration { return time.Since(c.start) - c.excluded }
+// elapsed may be called from any goroutine.
+func (c *clock) elapsed() time.Duration { return time.Since(c.start) }
 
-// exclude leaves the time that has passed since a moment off the clock, and returns it.
-func (c *clock) exclude(since time.Time) time.Duration {
-	took := time.Since(since)
+func (c *clock) now() time.Duration { return c.elapsed() - c.excluded }
+
+// exclude leaves what has elapsed since a moment off the clock, and returns it.
+func (c *clock) exclude(since time.Duration) time.Duration {
+	took := c.elapsed() - since
 	c.excluded += took
 	return took
 }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -33,9 +34,33 @@ type agentConn struct {
 	// A deadline would also end an HTTP/2 stream that is merely idle, so one is
 	// set only when a write has already been stuck for writeTimeout.
 	writeTimeout time.Duration
-	watchdog     *time.Timer
+	writingSince atomic.Int64 // in the clock's elapsed time; 0 between writes
 	mu           sync.Mutex
+	watchdog     *time.Timer
 	closed       bool // the handler has returned, and w must not be touched
+}
+
+func newAgentConn(w http.ResponseWriter, s *scope) *agentConn {
+	c := &agentConn{w: w, rc: http.NewResponseController(w), clock: s.clock, writeTimeout: s.timeouts.write, hungUp: func() { s.cancel(nil) }}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.watchdog = time.AfterFunc(c.writeTimeout, c.watch)
+	return c
+}
+
+// watch fails a write that is stuck, and else comes back when one could be.
+func (c *agentConn) watch() {
+	left := c.writeTimeout
+	if since := c.writingSince.Load(); since != 0 {
+		left -= c.clock.elapsed() - time.Duration(since)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed && left > 0 {
+		c.watchdog.Reset(left)
+	} else if !c.closed {
+		_ = c.rc.SetWriteDeadline(time.Now())
+	}
 }
 
 func (c *agentConn) committed() bool { return c.status != 0 }
@@ -64,12 +89,8 @@ func (c *agentConn) send(more string) bool {
 	if len(c.out)+len(more) == 0 && !c.unsent {
 		return false
 	}
-	if c.watchdog == nil {
-		c.watchdog = time.AfterFunc(c.writeTimeout, func() { c.deadline(0) })
-	} else {
-		c.watchdog.Reset(c.writeTimeout)
-	}
-	start := time.Now()
+	start := c.clock.elapsed()
+	c.writingSince.Store(int64(max(start, 1)))
 	var err error
 	if len(c.out) > 0 {
 		_, err = c.w.Write(c.out)
@@ -85,9 +106,9 @@ func (c *agentConn) send(more string) bool {
 		c.broken = true
 		c.hungUp()
 	}
+	c.writingSince.Store(0)
+	c.lastWrite = start - c.clock.excluded
 	c.blocked += c.clock.exclude(start)
-	c.lastWrite = c.clock.now()
-	c.watchdog.Stop()
 
 	if c.out, c.unsent = c.out[:0], false; cap(c.out) > 4*flushAt {
 		c.out = nil
@@ -108,4 +129,5 @@ func (c *agentConn) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
+	c.watchdog.Stop()
 }

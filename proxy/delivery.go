@@ -32,7 +32,6 @@ type heldStatus struct {
 // back from it, and the keep-alive. Attempts come and go; there is one delivery.
 type delivery struct {
 	*scope
-	call dialect.Writer
 	conn *agentConn
 	step *step
 
@@ -52,7 +51,7 @@ type delivery struct {
 }
 
 // begin readies the delivery for an attempt.
-func (d *delivery) begin(p plan) {
+func (d *delivery) begin(p *plan) {
 	d.held = hold{
 		liveReasoning: d.opts.LiveReasoning, blankOK: d.seen.begun,
 		regenerated: p.Method.Regenerates(), callDue: p.callDue, join: p.Seam,
@@ -68,9 +67,9 @@ func (d *delivery) discard() {
 	d.clock.arm()
 }
 
-// charge brings the delivery's memory up to date. The text counts twice, since it is copied to be joined.
+// charge brings the delivery's memory up to date. The text counts twice, since it is copied to grow.
 func (d *delivery) charge() *failure {
-	return d.memory.set(forDelivery, d.held.bytes+int64(2*d.seen.text.room+d.held.joined.Cap())+d.call.Kept())
+	return d.memory.set(forDelivery, d.held.bytes+int64(2*d.seen.text.Cap()+d.held.joined.Cap())+d.call.Kept())
 }
 
 // accepts reports whether an answer of some form can follow what the agent has had.
@@ -175,12 +174,12 @@ func (d *delivery) stopHolding(keep int64) *failure {
 	return d.release(len(d.held.events))
 }
 
-// makeRoom is charge, but a hold that takes much of all the memory gives way:
-// an answer that can no longer be recovered beats one that fails now.
-func (d *delivery) makeRoom(charge func() *failure) *failure {
-	f := cmp.Or(d.charge(), charge())
+// makeRoom is charge, with so many bytes being read. A hold that takes much of all the memory
+// gives way: an answer that can no longer be recovered beats one that fails now.
+func (d *delivery) makeRoom(reading int64) *failure {
+	f := cmp.Or(d.charge(), d.memory.set(forReading, reading))
 	if f != nil && d.held.bytes > d.opts.MaxBufferedBytes/4 {
-		return cmp.Or(d.stopHolding(0), d.charge(), charge())
+		return cmp.Or(d.stopHolding(0), d.charge(), d.memory.set(forReading, reading))
 	}
 	return f
 }
@@ -240,6 +239,9 @@ func (d *delivery) holdJSON(answer string, hasCalls bool) {
 	}
 	d.jsonBody, d.held.events, d.held.tool, d.held.finished = answer, []dialect.Event{standIn}, hasCalls, true
 }
+
+// seal checks that an answer which has ended fits what the agent has.
+func (d *delivery) seal() *failure { return d.held.seal(d.call.Summary().CutShort) }
 
 // finish delivers the rest of an answer that is whole. Trailer asks for the terminal event, which never came.
 func (d *delivery) finish(trailer bool) *failure {

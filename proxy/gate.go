@@ -67,7 +67,6 @@ type Step interface {
 // step is a request's passage through the Gate, if there is one.
 type step struct {
 	*scope
-	call dialect.Call
 	Step // nil without a Gate
 	// released is whether the agent may have been given a tool call.
 	released     bool
@@ -76,8 +75,8 @@ type step struct {
 }
 
 // enter asks whether the request may go ahead.
-func (s *step) enter(call dialect.Call, words func() string) *failure {
-	if s.call = call; s.opts.Gate == nil || s.in.passthrough() {
+func (s *step) enter(words func() string) *failure {
+	if s.opts.Gate == nil || s.in.passthrough() {
 		return nil
 	}
 	entered, err := s.opts.Gate.Enter(Arrival{
@@ -125,7 +124,7 @@ func (s *step) releaseText() *failure {
 
 func (s *step) wait(ask func() error) *failure {
 	s.activity.enter("gated")
-	start := time.Now()
+	start := s.clock.elapsed()
 	err := ask()
 	if s.waited += s.clock.exclude(start); err != nil {
 		f := refusedBy(err)

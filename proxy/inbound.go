@@ -169,18 +169,13 @@ func (in *inbound) readUpload(req *http.Request, keep int64, memory *account) *f
 // decode gives the dialect a plain copy of a compressed request. The original is sent as it came.
 func (in *inbound) decode(limit int64, memory *account) *failure {
 	header := in.original.Header
-	decode := upstream.DecoderFor(header)
-	if decode == nil || header.Get("Content-Encoding") == "" {
+	if header.Get("Content-Encoding") == "" || upstream.DecoderFor(header).Unknown {
 		return nil
 	}
-	if f := memory.set(forDecoder, upstream.DecoderBytes(header)); f != nil {
-		return f
-	}
-	plain, err := decode(in.original.Body.Reader())
+	plain, err := memory.decode(header, in.original.Body.Reader())
 	if err != nil {
 		return badBody(err)
 	}
-	defer plain.Close()
 	in.request.Header = header.Clone()
 	in.request.Header.Del("Content-Encoding")
 	var f *failure

@@ -23,7 +23,6 @@ type plan struct {
 // loop makes a request's attempts. It owns the budget, and plans each next one.
 type loop struct {
 	*scope
-	call     dialect.Call
 	delivery *delivery
 	totals   *totals
 
@@ -39,93 +38,94 @@ type loop struct {
 // run sends, and after each failure decides, waits and sends again, until the
 // request has its outcome or is cancelled.
 func (l *loop) run() {
-	next := plan{Resumption: l.original(), target: l.targets.first()}
-	for {
-		o := l.attempt(next)
-		if o.failure == nil {
-			if l.delivery.finish(o.trailer) == nil {
-				l.totals.answered(o, !l.delivery.conn.broken, l.delivery.silent(o.summary.Usage))
-			}
-			return
+	for next := l.original(); next != nil; {
+		a := l.attempt(next)
+		if a.failure != nil {
+			next = l.afterFailure(a)
+			continue
 		}
-		l.delivery.discard()
-		l.memory.free(forReading)
-		if l.ctx.Err() != nil {
-			return
+		if l.delivery.finish(a.progress.lacksTrailer()) == nil {
+			l.totals.answered(a)
 		}
-
-		var d Decision
-		if d, next = l.decide(o); l.ctx.Err() != nil {
-			return
-		}
-		l.recorder.Decided(d)
-		if d.Action == recovery.GiveUp {
-			l.giveUp(d, o)
-			return
-		}
-		l.budget.spend()
-		if next.target = l.wait(d, next); l.ctx.Err() != nil {
-			return
-		}
-		l.totals.recovery(d.Action)
+		return
 	}
 }
 
-func (l *loop) original() dialect.Resumption {
-	return dialect.Resumption{Method: dialect.Original, Request: l.in.original}
+// afterFailure decides and waits. It returns the next attempt's plan, or nil if there is to be none.
+func (l *loop) afterFailure(a *attempt) *plan {
+	l.delivery.discard()
+	if l.memory.free(forReading); l.ctx.Err() != nil {
+		return nil
+	}
+	d, next := l.decide(a)
+	if l.ctx.Err() != nil {
+		return nil
+	}
+	if l.recorder.Decided(*d); d.Action == recovery.GiveUp {
+		l.giveUp(d, a)
+		return nil
+	}
+	l.budget.used++
+	if l.wait(d, next); l.ctx.Err() != nil {
+		return nil
+	}
+	l.totals.recovery(d.Action)
+	return next
 }
 
-func (l *loop) attempt(p plan) outcome {
-	d, number := l.delivery, l.totals.sends
-	start := dialect.Start{
-		Method: p.Method, Spliced: d.seen.begun, Text: d.seen.text.String(),
-		First: l.totals.first.Usage, Added: p.Request.Body.Len() - l.in.request.Body.Len(),
-	}
-	l.call.Begin(start)
+func (l *loop) original() *plan {
+	return &plan{Resumption: dialect.Resumption{Method: dialect.Original, Request: l.in.original}, target: l.targets.first()}
+}
+
+func (l *loop) attempt(p *plan) *attempt {
+	d, t := l.delivery, l.totals
+	t.start.Method, t.start.Spliced, t.start.Text = p.Method, d.seen.begun, d.seen.text.String()
+	t.start.First, t.start.Added = t.first.Usage, p.Request.Body.Len()-l.in.request.Body.Len()
+	l.call.Begin(t.start)
 	d.begin(p)
-	a := attempt{scope: l.scope, call: l.call, delivery: d, plan: p}
-	if number == 0 && l.budget.left() && !l.in.passthrough() && rand.Float64() < l.opts.DrillShare {
+	a := &attempt{scope: l.scope, delivery: d, plan: p}
+	if a.Number = t.sends; a.Number == 0 && l.budget.left() && !l.in.passthrough() && rand.Float64() < l.opts.DrillShare {
 		a.drill = newDrill(func(f *failure) bool {
-			next, obstacle := l.nextPlan(outcome{plan: p, failure: f}, nil)
+			next, obstacle := l.nextPlan(&attempt{plan: p, failure: f})
 			return obstacle == "" && next.Method != dialect.Replay // few models say the same twice
 		})
 	}
-	o := a.run(number)
-	l.totals.attempted(o, start, l.clock.now())
-	l.budget.attempted(o)
-	return o
+	a.run()
+	t.attempted(a)
+	l.budget.attempted(a)
+	return a
 }
 
 // decide puts the facts of a failed attempt to the policy.
-func (l *loop) decide(o outcome) (Decision, plan) {
-	f := o.failure
-	d := Decision{Failure: f.Failure, Failed: o.Attempt, Online: true}
-	ruleOut := l.ruleOut(o, &d.Failure)
+func (l *loop) decide(a *attempt) (*Decision, *plan) {
+	f := a.failure
+	d := &Decision{Failure: f.Failure, Failed: a.Attempt, Online: true}
+	ruleOut := l.ruleOut(a, &d.Failure)
 	if !ruleOut || l.cause == nil {
 		l.cause = f
 	}
-	l.noteLost(o)
+	l.noteLost(a)
 
-	var next plan
+	var next *plan
 	if d.Failure.Recoverable {
-		next, d.Obstacle = l.nextPlan(o, l.lost)
+		next, d.Obstacle = l.nextPlan(a)
 		if f.obstacle != "" && f.Recoverable && !ruleOut {
 			d.Obstacle = f.obstacle
 		}
 	}
 	wait := d.Failure.RetryAfter
 	if d.Failure.Recoverable && d.Obstacle == "" {
-		next.target, wait = l.targets.next(o, next)
+		wait = l.targets.choose(a, next)
 		if f.Cause == recovery.CauseDial && (l.in.route.hasAnswered() || l.in.request.Quirks.WaitsWhileOffline) {
-			next.target, d.Online = l.targets.dialable(l.scope, next, o.plan.target)
+			d.Online = l.targets.dialable(l.scope, next, a.plan.target)
 		}
-		d.Obstacle = l.lastObstacle(o, next, wait)
+		d.Obstacle = l.lastObstacle(a, next, wait)
 	}
-	d.Failure.Recoverable = d.Failure.Recoverable && (d.Obstacle == "" || o.Delivered)
+	d.Failure.Recoverable = d.Failure.Recoverable && (d.Obstacle == "" || a.Delivered)
 
-	situation := recovery.Situation{Failure: d.Failure, Delivered: o.Delivered, Offline: !d.Online, Timeout: l.opts.RecoveryTimeout, Jitter: rand.Float64()}
+	situation := recovery.Situation{Failure: d.Failure, Delivered: a.Delivered, Offline: !d.Online, Timeout: l.opts.RecoveryTimeout, Jitter: rand.Float64()}
 	situation.Failure.RetryAfter = wait
-	d.Time, d.Decision = time.Now(), recovery.Decide(l.budget.policy(d.Obstacle == ""), situation)
+	d.Time, d.Decision = time.Now(), recovery.Decide(recovery.Budget{Max: l.budget.max, Used: l.budget.used, MayResume: d.Obstacle == ""}, situation)
 	switch {
 	case d.Action != recovery.GiveUp:
 		d.Next = next.Method
@@ -140,8 +140,8 @@ func (l *loop) decide(o outcome) (Decision, plan) {
 // ruleOut handles a failure that is about the way in which the sidecar tried to recover: a resume
 // that was refused or did not fit, or an upstream that is of no use while another may be.
 // That way is closed, another may be tried, and the agent is never blamed.
-func (l *loop) ruleOut(o outcome, verdict *recovery.Failure) bool {
-	f, p := o.failure, o.plan
+func (l *loop) ruleOut(a *attempt, verdict *recovery.Failure) bool {
+	f, p := a.failure, a.plan
 	switch {
 	case f.Cause == recovery.CauseBadContinuation:
 		if p.Method == dialect.Prefill {
@@ -155,87 +155,87 @@ func (l *loop) ruleOut(o outcome, verdict *recovery.Failure) bool {
 	case p.SameUpstream:
 		return false
 	case p.target == 0:
-		verdict.Recoverable = f.Cause == recovery.CauseQuota && l.targets.exclude(o)
+		verdict.Recoverable = f.Cause == recovery.CauseQuota && l.targets.exclude(a)
 		return false // if the fallbacks are of no use either, the quota is the news
 	default:
-		verdict.Recoverable, verdict.Message = l.targets.exclude(o), "the fallback "+o.Upstream+" cannot be used: "+f.Message
+		verdict.Recoverable, verdict.Message = l.targets.exclude(a), "the fallback "+a.Upstream+" cannot be used: "+f.Message
 		return true
 	}
 	verdict.Recoverable = true
 	return true
 }
 
-func (l *loop) noteLost(o outcome) {
+func (l *loop) noteLost(a *attempt) {
 	switch {
 	case !l.delivery.seen.begun:
 		l.lost = nil
-	case o.tool && len(o.summary.Calls) == 0:
+	case a.callFollows && len(a.summary.Calls) == 0:
 		l.lost = []dialect.ToolCall{{}}
-	case o.tool:
-		l.lost = o.summary.Calls
-	case o.Delivered:
+	case a.callFollows:
+		l.lost = a.summary.Calls
+	case a.Delivered:
 		l.lost = nil
 	}
 }
 
 // nextPlan returns the best way to go on after a failure, or names the obstacle. It changes nothing.
-func (l *loop) nextPlan(o outcome, lost []dialect.ToolCall) (plan, string) {
+func (l *loop) nextPlan(a *attempt) (*plan, string) {
 	seen, exposed := &l.delivery.seen, l.delivery.obstacle()
 	passive := l.in.original.Header.Get("X-Sidecar-Resume") == "never"
 	noCursor := slices.Contains(l.failed, dialect.Cursor) || passive && seen.begun || seen.opaque
 	if cursor, ok := l.call.Reconnect(); ok && !noCursor {
 		cursor.SameUpstream = true
-		return plan{Resumption: cursor}, ""
+		return &plan{Resumption: cursor}, ""
 	}
-	if obstacle := cmp.Or(exposed, l.repeatObstacle(o)); obstacle != "" {
-		return plan{}, obstacle
+	if obstacle := cmp.Or(exposed, l.repeatObstacle(a)); obstacle != "" {
+		return nil, obstacle
 	}
 	if !seen.begun {
-		return plan{Resumption: l.original()}, ""
+		return l.original(), ""
 	}
 	if passive {
-		return plan{}, dialect.PassiveRequest
+		return nil, dialect.PassiveRequest
 	}
 
-	res, obstacle := l.call.Resume(dialect.Cut{Text: seen.text.String(), Discarded: lost, Refused: l.failed})
+	res, obstacle := l.call.Resume(dialect.Cut{Text: seen.text.String(), Discarded: l.lost, Refused: l.failed})
 	switch {
 	case obstacle != "":
-		return plan{}, obstacle
+		return nil, obstacle
 	case slices.Contains(l.failed, res.Method):
-		return plan{}, resumeRefused
+		return nil, resumeRefused
 	case res.Method.Regenerates() && res.Method != dialect.Replay && l.in.route.NoContinuation:
-		return plan{}, continuationOff
+		return nil, continuationOff
 	}
 	// These speak of the original body, and a server that honoured them would replay or reject it.
 	res.Request.Header = res.Request.Header.Clone()
 	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key", "Content-Md5", "Content-Digest"} {
 		res.Request.Header.Del(name)
 	}
-	return plan{Resumption: res, target: o.plan.target, callDue: res.Method.Regenerates() && len(lost) > 0}, ""
+	return &plan{Resumption: res, callDue: res.Method.Regenerates() && len(l.lost) > 0}, ""
 }
 
 // repeatObstacle names what forbids sending again, because the upstream may have acted on an earlier send.
-func (l *loop) repeatObstacle(o outcome) string {
+func (l *loop) repeatObstacle(a *attempt) string {
 	rule, obstacle := l.call.Repeat()
 	// A reconnect that fails says nothing of the send that it follows.
-	cursor := o.plan.Method == dialect.Cursor
+	cursor := a.plan.Method == dialect.Cursor
 	switch {
-	case o.failure.unsent && !cursor:
+	case a.failure.unsent && !cursor:
 		return ""
 	case l.in.original.Upload != nil:
 		return dialect.MayHaveArrived
 	case rule == dialect.Always, obstacle == dialect.ServerTool && l.in.route.RepeatServerTools,
-		rule == dialect.IfRefused && turnedAway(o.Status) && !cursor:
+		rule == dialect.IfRefused && turnedAway(a.Status) && !cursor:
 		return ""
 	}
 	return obstacle
 }
 
 // lastObstacle names what rules out a plan that is otherwise ready.
-func (l *loop) lastObstacle(o outcome, next plan, wait time.Duration) string {
+func (l *loop) lastObstacle(a *attempt, next *plan, wait time.Duration) string {
 	// The agent is better served by the failure, on which it can act, than by its own time-out.
 	stated := l.timeouts.stated
-	if stated > 0 && !l.delivery.conn.committed() && wait <= l.opts.RecoveryTimeout && l.clock.now()+wait+o.End.Sub(o.Start) > stated/2 {
+	if stated > 0 && !l.delivery.conn.committed() && wait <= l.opts.RecoveryTimeout && l.clock.now()+wait+a.End.Sub(a.Start) > stated/2 {
 		return clientTimeout
 	}
 	added := max(next.Request.Body.Len()-l.in.request.Body.Len(), 0)
@@ -248,8 +248,8 @@ func (l *loop) lastObstacle(o outcome, next plan, wait time.Duration) string {
 	return ""
 }
 
-// wait pauses before a recovery, and returns the upstream to send it to.
-func (l *loop) wait(d Decision, next plan) int {
+// wait pauses before a recovery, which it may send to another upstream.
+func (l *loop) wait(d *Decision, next *plan) {
 	start := time.Now()
 	if d.Parked {
 		l.activity.enter("parked")
@@ -260,19 +260,17 @@ func (l *loop) wait(d Decision, next plan) int {
 				break
 			}
 			l.clock.sleep(l.ctx, min(upstream.ProbeEvery, left))
-			next.target, online = l.targets.dialable(l.scope, next, -1)
+			online = l.targets.dialable(l.scope, next, -1)
 		}
 	} else {
 		l.activity.enter("waiting")
 		l.clock.sleep(l.ctx, d.Wait)
 	}
-	w := Wait{Decision: d, Start: start, End: time.Now()}
-	l.totals.waited(w)
-	l.recorder.Waited(w)
-	return next.target
+	l.totals.result.Recovering += time.Since(start)
+	l.recorder.Waited(Wait{Decision: *d, Start: start, End: time.Now()})
 }
 
-func (l *loop) giveUp(d Decision, last outcome) {
+func (l *loop) giveUp(d *Decision, last *attempt) {
 	f := l.cause
 	f.Reason, f.Obstacle = d.Reason, d.Obstacle
 	if last.failure.Cause == recovery.CauseBadContinuation && d.Obstacle == "" {

@@ -64,6 +64,15 @@ func (a *account) free(ended ...use) {
 	}
 }
 
+// decode undoes a message's Content-Encoding, as forDecoder. Its error is a *failure if there is no room.
+func (a *account) decode(h http.Header, src io.Reader) (io.Reader, error) {
+	decoder := upstream.DecoderFor(h)
+	if f := a.set(forDecoder, decoder.Bytes); f != nil {
+		return nil, f
+	}
+	return decoder.Open(src)
+}
+
 // gather reads src to its end, or until it has more than limit bytes, as
 // forReading. Size is -1 if unknown. Its error is a *failure if there is no room.
 func (a *account) gather(src io.Reader, size, limit int64) (blocks upstream.Body, _ error) {

@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -130,6 +131,8 @@ type Options struct {
 	Gate     Gate         // optional
 	Joins    *Joins       // optional
 	Control  http.Handler // optional; serves /_sidecar/, with the path intact
+	// Tap, if set, is given each decoded answer, and returns what is read in its place.
+	Tap func(answer io.Reader) io.Reader
 	// Dial, if set, makes the connections to upstreams.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 

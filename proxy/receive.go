@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"mime"
@@ -19,9 +18,9 @@ const maxErrorBytes = 1 << 20
 // receive reads a response in the way that its status and type call for.
 func (a *attempt) receive(resp *http.Response) *failure {
 	header, status := upstream.EndToEnd(resp.Header), resp.StatusCode
-	body := io.Reader(upstreamReader{a, resp.Body})
+	raw := &upstreamReader{a, resp.Body}
 	if a.isError(status) {
-		return a.refused(status, header, body)
+		return a.refused(status, header, raw)
 	}
 	a.call.Opened(header)
 	f := a.formByHeaders(resp)
@@ -39,7 +38,9 @@ func (a *attempt) receive(resp *http.Response) *failure {
 				header.Set(name, a.in.request.Local(url))
 			}
 		}
-		return a.copy(status, header, body, func() http.Header { return resp.Trailer })
+		failed := a.copy(status, header, raw)
+		a.delivery.conn.setTrailer(resp.Trailer)
+		return failed
 	}
 
 	header.Del("Content-Encoding")
@@ -47,14 +48,16 @@ func (a *attempt) receive(resp *http.Response) *failure {
 	a.progress.readSince, a.progress.lastContent = a.clock.now(), a.clock.now()
 	a.activity.enter("holding")
 	a.expect(header, f)
-	decoded, err := a.decode(resp.Header, body)
+	decoded, err := a.memory.decode(resp.Header, raw)
 	if err != nil {
 		return a.broke(err)
 	}
-	defer decoded.Close()
-	body = meteredReader{a, decoded}
+	if a.opts.Tap != nil {
+		decoded = a.opts.Tap(decoded)
+	}
+	body := &answerReader{attempt: a, src: decoded}
 	if a.in.info.Stream {
-		if body, f, err = formByContent(body); err != nil {
+		if f, err = body.form(); err != nil {
 			return a.streamEnded(header, err)
 		}
 		if !a.delivery.accepts(f) {
@@ -85,32 +88,13 @@ func (a *attempt) isError(status int) bool {
 func (a *attempt) formByHeaders(resp *http.Response) form {
 	media, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	switch in := a.in; {
-	case upstream.DecoderFor(resp.Header) == nil || resp.StatusCode != http.StatusOK || in.original.Method == http.MethodHead:
+	case upstream.DecoderFor(resp.Header).Unknown || resp.StatusCode != http.StatusOK || in.original.Method == http.MethodHead:
 	case media == in.dialect.Framing.MediaType() && in.route.Protocol != ProtocolHTTP, in.info.Stream && (media == "" || media == "text/plain"):
 		return formEvents
 	case media == "application/json" && (!in.passthrough() || in.mendAnswer != nil):
 		return formJSON
 	}
 	return formOpaque
-}
-
-// formByContent goes by the first bytes where events were asked for. Some gateways ignore
-// the request to stream; others only mislabel the stream, which SDKs never notice.
-func formByContent(body io.Reader) (io.Reader, form, error) {
-	buf := make([]byte, 512)
-	for {
-		n, err := body.Read(buf)
-		if start := bytes.TrimLeft(buf[:n], " \t\r\n"); len(start) > 0 {
-			f := formEvents
-			if start[0] == '{' || start[0] == '[' {
-				f = formJSON
-			}
-			return io.MultiReader(bytes.NewReader(start), body), f, nil
-		}
-		if err != nil {
-			return nil, formEvents, err
-		}
-	}
 }
 
 func (a *attempt) expect(header http.Header, f form) {
@@ -120,23 +104,13 @@ func (a *attempt) expect(header http.Header, f form) {
 	a.delivery.open(header, f)
 }
 
-func (a *attempt) decode(header http.Header, body io.Reader) (io.ReadCloser, error) {
-	if f := a.memory.set(forDecoder, upstream.DecoderBytes(header)); f != nil {
-		return nil, f
-	}
-	return upstream.DecoderFor(header)(body)
-}
-
 // refused reads an error response, and keeps it for the agent.
 func (a *attempt) refused(status int, header http.Header, body io.Reader) *failure {
 	a.phase = buffering
 	defer time.AfterFunc(errorBodyWait, func() { a.stop(nil) }).Stop()
-	if upstream.DecoderFor(header) != nil {
-		if decoded, err := a.decode(header, body); err == nil {
-			defer decoded.Close()
-			body = decoded
-			header.Del("Content-Encoding")
-		}
+	if decoded, err := a.memory.decode(header, body); err == nil && !upstream.DecoderFor(header).Unknown {
+		body = decoded
+		header.Del("Content-Encoding")
 	}
 	blocks, _ := a.memory.gather(body, -1, maxErrorBytes-1) // what came will do
 
@@ -178,7 +152,7 @@ func (a *attempt) readJSON(header http.Header, body io.Reader) *failure {
 		return a.broke(err)
 	}
 	if int64(blocks.Len()) > a.opts.MaxHoldBytes {
-		return a.copy(http.StatusOK, header, io.MultiReader(blocks.Reader(), body), func() http.Header { return nil })
+		return a.copy(http.StatusOK, header, io.MultiReader(blocks.Reader(), body))
 	}
 	answer, f := a.memory.join(blocks)
 	switch {
@@ -200,7 +174,7 @@ func (a *attempt) readJSON(header http.Header, body io.Reader) *failure {
 }
 
 // copy passes on bytes that no dialect understands, as they come.
-func (a *attempt) copy(status int, header http.Header, body io.Reader, trailer func() http.Header) *failure {
+func (a *attempt) copy(status int, header http.Header, body io.Reader) *failure {
 	a.phase = copying
 	a.delivery.openOpaque(status, header)
 	buf := make([]byte, flushAt)
@@ -212,59 +186,10 @@ func (a *attempt) copy(status int, header http.Header, body io.Reader, trailer f
 			a.progress.content()
 		}
 		if errors.Is(err, io.EOF) {
-			a.delivery.conn.setTrailer(trailer())
 			return nil
 		}
 		if err != nil {
 			return a.broke(err)
 		}
 	}
-}
-
-// upstreamReader reads an upstream's body, and lets the alarms ring while it waits.
-type upstreamReader struct {
-	attempt *attempt
-	src     io.Reader
-}
-
-func (w upstreamReader) Read(p []byte) (n int, err error) {
-	a := w.attempt
-	a.delivery.wait()
-	if pause := a.batchPause(); pause > 0 {
-		a.progress.readSince = a.clock.now() + pause
-		a.clock.idle(func() { time.Sleep(pause) })
-	}
-	a.progress.readSince = a.clock.now()
-	a.clock.idle(func() { n, err = w.src.Read(p) })
-	a.progress.arrived, a.progress.sawEOF = a.clock.now(), errors.Is(err, io.EOF)
-	return n, err
-}
-
-// batchPause is how long to let events gather before the next read, which saves
-// waking for each. It is the most by which the end of an answer comes later.
-func (a *attempt) batchPause() time.Duration {
-	const longest, share, drained = 50 * time.Millisecond, 20, time.Millisecond
-	p := &a.progress
-	// A read that did not have to wait may have left more behind.
-	if a.phase != streaming || p.finished || !p.hasContent || p.arrived-p.readSince < drained {
-		return 0
-	}
-	return min(longest, (p.arrived-p.began-p.firstChunk)/share, a.delivery.holdsFor())
-}
-
-// meteredReader reads decoded bytes, and stops when memory runs out.
-type meteredReader struct {
-	attempt *attempt
-	src     io.Reader
-}
-
-func (m meteredReader) Read(p []byte) (int, error) {
-	if a := m.attempt; a.events != nil {
-		// An unfinished event counts twice, since it is copied to grow.
-		if f := a.delivery.makeRoom(func() *failure { return a.memory.set(forReading, 2*int64(a.events.Pending())) }); f != nil {
-			a.stop(f)
-			return 0, f
-		}
-	}
-	return m.src.Read(p)
 }

@@ -16,6 +16,7 @@ type scope struct {
 	cancel   context.CancelCauseFunc
 	opts     *Options
 	in       *inbound
+	call     dialect.Call
 	timeouts timeouts
 	recorder Recorder
 
@@ -29,7 +30,9 @@ type relay struct {
 	scope
 	proxy    *Proxy
 	delivery delivery
+	loop     loop
 	totals   totals
+	retried  []fingerprint // by which it repeats a request that failed
 }
 
 func (p *Proxy) newRelay(w http.ResponseWriter, req *http.Request, in *inbound) *relay {
@@ -37,9 +40,7 @@ func (p *Proxy) newRelay(w http.ResponseWriter, req *http.Request, in *inbound) 
 	r.scope = scope{opts: &p.opts, in: in, timeouts: timeoutsFor(&p.opts, req.Header), memory: &account{ledger: &p.ledger}, activity: &activity{}}
 	r.ctx, r.cancel = context.WithCancelCause(req.Context())
 	r.clock = startClock(in.record.Start, func(f *failure) { r.cancel(f) })
-	r.delivery = delivery{scope: &r.scope, step: &step{scope: &r.scope}, conn: &agentConn{
-		w: w, rc: http.NewResponseController(w), clock: r.clock, writeTimeout: r.timeouts.write, hungUp: func() { r.cancel(nil) },
-	}}
+	r.delivery = delivery{scope: &r.scope, step: &step{scope: &r.scope}, conn: newAgentConn(w, &r.scope)}
 	return r
 }
 
@@ -47,52 +48,52 @@ func (p *Proxy) newRelay(w http.ResponseWriter, req *http.Request, in *inbound) 
 func (r *relay) serve(req *http.Request, refusal *failure) {
 	defer r.end()
 	defer r.recoverPanic()
+	refusal = r.admit(req, refusal)
+	if r.nameTrace(); refusal != nil {
+		r.refuse(refusal)
+		return
+	}
+	r.totals.result.Overhead = r.clock.elapsed()
+	r.clock.watch(r.delivery.alarm)
+	r.loop.run()
+	outcome := r.totals.result.Outcome
+	if outcome == OutcomeComplete || outcome == OutcomeRecovered {
+		r.proxy.failed.forget(r.retried)
+	} else if r.loop.budget.used > 0 {
+		r.proxy.failed.remember(r.in, r.loop.budget, r.retried)
+	}
+	if outcome == "" {
+		r.interrupted()
+	}
+}
 
-	var call dialect.Call
-	var b budget
-	var retried []fingerprint
+// admit reads the request, opens its record and readies the loop, or else returns the refusal.
+func (r *relay) admit(req *http.Request, refusal *failure) *failure {
+	d, l := &r.delivery, &r.loop
 	// A refusal needs it too: net/http reads what is left of a small body before it answers.
-	rc := r.delivery.conn.rc
-	_ = rc.SetReadDeadline(time.Now().Add(bodyTimeout))
+	_ = d.conn.rc.SetReadDeadline(time.Now().Add(bodyTimeout))
 	if refusal == nil {
-		call, refusal = r.in.read(req, r.opts, r.memory, r.proxy.seed)
+		r.call, refusal = r.in.read(req, r.opts, r.memory, r.proxy.seed)
 	}
 	if refusal == nil && r.opts.RefuseUncounted && r.in.uncounted() {
 		refusal = refuseUncounted(r.in.original)
 	}
 	if refusal == nil {
-		_ = rc.SetReadDeadline(time.Time{})
-		b, retried = r.proxy.failed.budgetFor(r.in, r.opts.MaxRecoveryAttempts)
-		r.in.record.Resend, r.delivery.call = b.inherited, call
+		_ = d.conn.rc.SetReadDeadline(time.Time{})
+		*l = loop{scope: &r.scope, delivery: d, totals: &r.totals, targets: newRotation(r.in.route, r.in.record.Model)}
+		l.budget, r.retried = r.proxy.failed.budgetFor(r.in, r.opts.MaxRecoveryAttempts)
+		r.in.record.Resend = l.budget.inherited
 	}
 	if r.in.original.Upload != nil {
-		_ = rc.EnableFullDuplex() // the answer may begin before the upload has ended
+		_ = d.conn.rc.EnableFullDuplex() // the answer may begin before the upload has ended
 	}
-	r.begin()
-	if refusal == nil && !r.proxy.track(r) {
-		refusal = stopping()
+	if r.begin(); refusal != nil {
+		return refusal
 	}
-	if refusal == nil {
-		refusal = r.delivery.step.enter(call, r.delivery.words)
+	if !r.proxy.track(r) {
+		return stopping()
 	}
-	if r.nameTrace(); refusal != nil {
-		r.refuse(refusal)
-		return
-	}
-
-	r.totals.result.Overhead = time.Since(r.in.record.Start)
-	r.clock.watch(r.delivery.alarm)
-	l := loop{scope: &r.scope, call: call, delivery: &r.delivery, totals: &r.totals, budget: b, targets: newRotation(r.in.route, r.in.record.Model)}
-	l.run()
-	switch outcome := r.totals.result.Outcome; {
-	case outcome == OutcomeComplete || outcome == OutcomeRecovered:
-		r.proxy.failed.forget(retried)
-	case l.budget.used > 0:
-		r.proxy.failed.remember(r.in, l.budget, retried)
-	}
-	if r.totals.result.Outcome == "" {
-		r.interrupted()
-	}
+	return d.step.enter(d.words)
 }
 
 // begin opens the request's record.

@@ -41,11 +41,11 @@ func (r *rotation) first() int {
 }
 
 // exclude rules out the upstream of a failed attempt, and reports whether another is left.
-func (r *rotation) exclude(o outcome) bool {
-	if o.failure.Cause == recovery.CauseQuota {
-		r.coolDown(o.plan.target, max(o.failure.RetryAfter, quotaCoolDown))
+func (r *rotation) exclude(a *attempt) bool {
+	if a.failure.Cause == recovery.CauseQuota {
+		r.coolDown(a.plan.target, max(a.failure.RetryAfter, quotaCoolDown))
 	}
-	r.states[o.plan.target].excluded = true
+	r.states[a.plan.target].excluded = true
 	return slices.ContainsFunc(r.states, func(s upstreamState) bool { return !s.excluded })
 }
 
@@ -55,36 +55,37 @@ func (r *rotation) coolDown(target int, d time.Duration) {
 	}
 }
 
-// next returns the upstream for the attempt after a failed one, and the wait that
-// it has asked for. One upstream's Retry-After does not hold up another.
-func (r *rotation) next(o outcome, p plan) (int, time.Duration) {
-	last, asked, now := o.plan.target, o.failure.RetryAfter, time.Now()
+// choose gives the plan after a failed attempt its upstream, and returns the wait that this
+// has asked for. One upstream's Retry-After does not hold up another.
+func (r *rotation) choose(a *attempt, next *plan) time.Duration {
+	last, asked, now := a.plan.target, a.failure.RetryAfter, time.Now()
 	r.states[last].notBefore = now.Add(asked)
 	r.coolDown(last, asked)
-	if p.SameUpstream {
-		return last, max(asked, p.Wait)
+	if next.target = last; next.SameUpstream {
+		return max(asked, next.Wait)
 	}
-	best, least := 0, time.Duration(-1)
+	least := time.Duration(-1)
 	for step := range r.states {
 		i := (last + 1 + step) % len(r.states)
 		wait := max(r.states[i].notBefore.Sub(now), 0).Round(time.Millisecond)
 		if !r.states[i].excluded && (least < 0 || wait < least) {
-			best, least = i, wait
+			next.target, least = i, wait
 		}
 	}
-	return best, least
+	return least
 }
 
-// dialable returns the first upstream, from the planned one on, that takes a connection.
-func (r *rotation) dialable(s *scope, next plan, except int) (target int, ok bool) {
+// dialable moves a plan on to the first upstream that takes a connection, and reports whether one does.
+func (r *rotation) dialable(s *scope, next *plan, except int) (ok bool) {
 	for step := range r.states {
 		i := (next.target + step) % len(r.states)
 		if i == except || r.states[i].excluded || next.SameUpstream && step > 0 {
 			continue
 		}
 		if s.clock.idle(func() { ok = r.targets[i].server.Dialable(s.ctx) }); ok {
-			return i, true
+			next.target = i
+			return true
 		}
 	}
-	return next.target, false
+	return false
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"agent-sidecar/proxy/internal/sigv4"
@@ -30,10 +31,10 @@ type target struct {
 	foreign     bool
 	signer      *sigv4.Signer // nil if nothing is signed for it
 	usageOption usageOption
+	answered    atomic.Bool // it has sent a response at some time
 
-	mu       sync.Mutex
-	answered bool
-	status   UpstreamStatus
+	mu     sync.Mutex
+	status UpstreamStatus
 	// coolDownUntil is, by model, when a long wait that the upstream asked for ends.
 	coolDownUntil map[string]time.Time
 }
@@ -170,21 +171,7 @@ func (u Upstream) key() (string, error) {
 
 // hasAnswered reports whether any of the route's upstreams has ever sent a response.
 func (r *route) hasAnswered() bool {
-	for _, t := range r.targets {
-		t.mu.Lock()
-		answered := t.answered
-		t.mu.Unlock()
-		if answered {
-			return true
-		}
-	}
-	return false
-}
-
-func (t *target) noteAnswer() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.answered = true
+	return slices.ContainsFunc(r.targets, func(t *target) bool { return t.answered.Load() })
 }
 
 func (t *target) coolDown(model string, d time.Duration) {
@@ -222,7 +209,7 @@ func (t *target) noteAttempt(at time.Time, f *recovery.Failure) {
 	}
 	s.Failures++
 	s.State, s.LastFailure, s.LastError = "failing", at, f.Message
-	if f.Cause == recovery.CauseDial && t.answered {
+	if f.Cause == recovery.CauseDial && t.answered.Load() {
 		s.State = "offline"
 	}
 }

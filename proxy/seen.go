@@ -9,7 +9,7 @@ import (
 
 // seen is what the agent has been given.
 type seen struct {
-	text   transcript
+	text   strings.Builder
 	begun  bool          // it has some of the answer
 	lastAt time.Duration // when it last got some
 	// written is whether the body has any event yet, and opaque whether it has bytes that no dialect understands.
@@ -21,7 +21,7 @@ type seen struct {
 }
 
 func (s *seen) add(ev *dialect.Event) {
-	s.text.add(ev.Text)
+	s.text.WriteString(ev.Text)
 	s.spoke = s.spoke || strings.TrimSpace(ev.Text) != ""
 	s.contentAfterFinish = s.contentAfterFinish || s.finished && isContent(ev.Kind)
 	s.written, s.open, s.finished = true, ev.Open, s.finished || ev.Ends != 0

@@ -37,7 +37,7 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 		raw = a.reframe(raw.Name, raw.Raw) // an error may come as bare JSON
 	}
 	ev := a.read(raw)
-	a.record.Events++
+	a.Events++
 	switch ev.Kind {
 	case dialect.Error:
 		return a.inBand(header, *a.withPlainError(ev.Fault), "the stream held the error")
@@ -47,7 +47,7 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 		}
 	default:
 		if f := a.drill.cut(&ev); f != nil {
-			a.record.Injected = true
+			a.Injected = true
 			return f
 		}
 	}

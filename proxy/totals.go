@@ -19,33 +19,33 @@ type totals struct {
 	billed, latest Usage
 }
 
-func (t *totals) attempted(o outcome, start dialect.Start, now time.Duration) {
-	r := &t.result
-	t.sends, t.start = t.sends+1, start
-	if o.Delivered && !start.Spliced {
-		t.first = o.summary
+func (t *totals) attempted(a *attempt) {
+	r, start, began := &t.result, &t.start, a.progress.began
+	t.sends++
+	if a.Delivered && !start.Spliced {
+		t.first = a.summary
 	}
 	switch {
-	case o.Method != MethodCursor:
-		t.billed, t.latest = t.billed.Plus(t.latest), o.Usage
-	case o.Usage.Input > 0 && !o.Usage.Estimated: // the same generation, so at best a better count of it
-		t.latest = o.Usage
+	case a.Method != MethodCursor:
+		t.billed, t.latest = t.billed.Plus(t.latest), a.Usage
+	case a.Usage.Input > 0 && !a.Usage.Estimated: // the same generation, so at best a better count of it
+		t.latest = a.Usage
 	}
 
-	if o.failure != nil {
-		r.Recovering += now - o.lastUseful
+	if a.failure != nil && a.Delivered {
+		r.Recovering += a.clock.now() - a.delivery.seen.lastAt
+	} else if a.failure != nil {
+		r.Recovering += a.clock.now() - began
 	}
-	if start.Spliced && o.Delivered {
-		r.Recovering += o.FirstChunk
+	if start.Spliced && a.Delivered {
+		r.Recovering += a.FirstChunk
 	}
-	if r.FirstChunk == 0 && o.FirstChunk > 0 {
-		r.FirstChunk = o.began + o.FirstChunk
+	if r.FirstChunk == 0 && a.FirstChunk > 0 {
+		r.FirstChunk = began + a.FirstChunk
 	}
-	r.Method, r.Seam = o.Method, cmp.Or(o.Seam, r.Seam)
-	r.LongestGap, r.Injected = max(r.LongestGap, o.LongestGap), r.Injected || o.Injected
+	r.Method, r.Seam = a.Method, cmp.Or(a.Seam, r.Seam)
+	r.LongestGap, r.Injected = max(r.LongestGap, a.LongestGap), r.Injected || a.Injected
 }
-
-func (t *totals) waited(w Wait) { t.result.Recovering += w.End.Sub(w.Start) }
 
 func (t *totals) recovery(action recovery.Action) {
 	if action == recovery.Resume {
@@ -56,13 +56,13 @@ func (t *totals) recovery(action recovery.Action) {
 }
 
 // answered notes a whole answer. It is billed either way, but is a success only if all of it was written to the agent.
-func (t *totals) answered(o outcome, written, silent bool) {
-	r, s := &t.result, o.summary
-	if written {
+func (t *totals) answered(a *attempt) {
+	r, s := &t.result, &a.summary
+	if !a.delivery.conn.broken {
 		r.Outcome, r.TurnOver = OutcomeComplete, s.TurnOver
 		r.CutShort = len(s.Calls) == 0 && s.CutShort && !s.TurnOver && s.FinishReason != "content_filter"
-		r.Empty = len(s.Calls) == 0 && !s.CutShort && silent
-		if o.Number > 0 {
+		r.Empty = len(s.Calls) == 0 && !s.CutShort && a.delivery.silent(s.Usage)
+		if a.Number > 0 {
 			r.Outcome = OutcomeRecovered
 		}
 	}

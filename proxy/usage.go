@@ -17,40 +17,31 @@ import (
 	"agent-sidecar/recovery"
 )
 
-// expected returns the attempt's record, with what is known of its usage before it is sent.
-func (a *attempt) expected() Attempt {
-	r := a.record
-	if !a.in.passthrough() {
-		r.Usage, r.Terms = Usage{Input: a.estimateInput(), Estimated: true}, a.in.info.Terms
-	}
-	return r
-}
-
 func (a *attempt) estimateInput() int64 {
-	if a.plan.Method == dialect.Original {
+	if a.Method == dialect.Original {
 		return dialect.RequestTokens(a.in.request.Body...) // it is not compressed
 	}
 	return dialect.RequestTokens(a.plan.Request.Body...)
 }
 
 // count fills in what the attempt is billed for. A cut stream does not report it all, and some whole answers report none.
-func (a *attempt) count(summary dialect.Summary, f *failure) {
-	r, p := &a.record, &a.progress
-	r.Usage, r.Terms = summary.Usage.Plus(summary.Uncounted), a.call.Info().Terms
-	for _, share := range summary.Shares {
-		r.Shares = append(r.Shares, Share{Model: scrub.Name(share.Model), Usage: share.Usage})
+func (a *attempt) count() {
+	f, p, u := a.failure, &a.progress, &a.Usage
+	*u, a.Terms = a.summary.Usage.Plus(a.summary.Uncounted), a.call.Info().Terms
+	for _, share := range a.summary.Shares {
+		a.Shares = append(a.Shares, Share{Model: scrub.Name(share.Model), Usage: share.Usage})
 	}
 	// A model goes on with a request that nobody waits for any more.
-	abandoned := f != nil && !f.unsent && r.Status < http.StatusMultipleChoices && (a.ctx.Err() != nil || f.Cause == recovery.CauseStall)
-	reported := r.Usage.Output > 0 && (f == nil || p.finished)
+	abandoned := f != nil && !f.unsent && a.Status < http.StatusMultipleChoices && (a.ctx.Err() != nil || f.Cause == recovery.CauseStall)
+	reported := u.Output > 0 && (f == nil || p.finished)
 	switch {
-	case a.in.generates() && !reported && (r.Events > 0 || f == nil && p.hasContent || abandoned):
-		r.Usage.Output = max(r.Usage.Output, dialect.Tokens(p.output))
-	case a.in.record.Operation != dialect.OpEmbeddings || f != nil || r.Usage.Input > 0:
+	case a.in.generates() && !reported && (a.Events > 0 || f == nil && p.hasContent || abandoned):
+		u.Output = max(u.Output, dialect.Tokens(p.output))
+	case a.in.record.Operation != dialect.OpEmbeddings || f != nil || u.Input > 0:
 		return
 	}
-	if r.Usage.Estimated = true; r.Usage.Input == 0 {
-		r.Usage.Input = a.estimateInput()
+	if u.Estimated = true; u.Input == 0 {
+		u.Input = a.estimateInput()
 	}
 }
 
@@ -93,14 +84,12 @@ func (a *attempt) sendAsking(t *target) (*http.Response, *failure) {
 		return a.send(req, t)
 	}
 	resp, f := a.send(asking, t)
-	if f != nil || resp.StatusCode < http.StatusBadRequest {
-		if f == nil {
-			t.usageOption.note(model, true)
-		}
-		return resp, f
-	}
-	if !mayRefuseOption(resp.StatusCode, a.peek(resp), taken) {
+	if f == nil && resp.StatusCode < http.StatusBadRequest {
+		t.usageOption.note(model, true)
 		return resp, nil
+	}
+	if f != nil || !mayRefuseOption(resp.StatusCode, a.peek(resp), taken) {
+		return resp, f
 	}
 	_ = resp.Body.Close()
 	_, _ = asker.AskUsage(req, false)

@@ -15,8 +15,8 @@ import (
 
 	"agent-sidecar/internal/plain"
 	"agent-sidecar/internal/run/price"
-	"agent-sidecar/internal/secret"
 	"agent-sidecar/proxy"
+	"agent-sidecar/recovery"
 )
 
 // maxMisses is how many answers in a row may end before their cut.
@@ -48,7 +48,6 @@ func (t Task) Valid() bool { return len(prompts[t]) > 0 }
 
 type prober struct {
 	Options
-	rig      *rig
 	api      protocol
 	upstream *url.URL
 	random   *rand.Rand
@@ -62,13 +61,8 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	rig, err := newRig(o.Proxy, o.Route, upstream)
-	if err != nil {
-		return Report{}, err
-	}
-	defer rig.close()
 	p := prober{
-		Options: o, rig: rig, api: protocols[o.Protocol], upstream: upstream,
+		Options: o, api: protocols[o.Protocol], upstream: upstream,
 		random: rand.New(rand.NewPCG(o.Seed, 0)), lengths: map[string]int{},
 		report: Report{Model: o.Model, Upstream: upstream.Host, Protocol: o.Protocol},
 	}
@@ -90,9 +84,7 @@ func (p *prober) cut(ctx context.Context, task Task, prompt string) error {
 		if length := p.lengths[prompt]; length > 0 {
 			at = p.random.IntN(length)
 		}
-		// The same body again would pass for a retry of the last trial, and get what was left of its budget.
-		body := p.api.request(p.Options, task, prompt) + strings.Repeat(" ", len(p.report.Trials))
-		x, err := p.rig.send(ctx, p.api.endpoint(p.upstream, p.Model), p.api.header(p.Key), body, at)
+		x, err := p.send(ctx, p.api.request(p.Options, task, prompt), at)
 		if err != nil {
 			return err
 		}
@@ -108,7 +100,7 @@ func (p *prober) cut(ctx context.Context, task Task, prompt string) error {
 		case x.result.Failure != nil || len(x.streams) == 0:
 			return p.refusal(x)
 		case !x.cut:
-			stream := x.streams[len(x.streams)-1]
+			stream := x.streams[len(x.streams)-1].Bytes()
 			if text, arguments := p.api.read(stream); text+arguments == "" {
 				return fmt.Errorf("%s sent no text in a stream of the %s protocol; check --protocol, or raise --max-tokens for a model that reasons", p.upstream.Host, p.Protocol)
 			}
@@ -121,10 +113,10 @@ func (p *prober) cut(ctx context.Context, task Task, prompt string) error {
 
 // refusal explains a request that failed although nothing was cut.
 func (p *prober) refusal(x *exchange) error {
-	if x.dialErr != nil {
-		return fmt.Errorf("cannot reach %s: %s", p.upstream.Host, secret.StripURLs(x.dialErr.Error()))
+	if f := x.result.Failure; f != nil && (f.Cause == recovery.CauseDial || f.Cause == recovery.CauseCertificate) {
+		return fmt.Errorf("cannot reach %s: %s", p.upstream.Host, f.Message)
 	}
-	reason := cmp.Or(gjson.GetBytes(x.received, "error.message").Str, strings.TrimSpace(string(x.received)))
+	reason := cmp.Or(gjson.Get(x.received.String(), "error.message").Str, strings.TrimSpace(x.received.String()))
 	if x.result.Status == http.StatusOK && x.result.Failure != nil {
 		reason = x.result.Failure.Message
 	}

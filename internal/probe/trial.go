@@ -66,7 +66,7 @@ func newTrial(task Task, at int, x *exchange, api protocol) Trial {
 	for _, a := range x.attempts {
 		text, first := "", len(streams) == len(x.streams)
 		if a.Status == http.StatusOK && len(streams) > 0 {
-			text, _ = api.read(streams[0])
+			text, _ = api.read(streams[0].Bytes())
 			streams = streams[1:]
 		}
 		if first {
@@ -81,7 +81,7 @@ func newTrial(task Task, at int, x *exchange, api protocol) Trial {
 	}
 
 	var answer string
-	answer, t.Arguments = api.read(x.received)
+	answer, t.Arguments = api.read(x.received.Bytes())
 	for !strings.HasPrefix(answer, t.Before) || !delivered && t.Before != "" {
 		t.Before = t.Before[:len(t.Before)-1] // the proxy held the rest
 	}

@@ -1,14 +1,48 @@
 package dialect
 
-import "net/http"
+import (
+	"cmp"
+	"net/http"
+
+	"github.com/tidwall/gjson"
+)
 
 // Base is what every Call has, with the usual answer to the questions that few protocols care about.
 type Base struct {
 	Req   Request
 	About Info
-	Start Start // of the current attempt
+	// History and Tools are those members of the request.
+	History, Tools gjson.Result
+	Start          Start // of the current attempt
 	// Acted means that a server-side tool with side effects was seen to start.
 	Acted bool
+}
+
+// ReadRequest reads what the protocols' requests have in common, in one pass over
+// the body. History names the member with the messages, and own is given every member.
+func (b *Base) ReadRequest(history string, own func(name string, value gjson.Result)) {
+	about := &b.About
+	for key, value := range gjson.Parse(b.Req.JSON()).ForEach {
+		switch own(key.Str, value); key.Str {
+		case history:
+			b.History = value
+		case "model":
+			about.Model = value.Str
+		case "stream":
+			about.Stream = value.Bool()
+		case "tools":
+			b.Tools, about.Tools = value, about.Tools || value.Get("0").Exists()
+		case "service_tier", "serviceTier":
+			about.Terms.NoteTier(cmp.Or(value.Str, value.Get("type").Str))
+		}
+	}
+	about.Model = cmp.Or(about.Model, PathSegment(b.Req.Path, "/deployments/")) // Azure
+	about.History, about.Opener = b.History.Raw, opener(b.History)
+	for _, message := range since(b.History, fromModel) {
+		o := membersOf(message)
+		about.Results = append(about.Results, o.results()...)
+		about.UserSpoke = about.UserSpoke || o["role"].Str == "user" || o["role"].Str == "" && !o["type"].Exists() // a lone prompt needs no role
+	}
 }
 
 // Info returns About.

@@ -8,8 +8,6 @@ package dialect
 import (
 	"net/http"
 
-	"github.com/tidwall/gjson"
-
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/proxy/internal/framing"
 	"agent-sidecar/proxy/internal/upstream"
@@ -63,20 +61,14 @@ func (r Request) JSON() string { return r.Body.String() }
 
 // Call follows one request through its attempts. Its methods are called one at a time.
 //
-// It keeps two states apart. The Reader sees what the upstream sent, of which
-// the relay may discard any tail. The Writer sees only what the agent gets.
+// It keeps two states apart: what the upstream sent, of which the relay may discard any tail, and what the agent gets.
 type Call interface {
 	Info() Info
 	// Begin is called before each attempt.
 	Begin(Start)
 
-	Reader
-	Writer
-	Planner
-}
+	// These follow what the upstream sends.
 
-// Reader is the part of a Call that an attempt uses.
-type Reader interface {
 	// Opened is told the headers of a response that is no refusal.
 	Opened(http.Header)
 	// Read classifies an event as it arrives. In a model's answer, data that begins as a JSON object is one.
@@ -89,10 +81,9 @@ type Reader interface {
 	Refusal(status int, header http.Header, body string) Fault
 	// Summary describes what the current attempt has read so far.
 	Summary() Summary
-}
 
-// Writer is the part of a Call that a delivery uses.
-type Writer interface {
+	// These follow what the agent gets.
+
 	// Write appends an event as the agent is to see it, which may be nothing.
 	// Events come in order, but without the reasoning of a second generation.
 	Write(out []byte, ev *Event) []byte
@@ -104,10 +95,9 @@ type Writer interface {
 	Fail(out []byte, f Fault) (_ []byte, clean bool)
 	// Kept returns how many bytes the call holds on to, where that can be many.
 	Kept() int64
-}
 
-// Planner is the part of a Call that the loop uses. It changes nothing, since the loop may not follow it.
-type Planner interface {
+	// These change nothing, since the loop may not do as they say.
+
 	// Repeat says when another generation may be started, and else names the obstacle.
 	Repeat() (Repeat, string)
 	// Reconnect returns a request that reads on in the same generation, after
@@ -155,16 +145,6 @@ type Info struct {
 	Volatile string
 }
 
-// ReadHistory fills in what a request's messages say. Results returns those in one message.
-func (i *Info) ReadHistory(messages gjson.Result, fromModel func(gjson.Result) bool, results func(gjson.Result) []ToolResult) {
-	i.History = messages.Raw
-	for _, message := range since(messages, fromModel) {
-		role := message.Get("role").Str
-		i.Results = append(i.Results, results(message)...)
-		i.UserSpoke = i.UserSpoke || role == "user" || role == "" && !message.Get("type").Exists() // a lone prompt needs no role
-	}
-}
-
 // Summary describes an attempt's answer.
 type Summary struct {
 	ID, Model, FinishReason string
@@ -181,6 +161,18 @@ type Summary struct {
 	// HalfCall means that a call's arguments have begun and not ended, whatever
 	// the finish reason says. UnsureCall means that nothing shows whether they have.
 	HalfCall, UnsureCall bool
+}
+
+// Judge sets what the finish reason means. The protocols name them differently, and gateways mix the names.
+func (s *Summary) Judge() {
+	switch s.FinishReason {
+	case "end_turn", "stop_sequence", "stop":
+		s.TurnOver = len(s.Calls) == 0
+	case "refusal", "content_filter", "content_filtered", "guardrail_intervened":
+		s.TurnOver, s.CutShort = len(s.Calls) == 0, true
+	case "max_tokens", "length", "model_length", "model_context_window_exceeded", "pause_turn", "server_timeout":
+		s.CutShort = true
+	}
 }
 
 // ToolCall is a call that the agent is to run.

@@ -90,19 +90,6 @@ func (d Doc) edited(out string, err error) Doc {
 	return Doc(out)
 }
 
-// Opener returns the text of the first user message, for Info.Opener. It leaves
-// out cache markers, which move from request to request. Key names the field
-// that holds a message's content.
-func Opener(messages gjson.Result, key string) (texts []string) {
-	for _, part := range messages.Get(`#(role=="user").` + key).ForEach { // a string is its own one part
-		if part.IsObject() {
-			part = part.Get("text")
-		}
-		texts = append(texts, part.Raw)
-	}
-	return texts
-}
-
 // PathSegment returns what follows marker in a path, up to the next slash or colon.
 func PathSegment(path, marker string) string {
 	_, rest, _ := strings.Cut(path, marker)

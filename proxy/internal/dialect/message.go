@@ -1,7 +1,6 @@
 package dialect
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -24,17 +23,70 @@ func ReadMessage(json string) (m Contents) {
 		return Contents{User: true, Texts: []string{message.Str}}
 	}
 	o := membersOf(message)
-	role, kind := o["role"].Str, o["type"].Str
-	switch {
-	case role == "tool" || role == "function":
-		m.Results = []ToolResult{{ID: o["tool_call_id"].Str, Name: o["name"].Str, Content: textOf(o["content"])}}
-	case strings.HasSuffix(kind, "_output"):
-		m.Results = []ToolResult{{ID: cmp.Or(o["call_id"].Str, o["id"].Str), Content: textOf(o["output"])}}
-	case role != "" || kind == "":
+	if role := o["role"].Str; !m.readResult(o) && (role != "" || o["type"].Str == "") {
 		m.User = role == "user" || role == ""
 		m.readBlocks(o.first("content", "parts", "refusal"))
 	}
 	return m
+}
+
+func (m *Contents) readResult(o members) bool {
+	r, content, ok := o.result()
+	if ok {
+		m.Results = append(m.Results, ToolResult{ID: r.ID, Name: r.Name, Content: textOf(content)})
+	}
+	return ok
+}
+
+// result reads a message or a block that is a tool's result, but for its content.
+func (o members) result() (_ ToolResult, content gjson.Result, ok bool) {
+	role, kind, status := o["role"].Str, o["type"].Str, o["status"].Str
+	switch wrapped := o.first("toolResult", "functionResponse", "function_response"); {
+	case wrapped.Exists():
+		r := membersOf(wrapped)
+		failed := r["status"].Str == "error" || r["response"].Get("error").Exists()
+		return ToolResult{ID: r.first("toolUseId", "id").Str, Name: r["name"].Str, Failed: failed}, r.first("content", "response"), true
+	case kind == "tool_result":
+		return ToolResult{ID: o["tool_use_id"].Str, Failed: o["is_error"].Bool() || status == "failed", Running: status == "running"}, o["content"], true
+	case strings.HasSuffix(kind, "_output"), kind == "mcp_approval_response":
+		return ToolResult{ID: o.first("call_id", "approval_request_id", "id").Str, Failed: status == "failed"}, o["output"], true
+	}
+	return ToolResult{ID: o["tool_call_id"].Str, Name: o["name"].Str}, o["content"], (role == "tool" || role == "function") && !o["parts"].Exists()
+}
+
+// results returns those in a message, with JSON for their Content.
+func (o members) results() (all []ToolResult) {
+	if r, content, ok := o.result(); ok {
+		r.Content = content.Raw
+		return []ToolResult{r}
+	}
+	for _, block := range o.first("content", "parts").Array() {
+		if r, content, ok := membersOf(block).result(); ok {
+			r.Content = content.Raw
+			all = append(all, r)
+		}
+	}
+	return all
+}
+
+// fromModel reports whether the model wrote a message.
+func fromModel(message gjson.Result) bool {
+	role := message.Get("role").Str
+	return role == "assistant" || role == "model" || role == "" && strings.HasSuffix(message.Get("type").Str, "_call")
+}
+
+// opener returns the text of the first user message. It leaves out cache markers, which move from request to request.
+func opener(history gjson.Result) (texts []string) {
+	if history.Type != gjson.String {
+		history = membersOf(history.Get(`#(role=="user")`)).first("content", "parts")
+	}
+	for _, part := range history.ForEach { // a string is its own one part
+		if part.IsObject() {
+			part = part.Get("text")
+		}
+		texts = append(texts, part.Raw)
+	}
+	return texts
 }
 
 func (m *Contents) readBlocks(content gjson.Result) {
@@ -44,18 +96,7 @@ func (m *Contents) readBlocks(content gjson.Result) {
 		switch text := o.first("text", "refusal"); {
 		case block.Type == gjson.String:
 			m.Texts = append(m.Texts, block.Str)
-		case kind == "tool_result":
-			m.Results = append(m.Results, ToolResult{ID: o["tool_use_id"].Str, Content: textOf(o["content"])})
-		case o["toolResult"].Exists():
-			r := membersOf(o["toolResult"])
-			m.Results = append(m.Results, ToolResult{ID: r["toolUseId"].Str, Content: textOf(r["content"])})
-		case o.first("functionResponse", "function_response").Exists():
-			r := membersOf(o.first("functionResponse", "function_response"))
-			if response := membersOf(r["response"]); len(response) == 1 && response.first("output", "error", "result").Exists() {
-				r["response"] = response.first("output", "error", "result")
-			}
-			m.Results = append(m.Results, ToolResult{ID: r["id"].Str, Name: r["name"].Str, Content: r["response"].String()})
-		case o["thought"].Bool():
+		case m.readResult(o), o["thought"].Bool():
 		case text.Type == gjson.String:
 			m.Texts = append(m.Texts, text.Str)
 		case o["json"].Exists():
@@ -70,6 +111,12 @@ func (m *Contents) readBlocks(content gjson.Result) {
 
 // textOf returns a result's text, or its JSON if it has none.
 func textOf(content gjson.Result) string {
+	if o := membersOf(content); content.IsObject() && !o["type"].Exists() { // Gemini's, which is no block
+		if only := o.first("output", "error", "result"); len(o) == 1 && only.Exists() {
+			return only.String()
+		}
+		return content.Raw
+	}
 	var m Contents
 	if m.readBlocks(content); m.Texts == nil && content.Type == gjson.JSON && content.Raw != "[]" {
 		return content.Raw

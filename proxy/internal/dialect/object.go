@@ -134,8 +134,3 @@ func since(array gjson.Result, test func(gjson.Result) bool) (after []gjson.Resu
 	slices.Reverse(after)
 	return after
 }
-
-// HasRole returns a test for the messages of one role.
-func HasRole(role string) func(gjson.Result) bool {
-	return func(message gjson.Result) bool { return message.Get("role").Str == role }
-}

@@ -6,13 +6,15 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"regexp"
 	"strings"
-
-	"golang.org/x/net/http2"
 
 	"agent-sidecar/proxy/internal/scrub"
 	"agent-sidecar/recovery"
 )
+
+// streamReset finds the code in an error that net/http at times flattens to text.
+var streamReset = regexp.MustCompile(`stream error: stream ID \d+; ([\w ]+)`)
 
 // Classify describes an error from sending a request or reading its answer.
 func Classify(err error) recovery.Failure {
@@ -20,10 +22,10 @@ func Classify(err error) recovery.Failure {
 		certificate *tls.CertificateVerificationError
 		notTLS      tls.RecordHeaderError
 		send        *SendError
-		stream      http2.StreamError
 		network     *net.OpError
 	)
 	text := err.Error()
+	reset := streamReset.FindStringSubmatch(text)
 	f := recovery.Failure{Cause: recovery.CauseReset, Recoverable: true}
 	switch {
 	case errors.As(err, &certificate):
@@ -34,10 +36,8 @@ func Classify(err error) recovery.Failure {
 		f.Cause, f.Message = recovery.CauseDial, "cannot connect: "+text
 	case strings.Contains(text, "GOAWAY"): // net/http does not export this error's type
 		f.Cause, f.Message = recovery.CauseGoAway, "the server sent GOAWAY and dropped the request"
-	case errors.As(err, &stream):
-		f.Message = "the stream was reset (RST_STREAM " + stream.Code.String() + ")"
-	case strings.Contains(text, "stream error"): // the same, flattened to text by net/http
-		f.Message = "the stream was reset (RST_STREAM " + resetCode(text) + ")"
+	case reset != nil:
+		f.Message = "the stream was reset (RST_STREAM " + reset[1] + ")"
 	case strings.Contains(text, "client connection lost"):
 		f.Message = "the connection stopped answering HTTP/2 pings"
 	case strings.Contains(text, "force closed"): // net/http's words for the other streams of a connection on which a write failed
@@ -54,19 +54,10 @@ func Classify(err error) recovery.Failure {
 	return f
 }
 
-func resetCode(text string) string {
-	for code := http2.ErrCodeNo; code <= http2.ErrCodeHTTP11Required; code++ {
-		if strings.Contains(text, "; "+code.String()) {
-			return code.String()
-		}
-	}
-	return "with an unknown code"
-}
-
 // refusedStream reports whether an HTTP/2 server said that it did not process the request.
 func refusedStream(err error) bool {
 	text := err.Error()
-	return strings.Contains(text, "; "+http2.ErrCodeRefusedStream.String()) || strings.Contains(text, "graceful shutdown GOAWAY")
+	return strings.Contains(text, "; REFUSED_STREAM") || strings.Contains(text, "graceful shutdown GOAWAY")
 }
 
 // RequestID returns the id under which the provider knows a response, or "".

@@ -13,39 +13,28 @@ import (
 // maxWindow is the most that RFC 9659 lets a zstd content coding ask for.
 const maxWindow = 8 << 20
 
-// Decoder undoes a content coding. It reads src only from the goroutine that reads the result.
-type Decoder func(src io.Reader) (io.ReadCloser, error)
-
-// DecoderBytes returns about how much memory a message's Decoder may take once it is read from.
-func DecoderBytes(h http.Header) int64 {
-	switch coding(h) {
-	case "", "identity":
-		return 0
-	case "zstd":
-		return maxWindow + 1<<20
-	}
-	return 64 << 10
+// Decoder undoes a content coding.
+type Decoder struct {
+	// Open reads src only from the goroutine that reads the result, which needs no closing.
+	Open func(src io.Reader) (io.Reader, error)
+	// Bytes is about how much memory that may take.
+	Bytes int64
+	// Unknown means that the coding cannot be undone, and that Open leaves it.
+	Unknown bool
 }
 
-func coding(h http.Header) string { return strings.ToLower(strings.Join(h["Content-Encoding"], ",")) }
-
-// DecoderFor returns the Decoder for a message's Content-Encoding, or nil if there is none.
+// DecoderFor returns the Decoder for a message's Content-Encoding.
 func DecoderFor(h http.Header) Decoder {
-	switch coding(h) {
-	case "", "identity":
-		return func(src io.Reader) (io.ReadCloser, error) { return io.NopCloser(src), nil }
+	coding := strings.ToLower(strings.Join(h["Content-Encoding"], ","))
+	switch coding {
 	case "gzip", "x-gzip":
-		return func(src io.Reader) (io.ReadCloser, error) { return gzip.NewReader(src) }
+		return Decoder{Bytes: 64 << 10, Open: func(src io.Reader) (io.Reader, error) { return gzip.NewReader(src) }}
 	case "deflate":
-		return zlib.NewReader
+		return Decoder{Bytes: 64 << 10, Open: func(src io.Reader) (io.Reader, error) { return zlib.NewReader(src) }}
 	case "zstd":
-		return func(src io.Reader) (io.ReadCloser, error) {
-			d, err := zstd.NewReader(src, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
-			if err != nil {
-				return nil, err
-			}
-			return d.IOReadCloser(), nil
-		}
+		return Decoder{Bytes: maxWindow + 1<<20, Open: func(src io.Reader) (io.Reader, error) {
+			return zstd.NewReader(src, zstd.WithDecoderConcurrency(1), zstd.WithDecoderLowmem(true), zstd.WithDecoderMaxWindow(maxWindow))
+		}}
 	}
-	return nil
+	return Decoder{Unknown: coding != "" && coding != "identity", Open: func(src io.Reader) (io.Reader, error) { return src, nil }}
 }

@@ -77,8 +77,8 @@ func (s *Server) URL(req Request) *url.URL {
 	return &u
 }
 
-// Send sends the request at most once, and follows no redirect. With fresh it
-// uses a connection of its own, which closing the body closes. An error is a *SendError.
+// Send sends the request at most once, and follows no redirect. With fresh it uses a
+// connection of its own, which lasts until ctx ends, as it must. An error is a *SendError.
 func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Response, error) {
 	// net/http sends again by itself after some errors, without backoff or
 	// limit. Leaving GetBody nil stops that for requests with a body; this
@@ -103,16 +103,14 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 	}
 
 	var via http.RoundTripper = s.transport
-	release := func() { cancel(nil) }
 	if fresh {
 		conn, err := s.dial(ctx)
 		if err != nil {
-			release()
 			return nil, &SendError{Err: err, Unsent: true}
 		}
 		connected.Store(true)
 		via = conn
-		release = func() { cancel(nil); _ = conn.Close() }
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}
 
 	resp, err := via.RoundTrip(out)
@@ -120,23 +118,11 @@ func (s *Server) Send(ctx context.Context, req Request, fresh bool) (*http.Respo
 		if errors.Is(context.Cause(ctx), errTurnedAway) {
 			err = errTurnedAway
 		}
-		release()
 		return nil, &SendError{Err: err, Connected: connected.Load(), Unsent: !connected.Load() || req.Upload == nil && refusedStream(err)}
 	}
-	resp.Body = &responseBody{ReadCloser: resp.Body, release: release}
 	if err := s.checkForwarded(out, resp); err != nil {
 		_ = resp.Body.Close()
 		return nil, &SendError{Err: err, Unsent: true}
 	}
 	return resp, nil
-}
-
-type responseBody struct {
-	io.ReadCloser
-	release func()
-}
-
-func (b *responseBody) Close() error {
-	defer b.release()
-	return b.ReadCloser.Close()
 }

@@ -139,12 +139,14 @@ func (r *received) close(index int) dialect.Kind {
 
 func (r *received) delta(ev *dialect.Event) {
 	ev.Index = index(ev.Event)
-	if block, open := r.blocks[ev.Index]; open && block.kind != dialect.Content {
-		ev.Tag, ev.Kind, ev.Output = tagDelta, block.kind, generated(ev.Data)
-		if block.kind == dialect.Tool {
-			r.summary.Calls[block.call].Add(gjson.Get(ev.Data, "delta.partial_json").Str)
+	if r.notText > 0 {
+		if block, open := r.blocks[ev.Index]; open && block.kind != dialect.Content {
+			ev.Tag, ev.Kind, ev.Output = tagDelta, block.kind, generated(ev.Data)
+			if block.kind == dialect.Tool {
+				r.summary.Calls[block.call].Add(gjson.Get(ev.Data, "delta.partial_json").Str)
+			}
+			return
 		}
-		return
 	}
 	text := gjson.Get(ev.Data, "delta.text")
 	switch ev.Tag = tagText; {
@@ -240,13 +242,6 @@ func (c *call) Answer(body string) *dialect.Fault {
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
 	s.HalfCall = c.got.notText > 0 && len(s.Calls) > 0
-	switch s.FinishReason {
-	case "end_turn", "stop_sequence", "refusal":
-		s.TurnOver = len(s.Calls) == 0
-	}
-	switch s.FinishReason {
-	case "max_tokens", "refusal", "model_context_window_exceeded", "pause_turn", "server_timeout":
-		s.CutShort = true
-	}
+	s.Judge()
 	return s
 }

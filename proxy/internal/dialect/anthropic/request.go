@@ -39,9 +39,7 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-
-	messages, tools gjson.Result
-	mcp             bool
+	mcp bool
 
 	got      received
 	sent     delivered
@@ -55,18 +53,10 @@ func open(req dialect.Request) dialect.Call {
 // Open begins a call to the model that the body names, or else to the given one.
 func Open(req dialect.Request, model string) dialect.Call {
 	c := &call{Base: dialect.Base{Req: req}, sent: delivered{openText: none}}
-	for key, value := range gjson.Parse(req.JSON()).ForEach {
-		switch key.Str {
-		case "model":
-			c.About.Model = value.Str
-		case "stream":
-			c.About.Stream = value.Bool()
+	c.ReadRequest("messages", func(name string, value gjson.Result) {
+		switch name {
 		case "max_tokens":
 			c.About.MaxTokens = value.Int()
-		case "messages":
-			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
-		case "tools":
-			c.tools = value
 		case "speed":
 			c.About.Terms.NoteTier(value.Str)
 		case "inference_geo":
@@ -82,9 +72,8 @@ func Open(req dialect.Request, model string) dialect.Call {
 				c.About.Obstacle = dialect.StoredResponse
 			}
 		}
-	}
-	c.About.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
-	c.About.Model, c.About.Tools = cmp.Or(c.About.Model, model), c.mcp || c.tools.Get("0").Exists()
+	})
+	c.About.Model, c.About.Tools = cmp.Or(c.About.Model, model), c.About.Tools || c.mcp
 	return c
 }
 
@@ -100,7 +89,7 @@ func (c *call) Repeat() (dialect.Repeat, string) {
 
 // declares reports whether the request has a tool whose type begins so.
 func (c *call) declares(kind string) bool {
-	return slices.ContainsFunc(c.tools.Array(), func(tool gjson.Result) bool { return strings.HasPrefix(tool.Get("type").Str, kind) })
+	return slices.ContainsFunc(c.Tools.Array(), func(tool gjson.Result) bool { return strings.HasPrefix(tool.Get("type").Str, kind) })
 }
 
 // onlyReads reports whether a tool that the server runs has no side effects.
@@ -110,19 +99,6 @@ func (c *call) onlyReads(name string) bool {
 		return !c.declares("code_execution") && (name == "code_execution" || c.declares("web_"))
 	}
 	return name == "web_search" || name == "web_fetch" || name == "advisor" || strings.HasPrefix(name, "tool_search")
-}
-
-func results(message gjson.Result) (all []dialect.ToolResult) {
-	for _, block := range message.Get("content").Array() {
-		if block.Get("type").Str == "tool_result" {
-			status := block.Get("status").Str
-			all = append(all, dialect.ToolResult{
-				ID: block.Get("tool_use_id").Str, Content: block.Get("content").Raw,
-				Failed: block.Get("is_error").Bool() || status == "failed", Running: status == "running",
-			})
-		}
-	}
-	return all
 }
 
 func errorBody(status int, message string) string {

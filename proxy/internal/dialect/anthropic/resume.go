@@ -10,11 +10,11 @@ import (
 )
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	res, obstacle := c.Regenerate(cut, c.messages.IsArray(), func(body *dialect.Object) dialect.Resumption {
+	res, obstacle := c.Regenerate(cut, c.History.IsArray(), func(body *dialect.Object) dialect.Resumption {
 		thinking := body.Get("thinking")
 		body.Update("max_tokens", cut.Remaining(c.About.MaxTokens, thinking.Get("budget_tokens").Int()))
 		answer, endsInText := c.answer(cut.TrimmedText())
-		history := dialect.Elements(c.messages)
+		history := dialect.Elements(c.History)
 		thinks := thinking.IsObject() && thinking.Get("type").Str != "disabled"
 		if cut.MayPrefill() && endsInText && !thinks && c.takesPrefill() {
 			body.Set("messages", dialect.Array(history, answer)...)

@@ -264,13 +264,8 @@ func (c *call) Summary() dialect.Summary {
 	if c.searches && c.got.content {
 		s.Usage.Searches = max(s.Usage.Searches, 1)
 	}
-	switch s.FinishReason {
-	case "stop", "": // an answer with no reason ends only where the server gives none
+	if s.Judge(); s.FinishReason == "stop" || s.FinishReason == "" { // an answer with no reason ends only where the server gives none
 		s.TurnOver, s.CutShort = len(s.Calls) == 0, c.got.refusal
-	case "content_filter":
-		s.TurnOver, s.CutShort = len(s.Calls) == 0, true
-	case "length", "model_length":
-		s.CutShort = true
 	}
 	return s
 }

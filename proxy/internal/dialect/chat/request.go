@@ -2,7 +2,6 @@
 package chat
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -28,8 +27,7 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-	messages gjson.Result
-	choices  int
+	choices int
 	// searches means that the model searches the web, once a request.
 	searches      bool
 	streamOptions gjson.Result
@@ -42,26 +40,17 @@ type call struct {
 
 func open(req dialect.Request) dialect.Call {
 	c := &call{Base: dialect.Base{Req: req}, choices: 1}
-	for key, value := range gjson.Parse(req.JSON()).ForEach {
-		if key.Str == "stream_options" {
+	c.ReadRequest("messages", func(name string, value gjson.Result) {
+		if value.Type == gjson.Null && name != "stream_options" {
+			return
+		}
+		switch name {
+		case "stream_options":
 			c.streamOptions = value
-		}
-		if value.Type == gjson.Null {
-			continue
-		}
-		switch key.Str {
-		case "model":
-			c.About.Model = value.Str
-		case "stream":
-			c.About.Stream = value.Bool()
 		case "max_tokens", "max_completion_tokens":
 			c.About.MaxTokens = value.Int()
-		case "messages":
-			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
-		case "tools", "functions":
+		case "functions":
 			c.About.Tools = c.About.Tools || value.Get("0").Exists()
-		case "service_tier":
-			c.About.Terms.NoteTier(value.Str)
 		case "web_search_options":
 			c.searches = true
 		case "n":
@@ -75,9 +64,7 @@ func open(req dialect.Request) dialect.Call {
 				c.About.Obstacle = dialect.Logprobs
 			}
 		}
-	}
-	c.About.Model = cmp.Or(c.About.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	c.About.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
+	})
 	if c.choices > 1 {
 		c.About.Obstacle = dialect.SeveralChoices
 	}
@@ -92,7 +79,7 @@ func (c *call) Begin(start dialect.Start) {
 // AskUsage adds a piece to the body, and copies none of it.
 func (c *call) AskUsage(req upstream.Request, ask bool) (upstream.Request, bool) {
 	const option = `{"include_usage":true}`
-	c.hidesUsage = ask && c.About.Stream && c.messages.IsArray() && !c.streamOptions.Get("include_usage").Bool()
+	c.hidesUsage = ask && c.About.Stream && c.History.IsArray() && !c.streamOptions.Get("include_usage").Bool()
 	if !c.hidesUsage {
 		return req, false
 	}
@@ -114,11 +101,4 @@ func (c *call) AskUsage(req upstream.Request, ask bool) (upstream.Request, bool)
 		req.Body = append(req.Body[:last:last], head, `,"stream_options":`+option+"}")
 	}
 	return req, c.hidesUsage
-}
-
-func results(message gjson.Result) []dialect.ToolResult {
-	if role := message.Get("role").Str; role != "tool" && role != "function" {
-		return nil
-	}
-	return []dialect.ToolResult{{ID: message.Get("tool_call_id").Str, Name: message.Get("name").Str, Content: message.Get("content").Raw}}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
-	return c.Regenerate(cut, c.messages.IsArray(), func(body *dialect.Object) dialect.Resumption { return c.extend(body, cut) })
+	return c.Regenerate(cut, c.History.IsArray(), func(body *dialect.Object) dialect.Resumption { return c.extend(body, cut) })
 }
 
 func (c *call) extend(body *dialect.Object, cut dialect.Cut) dialect.Resumption {
@@ -52,11 +52,11 @@ func (c *call) extend(body *dialect.Object, cut dialect.Cut) dialect.Resumption 
 // ownPrefill returns the assistant's message with which the agent itself ended
 // its request and its text, or else a new one, and the messages before it.
 func (c *call) ownPrefill() (history string, answer *dialect.Object, text string) {
-	history, last := dialect.CutLast(c.messages)
+	history, last := dialect.CutLast(c.History)
 	if last.Get("role").Str == "assistant" && last.Get("content").Type == gjson.String && !last.Get("tool_calls.0").Exists() {
 		return history, dialect.Split(last.Raw), last.Get("content").Str
 	}
-	return dialect.Elements(c.messages), dialect.Split(`{"role":"assistant"}`), ""
+	return dialect.Elements(c.History), dialect.Split(`{"role":"assistant"}`), ""
 }
 
 // betaPath moves a path to where DeepSeek takes prefill.

@@ -131,13 +131,6 @@ func (c *call) Answer(body string) *dialect.Fault {
 func (c *call) Summary() dialect.Summary {
 	s := c.got.summary
 	s.HalfCall = len(c.got.blocks) > 0 && len(s.Calls) > 0
-	switch s.FinishReason {
-	case "end_turn", "stop_sequence":
-		s.TurnOver = len(s.Calls) == 0
-	case "guardrail_intervened", "content_filtered", "refusal":
-		s.TurnOver, s.CutShort = len(s.Calls) == 0, true
-	case "max_tokens", "model_context_window_exceeded":
-		s.CutShort = true
-	}
+	s.Judge()
 	return s
 }

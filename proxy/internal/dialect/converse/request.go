@@ -29,9 +29,7 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-
-	messages, tools gjson.Result
-	thinking        gjson.Result // Claude's setting
+	thinking gjson.Result // Claude's setting
 
 	got      received
 	sent     delivered
@@ -40,16 +38,12 @@ type call struct {
 
 func open(req dialect.Request) dialect.Call {
 	c := &call{Base: dialect.Base{Req: req}, sent: delivered{openText: none}}
-	for key, value := range gjson.Parse(req.JSON()).ForEach {
-		switch key.Str {
-		case "messages":
-			c.messages, c.About.Opener = value, dialect.Opener(value, "content")
+	c.ReadRequest("messages", func(name string, value gjson.Result) {
+		switch name {
 		case "inferenceConfig":
 			c.About.MaxTokens = value.Get("maxTokens").Int()
-		case "serviceTier":
-			c.About.Terms.NoteTier(value.Get("type").Str)
 		case "toolConfig":
-			c.tools = value.Get("tools")
+			c.Tools = value.Get("tools")
 		case "outputConfig":
 			c.About.Structured = c.About.Structured || value.Get("textFormat").IsObject()
 		case "additionalModelRequestFields":
@@ -57,9 +51,8 @@ func open(req dialect.Request) dialect.Call {
 			c.About.Structured = c.About.Structured || slices.ContainsFunc([]string{"output_config.format", "output_format", "response_format"},
 				func(path string) bool { return value.Get(path).IsObject() })
 		}
-	}
-	c.About.ReadHistory(c.messages, dialect.HasRole("assistant"), results)
-	c.About.Tools = c.tools.Get("0").Exists()
+	})
+	c.About.Tools = c.Tools.Get("0").Exists()
 	return bedrock.Wrap(req, c)
 }
 
@@ -70,17 +63,8 @@ func (c *call) Begin(start dialect.Start) {
 }
 
 func (c *call) Repeat() (dialect.Repeat, string) {
-	return c.RepeatUnless(slices.ContainsFunc(c.tools.Get("#.systemTool.name").Array(), func(name gjson.Result) bool { return !onlyReads(name.Str) }))
+	return c.RepeatUnless(slices.ContainsFunc(c.Tools.Get("#.systemTool.name").Array(), func(name gjson.Result) bool { return !onlyReads(name.Str) }))
 }
 
 // onlyReads reports whether a tool that the server runs has no side effects.
 func onlyReads(name string) bool { return name == "nova_grounding" }
-
-func results(message gjson.Result) (all []dialect.ToolResult) {
-	for _, block := range message.Get("content").Array() {
-		if result := block.Get("toolResult"); result.Exists() {
-			all = append(all, dialect.ToolResult{ID: result.Get("toolUseId").Str, Content: result.Get("content").Raw, Failed: result.Get("status").Str == "error"})
-		}
-	}
-	return all
-}

@@ -9,7 +9,7 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	switch {
 	case c.sent.serverWork: // a second generation would not see it
 		return dialect.Resumption{}, dialect.ServerTool
-	case !c.messages.IsArray() && cut.TrimmedText() != "": // a managed prompt brings its own messages
+	case !c.History.IsArray() && cut.TrimmedText() != "": // a managed prompt brings its own messages
 		return c.Req.Replay(cut), ""
 	}
 	return c.Regenerate(cut, true, func(body *dialect.Object) dialect.Resumption {
@@ -17,9 +17,9 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 			limit = cut.Remaining(limit, c.thinking.Get("budget_tokens").Int())
 			body.Set("inferenceConfig", string(dialect.Doc(body.Get("inferenceConfig").Raw).SetInt("maxTokens", limit)))
 		}
-		history, begun := dialect.Elements(c.messages), ""
+		history, begun := dialect.Elements(c.History), ""
 		// Roles must alternate, so an answer that the agent began itself is added to.
-		if head, last := dialect.CutLast(c.messages); last.Get("role").Str == "assistant" {
+		if head, last := dialect.CutLast(c.History); last.Get("role").Str == "assistant" {
 			history, begun = head, dialect.Elements(last.Get("content"))
 		}
 		answer := dialect.Message("assistant", "content", begun, dialect.TextPart(cut.TrimmedText()))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -58,7 +59,6 @@ func match(req upstream.Request) string {
 type call struct {
 	dialect.Base
 	candidates    int
-	contents      gjson.Result
 	config, limit string // the names of the output limit and its object, as the request spells them
 	hasToken      bool   // the agent itself goes on from a continuation token
 	mcp           bool   // the server may call tools that have side effects
@@ -70,26 +70,19 @@ type call struct {
 // open takes both spellings of each field, as the API does.
 func open(req dialect.Request) dialect.Call {
 	c := &call{Base: dialect.Base{Req: req}, candidates: 1}
-	c.About.Model, _ = target(req.Path)
-	c.About.Stream = req.Operation == dialect.OpGenerate && wantsEvents(req.Query)
-	for key, value := range gjson.Parse(req.JSON()).ForEach {
-		switch key.Str {
-		case "contents":
-			c.contents, c.About.Opener = value, dialect.Opener(value, "parts")
+	c.ReadRequest("contents", func(name string, value gjson.Result) {
+		switch name {
 		case "generationConfig", "generation_config":
-			c.readConfig(key.Str, value)
-		case "tools":
-			for _, tool := range value.Array() {
-				c.About.Tools = true
-				c.mcp = c.mcp || tool.Get("mcpServers.0").Exists() || tool.Get("mcp_servers.0").Exists()
-			}
-		case "serviceTier", "service_tier":
-			c.About.Terms.NoteTier(value.Str)
+			c.readConfig(name, value)
 		case "continuationToken", "continuation_token":
 			c.hasToken = value.Str != ""
 		}
-	}
-	c.About.ReadHistory(c.contents, dialect.HasRole("model"), results)
+	})
+	c.About.Model, _ = target(req.Path)
+	c.About.Stream, c.About.Tools = req.Operation == dialect.OpGenerate && wantsEvents(req.Query), c.About.Tools || c.Tools.IsObject()
+	c.mcp = slices.ContainsFunc(c.Tools.Array(), func(tool gjson.Result) bool {
+		return tool.Get("mcpServers.0").Exists() || tool.Get("mcp_servers.0").Exists()
+	})
 	if c.candidates > 1 {
 		c.About.Obstacle = dialect.SeveralChoices
 	} else if c.hasToken { // the answer's beginning is in the token, where no message can quote it
@@ -132,16 +125,6 @@ func (c *call) usesCheckpoints() bool { return c.candidates == 1 && !c.Start.Met
 // Repeat counts only MCP servers as having side effects: searches read, and code runs in a sandbox that is not kept.
 func (c *call) Repeat() (dialect.Repeat, string) {
 	return c.RepeatUnless(c.mcp && c.Req.Operation == dialect.OpGenerate)
-}
-
-func results(content gjson.Result) (all []dialect.ToolResult) {
-	for _, part := range content.Get("parts").Array() {
-		if result := cmp.Or(part.Get("functionResponse").Raw, part.Get("function_response").Raw); result != "" {
-			r := dialect.Doc(result)
-			all = append(all, dialect.ToolResult{ID: r.Get("id").Str, Name: r.Get("name").Str, Content: r.Get("response").Raw, Failed: r.Get("response.error").Exists()})
-		}
-	}
-	return all
 }
 
 func errorBody(status int, message string) string {

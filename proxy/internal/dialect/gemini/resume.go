@@ -23,9 +23,9 @@ func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	if c.sent.media {
 		return dialect.Resumption{}, cmp.Or(c.About.Obstacle, nonTextContent)
 	}
-	history, last := "", c.contents // the API takes one item for a list
-	if c.contents.IsArray() {
-		history, last = dialect.CutLast(c.contents)
+	history, last := "", c.History // the API takes one item for a list
+	if c.History.IsArray() {
+		history, last = dialect.CutLast(c.History)
 	}
 	return c.Regenerate(cut, last.IsObject(), func(body *dialect.Object) dialect.Resumption {
 		if c.limit != "" {

@@ -31,9 +31,7 @@ func match(req upstream.Request) string {
 
 type call struct {
 	dialect.Base
-
-	input, tools gjson.Result
-	include      gjson.Result
+	include gjson.Result
 	// hiddenTools means that a stored prompt may bring tools with side effects.
 	hiddenTools  bool
 	background   bool
@@ -48,16 +46,10 @@ type call struct {
 
 func open(req dialect.Request) dialect.Call {
 	c := &call{Base: dialect.Base{Req: req}, sent: delivered{sequence: none}}
-	for key, value := range gjson.Parse(req.JSON()).ForEach {
-		if value.Type != gjson.Null {
-			c.field(key.Str, value)
-		}
-	}
-	c.About.Model = cmp.Or(c.About.Model, dialect.PathSegment(req.Path, "/deployments/")) // Azure
-	if c.conversation || c.background {                                                   // the server goes on with a copy of its own, which no later request names
+	c.ReadRequest("input", c.field)
+	if c.conversation || c.background { // the server goes on with a copy of its own, which no later request names
 		c.About.Obstacle = cmp.Or(c.About.Obstacle, dialect.StoredResponse)
 	}
-	c.About.ReadHistory(c.input, fromModel, results)
 	c.About.Tools = c.hiddenTools || c.declares(func(gjson.Result) bool { return true })
 	c.About.Unreported = c.background && !c.About.Stream // it is fetched later, by a request that is passed through
 	c.About.Side = strings.HasSuffix(req.Path, compactPath)
@@ -65,27 +57,16 @@ func open(req dialect.Request) dialect.Call {
 }
 
 func (c *call) field(name string, value gjson.Result) {
+	if value.Type == gjson.Null {
+		return
+	}
 	switch name {
-	case "model":
-		c.About.Model = value.Str
-	case "stream":
-		c.About.Stream = value.Bool()
 	case "max_output_tokens":
 		c.About.MaxTokens = value.Int()
-	case "input":
-		if c.input = value; value.IsArray() {
-			c.About.Opener = dialect.Opener(value, "content")
-		} else {
-			c.About.Opener = []string{value.Raw}
-		}
-	case "tools":
-		c.tools = value
 	case c.Req.Quirks.VolatileField:
 		c.About.Volatile = value.Raw
 	case "prompt":
 		c.hiddenTools = true
-	case "service_tier":
-		c.About.Terms.NoteTier(value.Str)
 	case "background":
 		c.background = value.Bool()
 	case "store":
@@ -113,19 +94,7 @@ func (c *call) declares(test func(tool gjson.Result) bool) bool {
 		}
 		return false
 	}
-	return has(c.tools) || has(c.input.Get("0.tools")) || slices.ContainsFunc(c.input.Get("#.tools").Array(), has) // the first is enough for Codex
-}
-
-func fromModel(item gjson.Result) bool {
-	return item.Get("role").Str == "assistant" || strings.HasSuffix(item.Get("type").Str, "_call")
-}
-
-func results(item gjson.Result) []dialect.ToolResult {
-	id := cmp.Or(item.Get("call_id").Str, item.Get("approval_request_id").Str)
-	if id == "" {
-		return nil
-	}
-	return []dialect.ToolResult{{ID: id, Content: item.Get("output").Raw, Failed: item.Get("status").Str == "failed"}}
+	return has(c.Tools) || has(c.History.Get("0.tools")) || slices.ContainsFunc(c.History.Get("#.tools").Array(), has) // the first is enough for Codex
 }
 
 func (c *call) Begin(start dialect.Start) {

@@ -35,9 +35,9 @@ func (c *call) Reconnect() (dialect.Resumption, bool) {
 
 func (c *call) Resume(cut dialect.Cut) (dialect.Resumption, string) {
 	return c.Regenerate(cut, true, func(body *dialect.Object) dialect.Resumption {
-		history, items := dialect.Elements(c.input), c.answer(cut.TrimmedText())
-		if c.input.Type == gjson.String {
-			history, items = "", append([]upstream.Body{inputMessage("user", c.input.Raw, "")}, items...)
+		history, items := dialect.Elements(c.History), c.answer(cut.TrimmedText())
+		if c.History.Type == gjson.String {
+			history, items = "", append([]upstream.Body{inputMessage("user", c.History.Raw, "")}, items...)
 		}
 		body.Set("input", dialect.Array(history, append(items, inputMessage("user", dialect.Quote(cut.Message()), ""))...)...)
 		body.Update("max_output_tokens", cut.Remaining(c.About.MaxTokens, 0))
