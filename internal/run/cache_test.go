@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -234,6 +235,16 @@ func TestTimesInAResultDoNotMakeItAnother(t *testing.T) {
 	}
 }
 
+func TestAPartIsKnownAgainOnlyUnderItsKey(t *testing.T) {
+	prompt := proxy.Prompt{Messages: []string{`{"role":"user","content":[{"type":"text","text":"Hi","cache_control":{}}]}`}}
+	var known knownParts
+	for _, key := range []hashKey{hashKey("a"), hashKey("a"), hashKey("b")} {
+		if got, want := key.outline(prompt, nil, &known), key.outline(prompt, nil, new(knownParts)); !reflect.DeepEqual(got, want) {
+			t.Errorf("under the key %s: %+v, but afresh %+v", key, got, want)
+		}
+	}
+}
+
 func BenchmarkOutline(b *testing.B) {
 	c := newChat()
 	for i := range 200 {
@@ -252,8 +263,9 @@ func BenchmarkOutline(b *testing.B) {
 		}
 	})
 	b.Run("after it", func(b *testing.B) {
+		var known knownParts
 		for b.Loop() {
-			hashKey("key").outline(c.prompt, nil)
+			hashKey("key").outline(c.prompt, nil, &known)
 		}
 	})
 }

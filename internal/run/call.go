@@ -120,7 +120,7 @@ func (c *Call) tookApart(prompt proxy.Prompt) {
 	c.noteInput(prompt)
 	key := read(c.run, func(s *State) hashKey { return s.Key })
 	if req := &c.request; len(prompt.Messages) > 0 {
-		c.outline = key.outline(prompt, c.results)
+		c.outline = key.outline(prompt, c.results, &c.run.parts)
 		c.outline.Speaker = key.sum(req.Conversation, req.Subagent)
 		c.outline.Marked = !slices.Contains([]proxy.Protocol{proxy.ProtocolChat, proxy.ProtocolResponses, proxy.ProtocolGemini}, req.Protocol)
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"agent-sidecar/internal/plain"
 	"agent-sidecar/proxy"
 )
 
@@ -67,17 +66,13 @@ func cacheSettings() []string {
 	}
 }
 
-func (k hashKey) outline(p proxy.Prompt, results []broughtResult) *Outline {
+func (k hashKey) outline(p proxy.Prompt, results []broughtResult, known *knownParts) *Outline {
 	o := &Outline{Partial: p.Partial, Answered: p.Partial}
 	marked := p.Settings["cache_control"] != ""
 	part := func(json string, nameAt ...string) Part {
-		value, name := gjson.Parse(json), ""
-		for _, path := range nameAt {
-			if name = value.Get(path).Str; name != "" {
-				break
-			}
-		}
-		return Part{Hash: k.sum(meaning(nil, value, 0, &marked)...), Name: strings.Clone(plain.Clip(name, 64)), Size: proxy.EstimateTokens(json)}
+		d := known.describe(k, json, nameAt)
+		marked = marked || d.marked
+		return Part{Hash: d.hash, Name: d.name, Size: d.size}
 	}
 	if len(p.Messages) > 0 && gjson.Get(p.Messages[0], "type").Str == "additional_tools" { // where Codex has its tools
 		for _, tool := range gjson.Get(p.Messages[0], "tools").Array() {

@@ -77,6 +77,7 @@ type Recorder struct {
 	opts          Options
 	conversations conversations
 	messages      messageIndex
+	parts         knownParts
 
 	mu      sync.Mutex
 	state   State
