@@ -7,16 +7,16 @@ import (
 	"time"
 )
 
-// gcPercent lets the heap grow between collections by half or, while those are rare, by a
-// quarter; and always by 6 MiB. No fixed GOGC does: most of a large heap is the workspace's
+// gcPercent lets the heap grow between collections by a quarter and at least by 3 MiB, or by
+// twice that while they come fast. No fixed GOGC does: most of a large heap is the workspace's
 // tree, which is never garbage, and a small one would be collected at every other request.
 func gcPercent(inUse uint64, sinceLast time.Duration) int {
-	const room, most = 6 << 20, 200
-	least := uint64(25)
-	if sinceLast < 500*time.Millisecond {
-		least = 50
+	const room, least, most = 3 << 20, 25, 100
+	percent := int(min(max(100*room/max(inUse, 1), least), most))
+	if sinceLast < 250*time.Millisecond {
+		return 2 * percent
 	}
-	return int(min(max(100*room/max(inUse, 1), least), most))
+	return percent
 }
 
 // paceGC applies gcPercent, now and after each collection. Last is when it did so before.

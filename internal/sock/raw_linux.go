@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // A read or write of up to this many bytes on a non-blocking socket is over in
@@ -30,9 +32,10 @@ type transfer struct {
 	try   func(fd uintptr) (done bool)
 }
 
+// init chooses the sockets' own calls, which do not pass through the kernel's file layer as read and write do.
 func (r *raw) init(tcp *net.TCPConn) (err error) {
-	r.read.trap, r.read.try = syscall.SYS_READ, r.read.call
-	r.write.trap, r.write.try = syscall.SYS_WRITE, r.write.call
+	r.read.trap, r.read.try = unix.SYS_RECVFROM, r.read.call
+	r.write.trap, r.write.try = unix.SYS_SENDTO, r.write.call
 	r.conn, err = tcp.SyscallConn()
 	return err
 }
@@ -40,10 +43,10 @@ func (r *raw) init(tcp *net.TCPConn) (err error) {
 func (t *transfer) call(fd uintptr) bool {
 	for {
 		rest := t.buf[t.n:]
-		n, _, errno := syscall.RawSyscall(t.trap, fd, uintptr(unsafe.Pointer(&rest[0])), uintptr(min(len(rest), maxQuick)))
+		n, _, errno := syscall.RawSyscall6(t.trap, fd, uintptr(unsafe.Pointer(&rest[0])), uintptr(min(len(rest), maxQuick)), 0, 0, 0)
 		switch errno {
 		case 0:
-			if t.n += int(n); t.trap == syscall.SYS_READ || t.n == len(t.buf) {
+			if t.n += int(n); t.trap == unix.SYS_RECVFROM || t.n == len(t.buf) {
 				return true
 			}
 		case syscall.EINTR:

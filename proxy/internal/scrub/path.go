@@ -11,14 +11,14 @@ var apiSegment = regexp.MustCompile(`^(?:[A-Za-z0-9]{0,2}|v[0-9](?:alpha|beta)[0
 	`models|tunedModels|files|uploads|content|batches|results|cachedContents|vector_stores|containers|skills|assistants|threads|` +
 	`interactions|generations|images|audio|videos|evals|fine_tuning|jobs|organizations?|projects|workspaces|users|members|invites|(?:admin_)?api_keys|` +
 	`keys?|credits|usage|usage_report|costs|cost_report|` +
-	`(?:file|batch|msgbatch|resp|conv|vs|cntr|ftjob|proj|wrkspc|asst|thread)[_-][A-Za-z0-9]{1,64})$`)
+	`(?:file|batch|msgbatch|resp|conv|vs|cntr|ftjob|proj|wrkspc|asst|thread)[_-][A-Za-z0-9]+)$`)
 
 // Path returns the start of a request's path, with a * for each segment that the agent may have made up.
 func Path(path string) string {
-	const most = 12
+	const most, longest = 12, 64
 	segments := strings.SplitN(path, "/", most)
 	for i, segment := range segments {
-		if !apiSegment.MatchString(segment) {
+		if len(segment) > longest || !apiSegment.MatchString(segment) {
 			segments[i] = "*"
 		}
 	}

@@ -16,7 +16,7 @@ type Join struct {
 	callLost    bool   // a tool call had begun, so the text needs nothing more
 
 	search *search // nil unless a message asked for the repeat
-	echo   prefix  // what a replay must send again, or a prefill's server may
+	echo   string  // what a replay must send again, or a prefill's server may
 	replay bool
 	repeat *repeat // once it is found
 }
@@ -33,16 +33,14 @@ func AfterMessage(delivered string, callLost bool) *Join {
 func AfterPrefill(delivered string, echo bool) *Join {
 	j := &Join{}
 	if j.said, j.trail = split(delivered); echo {
-		j.echo.want = j.said
+		j.echo = j.said
 	}
 	return j
 }
 
 // AfterReplay expects the answer to the original request, which counts only
 // if it begins with exactly the delivered text.
-func AfterReplay(delivered string) *Join {
-	return &Join{echo: prefix{want: delivered}, replay: true}
-}
+func AfterReplay(delivered string) *Join { return &Join{echo: delivered, replay: true} }
 
 // Feed takes all of the continuation's text so far, and what follows it. The kind is
 // Undecided only before More. If it is proved, skip is how many bytes to drop from the
@@ -70,29 +68,27 @@ func (j *Join) Feed(text string, next Next) (kind Kind, skip int) {
 }
 
 func (j *Join) replayed(text string, next Next) (Kind, int) {
-	switch j.echo.feed(text); {
-	case j.echo.done():
-		return Restart, j.echo.n
-	case j.echo.n == len(text) && next == More:
+	switch soFar := strings.HasPrefix(j.echo, text); {
+	case strings.HasPrefix(text, j.echo):
+		return Restart, len(j.echo)
+	case soFar && next == More:
 		return Undecided, 0
-	case j.echo.n == len(text) && next == Cutoff:
+	case soFar && next == Cutoff:
 		return NothingAdded, len(text)
 	}
 	return Reworded, 0
 }
 
 func (j *Join) find(text string, next Next) (*repeat, Kind) {
-	if j.search != nil {
+	switch body := trimLeft(text); {
+	case j.search != nil:
 		return j.search.find(text, next == More)
-	}
-	body := trimLeft(text)
-	switch j.echo.feed(body); {
-	case j.echo.want == "":
-	case j.echo.done():
-		return &repeat{kind: Exact, end: len(text) - len(body) + len(j.said)}, Undecided
-	case j.echo.n == len(body) && next == More && len(text)-len(body) <= maxSpace:
+	case j.echo == "":
+	case strings.HasPrefix(body, j.echo):
+		return &repeat{kind: Exact, end: len(text) - len(body) + len(j.echo)}, Undecided
+	case strings.HasPrefix(j.echo, body) && next == More && len(text)-len(body) <= maxSpace:
 		return nil, Undecided
-	case j.echo.n >= minQuote && !strings.Contains(j.said[1:], j.said[:j.echo.n]):
+	case commonPrefix(body, j.echo) >= minQuote && !strings.Contains(j.echo[1:], body[:commonPrefix(body, j.echo)]):
 		return nil, Reworded // too much of the opening for chance, yet no echo
 	}
 	return &repeat{kind: Exact}, Undecided
@@ -111,20 +107,6 @@ func (j *Join) needsNoText(text string, next Next) bool {
 		}
 	}
 	text = strings.TrimSpace(text)
-	stoppedInRepeat := strings.HasPrefix(j.said, text) || j.search != nil && strings.HasPrefix(j.search.quote.want, text)
+	stoppedInRepeat := strings.HasPrefix(j.said, text) || j.search != nil && strings.HasPrefix(j.search.quote, text)
 	return text == "" && j.mayStop("", marked, next) || next == Cutoff && stoppedInRepeat
 }
-
-// prefix follows a growing text for as long as it agrees with want.
-type prefix struct {
-	want string
-	n    int // bytes that agree
-}
-
-func (p *prefix) feed(text string) {
-	if p.n < len(text) {
-		p.n += commonPrefix(p.want[p.n:], text[p.n:])
-	}
-}
-
-func (p *prefix) done() bool { return p.n == len(p.want) }

@@ -86,7 +86,7 @@ func (j *Join) strays(r *reader, wrapped bool) bool {
 
 // saysItAgain reports whether the quote, or the whole text, comes a second time in mid-sentence.
 func (j *Join) saysItAgain(r *reader) bool {
-	body, quote := trimLeft(r.rest), j.search.quote.want
+	body, quote := trimLeft(r.rest), j.search.quote
 	return alphanumeric(lastRune(j.said)) && len(quote) >= minProof && !periodic(quote) && (r.begins(body, quote) || r.begins(body, j.said))
 }
 

@@ -15,9 +15,8 @@ const (
 
 // search looks for the quoted words near the start of a continuation.
 type search struct {
-	said           string
-	quote, restart prefix
-	loose          *regexp.Regexp // the quote in any case, spacing and quotation marks; may be nil
+	said, quote string
+	loose       *regexp.Regexp // the quote in any case, spacing and quotation marks; may be nil
 
 	read   int // bytes of the text that have been searched
 	review int // the length at which to ask again whether it is hopeless
@@ -35,9 +34,9 @@ type repeat struct {
 }
 
 func newSearch(said string) *search {
-	s := &search{said: said, quote: prefix{want: Quote(said)}, restart: prefix{want: said}}
-	if len(s.quote.want) <= maxLoose {
-		pattern := regexp.QuoteMeta(straightQuotes.Replace(strings.Join(strings.Fields(s.quote.want), " ")))
+	s := &search{said: said, quote: Quote(said)}
+	if len(s.quote) <= maxLoose {
+		pattern := regexp.QuoteMeta(straightQuotes.Replace(strings.Join(strings.Fields(s.quote), " ")))
 		s.loose, _ = regexp.Compile("(?i)" + strings.NewReplacer(" ", `[\s\pZ]+`, `"`, `["“”]`, "'", "['‘’]").Replace(pattern))
 	}
 	return s
@@ -48,23 +47,21 @@ func (s *search) find(text string, more bool) (*repeat, Kind) {
 	// A model that obeys to the letter is believed, whatever the text is like.
 	body := trimLeft(text)
 	lead := len(text) - len(body)
-	s.quote.feed(body)
-	s.restart.feed(body)
 	switch {
 	case lead > maxSpace:
 		return nil, Unanchored
-	case s.quote.done():
-		return &repeat{kind: Anchored, end: lead + s.quote.n}, Undecided
-	case s.restart.done():
-		return &repeat{kind: Restart, end: lead + s.restart.n}, Undecided
-	case more && max(s.quote.n, s.restart.n) == len(body):
+	case strings.HasPrefix(body, s.quote):
+		return &repeat{kind: Anchored, end: lead + len(s.quote)}, Undecided
+	case strings.HasPrefix(body, s.said):
+		return &repeat{kind: Restart, end: lead + len(s.said)}, Undecided
+	case more && (strings.HasPrefix(s.quote, body) || strings.HasPrefix(s.said, body)):
 		return nil, Undecided
 	}
 
 	answer, thinking := s.afterThought(body)
 	if !thinking && s.loose != nil {
 		// Only the first repeat is judged. A later one may be the answer's own.
-		from := max(s.read-3*len(s.quote.want), 0)
+		from := max(s.read-3*len(s.quote), 0)
 		if at := s.loose.FindStringIndex(answer[from:]); at != nil {
 			r, kind := s.judge(answer[:from+at[0]], answer[from+at[0]:from+at[1]])
 			if r != nil {
@@ -94,7 +91,7 @@ func (s *search) afterThought(text string) (answer string, thinking bool) {
 // hopeless reports whether the text, past any preamble, is no copy of a part of
 // the delivered text. It looks ever more rarely, so a long copy stays cheap.
 func (s *search) hopeless(text string) bool {
-	if len(text) <= max(maxPreamble+2*len(s.quote.want), s.review) {
+	if len(text) <= max(maxPreamble+2*len(s.quote), s.review) {
 		return false
 	}
 	s.review = len(text) + len(text)/8
@@ -103,7 +100,7 @@ func (s *search) hopeless(text string) bool {
 
 // judge accepts or rejects a copy of the quote, by what came before it.
 func (s *search) judge(before, copied string) (*repeat, Kind) {
-	quote := s.quote.want
+	quote := s.quote
 	earlier := strings.TrimSuffix(s.said, quote)
 	n := commonSuffix(earlier, before)
 	preamble, earlier, again := before[:len(before)-n], earlier[:len(earlier)-n], earlier[len(earlier)-n:]
