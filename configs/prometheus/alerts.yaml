@@ -4,6 +4,37 @@
 # increase() cannot see that step. So each count below is "the whole value of a
 # series that is new in the window, or else its increase".
 groups:
+  # Of a run's series, the one with the highest value has its newest pod's word.
+  # Each alert's label "report" is the command that shows the run.
+  - name: agent-sidecar-runs
+    rules:
+      - alert: SidecarRunFailed
+        expr: |
+          topk by (run_id, began) (1, max_over_time(sidecar_run_last_seen_seconds[15m]))
+          and max_over_time(sidecar_run_last_seen_seconds{state="failed"}[15m])
+        labels: {severity: critical}
+        annotations:
+          summary: 'Run {{ $labels.run_id }} failed: {{ $labels.cause }}.'
+          runbook: docs/reference/runbook.md#sidecarrunfailed
+
+      - alert: SidecarRunHalted
+        expr: |
+          topk by (run_id, began) (1, max_over_time(sidecar_run_last_seen_seconds[15m]))
+          and max_over_time(sidecar_run_last_seen_seconds{state="stopped", cause!~"signal|interrupt|request|not_started"}[15m])
+        labels: {severity: warning}
+        annotations:
+          summary: 'Run {{ $labels.run_id }} was stopped by {{ $labels.cause }}.'
+          runbook: docs/reference/runbook.md#sidecarrunhalted
+
+      - alert: SidecarRunSilent
+        expr: |
+          topk by (run_id, began) (1, max_over_time(sidecar_run_last_seen_seconds[1h])) < time() - 600
+          and max_over_time(sidecar_run_last_seen_seconds{state="running", run_id!=""}[1h])
+        labels: {severity: critical}
+        annotations:
+          summary: 'Run {{ $labels.run_id }} has not ended, and no pod of it has been heard from for 10 minutes.'
+          runbook: docs/reference/runbook.md#sidecarrunsilent
+
   - name: agent-sidecar-requests
     rules:
       # Over 5% of a route's requests, and at least three. Sentry has the single ones.
@@ -127,8 +158,8 @@ groups:
 
       - alert: SidecarUncleanHandoff
         expr: |
-          sidecar_checkpoint_handed_over == 0
-          unless last_over_time(sidecar_checkpoint_handed_over[10m] offset 15m)
+          min_over_time(sidecar_checkpoint_handed_over[10m]) == 0
+          unless last_over_time(sidecar_checkpoint_handed_over[10m] offset 15m) == 0
         labels: {severity: info}
         annotations:
           summary: 'The pod before {{ $labels.instance }} stopped without saving all its work.'
@@ -136,8 +167,14 @@ groups:
 
   - name: agent-sidecar-health
     rules:
+      # A sidecar whose run has ended is not missed.
       - alert: SidecarDown
-        expr: up{job="agent-sidecar"} == 0
+        expr: |
+          up{job="agent-sidecar"} == 0
+          unless on (job, instance) (
+            topk by (job, instance) (1, max_over_time(sidecar_run_last_seen_seconds[1d]))
+            and max_over_time(sidecar_run_last_seen_seconds{state!="running"}[1d])
+          )
         for: 5m
         labels: {severity: critical}
         annotations:

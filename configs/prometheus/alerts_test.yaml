@@ -2,6 +2,43 @@ rule_files: [alerts.yaml]
 evaluation_interval: 1m
 
 tests:
+  - name: a run alerts by its newest pod's word, even if that was scraped only once
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_run_last_seen_seconds{run_id="bad", state="failed", cause="key_refused"}', values: _ 60}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="retried", instance="a", state="failed", cause="crash"}', values: _ 60}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="retried", instance="b", state="finished"}', values: _ _ 120}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="dear", state="stopped", cause="max_run_cost"}', values: _ 60}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="moved", state="stopped", cause="signal"}', values: _ 60}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="lost", state="running"}', values: 0 60}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="done", state="running"}', values: 0 60}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="done", state="finished"}', values: _ _ 120}
+      - {series: 'sidecar_run_last_seen_seconds{run_id="long", state="running"}', values: 0+60x30}
+    alert_rule_test:
+      - alertname: SidecarRunFailed
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, run_id: bad, state: failed, cause: key_refused}
+            exp_annotations:
+              summary: "Run bad failed: key_refused."
+              runbook: docs/reference/runbook.md#sidecarrunfailed
+      - alertname: SidecarRunHalted
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: warning, run_id: dear, state: stopped, cause: max_run_cost}
+            exp_annotations:
+              summary: "Run dear was stopped by max_run_cost."
+              runbook: docs/reference/runbook.md#sidecarrunhalted
+      - {alertname: SidecarRunSilent, eval_time: 9m}
+      - alertname: SidecarRunSilent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, run_id: lost, state: running}
+            exp_annotations:
+              summary: "Run lost has not ended, and no pod of it has been heard from for 10 minutes."
+              runbook: docs/reference/runbook.md#sidecarrunsilent
+      - {alertname: SidecarRunFailed, eval_time: 20m}
+
   - name: the very first failures alert, later ones too, and the agent's own 4xx never
     interval: 1m
     input_series:
@@ -169,6 +206,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="agent-sidecar", instance="pod"}', values: 1 0x20}
+      - {series: 'up{job="agent-sidecar", instance="ended"}', values: 1 0x20}
+      - {series: 'sidecar_run_last_seen_seconds{job="agent-sidecar", instance="ended", state="finished"}', values: "1"}
+      - {series: 'sidecar_run_last_seen_seconds{job="agent-sidecar", instance="pod", state="running"}', values: "1"}
       - {series: 'up{job="agent-sidecar", instance="restarted"}', values: 1x4 0 0 1x14}
       - {series: 'sidecar_telemetry_errors_total{signal="traces"}', values: 1+4x20}
       - {series: 'sidecar_telemetry_errors_total{signal="logs"}', values: 1x20}

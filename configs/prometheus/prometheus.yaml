@@ -1,7 +1,7 @@
 # Scrapes a sidecar, and loads the alerts. Start Prometheus with
 # --enable-feature=exemplar-storage to get from a histogram to a trace.
 global:
-  scrape_interval: 15s
+  scrape_interval: 15s # a stopping sidecar waits for one more, within its --shutdown-timeout
 
 rule_files:
   - alerts.yaml

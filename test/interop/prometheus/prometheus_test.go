@@ -33,6 +33,9 @@ const some = -1
 
 // panels has what each query of each panel must return for the fleet, without its healthy pod.
 var panels = map[string][]samples{
+	"Running": {{"": 2}},
+	"Cost": {{"": some}},
+
 	"Requests":                              {{"": 13}},
 	"Given up":                              {{"": 4}},
 	"Rejected (4xx)":                        {{"": 1}},
@@ -69,7 +72,7 @@ var panels = map[string][]samples{
 	"Checkpoints":            {{"committed": some, "too_large failed": some}},
 	"Checkpoint time, p95":   {{"read": some, "upload": some, "restore": some}},
 
-	"Cost":                                {{"answers": some, "recovery": some}},
+	"Spent in the time range": {{"answers": some, "recovery": some}},
 	"Calls without a price":               {{"": 1}},
 	"Cost by model":                       {{"tools": some, "retried": some}},
 	"Loops, limits and interrupted calls": {{"limit_near": 1}},
