@@ -91,6 +91,17 @@ func TestEveryAlertHasARunbookEntryAndATest(t *testing.T) {
 	}
 }
 
+func TestEveryIssueNamesAnEntryOfTheRunbook(t *testing.T) {
+	r := newRig(t, Options{})
+	playEverything(r)
+	headings := strings.ReplaceAll(strings.ToLower(read(t, "../docs/reference/runbook.md")), " ", "-")
+	for _, event := range r.finish().Events {
+		if entry, _ := strings.CutPrefix(texts(event.Contexts["run"])["runbook"], runbook); !strings.Contains(headings, "#-"+entry+"\n") {
+			t.Errorf("%s names %q", event.Exception[0].Type, entry)
+		}
+	}
+}
+
 // describeMetric returns a metric's row, from what /metrics says of it.
 func describeMetric(t *testing.T, page, name string) string {
 	t.Helper()

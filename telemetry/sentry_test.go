@@ -107,6 +107,25 @@ func TestTagsStayWithinSentrysLimits(t *testing.T) {
 	}
 }
 
+func TestLabelsAreTagsAndCannotStandInForOurOwn(t *testing.T) {
+	r := newRig(t, Options{RunID: "run-1", Labels: map[string]string{"cause": "mine", "run_id": "other"}})
+	r.RunStands(Standing{Labels: map[string]string{"branch": "from the journal"}})
+	r.request().cutInText().answer()
+	wantFields(t, r.finish().Events[0].Tags, map[string]string{
+		"cause": "reset", "run_id": "run-1", "label.cause": "mine", "label.run_id": "other", "label.branch": "from the journal",
+	})
+}
+
+func TestAFailedRunQuotesTheProviderOnlyIfItEndedOfThat(t *testing.T) {
+	r := newRig(t, Options{})
+	r.request().fail(rejected)
+	for _, cause := range []string{"rejected", "crash"} {
+		r.RunEnded(RunEnd{End: r.now, State: "failed", Cause: cause, Reason: "the verdict"})
+	}
+	events := r.finish().Events
+	wantEqual(t, []string{events[0].Said(), events[0].Tags["upstream_request_id"], events[1].Said()}, []string{rejected.Message, "req_a", "the verdict"})
+}
+
 func TestTracesReachSentryWithTheDSNAlone(t *testing.T) {
 	r := newRig(t, Options{SentryTraces: true}, "OTEL_EXPORTER_OTLP_ENDPOINT=", "OTEL_EXPORTER_OTLP_HEADERS=authorization=collector-token")
 	r.request().answer()

@@ -3,6 +3,7 @@ package sidecartest
 import (
 	"fmt"
 	"net"
+	"testing"
 )
 
 // CheckIsolation makes sure that an agent, which in a test runs commands unasked, can reach nothing real.
@@ -17,4 +18,15 @@ func CheckIsolation() error {
 		}
 	}
 	return nil
+}
+
+// FreeAddress returns one on loopback, for a server that has to be told its port.
+func FreeAddress(t testing.TB) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
 }

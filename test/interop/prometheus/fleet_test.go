@@ -3,6 +3,7 @@
 package prometheus_test
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/promtest"
 	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/internal/testkit/telemetrytest"
 )
@@ -138,4 +140,26 @@ func (p pod) checkpoint() {
 		p.t.Fatal(err)
 	}
 	resp.Body.Close()
+}
+
+type server struct{ promtest.Server }
+
+// startPrometheus scrapes the fleet. The healthy pod has a job of its own, so
+// that an alert about it can be told from the others.
+func startPrometheus(t *testing.T, f *fleet) server {
+	t.Helper()
+	config := "global: {scrape_interval: 1s}\nscrape_configs:\n- job_name: agent-sidecar\n  static_configs:\n"
+	for name, p := range f.pods {
+		job := "agent-sidecar"
+		if name == "healthy" {
+			job = name
+		}
+		config += fmt.Sprintf("  - {targets: [%q], labels: {job: %s, instance: %s}}\n", strings.TrimPrefix(p.AdminURL, "http://"), job, name)
+	}
+	s := promtest.Start(t, config)
+	telemetrytest.Eventually(t, "a scrape of every pod", func() bool {
+		got, err := s.Query(`count(up) and sum(sidecar_checkpoint_fenced) == 1 and sum(sidecar_telemetry_errors_total) > 0 and sum(up) == count(up) - 1`)
+		return err == nil && got[""] == float64(len(f.pods))
+	})
+	return server{s}
 }

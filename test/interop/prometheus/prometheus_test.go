@@ -6,7 +6,6 @@
 package prometheus_test
 
 import (
-	"encoding/json"
 	"net/url"
 	"os"
 	"os/exec"
@@ -18,6 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"go.yaml.in/yaml/v3"
 
+	"agent-sidecar/internal/testkit/promtest"
 	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/internal/testkit/telemetrytest"
 )
@@ -28,13 +28,15 @@ var binary sidecartest.Binary
 
 func TestMain(m *testing.M) { os.Exit(sidecartest.Main(m, &binary)) }
 
+type samples = promtest.Samples
+
 // some stands for any value above zero, where time or chance decides it.
 const some = -1
 
 // panels has what each query of each panel must return for the fleet, without its healthy pod.
 var panels = map[string][]samples{
 	"Running": {{"": 2}},
-	"Cost": {{"": some}},
+	"Cost":    {{"": some}},
 
 	"Requests":                              {{"": 13}},
 	"Given up":                              {{"": 4}},
@@ -72,11 +74,14 @@ var panels = map[string][]samples{
 	"Checkpoints":            {{"committed": some, "too_large failed": some}},
 	"Checkpoint time, p95":   {{"read": some, "upload": some, "restore": some}},
 
-	"Spent in the time range": {{"answers": some, "recovery": some}},
+	"Spent in the time range":             {{"answers": some, "recovery": some}},
 	"Calls without a price":               {{"": 1}},
 	"Cost by model":                       {{"tools": some, "retried": some}},
 	"Loops, limits and interrupted calls": {{"limit_near": 1}},
 }
+
+// None of the fleet's runs ends. The test of the viewers has these.
+var ofEndedRuns = []string{"Finished", "Healed", "Failed", "Stopped", "Silent", "Runs", "SidecarRunFailed", "SidecarRunHalted", "SidecarRunSilent"}
 
 var timeTakers = samples{"model": some, "recovery": some, "tools": some, "sidecar": some}
 
@@ -104,9 +109,6 @@ var alerts = map[string]samples{
 var withinReach = strings.NewReplacer("> 1200", "> 0", "ready offset 10m", "ready", `kind="partial"`, `kind="prepare"`,
 	`cause="key_refused"`, `cause="quota"`)
 
-var variables = strings.NewReplacer("$job", "agent-sidecar", "$run", ".*", "$instance", ".*", "$drill", "true|false",
-	"$__range", "1h", "$__interval", "10m", "$__rate_interval", "10m")
-
 func TestShippedFilesPassPromtool(t *testing.T) {
 	promtool(t, "", "check", "config", configs+"prometheus/prometheus.yaml")
 	promtool(t, "", "test", "rules", configs+"prometheus/alerts_test.yaml")
@@ -132,6 +134,9 @@ func TestEveryQueryAgainstAFleetInTrouble(t *testing.T) {
 		checked := 0
 		for _, group := range file.Groups {
 			for _, rule := range group.Rules {
+				if slices.Contains(ofEndedRuns, rule.Alert) {
+					continue
+				}
 				s.check(t, rule.Alert, withinReach.Replace(rule.Expr), alerts[rule.Alert])
 				checked++
 			}
@@ -144,43 +149,32 @@ func TestEveryQueryAgainstAFleetInTrouble(t *testing.T) {
 }
 
 func checkDashboard(t *testing.T, s server) {
-	var dashboard struct {
-		Templating struct {
-			List []struct{ Type, Name, Query string }
-		}
-		Panels []struct {
-			Title   string
-			Targets []struct {
-				Expr     string
-				Exemplar bool
-			}
-		}
-	}
-	if err := json.Unmarshal(read(t, "grafana/dashboard.json"), &dashboard); err != nil {
-		t.Fatal(err)
-	}
+	dashboard := promtest.ReadDashboard(t)
 	for _, panel := range dashboard.Panels {
+		if slices.Contains(ofEndedRuns, panel.Title) {
+			continue
+		}
 		if len(panel.Targets) != len(panels[panel.Title]) {
 			t.Errorf("%s has %d queries, but %d expectations", panel.Title, len(panel.Targets), len(panels[panel.Title]))
 			continue
 		}
 		for i, target := range panel.Targets {
-			expr := variables.Replace(target.Expr)
+			expr := promtest.Fill(target.Expr)
 			s.check(t, panel.Title, expr, panels[panel.Title][i])
 			if target.Exemplar {
 				s.checkExemplars(t, panel.Title, expr)
 			}
 		}
 		if panel.Title == "Clean handoffs" {
-			s.check(t, panel.Title, variables.Replace(strings.ReplaceAll(panel.Targets[0].Expr, "$job", "healthy")), samples{"": 1})
+			s.check(t, panel.Title, promtest.Fill(strings.ReplaceAll(panel.Targets[0].Expr, "$job", "healthy")), samples{"": 1})
 		}
 	}
 
 	choices := map[string]string{"job": "agent-sidecar healthy", "run": "big cloned stormy", "instance": "faulty fenced overfull unready"}
 	for _, v := range dashboard.Templating.List {
 		if v.Type == "query" {
-			parts := regexp.MustCompile(`^label_values\((.+), (\w+)\)$`).FindStringSubmatch(variables.Replace(v.Query))
-			got, err := get[[]string](s, "label/"+parts[2]+"/values", url.Values{"match[]": {parts[1]}})
+			parts := regexp.MustCompile(`^label_values\((.+), (\w+)\)$`).FindStringSubmatch(promtest.Fill(v.Query))
+			got, err := promtest.Get[[]string](s.Server, "label/"+parts[2]+"/values", url.Values{"match[]": {parts[1]}})
 			if err != nil || strings.Join(got, " ") != choices[v.Name] {
 				t.Errorf("variable %s offers %q (%v), want %s", v.Name, got, err, choices[v.Name])
 			}
@@ -190,7 +184,7 @@ func checkDashboard(t *testing.T, s server) {
 
 func (s server) check(t *testing.T, name, expr string, want samples) {
 	t.Helper()
-	got, err := s.query(expr)
+	got, err := s.Query(expr)
 	if err != nil || len(want) == 0 {
 		t.Errorf("%s: %d expected series, error %v", name, len(want), err)
 	}
@@ -212,7 +206,7 @@ func (s server) checkExemplars(t *testing.T, name, expr string) {
 		Exemplars []struct{ Labels map[string]string }
 	}
 	telemetrytest.Eventually(t, "an exemplar for "+name, func() bool {
-		got, err := get[[]series](s, "query_exemplars", url.Values{"query": {expr}})
+		got, err := promtest.Get[[]series](s.Server, "query_exemplars", url.Values{"query": {expr}})
 		return err == nil && len(got) > 0 && len(got[0].Exemplars[0].Labels["trace_id"]) == 32
 	})
 }
