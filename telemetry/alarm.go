@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/getsentry/sentry-go"
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/internal/plain"
@@ -73,9 +72,9 @@ func (t *Telemetry) Alarm(a Alarm) {
 		slog.String("tool", a.Tool),
 		slog.String("call_id", a.CallID),
 	}.present()
-	level, sentryLevel := slog.LevelWarn, sentry.LevelWarning
+	level := slog.LevelWarn
 	if a.Halts || a.Kind == AlarmPodDied {
-		level, sentryLevel = slog.LevelError, sentry.LevelError
+		level = slog.LevelError
 	}
 	t.write(context.Background(), level, words.message, f, fields{slog.String("conversation", a.Conversation), slog.String("trace_id", a.TraceID)}.present())
 	t.metrics.alarms.Add(context.Background(), 1, labels(label("kind", a.Kind)))
@@ -87,7 +86,7 @@ func (t *Telemetry) Alarm(a Alarm) {
 		title += ": " + which
 	}
 	t.raise(words.entry, issues.Issue{
-		Time: time.Now(), Level: sentryLevel, Title: title, Message: detail, Group: []string{words.title, which},
+		Time: time.Now(), Level: level, Title: title, Message: detail, Group: []string{words.title, which},
 		Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
 		Span: trace.SpanContextFromContext(t.spanParents.find(a.TraceID)),
 		Tags: map[string]string{"cause": cmp.Or(a.Cause, string(a.Kind)), "limit": a.Limit, "conversation": a.Conversation}, Details: f.details(),

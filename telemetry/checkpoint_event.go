@@ -1,11 +1,11 @@
 package telemetry
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
 
-	"github.com/getsentry/sentry-go"
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/internal/plain"
@@ -46,18 +46,11 @@ func (c checkpoints) emit(e event) context.Context {
 	c.write(ctx, e.level, e.message, f, where)
 
 	if e.title != "" {
-		issue := issues.Issue{
-			Time: e.end, Level: sentry.LevelWarning, Title: e.title, Message: e.message, Group: []string{e.title, e.cause},
+		c.raise("checkpoints", issues.Issue{
+			Time: e.end, Level: e.level, Title: e.title, Message: cmp.Or(text, e.message), Group: []string{e.title, e.cause},
 			Pace: issues.Pace{Burst: 1, MaxGap: 4 * time.Hour},
 			Span: trace.SpanContextFromContext(ctx), Tags: map[string]string{"cause": e.cause}, Details: f.details(),
-		}
-		if text != "" {
-			issue.Message = text
-		}
-		if e.level >= slog.LevelError {
-			issue.Level = sentry.LevelError
-		}
-		c.raise("checkpoints", issue)
+		})
 	}
 	return ctx
 }

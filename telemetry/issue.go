@@ -23,14 +23,14 @@ func (t *Telemetry) raise(entry string, issue issues.Issue) {
 	}
 	s, _, _ := t.run.get()
 	if !issue.Span.HasTraceID() {
-		issue.Span = trace.SpanContextFromContext(t.spanParents.find(s.TraceID))
+		issue.Span = trace.SpanContextFromContext(t.spanParents.find(""))
 	}
-	ways := fields{slog.String("run_id", t.run.id), slog.String("report", t.run.report), slog.String("runbook", runbook+entry)}
+	ways := fields{slog.String("report", t.run.report), slog.String("runbook", runbook+entry)}
 	if issue.Span.HasTraceID() {
 		ways = append(ways, slog.String("trace_url", strings.ReplaceAll(t.run.traceURL, "{trace_id}", issue.Span.TraceID().String())))
 	}
 	ways = ways.present()
-	issue.Run = ways.details()
+	issue.Run = append(ways, slog.String("run_id", t.run.id), when(!s.Unpriced, slog.Float64("cost_usd", s.CostUSD))).present().details()
 	// Sentry's scrubber blanks a context's value that says "secrets" or "auth", as a path may, and spares the exception's.
 	issue.Message += "\n"
 	for _, way := range ways {

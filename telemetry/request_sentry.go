@@ -33,7 +33,7 @@ func (r *requestIssues) decided(d *proxy.Decision, message string, f fields) {
 			slog.String("upstream_request_id", d.Failed.RequestID),
 		})
 		if d.Action == recovery.Resume {
-			issue.Level = sentry.LevelWarning
+			issue.Level = slog.LevelWarn
 		}
 		issue.LogLine = message
 		issue.Details = f.details()
@@ -58,14 +58,12 @@ func (r *requestIssues) gaveUp(f *recovery.Failure, upstream, requestID string) 
 // ended reports a refusal. Any other failure has had its event, with its decision.
 func (r *requestIssues) ended(res *requestResult) {
 	f := res.Failure
-	if f == nil {
+	if res.Outcome != proxy.OutcomeRefused || f == nil {
 		return
 	}
-	if res.Outcome != proxy.OutcomeFailed {
-		r.gaveUp(f, res.upstream, res.requestID)
-	}
+	r.gaveUp(f, res.upstream, res.requestID)
 	// Stopping is no fault. A fenced or unready pod and a halted run have had their own events.
-	if res.Outcome != proxy.OutcomeRefused || isAgentsFault(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
+	if isAgentsFault(f) || f.Cause == recovery.CauseUnavailable || f.Cause == recovery.CauseQuota {
 		return
 	}
 	issue := r.issue(f, res.upstream, res.Injected, res.End, fields{slog.String("reason", "refused")})
@@ -88,7 +86,7 @@ func (r *requestIssues) issue(f *recovery.Failure, upstream string, injected boo
 		title, group = "Drill: "+title, append(group, "drill")
 	}
 	return issues.Issue{
-		Time: at, Level: sentry.LevelError, Title: title, Message: f.Message, Group: group,
+		Time: at, Level: slog.LevelError, Title: title, Message: f.Message, Group: group,
 		Pace: issues.Pace{Burst: 5, MaxGap: 15 * time.Minute},
 		Span: r.span.SpanContext(),
 		Tags: append(tags,

@@ -4,7 +4,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/getsentry/sentry-go"
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/telemetry/internal/issues"
@@ -77,7 +76,7 @@ func (t *Telemetry) RunEnded(e RunEnd) {
 		return
 	}
 	issue := issues.Issue{
-		Time: e.End, Level: sentry.LevelError, Title: "Run failed: " + e.Cause, Message: e.Reason, Group: []string{"Run failed", e.Cause},
+		Time: e.End, Level: level, Title: "Run failed: " + e.Cause, Message: e.Reason, Group: []string{"Run failed", e.Cause},
 		Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
 		Span: trace.SpanContextFromContext(ctx), Tags: map[string]string{"cause": e.Cause}, Details: f.details(),
 	}

@@ -21,9 +21,11 @@ type Standing struct {
 	Began        time.Time
 	State, Cause string
 	// Healed is the cause of a trouble that a finished run got over.
-	Healed  string
-	CostUSD float64
-	Labels  map[string]string
+	Healed string
+	// CostUSD is too low if Unpriced is set.
+	CostUSD  float64
+	Unpriced bool
+	Labels   map[string]string
 	// Supervised is whether the agent will be resumed. If so, a request that is given up
 	// is no Sentry event: the run may heal, and has its own if it does not.
 	Supervised bool

@@ -105,7 +105,8 @@ func (t *trail) end(number int, outcome telemetry.StepOutcome) {
 func (s *State) standing() telemetry.Standing {
 	v := s.Pod.Verdict(true)
 	st := telemetry.Standing{
-		State: string(v.State), Cause: string(v.Cause), CostUSD: s.Totals.Priced, Labels: s.Labels, Supervised: s.Agent.launch().Supervised,
+		State: string(v.State), Cause: string(v.Cause), CostUSD: s.Totals.Priced, Unpriced: s.Totals.Cost() == nil,
+		Labels: s.Labels, Supervised: s.Agent.launch().Supervised,
 		TraceID: s.Trail.TraceID, Steps: s.Trail.Steps, Try: s.Trail.Ends,
 	}
 	if !s.storeless {
@@ -131,9 +132,9 @@ func (s *State) loss(start *Start) *telemetry.Alarm {
 	if start.Outcome == coordinator.StartKept || s.Pod == nil || s.Pod.Stop != nil && s.Pod.Stop.Code != 0 {
 		return nil
 	}
-	a, verb := &telemetry.Alarm{Kind: telemetry.AlarmPodDied, Cause: "work_lost", TraceID: s.Trail.TraceID}, "died"
+	a := &telemetry.Alarm{Kind: telemetry.AlarmPodDied, Cause: "work_lost", TraceID: s.Trail.TraceID}
 	if s.Pod.Stop != nil {
-		a.Kind, verb = telemetry.AlarmPodStopped, "was stopped"
+		a.Kind = telemetry.AlarmPodStopped
 	}
 	var cut []string
 	var lost int
@@ -162,6 +163,6 @@ func (s *State) loss(start *Start) *telemetry.Alarm {
 	if effects == nil {
 		return nil
 	}
-	a.Detail = fmt.Sprintf("%s; the last pod %s, and was last heard from at %s", strings.Join(effects, ", and "), verb, plain.Time(s.Pod.Last))
+	a.Detail = strings.Join(effects, ", and ") + "; the pod was last heard from at " + plain.Time(s.Pod.Last)
 	return a
 }

@@ -150,7 +150,9 @@ func (s *Server) Abort() {
 	s.gate.beginStop()
 	if s.workspace != nil {
 		s.workspace.abortStart()
-		s.endJournal(StopOptions{Reason: reasonNotStarted}, coordinator.Handoff{Safe: true}, time.Now().Add(maxFlush))
+	}
+	s.endJournal(StopOptions{Reason: reasonNotStarted}, coordinator.Handoff{Safe: true}, time.Now().Add(maxFlush))
+	if s.workspace != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), maxFlush)
 		defer cancel()
 		_ = s.workspace.options.Run.EndClaim(ctx) // else the run counts as live for three minutes

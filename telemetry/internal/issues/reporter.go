@@ -4,6 +4,7 @@ package issues
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"strings"
 	"time"
@@ -37,7 +38,7 @@ type Reporter struct {
 // Issue is one event.
 type Issue struct {
 	Time  time.Time
-	Level sentry.Level
+	Level slog.Level // a warning, unless it is an error
 	// Title and the first line of Message are what a list of issues shows. LogLine is for searches.
 	Title, Message, LogLine string
 	// Group is the same for all events of one Sentry issue, in every pod.
@@ -78,13 +79,16 @@ func (r *Reporter) TraceEndpoint() (url, publicKey string) {
 // Report sends the issue unless it repeats too fast. Levels are throttled
 // apart, so that a run of warnings cannot hide the error that follows them.
 func (r *Reporter) Report(issue Issue) {
-	suppressed, ok := r.throttle.allow(string(issue.Level)+" "+strings.Join(issue.Group, " "), issue.Pace, issue.Time)
+	suppressed, ok := r.throttle.allow(issue.Level.String()+" "+strings.Join(issue.Group, " "), issue.Pace, issue.Time)
 	if !ok {
 		r.opts.Suppressed()
 		return
 	}
 	event := sentry.NewEvent()
-	event.Timestamp, event.Level, event.Message = issue.Time, issue.Level, issue.LogLine
+	event.Timestamp, event.Level, event.Message = issue.Time, sentry.LevelWarning, issue.LogLine
+	if issue.Level >= slog.LevelError {
+		event.Level = sentry.LevelError
+	}
 	event.Exception = []sentry.Exception{{Type: issue.Title, Value: issue.Message}}
 	event.Fingerprint = append([]string{"agent-sidecar"}, issue.Group...)
 	event.Breadcrumbs = issue.Breadcrumbs

@@ -38,7 +38,7 @@ func (n *night) play() {
 	work, done := nightStep("date +%N >>notes.txt"), fm.Say("The totals of "+private+" were rounded twice, and now they are rounded once.")
 	tooLong := fm.Refuse(400).Body(`{"type":"error","error":{"type":"invalid_request_error","message":"max_tokens is too large"}}`)
 	n.run("smooth", fm.Script(work, done), 0)
-	n.run("cut", fm.Script(work, done.CutAfter("twice", fm.Reset), done.Resuming()), 0)
+	n.run("cut", fm.Script(work, fm.Think("These thoughts are billed, and then lost.").Then(fm.Reset), done), 0)
 	n.run("rejected", fm.Script(work, tooLong), 1)
 	n.run("bad-key", fm.Script(work, fm.Refuse(401)), 1)
 	n.run("dear", fm.Script(work), 1, "--max-run-tokens", "1k")

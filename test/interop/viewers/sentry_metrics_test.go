@@ -19,6 +19,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/tidwall/gjson"
 
+	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/promtest"
 	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/internal/testkit/telemetrytest"
@@ -41,6 +42,7 @@ func TestSixShortRunsInSentryAndPrometheus(t *testing.T) {
 	n.play()
 
 	t.Run("issues", func(t *testing.T) { checkIssues(t, n, sentry.issues()) })
+	t.Run("a request's issue", func(t *testing.T) { checkRequestIssue(t, sentry) })
 	t.Run("alerts", func(t *testing.T) { checkAlerts(t, prometheus) })
 	t.Run("dashboard", func(t *testing.T) { checkRunPanels(t, n, prometheus) })
 	t.Logf("Bugsink is at %s, for admin@example.org with the password dummy, and Prometheus at %s", sentry.url, prometheus)
@@ -55,20 +57,13 @@ func (n *night) lastTrace(id string) string {
 func checkIssues(t *testing.T, n *night, issues map[string][]gjson.Result) {
 	const oneStep = "step 1: Bash: finished"
 	for title, want := range map[string]struct{ run, says, entry, lastStep string }{
-		"Model stream reset":                {"cut", "the connection", "causes", oneStep},
 		"Run failed: rejected":              {"rejected", "the upstream answered 400 invalid_request_error: max_tokens is too large", "run-failed", oneStep},
 		"Run failed: key_refused":           {"bad-key", "the upstream answered 401 authentication_error", "run-failed", oneStep},
 		"Run limit reached: max_run_tokens": {"dear", "the run has reached its limit", "run-limit-reached", "step 1: Bash: "},
 		"Pod died: call_interrupted":        {"deploy", "Bash (step 3) may have run", "pod-died", "step 3: Bash: interrupted"},
 	} {
-		var events []gjson.Result
-		maps.DeleteFunc(issues, func(got string, its []gjson.Result) bool {
-			if strings.HasPrefix(got, title) {
-				events = append(events, its...)
-			}
-			return strings.HasPrefix(got, title)
-		})
-		if len(events) != 1 {
+		events := issues[title]
+		if delete(issues, title); len(events) != 1 {
 			t.Errorf("%s has %d events", title, len(events))
 			continue
 		}
@@ -78,6 +73,7 @@ func checkIssues(t *testing.T, n *night, issues map[string][]gjson.Result) {
 			"is valid":            !event.Get("errors").Exists(),
 			"says why first":      strings.HasPrefix(text, want.says),
 			"has the run":         event.Get(`tags.#(0=="run_id").1`).Str == want.run,
+			"has a cost":          event.Get("contexts.run.cost_usd").Float() > 0,
 			"has the label":       event.Get(`tags.#(0=="label.team").1`).Str == "billing",
 			"is in the trace":     trace != "" && event.Get("contexts.trace.trace_id").Str == trace,
 			"links to the trace":  strings.Contains(text, "https://traces.example.com/"+trace),
@@ -93,6 +89,26 @@ func checkIssues(t *testing.T, n *night, issues map[string][]gjson.Result) {
 	}
 	if len(issues) > 0 {
 		t.Errorf("more issues: %q", slices.Collect(maps.Keys(issues)))
+	}
+}
+
+// Nobody resumes the clients of a plain serve, so their failures are events, and two pods' are one issue.
+func checkRequestIssue(t *testing.T, sentry *bugsink) {
+	model := sidecartest.Upstream(t, fakemodel.Script(fakemodel.Refuse(529)))
+	for range 2 {
+		sidecar := binary.Serve(t, []string{"SENTRY_DSN=" + sentry.dsn}, "--upstream", model.URL, "--max-recovery-attempts", "0")
+		_, _ = telemetrytest.Agent{URL: sidecar.URL, Model: "m"}.Turn(private)
+		defer sidecar.Kill()
+	}
+	var events []gjson.Result
+	telemetrytest.Eventually(t, "two events", func() bool {
+		events = sentry.issues()["Upstream overloaded ("+model.Address()+")"]
+		return len(events) == 2
+	})
+	event := normalised(t, events[0])
+	if !strings.HasPrefix(event.Get("exception.values.0.value").Str, "the upstream answered 529 overloaded_error: Overloaded\n") ||
+		!strings.HasPrefix(event.Get("logentry.formatted").Str, "MultiAgent request failed; not recovering") || event.Get("errors").Exists() {
+		t.Errorf("got %s", event.Raw)
 	}
 }
 
