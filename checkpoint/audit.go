@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
@@ -83,7 +84,7 @@ func (c *committer) confirm(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.auditDue = true
-	if err := c.refresh(ctx, true); err != nil {
+	if err := c.refresh(ctx, time.Now(), true); err != nil {
 		return err
 	}
 	if c.head == nil || !c.head.AtRest() || !sameRoots(c.head.Roots, c.parent.trees.recordRoots()) {

@@ -1,6 +1,7 @@
 package checkpoint_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"testing"
@@ -81,9 +82,10 @@ func (f *fixture) coordinator(agent agentWork) *coordinator.Coordinator {
 // agentWork is that of an agent that makes no steps.
 type agentWork func() coordinator.AgentState
 
-func (w agentWork) Activity() coordinator.AgentState { return w() }
-func (agentWork) Saved(coordinator.Attempt)          {}
-func (agentWork) Unsaved() (int, time.Time)          { return 0, time.Time{} }
+func (w agentWork) Activity() coordinator.AgentState           { return w() }
+func (agentWork) Storing(context.Context, coordinator.Attempt) {}
+func (agentWork) Saved(coordinator.Attempt)                    {}
+func (agentWork) Unsaved() (int, time.Time)                    { return 0, time.Time{} }
 
 func (w agentWork) Steps(start time.Time, _ func() checkpoint.Changes) (steps checkpoint.Steps) {
 	if w() == coordinator.AgentBusy {

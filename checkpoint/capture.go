@@ -85,8 +85,12 @@ type Snapshot struct {
 	// Generation lacks only its number.
 	Generation Generation
 	Result     ReadResult
-	trees      rootTrees
-	undo       *Undo
+	// BeforeCommit, if set, is called between the upload of the data and that of the record. If it
+	// writes to the run's journal, that takes the place of a look at the claim.
+	BeforeCommit func(generation uint64, changes Changes)
+	changes      *Changes
+	trees        rootTrees
+	undo         *Undo
 }
 
 // thorough reports whether a checkpoint may take longer to be sure, because it does not come at every step.

@@ -29,9 +29,11 @@ type claim struct {
 	state  runState
 	fenced atomic.Pointer[error]
 	// deletions counts how often the run was found deleted.
-	deletions  atomic.Int64
-	journalSeq atomic.Uint64
-	heartbeat  heartbeat
+	deletions atomic.Int64
+	// found is when the claim's own object was last seen in the store.
+	found     atomic.Pointer[time.Time]
+	trail     trail
+	heartbeat heartbeat
 }
 
 // claimState is what the state directory remembers.
@@ -72,6 +74,7 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 		if err := r.KeepClaim(ctx); err != nil {
 			return err
 		}
+		_ = r.skipTaken(ctx, c) // a write that finds its number taken tries again
 		return r.repo.Delete(ctx, repo.Claims, repo.NumberName(c.Number)+releasedSuffix)
 	}
 
@@ -108,6 +111,9 @@ func (r *Run) Claim(ctx context.Context, stateDir string) error {
 	} else if overwrites {
 		return errorOf(ErrInvalid, "%s ignores conditional writes, so two pods could overwrite each other's checkpoints; use a store that honours If-None-Match", r.store)
 	}
+	if err := r.fenceJournal(ctx, c); err != nil {
+		return err
+	}
 	if err := state.saveClaim(c.claimState); err != nil {
 		return err
 	}
@@ -133,9 +139,11 @@ func (r *Run) CheckClaim(ctx context.Context) error {
 	if c == nil {
 		return nil
 	}
+	unfenced := c.trail.beginCheck()
 	if err := r.checkHolder(ctx, c, c.Number+1); !errors.Is(err, store.ErrMissing) {
 		return err
 	}
+	unfenced()
 	return nil
 }
 
@@ -153,12 +161,26 @@ func (r *Run) checkHolder(ctx context.Context, c *claim, number uint64) error {
 		return fmt.Errorf("%w: claim %d of run %q cannot be read", ErrDamaged, c.Number, r.id)
 	}
 	if holder.Token == c.Record.Token {
+		c.found.Store(new(time.Now()))
 		return nil
 	}
 	err = fmt.Errorf("%w: host %.100q took over run %q at %s, with claim %d; this sidecar's claim is %d",
 		ErrFenced, holder.Host, r.id, holder.Time.Format(time.RFC3339), number, c.Number)
 	c.fenced.Store(&err)
 	return err
+}
+
+// lookAfter bounds how long steps go on without noticing that their run was deleted, or taken by an earlier release.
+const lookAfter = 30 * time.Second
+
+// heldClaimAfter is holdClaim, but free if a write to the journal since then vouches for the claim.
+func (r *Run) heldClaimAfter(ctx context.Context, since time.Time) error {
+	if r.Vouched().After(since) {
+		if found := r.claim.Load().found.Load(); found != nil && time.Since(*found) < lookAfter {
+			return nil
+		}
+	}
+	return r.holdClaim(ctx, false)
 }
 
 // holdClaim is CheckClaim, and also finds out whether the run has been deleted.
@@ -185,6 +207,7 @@ func (r *Run) holdClaim(ctx context.Context, thorough bool) error {
 	}
 	// The run was deleted under a live sidecar. Nobody else wants it, so it starts afresh.
 	c.deletions.Add(1)
+	c.trail.interrupt()
 	if err := r.repo.KeepKey(ctx); err != nil {
 		return err
 	}

@@ -106,12 +106,12 @@ func (c *committer) commit(ctx context.Context, snap *Snapshot) (UploadResult, e
 			return UploadResult{}, err
 		}
 	}
+	changes := c.parent.trees.changesTo(snap.trees)
+	changes.Parent, snap.changes = c.parent.number, &changes
 	unchanged, err := c.store(ctx, snap)
 	if err != nil {
 		return UploadResult{}, err
 	}
-	changes := c.parent.trees.changesTo(snap.trees)
-	changes.Parent = c.parent.number
 	halfway := deletion == nil && !snap.Generation.Clean && snap.Generation.Files < c.parent.files
 	if c.parent = (savedState{c.head.Number, c.head.Files, snap.trees}); !halfway {
 		c.beforeDeletion = c.parent
@@ -129,6 +129,8 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 	mayCompact := !final
 	// The reads that no step waits for can afford to make sure.
 	c.auditDue = c.auditDue || snap.Generation.Trigger.thorough()
+	var announced uint64
+	var sent time.Time
 	for range maxRounds {
 		usage, err := c.packs.needs(snap.trees)
 		if err != nil {
@@ -140,8 +142,15 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 			return false, err
 		}
 
-		deadline := time.Now().Add(commitWindow)
-		if err := c.refresh(ctx, c.headHolds(snap)); err != nil {
+		// One look at the claim does for a quick merge of small packs too.
+		if time.Since(sent) > time.Second {
+			sent = time.Now()
+		}
+		if snap.BeforeCommit != nil && announced != c.next() && !c.headHolds(snap) {
+			announced = c.next()
+			snap.BeforeCommit(announced, *snap.changes)
+		}
+		if err := c.refresh(ctx, sent, c.headHolds(snap)); err != nil {
 			return false, err
 		}
 		if err := c.audit(ctx, idsOf(needed), final); err != nil {
@@ -166,7 +175,7 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 		if len(moving) > 0 {
 			err = c.rewrite(ctx, snap.trees, moving)
 		} else {
-			won, err = c.putRecord(ctx, deadline, snap, needed)
+			won, err = c.putRecord(ctx, sent.Add(commitWindow), snap, needed)
 		}
 		if won || err != nil {
 			return false, err
@@ -175,13 +184,20 @@ func (c *committer) store(ctx context.Context, snap *Snapshot) (unchanged bool, 
 	return false, fmt.Errorf("another writer took the next generation's number %d times in a row", maxRounds)
 }
 
-// refresh checks the claim, and brings c.head up to date. A sidecar's step takes a
+func (c *committer) next() uint64 {
+	if c.head == nil {
+		return 1
+	}
+	return c.head.Number + 1
+}
+
+// refresh checks that the claim held after since, and brings c.head up to date. A sidecar's step takes a
 // sidecar's record for the newest, and lists nothing: retention spares the number
 // after it, so the commit finds that taken if another has written. Only a step that
 // will commit nothing has to look.
-func (c *committer) refresh(ctx context.Context, unchanged bool) error {
+func (c *committer) refresh(ctx context.Context, since time.Time, unchanged bool) error {
 	if !c.outdated && !c.auditDue && c.run.ClaimNumber() != 0 && (c.head == nil || c.head.Claim != 0) {
-		if err := c.run.holdClaim(ctx, false); err != nil {
+		if err := c.run.heldClaimAfter(ctx, since); err != nil {
 			return err
 		}
 		if c.run.deletions() == c.deletions && (!unchanged || c.headIsNewest(ctx)) {
@@ -247,9 +263,7 @@ func (c *committer) checkPacks(ctx context.Context, usage map[*pack.Pack]int64, 
 // putRecord writes the record after c.head, and reports whether it got that number.
 func (c *committer) putRecord(ctx context.Context, deadline time.Time, snap *Snapshot, needed []*pack.Pack) (bool, error) {
 	rec := &Record{Version: formatVersion, Generation: snap.Generation, Claim: c.run.ClaimNumber(), Undo: snap.undo, Nonce: rand.Text(), Roots: snap.trees.recordRoots(), Packs: idsOf(needed)}
-	if rec.Number = 1; c.head != nil {
-		rec.Number = c.head.Number + 1
-	}
+	rec.Number = c.next()
 	if err := c.run.pinUndo(ctx, rec); err != nil {
 		return false, err
 	}

@@ -53,6 +53,9 @@ func worthCompacting(usage map[*pack.Pack]int64) (chosen []*pack.Pack) {
 // ones. Older generations go on using the old packs.
 func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.Pack) error {
 	reader := c.run.repo.NewReader(&c.packs.catalog)
+	if c.run.Remote() {
+		reader = c.run.repo.NewCopier(&c.packs.catalog)
+	}
 	return c.spooler.write(ctx, new(pack.Catalog), func(ctx context.Context, w *pack.Writer) error {
 		return copyBlobs(ctx, w, c.packs.neededIn(trees, packs), func(ctx context.Context, f *pack.Frame) ([]byte, error) {
 			data, err := reader.Frame(ctx, f, nil)

@@ -31,3 +31,6 @@ func (s *Snapshot) ChangesTo(other *Snapshot) (changes []Change) {
 	}
 	return changes
 }
+
+// PassForABucket makes a directory store save requests as a bucket does.
+func (s *Store) PassForABucket() { s.location.Dir = "" }

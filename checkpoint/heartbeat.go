@@ -17,19 +17,20 @@ const (
 	deadAfter = 3 * time.Minute
 )
 
-// A heartbeat shows that the holder of a claim lives: by one empty object, which it keeps replacing.
+// A heartbeat shows that the holder of a claim lives: by one empty object, which it
+// keeps replacing while it writes nothing to the journal.
 type heartbeat struct {
 	mu    sync.Mutex
 	last  time.Time
 	ended bool
 }
 
-func (h *heartbeat) beat(ctx context.Context, r *repo.Repo, claim uint64) error {
+func (h *heartbeat) beat(ctx context.Context, r *repo.Repo, claim uint64, wrote time.Time) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	// The wall clock, which goes on while a laptop sleeps.
 	now := time.Now().Round(0)
-	if h.ended || now.Sub(h.last).Abs() < beatEvery {
+	if h.ended || now.Sub(h.last).Abs() < beatEvery || !h.last.IsZero() && now.Sub(wrote).Abs() < beatEvery {
 		return nil
 	}
 	name := func(at time.Time) string { return fmt.Sprintf("%s.%d", repo.NumberName(claim), at.Unix()) }
@@ -68,7 +69,7 @@ func (r *Run) KeepClaim(ctx context.Context) error {
 	if err := r.holdClaim(ctx, false); err != nil || c == nil {
 		return err
 	}
-	return c.heartbeat.beat(ctx, r.repo, c.Number)
+	return c.heartbeat.beat(ctx, r.repo, c.Number, c.trail.lastWrite())
 }
 
 // EndClaim records that the claim's holder has stopped, so that the run is no longer live.
@@ -85,10 +86,21 @@ func (r *Run) EndClaim(ctx context.Context) error {
 func (r *Run) Heartbeats(ctx context.Context) (map[uint64]time.Time, error) {
 	objects, err := r.repo.List(ctx, repo.Beats)
 	beats := map[uint64]time.Time{}
+	var newest uint64
 	for _, o := range objects {
 		name, _, _ := strings.Cut(o.Name, ".")
 		if number, ok := repo.ParseNumber(name); ok && o.ModTime.After(beats[number]) {
-			beats[number] = o.ModTime.UTC()
+			beats[number], newest = o.ModTime.UTC(), number
+		}
+	}
+	if err != nil || newest == 0 {
+		return beats, err
+	}
+	// An older claim's last object may be its successor's fence.
+	objects, err = r.repo.Tail(ctx, repo.Journal)
+	for _, o := range objects {
+		if strings.HasPrefix(o.Name, repo.NumberName(newest)+"-") && o.ModTime.After(beats[newest]) {
+			beats[newest] = o.ModTime.UTC()
 		}
 	}
 	return beats, err

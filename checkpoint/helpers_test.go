@@ -180,6 +180,9 @@ func newFixtureAt(t *testing.T, location string, tree files) *fixture {
 // otherPod returns a pod with its own volumes, on the same run.
 func (f *fixture) otherPod(tree files) *fixture {
 	pod := newFixtureAt(f.t, f.location, tree)
+	if f.run.Remote() {
+		pod.run.Store().PassForABucket()
+	}
 	pod.keys, pod.run = f.keys, must(pod.run.Store().WithKeys(f.keys).Run("run"))
 	return pod
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"agent-sidecar/checkpoint/internal/repo"
 	"agent-sidecar/checkpoint/store"
@@ -30,22 +31,31 @@ func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error)
 		return JournalID{}, errorOf(ErrInvalid, "a journal object of %d bytes is over the limit of %d", len(data), repo.MaxObject)
 	}
 	for range maxRounds {
-		id := JournalID{c.Number, c.journalSeq.Add(1)}
-		if own, err := r.repo.Put(ctx, repo.Journal, id.name(), data); own || err != nil {
+		id, began := JournalID{c.Number, c.trail.seq.Add(1)}, time.Now()
+		own, err := r.repo.Put(ctx, repo.Journal, id.name(), data)
+		if own {
+			c.trail.wrote(began)
+			return id, nil
+		}
+		if c.trail.interrupt(); err != nil {
 			return id, err
 		}
-		// An earlier process wrote under this claim.
-		ids, err := r.JournalTail(ctx)
-		if err != nil {
+		if err := r.skipTaken(ctx, c); err != nil {
 			return JournalID{}, err
-		}
-		for _, taken := range ids {
-			if seq := c.journalSeq.Load(); taken.Claim == c.Number && taken.Seq > seq {
-				c.journalSeq.Add(taken.Seq - seq)
-			}
 		}
 	}
 	return JournalID{}, fmt.Errorf("another writer took the journal's next number %d times in a row", maxRounds)
+}
+
+// skipTaken goes on after what an earlier process has written under the claim, or a later claim has fenced.
+func (r *Run) skipTaken(ctx context.Context, c *claim) error {
+	ids, err := r.JournalTail(ctx)
+	for _, taken := range ids {
+		if seq := c.trail.seq.Load(); taken.Claim == c.Number && taken.Seq > seq {
+			c.trail.seq.Add(taken.Seq - seq)
+		}
+	}
+	return err
 }
 
 // ClaimNumber returns the number of r's claim, or 0 if it has none.
@@ -58,7 +68,7 @@ func (r *Run) ClaimNumber() uint64 {
 
 // ListJournal returns the objects of the run's journal, oldest first.
 func (r *Run) ListJournal(ctx context.Context) ([]JournalID, error) {
-	return journalIDs(r.repo.Names(ctx, repo.Journal))
+	return journalIDs(r.repo.List(ctx, repo.Journal))
 }
 
 // JournalTail returns the end of ListJournal's result, at a cost that does not grow
@@ -67,10 +77,10 @@ func (r *Run) JournalTail(ctx context.Context) ([]JournalID, error) {
 	return journalIDs(r.repo.Tail(ctx, repo.Journal))
 }
 
-func journalIDs(names []string, err error) ([]JournalID, error) {
+func journalIDs(objects []store.Object, err error) ([]JournalID, error) {
 	var ids []JournalID
-	for _, name := range names {
-		first, second, _ := strings.Cut(name, "-")
+	for _, o := range objects {
+		first, second, _ := strings.Cut(o.Name, "-")
 		claim, ok := repo.ParseNumber(first)
 		if seq, ok2 := repo.ParseNumber(second); ok && ok2 {
 			ids = append(ids, JournalID{claim, seq})

@@ -27,7 +27,9 @@ func testJournal(t *testing.T, f *fixture) {
 	}
 	wantErrorOf(t, f.run.CheckClaim(ctx), checkpoint.ErrFenced)
 	must(f.run.AppendJournal(ctx, []byte("fenced")))
-	written = slices.Insert(written, 4, "fenced")
+	if written = slices.Insert(written, 4, "fenced"); f.run.Remote() {
+		written = slices.Insert(written, 4, `{"version":1,"fenced_by":2}`+"\n")
+	}
 
 	next.save()
 	next.prune(maintain.PruneOptions{Now: true})
@@ -69,6 +71,8 @@ func TestARunIsLiveUntilItsSidecarStopsOrFallsSilent(t *testing.T) {
 	wantLive("after the claim", true)
 	check(t, os.Chtimes(f.object(repo.Beats, 0), time.Time{}, time.Now().Add(-checkpoint.DeadAfter)))
 	wantLive("after silence", false)
+	must(f.run.AppendJournal(ctx, nil))
+	wantLive("after a write to the journal", true)
 
 	next := f.otherPod(nil)
 	check(t, next.run.Claim(ctx, next.opts.StateDir))

@@ -77,7 +77,7 @@ drill_share: 0
 
 step_checkpoints: true
 change_hints: true
-transcript_delay: 250ms
+# transcript_delay: 250ms            # set it if the agent keeps a transcript that it does not declare
 checkpoint_interval: 5m
 # What to do if the run has a history and the workspace came with files: refuse or move-aside.
 filled_workspace: refuse

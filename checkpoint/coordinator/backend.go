@@ -2,14 +2,11 @@ package coordinator
 
 import (
 	"context"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/maintain"
-	"agent-sidecar/internal/agents"
 )
 
 const maxConnect = 2 * time.Minute
@@ -22,12 +19,14 @@ type backend interface {
 	capture(context.Context, checkpoint.ReadOptions) (*checkpoint.Snapshot, error)
 	commit(context.Context, *checkpoint.Snapshot) (checkpoint.UploadResult, error)
 	release(*checkpoint.Snapshot)
-	// changed reports whether more than transcripts may differ from the last read.
-	changed(transcripts []string) bool
+	// changed reports whether more than the paths that spare picks may differ from the last read.
+	changed(spare func(path string) bool) bool
 	deletedMost(before, after *checkpoint.Snapshot) bool
 	// confirm returns nil if a new pod could restore the last commit.
 	confirm(context.Context) error
 	checkClaim(context.Context) error
+	// vouched is as [checkpoint.Run.Vouched].
+	vouched() time.Time
 	// keepClaim also shows that this pod lives, and connects if need be.
 	keepClaim(context.Context) error
 	prune(context.Context) (maintain.PruneResult, error)
@@ -92,10 +91,8 @@ func (b *runBackend) commit(ctx context.Context, snap *checkpoint.Snapshot) (che
 
 func (b *runBackend) release(snap *checkpoint.Snapshot) { b.saver.Load().Release(snap) }
 
-func (b *runBackend) changed(transcripts []string) bool {
-	return b.connected() && b.saver.Load().Changed(func(path string) bool {
-		return agents.IsHistory(path) || slices.ContainsFunc(transcripts, func(t string) bool { return strings.HasPrefix(path+"/", t+"/") })
-	})
+func (b *runBackend) changed(spare func(string) bool) bool {
+	return b.connected() && b.saver.Load().Changed(spare)
 }
 
 func (*runBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
@@ -105,6 +102,8 @@ func (*runBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
 func (b *runBackend) confirm(ctx context.Context) error { return b.saver.Load().Confirm(ctx) }
 
 func (b *runBackend) checkClaim(ctx context.Context) error { return b.run.CheckClaim(ctx) }
+
+func (b *runBackend) vouched() time.Time { return b.run.Vouched() }
 
 func (b *runBackend) keepClaim(ctx context.Context) error {
 	if !b.connected() {

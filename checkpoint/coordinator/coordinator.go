@@ -40,6 +40,8 @@ type Work interface {
 	Activity() AgentState
 	// Steps returns what a read holds that began at start and has just ended. changes, if set, returns those since the read before it.
 	Steps(start time.Time, changes func() checkpoint.Changes) checkpoint.Steps
+	// Storing is told of an attempt whose record is about to be written, and may hold that up for a moment.
+	Storing(context.Context, Attempt)
 	// Saved is told of each attempt that reached the store.
 	Saved(Attempt)
 	// Unsaved counts the steps that the store lacks, and says when the oldest began.
@@ -130,11 +132,25 @@ func (c *Coordinator) Start(ctx context.Context, from Startup) {
 	}
 }
 
-// Step asks for a checkpoint, since a model request has arrived. It is read
-// after the lag, in which the agent may still be noting down its last step,
-// even if another conversation is busy. Step does not block.
-func (c *Coordinator) Step(traceID string, lag time.Duration) {
-	c.tell(evStep{trigger: checkpoint.TriggerStep, traceID: traceID, lag: lag})
+// Step asks for a checkpoint, since a model request has arrived. It is read after the lag, in which
+// the agent may still be noting down its last step, or when hurry is called, even if another
+// conversation is busy. Neither blocks.
+func (c *Coordinator) Step(traceID string, lag time.Duration) (hurry func()) {
+	var ticket uint64
+	c.update(func() {
+		ticket = c.schedule.tickets + 1
+		c.handle(evStep{trigger: checkpoint.TriggerStep, traceID: traceID, lag: lag})
+	})
+	return func() { c.tell(evHurry{ticket}) }
+}
+
+// CatchUp asks for a checkpoint if files have changed since the last read, and no tool has begun.
+func (c *Coordinator) CatchUp() {
+	c.update(func() {
+		if !c.schedule.disturbed && !c.schedule.due() && c.opts.Work.Activity() == AgentSafe && c.backend.changed(func(string) bool { return false }) {
+			c.handle(evStep{trigger: checkpoint.TriggerOutside})
+		}
+	})
 }
 
 // Idle asks for a checkpoint after the delay, unless a step has asked for one by then.
@@ -166,13 +182,14 @@ func (c *Coordinator) afterRead(ctx context.Context, begin func() error) error {
 	wait, cancel := context.WithTimeout(ctx, maxToolWait)
 	defer cancel()
 	transcripts := c.declarations.declaredTranscripts()
+	isTranscript := func(path string) bool { return IsTranscript(path, transcripts) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ticket := c.schedule.tickets
 	isRead := func() bool { return c.refusal() != nil || !c.schedule.holds(ticket) }
 	inTime := c.await(wait, isRead)
 	// What changed while no tool was at work is not the step's, so it gets a generation of its own.
-	if inTime && c.opts.SeparateOthers && c.opts.Work.Activity() != AgentBusy && c.backend.changed(transcripts) {
+	if inTime && c.opts.SeparateOthers && c.opts.Work.Activity() != AgentBusy && c.backend.changed(isTranscript) {
 		c.handle(evStep{trigger: checkpoint.TriggerOutside})
 		ticket = c.schedule.tickets
 		inTime = c.await(wait, isRead)
@@ -187,9 +204,11 @@ func (c *Coordinator) afterRead(ctx context.Context, begin func() error) error {
 	return err
 }
 
-// CheckClaim asks the store, and returns an error only if a newer pod has the run.
+// CheckClaim follows a write to the journal, and returns an error only if a newer pod had the run by then.
 func (c *Coordinator) CheckClaim(ctx context.Context) error {
-	c.noteFencing(c.backend.checkClaim(ctx))
+	if c.backend.vouched().IsZero() {
+		c.noteFencing(c.backend.checkClaim(ctx))
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.fenced
@@ -286,7 +305,11 @@ func (c *Coordinator) handle(e event) {
 // watchClaim finds out about a newer pod even while nothing is being saved.
 // A store that does not answer is left for the attempts to report.
 func (c *Coordinator) watchClaim() {
-	for sleep(c.routine, claimPoll) {
+	for wait := claimPoll; sleep(c.routine, wait); {
+		if wait = time.Until(c.backend.vouched().Add(claimPoll)); wait > 0 {
+			continue
+		}
+		wait = claimPoll
 		ctx, cancel := context.WithTimeout(c.routine, maxClaim)
 		c.noteFencing(c.backend.keepClaim(ctx))
 		cancel()

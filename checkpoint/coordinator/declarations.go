@@ -11,6 +11,9 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"agent-sidecar/checkpoint"
+	"agent-sidecar/internal/agents"
 )
 
 const (
@@ -98,15 +101,38 @@ func (d *declarations) flush() {
 
 // collect returns every path declared so far.
 func (d *declarations) collect() []string {
+	d.readFiles()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Sorted(maps.Keys(d.paths))
+}
+
+func (d *declarations) readFiles() {
 	d.flush()
 	d.mu.Lock()
 	refusals := slices.Concat(d.own.readOn(d.accept), d.agent.readOn(d.accept))
-	paths := slices.Sorted(maps.Keys(d.paths))
 	d.mu.Unlock()
 	for _, refusal := range refusals {
 		d.observer.Refused(refusal)
 	}
+}
+
+// Transcripts returns the paths that have been declared as such.
+func (c *Coordinator) Transcripts() (paths []string) {
+	c.declarations.readFiles()
+	for _, path := range c.declarations.declaredTranscripts() {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(c.opts.Save.Workspace, path)
+		}
+		paths = append(paths, path)
+	}
 	return paths
+}
+
+// IsTranscript reports whether an agent keeps its own record of the conversation at file. Paths are spelt as a change's.
+func IsTranscript(file string, declared []string) bool {
+	within := func(path string) bool { return strings.HasPrefix(file+"/", path+"/") }
+	return within(checkpoint.ConversationRoot) || slices.ContainsFunc(declared, within) || agents.IsHistory(file)
 }
 
 func (d *declarations) declaredTranscripts() []string {

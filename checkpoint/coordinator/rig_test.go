@@ -217,6 +217,8 @@ func (w *rigWork) Steps(start time.Time, _ func() checkpoint.Changes) (steps che
 	return steps
 }
 
+func (*rigWork) Storing(context.Context, Attempt) {}
+
 func (w *rigWork) Saved(a Attempt) { (*rig)(w).with(func() { w.saved = a.Steps.Held }) }
 
 func (w *rigWork) Unsaved() (steps int, since time.Time) {
@@ -303,7 +305,9 @@ func (b *rigBackend) release(snap *checkpoint.Snapshot) {
 	})
 }
 
-func (*rigBackend) changed([]string) bool { return false }
+func (*rigBackend) changed(func(string) bool) bool { return false }
+
+func (*rigBackend) vouched() time.Time { return time.Time{} }
 
 func (b *rigBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
 	return after.Generation.Files*2 < before.Generation.Files

@@ -35,8 +35,8 @@ type (
 	// evWork says that the agent may be writing: it was given tool calls, which may have stopped waiting for a read.
 	evWork    struct{ late bool }
 	evRequest struct{ force bool }
-	// evHurry ends the lag of the steps that are due.
-	evHurry struct{}
+	// evHurry ends the lag of the step with this ticket, or for 0 of all that are due.
+	evHurry struct{ ticket uint64 }
 	// evPrepared answers actPrepare.
 	evPrepared struct{}
 	// evScanned says that the read has seen its last file, and evStalled that it waits for the store.
@@ -167,9 +167,11 @@ func (e evRequest) apply(s *schedule, now time.Time) {
 	s.full = dueFull{trigger: checkpoint.TriggerRequest, since: earliest(s.full.since, now), force: s.full.force || e.force}
 }
 
-func (evHurry) apply(s *schedule, now time.Time) {
-	for i := range s.steps {
-		s.steps[i].at = earliest(s.steps[i].at, now)
+func (e evHurry) apply(s *schedule, now time.Time) {
+	for i, due := range s.steps {
+		if e.ticket == 0 || e.ticket == due.ticket {
+			s.steps[i].at = earliest(due.at, now)
+		}
 	}
 }
 

@@ -47,6 +47,9 @@ func TestSchedule(t *testing.T) {
 		"another conversation's tool does not cancel a rest": {{0, evIdle{minute}, ""}, {1, evWork{}, ""}, {minute, evTick{}, "read idle"}},
 		"a request waits for a quiet agent":                  {{0, busy, ""}, {0, evRequest{}, ""}, {3 * time.Second, evTick{}, ""}, {3 * time.Second, safe, "read request"}},
 		"a step that is hurried does not wait for its lag":   {{0, step, ""}, {1, evHurry{}, "read step"}},
+		"nor does it take another's with it": {
+			{0, step, ""}, {1, step, ""}, {2, evHurry{2}, "read step"}, {3, evRead{}, ""}, {250 * ms, evTick{}, "read step"},
+		},
 		"the timer takes a step's moment if the agent is never quiet": {
 			{0, busy, ""}, {5 * minute, step, ""}, {5*minute + 250*ms, evTick{}, "read timer"},
 		},

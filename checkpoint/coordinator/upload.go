@@ -70,6 +70,11 @@ func (c *Coordinator) nextUpload() *queued {
 func (c *Coordinator) upload(q *queued) (checkpoint.UploadResult, error) {
 	ctx, cancel := context.WithTimeout(c.life, minUpload+time.Duration(q.unsent/uploadRate)*time.Second)
 	defer cancel()
+	q.snap.BeforeCommit = func(generation uint64, changes checkpoint.Changes) {
+		a := q.Attempt
+		a.Generation, a.Changes, changes.Transcripts = generation, &changes, c.declarations.declaredTranscripts()
+		c.opts.Work.Storing(ctx, a)
+	}
 	for try := 1; ; try++ {
 		result, err := c.backend.commit(ctx, q.snap)
 		hopeless := errors.Is(err, checkpoint.ErrFenced) || errors.Is(err, checkpoint.ErrStale) || try == finalTries

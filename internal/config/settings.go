@@ -53,7 +53,7 @@ func (c *Config) settings() []setting {
 		{"checkpoint_interval", duration(&c.CheckpointInterval), "`time` between timed checkpoints; 0s turns them off"},
 		{"step_checkpoints", boolean(&c.StepCheckpoints), "save at each model request, and when a turn ends"},
 		{"change_hints", boolean(&c.ChangeHints), "let a step look only at the files that the kernel's change events have named"},
-		{"transcript_delay", duration(&c.TranscriptDelay), "`time` that an agent gets after a request to write its transcript, before the workspace is read"},
+		{"transcript_delay", duration(&c.TranscriptDelay), "longest `time` that a step's checkpoint waits for the agent's transcript to hold its results; set it for a transcript that is not declared"},
 		{"filled_workspace", choice(&c.FilledWorkspace, refuse, FilledMoveAside), "`action` when a run with a history starts on a workspace that holds files: refuse or move-aside"},
 		{"damaged_checkpoint", choice(&c.DamagedCheckpoint, refuse, DamagedUseOlder), "`action` when the checkpoint to start from is damaged: refuse, or use-older and lose what came after"},
 		{"from", text(&c.From), "start a run that has no history from another's state in the same store, given as `RUN[@STEP]`"},

@@ -76,53 +76,105 @@ type Sessions struct {
 	Subagents []string `json:"subagents"`
 }
 
-// AskWrapper has the agent's wrapper, if one is running, bring the conversation directory up to date.
-func (d *StateDir) AskWrapper(ctx context.Context, seen Sessions) error {
-	path := filepath.Join(d.path, agentDir, socketName)
+// A Transcription says whether an agent's transcript holds the results that it has sent.
+type Transcription int
+
+// The answers.
+const (
+	NotWritten Transcription = iota // or not where it could be seen
+	Written
+	NoTranscript
+)
+
+// Transcripts are those of an agent that run or wrap has started.
+type Transcripts interface {
+	// Save brings the conversation directory up to date.
+	Save(Sessions) error
+	// AwaitResults waits until ctx ends for the results of these calls.
+	AwaitResults(ctx context.Context, calls []string) Transcription
+}
+
+// A question asks for a copy, or with Within for the results of Calls.
+type question struct {
+	Sessions
+	Calls  []string      `json:"calls,omitempty"`
+	Within time.Duration `json:"within_ns,omitempty"`
+}
+
+// Wrapper returns the transcripts of the agent's wrapper, if one is running. In a pod only that can see the agent's home.
+func (d AgentDir) Wrapper() Transcripts { return wrapperSocket(filepath.Join(string(d), socketName)) }
+
+type wrapperSocket string
+
+func (s wrapperSocket) exists() bool {
 	// A link could lead to a socket that only the sidecar can reach.
-	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
-		return nil // there is no wrapper
+	info, err := os.Lstat(string(s))
+	return err == nil && info.Mode().Type() == fs.ModeSocket
+}
+
+func (s wrapperSocket) Save(seen Sessions) error {
+	if !s.exists() {
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, wrapperTimeout)
-	defer cancel()
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+	copied, err := ask[bool](context.Background(), s, question{Sessions: seen})
 	if errors.Is(err, syscall.ECONNREFUSED) {
 		return errors.New("the wrapper was killed")
-	} else if err != nil {
-		return err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := json.NewEncoder(conn).Encode(seen); err != nil {
-		return err
-	}
-	var copied bool
-	if err := json.NewDecoder(io.LimitReader(conn, 64)).Decode(&copied); err != nil || !copied {
+	} else if !copied {
 		return errors.New("the wrapper failed or did not answer; see the agent's output")
 	}
 	return nil
 }
 
-// ServeWrapper answers [StateDir.AskWrapper] until it is closed.
-func (d AgentDir) ServeWrapper(copyTranscripts func(Sessions) (ok bool)) (io.Closer, error) {
+func (s wrapperSocket) AwaitResults(ctx context.Context, calls []string) Transcription {
+	if !s.exists() {
+		return NoTranscript
+	}
+	deadline, _ := ctx.Deadline()
+	written, _ := ask[Transcription](ctx, s, question{Calls: calls, Within: max(time.Until(deadline), 1)}) // the copy reports a failure
+	return written
+}
+
+func ask[A bool | Transcription](ctx context.Context, s wrapperSocket, q question) (answer A, err error) {
+	ctx, cancel := context.WithTimeout(ctx, wrapperTimeout)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", string(s))
+	if err != nil {
+		return answer, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err = json.NewEncoder(conn).Encode(q); err == nil {
+		err = json.NewDecoder(io.LimitReader(conn, 64)).Decode(&answer)
+	}
+	return answer, err
+}
+
+// ServeWrapper answers for [AgentDir.Wrapper] until it is closed. copied is given the result of each copy.
+func (d AgentDir) ServeWrapper(own Transcripts, copied func(error) (ok bool)) (io.Closer, error) {
 	path := filepath.Join(string(d), socketName)
 	_ = os.Remove(path) // a killed wrapper's
 	listener, err := net.Listen("unix", path)
 	if err != nil {
 		return nil, fmt.Errorf("listen for the sidecar: %w", err)
 	}
+	answer := func(conn net.Conn) {
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(wrapperTimeout))
+		var q question
+		if json.NewDecoder(conn).Decode(&q) != nil {
+			return
+		}
+		if q.Within > 0 {
+			ctx, cancel := context.WithTimeout(context.Background(), q.Within)
+			defer cancel()
+			_ = json.NewEncoder(conn).Encode(own.AwaitResults(ctx, q.Calls)) // without an answer the sidecar waits on
+			return
+		}
+		_ = json.NewEncoder(conn).Encode(copied(own.Save(q.Sessions))) // the sidecar reports a lost answer
+	}
 	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			_ = conn.SetDeadline(time.Now().Add(wrapperTimeout))
-			var seen Sessions
-			if json.NewDecoder(conn).Decode(&seen) == nil {
-				_ = json.NewEncoder(conn).Encode(copyTranscripts(seen)) // the sidecar reports a lost answer
-			}
-			_ = conn.Close()
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go answer(conn)
 		}
 	}()
 	return listener, nil

@@ -14,6 +14,7 @@ import (
 
 	"agent-sidecar/internal/agents"
 	"agent-sidecar/internal/handoff"
+	"agent-sidecar/internal/transcript"
 )
 
 const (
@@ -58,6 +59,8 @@ type Conversation struct {
 	seen           handoff.Sessions
 	// guesses is set if neither the command line nor the requests say which session is at work.
 	guesses bool
+	// tail follows the run's transcripts.
+	tail transcript.Tail
 }
 
 // NewConversation returns one that saves nothing until it is opened.
@@ -73,6 +76,21 @@ func (c *Conversation) Save(seen handoff.Sessions) error {
 		return nil
 	}
 	return c.save(c.look(seen))
+}
+
+// AwaitResults waits until ctx ends for the agent to write down the results of these calls.
+func (c *Conversation) AwaitResults(ctx context.Context, calls []string) handoff.Transcription {
+	c.mu.Lock()
+	saved, hasDatabase := c.dir != "", c.db != nil
+	c.mu.Unlock()
+	switch {
+	case !saved:
+		return handoff.NoTranscript
+	// An agent with a database builds each request from it, so what it has sent is there.
+	case hasDatabase && len(calls) > 0, c.tail.Await(ctx, calls):
+		return handoff.Written
+	}
+	return handoff.NotWritten
 }
 
 // look returns the transcripts, once it knows which are the run's.
@@ -93,17 +111,22 @@ func (c *Conversation) look(seen handoff.Sessions) []agents.Transcript {
 
 func (c *Conversation) save(files []agents.Transcript) error {
 	var errs []error
+	var own []string
 	for _, f := range files {
 		if f.Session == c.record.Main {
 			c.record.Worktree = f.Worktree
 		}
-		if slices.Contains(c.record.Sessions, f.Session) && c.copied[f.Name] != stampOf(f.Info) {
+		if !slices.Contains(c.record.Sessions, f.Session) {
+			continue
+		}
+		if own = append(own, f.Path); c.copied[f.Name] != stampOf(f.Info) {
 			err := copyTranscript(f.Path, filepath.Join(c.dir, transcriptsDir, f.Name))
 			if errs = append(errs, err); err == nil {
 				c.copied[f.Name] = stampOf(f.Info)
 			}
 		}
 	}
+	c.tail.Follow(own)
 	data, err := json.Marshal(c.record)
 	if old, _ := os.ReadFile(filepath.Join(c.dir, recordName)); err == nil && !bytes.Equal(old, data) {
 		err = replaceFile(filepath.Join(c.dir, recordName), data)

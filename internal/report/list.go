@@ -74,8 +74,15 @@ func List(ctx context.Context, store *checkpoint.Store, prices *price.List, prog
 	return rows, err
 }
 
+// listedWhole spares each run the look for its bookmark, since most journals fit one page.
+type listedWhole struct{ *checkpoint.Run }
+
+func (l listedWhole) JournalTail(ctx context.Context) ([]checkpoint.JournalID, error) {
+	return l.ListJournal(ctx)
+}
+
 func (r *Row) read(ctx context.Context, stored *checkpoint.Run, prices *price.List) error {
-	h, err := run.LoadLast(ctx, stored, prices)
+	h, err := run.LoadLast(ctx, listedWhole{stored}, prices, false)
 	if err != nil {
 		return err
 	}

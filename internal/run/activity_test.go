@@ -298,6 +298,15 @@ func TestWhatTheAgentIsDoing(t *testing.T) {
 			time.Sleep(time.Second)
 			a.has("held [[1 1]], running []")
 		},
+		"or has been seen to be": func(a *agent) {
+			a.opts.TranscriptDelay = time.Second
+			main := a.talk("s", "", "fix it")
+			main.step("t1", "Bash")
+			main.ask()
+			_, transcribed := main.last.Results()
+			transcribed()
+			a.has("held [[1 1]], running []")
+		},
 		"a session that ends after its last tool has finished that step": func(a *agent) {
 			a.talk("s", "", "fix it").step("t1", "Bash")
 			a.hook("PostToolUse")

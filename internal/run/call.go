@@ -44,15 +44,17 @@ type Call struct {
 	// readPrompt does its work once, and returns when that is done.
 	readPrompt func()
 	// recorded is whether its messages are stored, and with them the words of its answer.
-	recorded, finishedStep bool
-	words                  func() string
-	requestID              string
+	recorded bool
+	// finished are the steps that it ends, and resultIDs the calls whose results it brings.
+	finished  []int
+	resultIDs []string
+	words     func() string
+	requestID string
 
 	// results are those that the request brings. outline waits for an attempt to be stored with.
 	results    []broughtResult
 	outline    *Outline
 	cacheBreak *CacheBreak
-	storeSend  *time.Timer
 
 	// span may be nil. The rest is set only if it holds content.
 	span          callSpan
@@ -73,15 +75,17 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 	if read(c.run, func(s *State) bool { return len(s.Open) > 0 }) {
 		results = a.Results()
 	}
+	for _, result := range results {
+		c.resultIDs = append(c.resultIDs, result.ID)
+	}
 	c.run.with(func(s *State) (events []Event) {
 		key, thread, background := hashKey(s.Key), c.thread(s), commands(slices.Clone(s.Background))
 		c.recorded, c.words = !req.Side && a.Words != nil && req.Protocol != proxy.ProtocolMultiAgent && c.run.keepsConversation(s), a.Words
 		var follows string
 		for _, step := range s.finishedBy(arrival{thread, req.Side, results, a.Mentions}) {
-			// The messages follow in a moment, and one write does for both.
-			finish := Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}, canWait: c.recorded}
+			finish := Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}}
 			events, follows = append(events, finish), step.Conversation
-			c.finishedStep = true
+			c.finished = append(c.finished, step.Number)
 			if c.keepsContent() {
 				finish.Finish.brought = matchResults(step.Tools, results)
 			}
@@ -104,10 +108,24 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 		return append(events, background.event(s)...)
 	})
 	if c.place(); !req.Side && a.Prompt != nil {
-		c.readPrompt = sync.OnceFunc(func() { c.tookApart(a.Prompt()) })
+		c.readPrompt = sync.OnceFunc(func() {
+			c.tookApart(a.Prompt())
+			c.run.setUnread(c, false)
+		})
+		c.run.setUnread(c, c.recorded && len(c.finished) > 0)
 		time.AfterFunc(promptDelay, c.readPrompt)
 	}
 	return betweenSteps
+}
+
+// Results returns the ids of the calls whose results the request brings. Once the agent's transcript
+// holds those, transcribed may be called on any goroutine, and a read then holds their steps.
+func (c *Call) Results() (ids []string, transcribed func()) {
+	return c.resultIDs, func() {
+		for _, step := range c.finished {
+			c.run.record(Event{Transcribed: step})
+		}
+	}
 }
 
 // promptDelay lets a request be sent first. Its prompt is then read while the model thinks.
@@ -217,11 +235,10 @@ func (c *Call) begin(events func(*State) []Event) (err error) {
 // Retract takes back the call's step, of which the agent got nothing that it can run.
 func (c *Call) Retract() {
 	c.run.with(func(s *State) []Event {
-		i := slices.IndexFunc(s.Open, func(step *Step) bool { return step.Call == c.number && !step.Inherited })
-		if i < 0 {
-			return nil
+		if step := s.stepOf(c.number); step != nil {
+			return []Event{{Finish: &Finish{Step: step.Number, Retracted: true}}}
 		}
-		return []Event{{Finish: &Finish{Step: s.Open[i].Number, Retracted: true}}}
+		return nil
 	})
 }
 
@@ -246,7 +263,7 @@ func (c *Call) Ended(res proxy.Result) {
 		e := Event{Time: res.End.Add(-res.Gated), Answer: answer}
 		if len(c.attempts) == 0 {
 			// A refusal is no failed call, and is worth no write of its own: an agent may retry it without end.
-			e.Answer, e.Refused, e.canWait = nil, answer, true
+			e.Answer, e.Refused = nil, answer
 		}
 		c.run.record(e)
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"agent-sidecar/checkpoint"
-	"agent-sidecar/internal/agents"
+	"agent-sidecar/checkpoint/coordinator"
 )
 
 const (
@@ -22,7 +22,7 @@ func (g *Generation) SetChanges(changes []checkpoint.Change, more int, transcrip
 	for _, c := range changes {
 		switch {
 		case c.Type == "dir":
-		case isTranscript(c.Path, transcripts):
+		case coordinator.IsTranscript(c.Path, transcripts):
 			g.Transcript = true
 		case c.Change == "time":
 		case InGit(c.Path):
@@ -38,12 +38,6 @@ func (g *Generation) SetChanges(changes []checkpoint.Change, more int, transcrip
 			g.Changes, g.More = g.Changes[:i], more+len(g.Changes)-i
 		}
 	}
-}
-
-// isTranscript reports whether an agent keeps its own record of the conversation at file.
-func isTranscript(file string, declared []string) bool {
-	within := func(path string) bool { return strings.HasPrefix(file+"/", path+"/") }
-	return within(checkpoint.ConversationRoot) || slices.ContainsFunc(declared, within) || agents.IsHistory(file)
 }
 
 // changesWork reports whether more has changed in the workspace than transcripts and git's own files.

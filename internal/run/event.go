@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"time"
 
 	"agent-sidecar/checkpoint"
@@ -31,6 +32,10 @@ type Event struct {
 	Stop       *Stop       `json:"stop,omitempty"`
 	// Sending is an estimate of a send that has begun. It counts if no Attempt follows.
 	Sending *Attempt `json:"sending,omitempty"`
+	// Transcribed names a step whose results are in the agent's transcript, or that has none to wait for.
+	Transcribed int `json:"transcribed,omitempty"`
+	// Storing is a generation whose record is about to be written. It counts if the next pod starts from it.
+	Storing *Generation `json:"storing,omitempty"`
 	// Text is an answer that an agent without tools may act on, and Effect says whether it did.
 	Text   *Release `json:"text,omitempty"`
 	Effect *Effect  `json:"effect,omitempty"`
@@ -56,9 +61,19 @@ type Event struct {
 	Lapse   bool    `json:"lapse,omitempty"`
 	// Gap stands for events that are lost.
 	Gap bool `json:"gap,omitempty"`
+}
 
-	// canWait lets it share a later event's write.
-	canWait bool
+// after renumbers an event's steps, which were counted from 1 for want of the journal. A test finds any that it misses.
+func (e Event) after(last int) Event {
+	for _, step := range []*int{
+		&e.Transcribed, &cmp.Or(e.Release, e.Text, new(Release)).Step, &cmp.Or(e.Finish, new(Finish)).Step,
+		&cmp.Or(e.Effect, new(Effect)).Step, &cmp.Or(e.Alarm, new(Alarm)).Step,
+	} {
+		if *step != 0 {
+			*step += last
+		}
+	}
+	return e
 }
 
 // Start opens the events of one sidecar process.

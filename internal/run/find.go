@@ -64,7 +64,7 @@ func Newest(ctx context.Context, store *checkpoint.Store, dir string) (*checkpoi
 }
 
 func neverStarted(ctx context.Context, run *checkpoint.Run) bool {
-	h, err := loadTail(ctx, run, new(price.List))
+	h, err := LoadLast(ctx, run, new(price.List), false)
 	return err == nil && h.Pod != nil && h.Pod.Claim == 1 && h.Verdict(false).Cause == CauseNotStarted
 }
 

@@ -10,6 +10,7 @@ import (
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/secret"
+	"agent-sidecar/proxy"
 )
 
 // maxShared keeps a generation that holds thousands of steps from filling each with the others' numbers.
@@ -42,6 +43,8 @@ type History struct {
 	// calling holds the newest pod's calls that have no answer yet, and textCall the one behind [State.Text].
 	calling  map[int]*ModelCall
 	textCall *ModelCall
+	// storing is the generation that was being committed, until an event says that it was.
+	storing Timed[Generation]
 }
 
 // Timed is the body of an event, with its time.
@@ -149,9 +152,10 @@ func (h *History) Apply(e Event) []Finding {
 		} else {
 			h.Steps[i].Results = e.Finish.Results
 		}
+	case e.Storing != nil:
+		h.storing = Timed[Generation]{e.Time, e.Storing}
 	case e.Generation != nil:
-		h.Attribute(e.Generation)
-		h.Generations = append(h.Generations, Timed[Generation]{e.Time, e.Generation})
+		h.committed(Timed[Generation]{e.Time, e.Generation})
 	case e.Secrets != nil:
 		h.secrets = append(h.secrets, e.Secrets...)
 	case e.Restart != nil:
@@ -162,6 +166,11 @@ func (h *History) Apply(e Event) []Finding {
 	return found
 }
 
+func (h *History) committed(g Timed[Generation]) {
+	h.Attribute(g.Value)
+	h.Generations, h.storing = append(h.Generations, g), Timed[Generation]{}
+}
+
 // beforeStart notes the steps that the journal lacks, and gives back to the state those that a restore goes back on.
 func (h *History) beforeStart(start *Start) {
 	h.CountInFlight(false)
@@ -169,6 +178,10 @@ func (h *History) beforeStart(start *Start) {
 		p.call = 0
 	}
 	steps := h.stepsAt(start)
+	if g := h.storing.Value; g != nil && g.Number <= start.Generation && len(g.Steps) > 0 && steps.Held.Has(g.Steps[0]) {
+		h.committed(h.storing)
+	}
+	h.storing.Value = nil
 	if missing := h.missing(steps); len(missing) > 0 {
 		h.Damaged, h.Missing = true, h.Missing.Plus(missing)
 	}
@@ -242,6 +255,8 @@ func (h *History) call(a Answer) *ModelCall {
 func (h *History) releasedBy(at time.Time, r *Release) *ModelCall {
 	call := h.call(Answer{Call: r.Call, Conversation: r.Conversation, Start: at})
 	// The call's own last event comes after the release, and a pod may die between them.
-	call.TraceID = r.TraceID
+	if call.TraceID, call.Outcome = r.TraceID, string(proxy.OutcomeComplete); len(call.Attempts) > 1 {
+		call.Outcome = string(proxy.OutcomeRecovered)
+	}
 	return call
 }

@@ -234,7 +234,7 @@ func FuzzHistory(f *testing.F) {
 		_, _ = p.AppendJournal(t.Context(), []byte(first))
 		_, _ = p.AppendJournal(t.Context(), []byte(second))
 		whole, _ := Load(t.Context(), p, prices)
-		tail, _ := loadTail(t.Context(), p, prices)
+		tail, _ := LoadLast(t.Context(), p, prices, false)
 		for _, h := range []*History{whole, tail} {
 			for i, step := range h.Steps {
 				if i > 0 && step.Number < h.Steps[i-1].Number || step.Pod < 0 || step.Pod >= len(h.Pods) || step.Origin == nil {

@@ -18,15 +18,17 @@ func Load(ctx context.Context, from Source, prices *price.List, observers ...Obs
 	l := loader{new(History), prices, observers}
 	err := journal.Read(ctx, from, l)
 	if err == nil {
-		err = l.addUndos(ctx, from, 0)
+		l.Undo = nil // a summary may have brought it, and the history wants them all
+		err = l.addUndos(ctx, from)
 	}
 	l.Damaged = l.Damaged || err != nil
 	return l.History, err
 }
 
-// loadTail reads the newest summary and what follows it, at a cost that does not grow with the run.
-// The state is whole, and the history only that of the tail.
-func loadTail(ctx context.Context, from Source, prices *price.List) (*History, error) {
+// LoadLast reads the newest summary and what follows it, at a cost that does not grow with the run. The state
+// is whole but for the latest undos, and the history may be only that of the tail. A summary has no
+// attempts to price anew, so it reads all if prices has a price that was lacking, or needsCost and any is.
+func LoadLast(ctx context.Context, from Source, prices *price.List, needsCost bool) (*History, error) {
 	l := loader{History: new(History), prices: prices}
 	err := journal.ReadTail(ctx, from, l, func(summary []byte) (ok bool) {
 		if l.State, ok = decodeSummary(summary); ok {
@@ -35,29 +37,10 @@ func loadTail(ctx context.Context, from Source, prices *price.List) (*History, e
 		}
 		return ok
 	})
-	if err == nil {
-		err = l.addUndos(ctx, from, l.undoNumber())
-	}
-	return l.History, err
-}
-
-// LoadLast reads a run's state for a list of runs. If its last pod stopped in order, that takes one listing and one object.
-func LoadLast(ctx context.Context, from Source, prices *price.List) (*History, error) {
-	summary, err := journal.LastSummary(ctx, from)
-	if err != nil {
-		return nil, err
-	}
-	state, whole := decodeSummary(summary)
-	h := &History{State: state}
-	if whole {
-		h.keepPod()
-	} else {
-		h, err = loadTail(ctx, from, prices)
-	}
-	if err == nil && h.Totals.repricedBy(prices) {
+	if err == nil && (needsCost && len(l.Totals.Unpriced) > 0 || l.Totals.repricedBy(prices)) {
 		return Load(ctx, from, prices)
 	}
-	return h, err
+	return l.History, err
 }
 
 // repricedBy reports whether the list has a price that the bill lacked.

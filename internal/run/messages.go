@@ -124,7 +124,7 @@ func (c *Call) recordMessages(p proxy.Prompt) {
 	for _, sequence := range sequences {
 		x.calls[sequence] = c.number
 	}
-	c.run.with(func(*State) []Event { return c.run.afterSecrets(Event{Sent: sent, canWait: !c.finishedStep}) })
+	c.run.with(func(*State) []Event { return c.run.afterSecrets(Event{Sent: sent}) })
 }
 
 func idIn(value gjson.Result) string { return strings.Clone(value.Str[:min(len(value.Str), 512)]) }
@@ -140,7 +140,7 @@ func (c *Call) storeMessage(raw string, hash uint64) bool {
 		}
 		x.count++
 		x.numbers[plain] = x.count
-		c.run.record(Event{Message: newMessage(x.count, raw, &c.run.opts.Secrets.Set), canWait: true})
+		c.run.record(Event{Message: newMessage(x.count, raw, &c.run.opts.Secrets.Set)})
 	}
 	x.numbers[hash] = x.numbers[plain]
 	return true
@@ -213,6 +213,6 @@ func (c *Call) recordReply() {
 	c.readPrompt() // a request that was refused has made no attempt
 	if text := c.words(); text != "" {
 		// JSON may need six bytes for one.
-		c.run.record(Event{Reply: &Reply{c.number, Shorten(c.run.opts.Secrets.Text(text), maxMessage/4)}, canWait: true})
+		c.run.record(Event{Reply: &Reply{c.number, Shorten(c.run.opts.Secrets.Text(text), maxMessage/4)}})
 	}
 }

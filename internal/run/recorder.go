@@ -35,6 +35,8 @@ type Store interface {
 	Source
 	journal.Appender
 	ClaimNumber() uint64
+	// Remote reports whether each write is a request.
+	Remote() bool
 }
 
 // Options configures a [Recorder].
@@ -85,6 +87,8 @@ type Recorder struct {
 	// writer is nil until [Recorder.Resume]. Until then the state is that of a new run, and early has its events.
 	writer *journal.Writer
 	early  []Event
+	// unread holds the calls that have brought results, until their messages are recorded.
+	unread map[*Call]bool
 	// lapses is set while invocations are open. drawing counts the spans whose content is being masked.
 	lapses  *time.Timer
 	drawing sync.WaitGroup
@@ -93,7 +97,7 @@ type Recorder struct {
 // NewRecorder returns a recorder of a run that has used nothing yet.
 func NewRecorder(opts Options) *Recorder {
 	opts.Secrets = cmp.Or(opts.Secrets, new(secret.Watcher))
-	r := &Recorder{opts: opts, state: State{Pod: new(Pod), Key: []byte(rand.Text()), storeless: opts.Store == nil}}
+	r := &Recorder{opts: opts, unread: map[*Call]bool{}, state: State{Pod: new(Pod), Key: []byte(rand.Text()), storeless: opts.Store == nil}}
 	r.tellStanding()
 	r.introduce(nil, nil)
 	return r
@@ -141,8 +145,7 @@ func (r *Recorder) write(e Event) {
 	switch {
 	case r.writer != nil:
 		line, _ := json.Marshal(e) // nil marks it as lost
-		// These tell a later pod nothing until something comes of them.
-		r.writer.Add(line, e.canWait || e.Request != nil || e.Sending != nil || e.Text != nil || e.Effect != nil && e.Effect.Step == 0 || e.Said != nil && e.Said.Hook && e.Said.State == agents.Busy)
+		r.writer.Add(line, r.patience(e))
 	case len(r.early) == maxEarly:
 		r.early = slices.Concat([]Event{{Time: e.Time, Gap: true}}, r.early[maxEarly/2:], []Event{e})
 	case r.opts.Store != nil:

@@ -167,18 +167,26 @@ func (r *Recorder) Replay(ctx context.Context, of Source, held checkpoint.StepSe
 	}
 	replayer := &replayer{held: held}
 	h, err := Load(ctx, of, r.opts.Prices, replayer)
-	if err != nil {
-		return nil, "Your earlier conversation could not be read. Look at the workspace to see what is done already."
-	}
-	replay, released := replayer.replay()
-	if replay == nil || !r.replays(&h.State) {
+	if !r.replays(&h.State) {
 		return nil, ""
 	}
 	h.Mask(&r.opts.Secrets.Set)
+	return replayer.file(h, err)
+}
+
+// file is given what came of reading the journal, masked.
+func (r *replayer) file(h *History, unread error) (file []byte, note string) {
+	if unread != nil {
+		return nil, "Your earlier conversation could not be read. Look at the workspace to see what is done already."
+	}
+	replay, released := r.replay()
+	if replay == nil {
+		return nil, ""
+	}
 	var lines []string
 	for _, step := range h.Steps[h.after(released):] {
 		for _, call := range step.Tools {
-			if held.Has(step.Number) {
+			if r.held.Has(step.Number) {
 				lines = append(lines, plain.Line(fmt.Sprintf("- Step %d: %s %s", step.Number, call.Name, call.Arguments)))
 			}
 		}

@@ -30,10 +30,9 @@ func (p *Past) InFirstStep() bool {
 // Recall reads the run's state from its journal. A journal that cannot be read is
 // not an empty one: that is an error under a limit, and else a past that is unknown.
 func (r *Recorder) Recall(ctx context.Context) (*Past, error) {
-	h, err := loadTail(ctx, r.opts.Store, r.opts.Prices)
-	// A summary has no attempts to which a new price could be applied.
-	if err == nil && (len(h.Totals.Unpriced) > 0 && r.opts.Limits.Cost > 0 || h.Totals.repricedBy(r.opts.Prices)) {
-		h, err = Load(ctx, r.opts.Store, r.opts.Prices)
+	h, err := LoadLast(ctx, r.opts.Store, r.opts.Prices, r.opts.Limits.Cost > 0)
+	if err == nil {
+		err = h.addUndos(ctx, r.opts.Store)
 	}
 	if err == nil {
 		return &Past{history: h}, nil
@@ -84,9 +83,12 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 	maps.Copy(start.Labels, r.opts.Labels)
 	start.Host, _ = os.Hostname() // a pod without a name is still a pod
 	kept := from.Outcome == coordinator.StartKept
-	if !kept && len(h.Saved.Minus(start.Steps.Held)) > 0 {
-		// The restore goes back on steps whose calls a summary no longer has.
-		if whole, err := Load(ctx, r.opts.Store, r.opts.Prices); err == nil {
+	replays := !kept && from.Generation != 0 && from.Origin == "" && r.replays(&h.State)
+	replayer, unread := &replayer{held: start.Steps.Held}, error(nil)
+	// A summary has no messages, nor the calls of saved steps that the restore goes back on.
+	if replays || !kept && len(h.Saved.Minus(start.Steps.Held)) > 0 {
+		var whole *History
+		if whole, unread = Load(ctx, r.opts.Store, r.opts.Prices, replayer); unread == nil {
 			h = whole
 		}
 	}
@@ -104,9 +106,9 @@ func (r *Recorder) Plan(ctx context.Context, p *Past, from coordinator.Startup) 
 			next.Note, next.told = strings.TrimSpace(next.Note+"\n\n"+note), h.Undo.After
 		}
 	}
-	if !kept && from.Generation != 0 && from.Origin == "" && r.replays(&h.State) {
+	if replays {
 		var note string
-		next.Conversation, note = r.Replay(ctx, r.opts.Store, start.Steps.Held)
+		next.Conversation, note = replayer.file(h, unread)
 		next.Note = strings.TrimSpace(next.Note + "\n\n" + note)
 	}
 	return next
@@ -153,25 +155,6 @@ func (r *Recorder) Resume(ctx context.Context, p *Resumption) {
 
 // Resumed reports whether [Recorder.Resume] has been called.
 func (r *Recorder) Resumed() bool { return read(r, func(*State) bool { return r.writer != nil }) }
-
-// after renumbers an event's step, which was counted from 1 for want of the journal.
-func (e Event) after(last int) Event {
-	var number *int
-	switch {
-	case e.Release != nil:
-		number = &e.Release.Step
-	case e.Finish != nil:
-		number = &e.Finish.Step
-	case e.Effect != nil:
-		number = &e.Effect.Step
-	case e.Alarm != nil:
-		number = &e.Alarm.Step
-	}
-	if number != nil && *number != 0 {
-		*number += last
-	}
-	return e
-}
 
 func (p *Resumption) alarms() (alarms []telemetry.Alarm) {
 	h := p.history

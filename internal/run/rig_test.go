@@ -32,6 +32,7 @@ type bucket struct {
 	fate    func() (lands bool, err error)
 	listing error
 
+	remote     bool
 	claim      uint64
 	released   bool
 	generation uint64
@@ -109,6 +110,8 @@ type pod struct {
 	// ended is the last result that telemetry was given.
 	ended proxy.Result
 }
+
+func (p *pod) Remote() bool { return p.remote }
 
 func (p *pod) ClaimNumber() uint64 { return p.claim }
 

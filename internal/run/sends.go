@@ -2,7 +2,6 @@ package run
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"time"
 
@@ -14,8 +13,6 @@ const (
 	// guessedOutput is what a send that a pod died in is taken to have generated.
 	guessedOutput = 1000
 	maxInFlight   = 256
-	// inFlightDelay is how long a send may be under way before the store must know of it.
-	inFlightDelay = 200 * time.Millisecond
 )
 
 // Sending notes a send, so that it is not free if the pod dies in it.
@@ -25,21 +22,10 @@ func (c *Call) Sending(a proxy.Attempt) {
 	}
 	a.End, a.Usage.Output = a.Start, min(cmp.Or(c.request.MaxTokens, guessedOutput), guessedOutput)
 	c.run.record(Event{Time: a.Start, Sending: c.describe(a)})
-	// The event goes with the write that a step's results cause. Other sends have none to go with.
-	if len(c.results) == 0 || a.Number > 0 {
-		c.storeSend = time.AfterFunc(inFlightDelay, func() {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-			defer cancel()
-			c.run.sync(ctx)
-		})
-	}
 }
 
 // Attempted counts one send.
 func (c *Call) Attempted(a proxy.Attempt) {
-	if c.storeSend != nil {
-		c.storeSend.Stop()
-	}
 	c.requestID = a.RequestID
 	if c.readPrompt(); c.billed() {
 		entry := c.bill(a)

@@ -151,6 +151,8 @@ func (s *State) Apply(e Event) []Finding {
 		s.tookEffect(e.Effect.Step)
 	case e.Finish != nil:
 		return s.finished(e.Time, e.Finish)
+	case e.Transcribed != 0 && s.open(e.Transcribed) != nil:
+		s.open(e.Transcribed).Transcribed = e.Time
 	case e.Generation != nil:
 		return s.saved(e.Generation)
 	case e.Said != nil:

@@ -23,6 +23,8 @@ type Step struct {
 	Work
 	// Sent is whether it finished by a request, after which an agent may still be writing its transcript.
 	Sent bool `json:"sent,omitempty"`
+	// Transcribed is when it was seen to have done so, or zero.
+	Transcribed time.Time `json:"transcribed,omitzero"`
 	// Cut is whether its agent ended before its results came, and was resumed.
 	Cut bool `json:"cut,omitempty"`
 	// Inherited is whether it was released before the sidecar restarted.
@@ -45,6 +47,14 @@ func numbered(number int) func(*Step) bool {
 // open returns the open step with this number, or nil.
 func (s *State) open(number int) *Step {
 	if i := slices.IndexFunc(s.Open, numbered(number)); i >= 0 {
+		return s.Open[i]
+	}
+	return nil
+}
+
+// stepOf returns the open step that one of this process's model calls released, or nil.
+func (s *State) stepOf(call int) *Step {
+	if i := slices.IndexFunc(s.Open, func(step *Step) bool { return step.Call == call && !step.Inherited }); i >= 0 {
 		return s.Open[i]
 	}
 	return nil
@@ -148,6 +158,9 @@ func (s *State) Steps(start, now time.Time, lag time.Duration) checkpoint.Steps 
 		settled := step.Finished
 		if step.Sent {
 			settled = settled.Add(lag)
+		}
+		if !step.Transcribed.IsZero() && step.Transcribed.Before(settled) {
+			settled = step.Transcribed
 		}
 		// A finish in the future means that the clock was set back.
 		if !step.Finished.IsZero() && (!settled.After(start) || step.Finished.After(now)) {

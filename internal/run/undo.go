@@ -19,8 +19,8 @@ type Source interface {
 }
 
 // addUndos comes after the journal, since each undo says in full what is undone from then on.
-func (h *History) addUndos(ctx context.Context, from Source, after uint64) error {
-	undos, err := from.Undos(ctx, after)
+func (h *History) addUndos(ctx context.Context, from Source) error {
+	undos, err := from.Undos(ctx, h.undoNumber())
 	if err != nil {
 		return fmt.Errorf("read the run's undos: %w", err)
 	}

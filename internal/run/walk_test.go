@@ -52,6 +52,7 @@ func TestTheStoredStateIsTheLiveOne(t *testing.T) {
 					running: map[*talk]string{}, finished: map[string]bool{}, stored: map[string]bool{}, delivered: map[string]bool{},
 				}
 				time.Sleep(time.Second)
+				p.remote = seed%4 > 1
 				w.adopt(p)
 				for move := range 150 {
 					w.move(seed%3 == 0, seed%8 == 7)
@@ -86,8 +87,8 @@ func (w *walk) snapshot() {
 // compare folds the store, both ways. Each must give the state that the sidecar had after as many events.
 func (w *walk) compare(move int) {
 	synctest.Wait()
-	tail, err := loadTail(w.t.Context(), w.bucket, new(price.List))
-	w.must(err)
+	tail, err := LoadLast(w.t.Context(), w.bucket, new(price.List), false)
+	w.must(errors.Join(err, tail.addUndos(w.t.Context(), w.bucket)))
 	all := []*History{tail}
 	if move%10 == 0 {
 		whole, err := Load(w.t.Context(), w.bucket, new(price.List))
@@ -140,6 +141,9 @@ func (w *walk) move(flaky, byText bool) {
 	case n < 80:
 		time.Sleep(w.opts.TranscriptDelay)
 		a := w.commit([]string{"", "file"}[:n%3]...)
+		w.snapshot()
+		w.Storing(w.t.Context(), a)
+		w.snapshot()
 		if w.stored = maps.Clone(w.finished); n > 77 {
 			w.die() // between the commit and its event
 		} else {
@@ -182,6 +186,10 @@ func (w *walk) advance(c *talk, ends bool) {
 	if id, ok := w.running[c]; ok {
 		w.finished[id] = true
 		delete(w.running, c)
+	}
+	if _, transcribed := c.last.Results(); len(c.last.finished) == 1 && w.random.IntN(2) == 0 {
+		w.snapshot()
+		transcribed()
 	}
 	if w.snapshot(); ends {
 		w.must(w.say(c))

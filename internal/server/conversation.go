@@ -54,16 +54,3 @@ func (s *Server) Checkpoint(ctx context.Context) error {
 	_, err := s.workspace.coordinator.Checkpoint(ctx, false)
 	return err
 }
-
-// copyTranscripts runs before each read. In a pod only the wrapper can see the agent's home, so it is asked.
-func (w *workspace) copyTranscripts(ctx context.Context, own func(handoff.Sessions) error) {
-	var err error
-	if seen := w.sessions.get(); own != nil {
-		err = own(seen)
-	} else {
-		err = w.options.State.AskWrapper(ctx, seen)
-	}
-	if err != nil {
-		w.log.Warn("the agent's transcript was not copied; this checkpoint may hold an older one", "error", err)
-	}
-}

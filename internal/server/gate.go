@@ -20,6 +20,7 @@ type gate struct {
 	transcriptDelay time.Duration
 	countsSteps     bool
 
+	// lastRequest is nil once the transcript is known to have caught up with it.
 	lastRequest atomic.Pointer[time.Time]
 	// stopping is set when a stop begins, and closed when it no longer lets model calls in.
 	stopping, closed atomic.Bool
@@ -42,7 +43,7 @@ func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	// Even where steps are not saved, a halted run is, and only a read tells whether a text was a step.
 	mustRead := halt != nil || g.countsSteps && !a.Request.DeclaresTools
 	if betweenSteps && (g.workspace.savesSteps() || mustRead && g.workspace != nil) {
-		g.workspace.coordinator.Step(recorded.TraceID(), g.transcriptDelay)
+		g.readStep(recorded)
 	}
 	if halt != nil {
 		return nil, halt

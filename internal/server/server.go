@@ -35,8 +35,8 @@ type Options struct {
 	Command []string
 	// KeepsArguments says that the journal exposes nothing new by keeping the arguments of tool calls.
 	KeepsArguments bool
-	// CopyTranscripts, if set, is called before each read in place of a pod's wrapper.
-	CopyTranscripts func(handoff.Sessions) error
+	// Transcripts, if set, takes the place of a pod's wrapper.
+	Transcripts handoff.Transcripts
 }
 
 // Server is a running sidecar. Its own fields never change after Start.

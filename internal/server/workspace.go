@@ -19,6 +19,7 @@ import (
 	"agent-sidecar/internal/config"
 	"agent-sidecar/internal/handoff"
 	"agent-sidecar/internal/run"
+	"agent-sidecar/internal/transcript"
 	"agent-sidecar/recovery"
 	"agent-sidecar/telemetry"
 )
@@ -46,6 +47,10 @@ type workspace struct {
 	journal         *runJournal
 	joins           *storedJoins
 	stepCheckpoints bool
+	// transcripts are a known agent's, and declared those that any agent names. delayIsSet is the user's word that there is another.
+	transcripts handoff.Transcripts
+	declared    transcript.Tail
+	delayIsSet  bool
 
 	starting   context.Context
 	abortStart context.CancelFunc
@@ -90,7 +95,10 @@ func openWorkspace(cfg *config.Config, opts Options, sessions *sessions, report 
 	opened, save := time.Now(), cfg.SaveOptions()
 	save.Background, save.ChangeHints = true, cfg.ChangeHints
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
-	save.BeforeRead = func(ctx context.Context) { w.copyTranscripts(ctx, opts.CopyTranscripts) }
+	save.BeforeRead = w.copyTranscripts
+	if w.transcripts, w.delayIsSet = opts.Transcripts, cfg.IsSet("transcript_delay"); w.transcripts == nil {
+		w.transcripts = handoff.AgentDirOf(cfg.StateDir).Wrapper()
+	}
 	w.coordinator = coordinator.New(history, coordinator.Options{
 		Save: save, Retention: cfg.Retention(), Interval: cfg.CheckpointInterval, EveryStep: cfg.KeepEveryStep, SeparateOthers: cfg.StepCheckpoints,
 		Work: w.recorder, Observer: w.observer, DeclarationsFile: cfg.DeclarationsFile,

@@ -57,7 +57,7 @@ func Run(command *agents.Launch, opts RunOptions) (err error) {
 	}
 	gateways := launch.NewGateways(r.Config, r.Environ)
 	r.server, err = r.StartServer(server.Options{
-		Config: *r.Config, NeverRestore: !r.Restore, CopyTranscripts: r.conversation.Save,
+		Config: *r.Config, NeverRestore: !r.Restore, Transcripts: r.conversation,
 		Command: command.Given, KeepsArguments: r.OwnStore || command.Mode != agents.Unknown,
 	})
 	if err != nil {

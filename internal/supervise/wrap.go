@@ -47,7 +47,7 @@ func Wrap(command *agents.Launch, opts WrapOptions) error {
 		return err
 	}
 	if w.dir != "" && command.Mode != agents.Unknown {
-		listener, err := w.dir.ServeWrapper(w.copyTranscripts)
+		listener, err := w.dir.ServeWrapper(w.conversation, copied)
 		if err != nil {
 			return err
 		}
@@ -57,7 +57,7 @@ func Wrap(command *agents.Launch, opts WrapOptions) error {
 	context.AfterFunc(stop, func() { time.AfterFunc(w.Grace, func() { close(w.kill) }) })
 
 	code, err := w.run()
-	w.copyTranscripts(handoff.Sessions{}) // the sidecar's last read may come after our exit
+	copied(w.conversation.Save(handoff.Sessions{})) // the sidecar's last read may come after our exit
 	switch {
 	case err != nil:
 		return err
@@ -93,8 +93,7 @@ func (w *wrapper) start(ctx context.Context) error {
 	return w.setUp(ctx, launch.InPod(string(w.Sidecar), w.Sidecar.Origins(ctx), w.command.Env, say), false)
 }
 
-func (w *wrapper) copyTranscripts(seen handoff.Sessions) (ok bool) {
-	err := w.conversation.Save(seen)
+func copied(err error) (ok bool) {
 	if err != nil {
 		say("copy the transcript: %v", err)
 	}

@@ -25,6 +25,8 @@ var costSteps = flag.Int("cost-steps", 600, "after how many steps the store's re
 // requests is what a sidecar has asked of its store. Each page of a listing is a request.
 type requests struct {
 	all, listings, commits int
+	// looks are for claims and beats.
+	looks int
 	// longestPage counts entries. It shows a listing that grows before that needs a second page.
 	longestPage int
 }
@@ -34,11 +36,19 @@ type requestCounter struct {
 	requests
 }
 
+func (c *requestCounter) proxy(forward *httputil.ReverseProxy) http.Handler {
+	forward.ModifyResponse = c.count
+	return forward
+}
+
 func (c *requestCounter) count(answer *http.Response) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if answer.Request.Method == http.MethodPut && strings.Contains(answer.Request.URL.Path, "/generations/") {
 		c.commits++
+	}
+	if path := answer.Request.URL.Path; strings.Contains(path, "/claims/") || strings.Contains(path, "/beats/") {
+		c.looks++
 	}
 	if c.all++; !answer.Request.URL.Query().Has("list-type") {
 		return nil
@@ -72,17 +82,14 @@ func (c *requestCounter) takeAfterCommit(t *testing.T) requests {
 
 func TestStoreRequestsDoNotGrowWithTheRun(t *testing.T) {
 	t.Parallel()
-	const measured, longestPage = 40, 520
+	const measured, mostForAStep, longestPage = 40, 4, 520
 	var counter requestCounter
 	model := &billingModel{random: rand.New(rand.NewPCG(*seed, 1)), bills: map[int]bill{}}
 	w := &worker{model: model, late: map[string]bool{}, unanswered: map[int]bool{}}
 	args := []string{
-		"--store", behind(t, miniotest.Start(t).NewBucket(t), func(forward *httputil.ReverseProxy) http.Handler {
-			forward.ModifyResponse = counter.count
-			return forward
-		}),
+		"--store", behind(t, miniotest.Start(t).NewBucket(t), counter.proxy),
 		"--run-id", "cost", "--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(model.answer)).URL,
-		"--transcript-delay", "0s", "--keep-last", "1000000", "--checkpoint-interval", "0s",
+		"--keep-last", "1000000", "--checkpoint-interval", "0s",
 	}
 	s := serve(t, args...)
 	// measure works up to a step, has a new pod take over, and counts its start and its first steps.
@@ -113,7 +120,33 @@ func TestStoreRequestsDoNotGrowWithTheRun(t *testing.T) {
 	if lateStart.all > earlyStart.all*3/2 || lateStart.longestPage > longestPage {
 		t.Errorf("a start grew from %+v to %+v", earlyStart, lateStart)
 	}
-	if lateStep.all > earlyStep.all*3/2 || lateStep.listings > 0 {
+	if max(earlyStep.all, lateStep.all) > mostForAStep || lateStep.listings+lateStep.looks > 0 {
 		t.Errorf("a step went from %+v to %+v", earlyStep, lateStep)
+	}
+}
+
+// With a real model and real tools, nothing shares a write by luck.
+func TestSlowStepsCostFourRequestsAndNoHeartbeat(t *testing.T) {
+	t.Parallel()
+	// Fewer than the small packs that make a commit merge them, and for longer than the poll of the claim.
+	const steps, pause = 8, 400 * time.Millisecond
+	var counter requestCounter
+	model := &billingModel{bills: map[int]bill{}, thinks: pause}
+	w := &worker{model: model, late: map[string]bool{}, unanswered: map[int]bool{}}
+	s := serve(t, "--run-id", "cost", "--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(model.answer)).URL, "--journal-arguments",
+		"--store", behind(t, miniotest.Start(t).NewBucket(t), counter.proxy))
+	var counts []int
+	var looks int
+	for step := range steps + 2 {
+		w.work(t, s, step+1)
+		time.Sleep(pause)
+		if taken := counter.take(); step >= 2 {
+			counts, looks = append(counts, taken.all), looks+min(taken.looks, 1)
+		}
+	}
+	t.Logf("requests for each step: %v", counts)
+	// The median, since a busy machine may split a write in two.
+	if slices.Sort(counts); counts[steps/2] > 4 || looks > 0 {
+		t.Errorf("the steps took %v requests, and %d of them looked at claims or beats", counts, looks)
 	}
 }

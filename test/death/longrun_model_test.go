@@ -39,8 +39,10 @@ type bill struct {
 
 // A billingModel spoils one first send in 25, and counts the tokens that it writes.
 type billingModel struct {
-	mu     sync.Mutex
+	mu sync.Mutex
+	// random is nil for a model that spoils nothing.
 	random *rand.Rand
+	thinks time.Duration
 	bills  map[int]bill
 }
 
@@ -68,11 +70,14 @@ func (m *billingModel) answer(r fakemodel.Request) fakemodel.Turn {
 			fakemodel.Refuse(529), turn.CutAfter(" found", fakemodel.Reset),
 			turn.CutAfter(" part", fakemodel.EOF), turn.CutAfter(" missing", fakemodel.Overload),
 		}
-		if fate := m.random.IntN(25 * len(spoilt)); b.sends == 0 && fate < len(spoilt) {
+		if b.sends++; m.random == nil {
+			return
+		}
+		if fate := m.random.IntN(25 * len(spoilt)); b.sends == 1 && fate < len(spoilt) {
 			turn, cut = spoilt[fate], true
 		}
-		b.sends++
 	})
+	time.Sleep(m.thinks)
 	return turn.Rewrite(func(event string) string {
 		m.charge(call, func(b *bill) {
 			_, data, _ := strings.Cut(event, "data: ")

@@ -47,7 +47,6 @@ func TestALongRun(t *testing.T) {
 	args := append([]string{
 		"--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(model.answer)).URL,
 		"--prices", "m input=1000000 output=1000000", // a dollar a token
-		"--transcript-delay", "0s", // this agent writes its transcript before it sends a result
 	}, run...)
 
 	long, longSteps := *runPods/2, *runSteps*2/5

@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
+	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakemodel"
 	"agent-sidecar/internal/testkit/sidecartest"
@@ -109,6 +112,53 @@ func TestHandoffWaitsForATranscriptWithoutASessionHeader(t *testing.T) {
 	p.beginStep()
 	p.awaitUploads()
 	p.Kill()
+	job.ready().wantFiles("transcript", "result")
+}
+
+// The step's commit must neither wait for a delay that it does not need, nor lack the transcript's record of it.
+func TestHandoffReadsAStepAsSoonAsItsTranscriptHoldsTheResult(t *testing.T) {
+	job := newPodJob(t)
+	p := job.volumes()
+	var transcript string
+	job.model = sidecartest.Upstream(t, fakemodel.Func(func(r fakemodel.Request) fakemodel.Turn {
+		if r.Steps() > 0 {
+			id := gjson.GetBytes(r.Body, "messages.@reverse.0.content.0.tool_use_id").Str
+			transcript = fmt.Sprintf(`{"type":"tool_use","id":%q,"input":{}}`+"\n", id)
+			p.write("log.jsonl", transcript)
+			time.Sleep(300 * time.Millisecond)
+			transcript += fmt.Sprintf(`{"type":"tool_result","tool_use_id":%q,"content":"ok"}`+"\n", id)
+			p.write("log.jsonl", transcript)
+		}
+		return fakemodel.Call("work", "{}")
+	})).URL
+	p.start("--transcript-delay", "1h").WaitReady()
+	p.post("declare", fmt.Sprintf(`{"kind":"transcript","path":%q}`, filepath.Join(p.workspace, "log.jsonl")), http.StatusOK, "")
+	p.beginStep()
+	p.beginStep()
+	p.WaitLog(`"steps":"1"`)
+	p.Kill()
+	job.ready().wantFiles("log.jsonl", transcript)
+}
+
+func TestHandoffCatchesUpWithATranscriptThatNobodyDeclared(t *testing.T) {
+	job := newPodJob(t)
+	p := job.volumes()
+	killed := make(chan struct{})
+	job.model = sidecartest.Upstream(t, fakemodel.Func(func(r fakemodel.Request) fakemodel.Turn {
+		if r.Steps() > 0 {
+			time.Sleep(50 * time.Millisecond)
+			p.write("transcript", "result")
+			<-killed
+		}
+		return fakemodel.Call("work", "{}")
+	})).URL
+	p.start().WaitReady()
+	p.beginStep()
+	go func() { _, _ = p.ask(t.Context()) }()
+	// The model has not answered, so no release has looked for changes.
+	podEventually(t, "the transcript is stored", func() bool { return p.checkpoints().Trigger == checkpoint.TriggerOutside })
+	p.Kill()
+	close(killed)
 	job.ready().wantFiles("transcript", "result")
 }
 

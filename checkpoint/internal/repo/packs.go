@@ -24,6 +24,7 @@ func (r *Repo) NewWriter(ctx context.Context, spool string, known *pack.Catalog,
 // PutPack stores a pack, and returns its version. After store.ErrExists an earlier
 // try has landed: nobody else can have its name.
 func (r *Repo) PutPack(ctx context.Context, id pack.ID, body store.Body) (version string, err error) {
+	r.recent.keep(id, body)
 	return r.backend.Create(ctx, r.Key(Packs, id.String()), body)
 }
 

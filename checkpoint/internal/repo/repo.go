@@ -53,6 +53,7 @@ type Repo struct {
 	// key is nil until the run is known to be encrypted or not.
 	key       atomic.Pointer[keyState]
 	bookmarks bookmarks
+	recent    recentPacks
 }
 
 // New returns the Repo of a run, which need not exist. keyring may be nil.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"agent-sidecar/checkpoint/store"
 )
 
 const (
@@ -24,25 +26,25 @@ type bookmarks struct {
 	tails map[Folder][]string
 }
 
-// Tail returns the last of the sorted names in Generations or Journal, at a cost that does not grow with them.
-func (r *Repo) Tail(ctx context.Context, folder Folder) ([]string, error) {
+// Tail returns the last of the sorted objects in Generations or Journal, at a cost that does not grow with them.
+func (r *Repo) Tail(ctx context.Context, folder Folder) ([]store.Object, error) {
 	after, err := r.bookmark(ctx, folder)
 	if err != nil {
 		return nil, err
 	}
-	names, err := namesOf(r.backend.List(ctx, r.Path(folder), after))
-	if err == nil && len(names) == 0 && after != "" {
-		names, err = r.Names(ctx, folder)
+	objects, err := r.backend.List(ctx, r.Path(folder), after)
+	if err == nil && len(objects) == 0 && after != "" {
+		objects, err = r.List(ctx, folder)
 	}
 	r.bookmarks.mu.Lock()
 	defer r.bookmarks.mu.Unlock()
-	r.bookmarks.tails[folder] = slices.Clone(names)
-	return names, err
+	r.bookmarks.tails[folder], _ = namesOf(objects, nil)
+	return objects, err
 }
 
 // NewestGenerations is [Repo.Tail] for the numbers of generations.
 func (r *Repo) NewestGenerations(ctx context.Context) ([]uint64, error) {
-	return numbersIn(r.Tail(ctx, Generations))
+	return numbersIn(namesOf(r.Tail(ctx, Generations)))
 }
 
 func (r *Repo) bookmark(ctx context.Context, folder Folder) (string, error) {

@@ -77,7 +77,7 @@ func writeSteps(t *testing.T, s *memoryStore, n int) {
 	var w *Writer
 	w = NewWriter(s, func() ([]byte, int) { n := w.Added(); return number(n), n }, func(error) {})
 	for step := 1; step <= n; step++ {
-		w.Add(number(step), false)
+		w.Add(number(step), 0)
 		if w.Sync(t.Context()) != nil {
 			time.Sleep(time.Second)
 		}
@@ -164,7 +164,7 @@ func TestNobodyWaitsTwiceForAStoreThatHangs(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 			defer cancel()
 			start := time.Now()
-			w.Add(number(step), false)
+			w.Add(number(step), 0)
 			err := w.Sync(ctx)
 			return time.Since(start), err
 		}
@@ -205,5 +205,26 @@ func TestTheTailBeginsAtTheNewestSummaryThatCanBeUsed(t *testing.T) {
 				t.Errorf("from the summary after %d it read %+v: %v", from, read, err)
 			}
 		})
+	}
+}
+
+// unlisted is a store that must not be listed whole.
+type unlisted struct{ *memoryStore }
+
+func (unlisted) ListJournal(context.Context) ([]checkpoint.JournalID, error) {
+	return nil, errors.New("listed whole")
+}
+
+func TestTheOpeningOfALongJournalCostsOneObject(t *testing.T) {
+	s := new(memoryStore)
+	writeSteps(t, s, 3*rollUp)
+	if first, err := NewestOpening[int](t.Context(), unlisted{s}); err != nil || *first != 1 || s.reads != 1 {
+		t.Errorf("got %v, %v, from %d objects", first, err, s.reads)
+	}
+	// Its first write failed.
+	s = &memoryStore{seq: 1}
+	writeSteps(t, s, 2)
+	if first, err := NewestOpening[int](t.Context(), s); err != nil || first == nil || *first != 1 {
+		t.Errorf("got %v, %v", first, err)
 	}
 }

@@ -71,7 +71,9 @@ func ReadTail[E any](ctx context.Context, from Source, into Fold[E], startFrom f
 	objects := make([]*object[E], len(ids))
 	for i := range slices.Backward(ids) {
 		if objects[i] == nil {
-			if err := r.fetch(ctx, ids, objects, func(j int) bool { return i-summaryEvery < j && j <= i }); err != nil {
+			// After an orderly stop the last alone will do.
+			wanted := func(j int) bool { return j == i || i < len(ids)-1 && i-summaryEvery+1 < j && j < i }
+			if err := r.fetch(ctx, ids, objects, wanted); err != nil {
 				return readError(err)
 			}
 		}
@@ -86,19 +88,6 @@ func ReadTail[E any](ctx context.Context, from Source, into Fold[E], startFrom f
 		return nil
 	}
 	return Read(ctx, from, into)
-}
-
-// LastSummary returns the summary in the newest object, or nil if that has none.
-func LastSummary(ctx context.Context, from Source) ([]byte, error) {
-	ids, err := from.ListJournal(ctx)
-	if err != nil || len(ids) == 0 {
-		return nil, readError(err)
-	}
-	o, err := (&reader[struct{}]{from: from}).readObject(ctx, ids[len(ids)-1])
-	if err != nil {
-		return nil, readError(err)
-	}
-	return o.Summary, nil
 }
 
 func readError(err error) error {
@@ -194,23 +183,29 @@ func (r *reader[E]) readObject(ctx context.Context, id checkpoint.JournalID) (*o
 	return o, nil
 }
 
-// NewestOpening returns the first entry that the newest claim wrote, or nil.
+// NewestOpening returns the first entry that the newest claim wrote, or nil. It lists all only if that is not where it should be.
 func NewestOpening[E any](ctx context.Context, from Source) (*E, error) {
-	ids, err := from.ListJournal(ctx)
-	if err != nil {
+	ids, err := from.JournalTail(ctx)
+	if err != nil || len(ids) == 0 {
 		return nil, err
 	}
-	for i, id := range slices.Backward(ids) {
-		if i > 0 && ids[i-1].Claim == id.Claim {
-			continue
-		}
-		o, err := (&reader[E]{from: from}).readObject(ctx, id)
-		if err != nil {
-			return nil, err
-		}
-		if len(o.entries) > 0 && o.First == 0 {
-			return o.entries[0], nil
+	r := reader[E]{from: from}
+	if e, err := r.opening(ctx, checkpoint.JournalID{Claim: ids[len(ids)-1].Claim, Seq: 1}); e != nil || err != nil {
+		return e, err
+	}
+	ids, err = from.ListJournal(ctx)
+	for _, id := range slices.Backward(slices.CompactFunc(ids, func(a, b checkpoint.JournalID) bool { return a.Claim == b.Claim })) {
+		if e, err := r.opening(ctx, id); e != nil || err != nil {
+			return e, err
 		}
 	}
-	return nil, nil
+	return nil, err
+}
+
+func (r *reader[E]) opening(ctx context.Context, id checkpoint.JournalID) (*E, error) {
+	o, err := r.readObject(ctx, id)
+	if err != nil || len(o.entries) == 0 || o.First != 0 {
+		return nil, err
+	}
+	return o.entries[0], nil
 }

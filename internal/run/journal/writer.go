@@ -29,10 +29,10 @@ const (
 	largeSummary    = 32 << 10
 	maxSummaryBytes = 768 << 10
 
-	// linger lets entries that nobody waits for share a write.
-	linger       = 25 * time.Millisecond
-	writeTimeout = 15 * time.Second
-	maxRetryWait = 10 * time.Second
+	firstRetryWait = 200 * time.Millisecond
+	minRetryWait   = 100 * time.Millisecond
+	writeTimeout   = 15 * time.Second
+	maxRetryWait   = 10 * time.Second
 
 	maxBatchBytes   = 1 << 20
 	maxRollUpBytes  = 2 << 20
@@ -61,10 +61,10 @@ type Appender interface {
 type Writer struct {
 	failed    func(error)
 	summarize Summarizer
-	added     chan struct{}
-	urgent    chan struct{}
-	cancel    context.CancelFunc
-	done      chan struct{}
+	// due is signalled when there is something to write, and urgent when someone waits for that.
+	due, urgent chan struct{}
+	cancel      context.CancelFunc
+	done        chan struct{}
 	// ending gives the last object a summary, so that a list of runs needs no other.
 	ending atomic.Bool
 
@@ -72,7 +72,11 @@ type Writer struct {
 	pending [][]byte
 	size    int
 	// written counts the entries before the first pending one.
-	written int
+	// Those up to taken are being written.
+	written, taken int
+	// alarm signals due at deadline, which is zero while it is not set.
+	alarm    *time.Timer
+	deadline time.Time
 	// err is why the store is taken to be failing.
 	err error
 	// progress is closed and replaced after each write.
@@ -88,23 +92,30 @@ func NewWriter(store Appender, summarize Summarizer, failed func(error)) *Writer
 	ctx, cancel := context.WithCancel(context.Background())
 	w := &Writer{
 		failed: failed, summarize: summarize, cancel: cancel, done: make(chan struct{}), progress: make(chan struct{}),
-		added: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
+		due: make(chan struct{}, 1), urgent: make(chan struct{}, 1),
 	}
+	w.alarm = time.AfterFunc(NoHurry, func() { signal(w.due) })
 	go w.run(ctx, &objects{store: store, writer: rand.Text()})
 	return w
 }
 
-// Add queues an entry, and never blocks. One that can wait goes with the next that cannot.
+// NoHurry is for an entry that goes with whichever comes next.
+const NoHurry = 1000 * time.Hour
+
+// Add queues an entry, and never blocks. Its write begins within the given time, and takes all that are queued by then.
 // A nil entry keeps its number, and shows a reader that it is lost. None may have over 2 MiB, or no object could hold it.
-func (w *Writer) Add(entry []byte, canWait bool) {
+func (w *Writer) Add(entry []byte, within time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.size > maxPendingBytes {
 		entry = nil
 	}
 	w.pending, w.size = append(w.pending, append(entry, '\n')), w.size+len(entry)+1
-	if !canWait || w.size > maxBatchBytes {
-		signal(w.added)
+	if w.size > maxBatchBytes {
+		signal(w.due)
+	} else if deadline := time.Now().Add(within); w.deadline.IsZero() || deadline.Before(w.deadline) {
+		w.deadline = deadline
+		w.alarm.Reset(within)
 	}
 }
 
@@ -129,6 +140,13 @@ func signal(c chan struct{}) {
 	}
 }
 
+func drain(c chan struct{}) {
+	select {
+	case <-c:
+	default:
+	}
+}
+
 var errSlow = errors.New("the store is slow")
 
 // Sync waits until all that was added is in the store, but not for a store that
@@ -149,8 +167,10 @@ func (w *Writer) wait(ctx context.Context, retry bool) error {
 		if w.err != nil && !retry {
 			return w.err
 		}
-		signal(w.added)
-		signal(w.urgent)
+		if target > w.taken || w.err != nil {
+			signal(w.due)
+			signal(w.urgent)
+		}
 		progress := w.progress
 		w.mu.Unlock()
 		var err error
@@ -174,21 +194,22 @@ func (w *Writer) wait(ctx context.Context, retry bool) error {
 
 func (w *Writer) run(ctx context.Context, to *objects) {
 	defer close(w.done)
+	defer w.alarm.Stop()
 	for failures := 0; ; {
 		select {
-		case <-w.added:
+		case <-w.due:
 		case <-ctx.Done():
 			return
 		}
 		if failures > 0 {
 			// Not even Close may turn the retries into a busy loop.
-			time.Sleep(4 * linger)
-		}
-		select {
-		case <-time.After(min(linger<<min(3*failures, 12), maxRetryWait)):
-		case <-w.urgent:
-		case <-ctx.Done():
-			return
+			time.Sleep(minRetryWait)
+			select {
+			case <-time.After(min(firstRetryWait<<min(3*(failures-1), 9), maxRetryWait)):
+			case <-w.urgent:
+			case <-ctx.Done():
+				return
+			}
 		}
 		var summary []byte
 		covered := -1
@@ -225,6 +246,15 @@ func (w *Writer) batch(covered int) (first int, lines [][]byte) {
 	for size := 0; n < len(w.pending) && size < maxBatchBytes && w.written+n != covered; n++ {
 		size += len(w.pending[n])
 	}
+	if w.taken = w.written + n; n < len(w.pending) {
+		signal(w.due)
+	} else {
+		// What asked for this write must not cause another.
+		w.alarm.Stop()
+		w.deadline = time.Time{}
+		drain(w.due)
+		drain(w.urgent)
+	}
 	return w.written, w.pending[:n:n]
 }
 
@@ -236,9 +266,8 @@ func (w *Writer) settle(lines [][]byte, err error) {
 			w.size -= len(line)
 		}
 		w.pending, w.written = slices.Clone(w.pending[len(lines):]), w.written+len(lines)
-	}
-	if len(w.pending) > 0 {
-		signal(w.added)
+	} else {
+		signal(w.due)
 	}
 	close(w.progress)
 	w.progress = make(chan struct{})

@@ -83,7 +83,7 @@ func (r *Run) Add(e run.Event) {
 	e.Time = r.Now
 	line, err := json.Marshal(e)
 	r.must(err)
-	r.writer.Add(line, false)
+	r.writer.Add(line, journal.NoHurry)
 }
 
 // Sync makes the entries so far an object of the journal.

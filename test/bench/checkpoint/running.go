@@ -111,7 +111,7 @@ func (b *bench) stutter() {
 	for range b.rounds {
 		b.remove("store", "state")
 		syscall.Sync()
-		s := b.serve("--upstream", model.URL, "--step-checkpoints", "--transcript-delay", "0s")
+		s := b.serve("--upstream", model.URL, "--step-checkpoints")
 		idle = append(idle, s.delaysDuring(epoch, func() { time.Sleep(2 * time.Second) })...)
 		saving = append(saving, s.delaysDuring(epoch, func() { s.checkpoint() })...)
 		for range 10 {

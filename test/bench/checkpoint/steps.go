@@ -24,6 +24,9 @@ type agent struct {
 	model   *httptest.Server
 	editTen func()
 	steps   int
+	// note, if set, writes a record to the agent's transcript. A result's follows its request by lateBy.
+	note   func(record string)
+	lateBy time.Duration
 	// waits last from a model request to its tool call, and commits until the step is in the store.
 	waits, commits []time.Duration
 }
@@ -36,7 +39,7 @@ func (b *bench) startAgent(editTen func(), args ...string) *agent {
 		fmt.Fprintf(w, `data: {"id":"c","choices":[{"index":0,"delta":{"tool_calls":[%s]},"finish_reason":"tool_calls"}]}`+"\n\ndata: [DONE]\n\n",
 			toolCall(r.Header.Get("Step")))
 	}))
-	a.running = b.serve(append([]string{"--upstream", a.model.URL, "--step-checkpoints", "--transcript-delay", "0s"}, args...)...)
+	a.running = b.serve(append([]string{"--upstream", a.model.URL, "--step-checkpoints"}, args...)...)
 	return a
 }
 
@@ -56,6 +59,7 @@ func (a *agent) step() {
 		messages += fmt.Sprintf(`,{"role":"assistant","tool_calls":[%s]},{"role":"tool","tool_call_id":"call_%d","content":"done %[2]d"}`,
 			toolCall(fmt.Sprint(a.steps)), a.steps)
 	}
+	result := fmt.Sprintf(`{"role":"tool","tool_call_id":"call_%d","content":"done"}`, a.steps)
 	a.steps++
 	request := must(http.NewRequest(http.MethodPost, a.url+"/v1/chat/completions", strings.NewReader(`{"model":"m","stream":true,"messages":[`+messages+`]}`)))
 	request.Header = http.Header{"Content-Type": {"application/json"}, "Step": {fmt.Sprint(a.steps)}}
@@ -64,6 +68,10 @@ func (a *agent) step() {
 	syscall.Sync()
 
 	began := time.Now()
+	if a.note != nil {
+		time.AfterFunc(a.lateBy, func() { a.note(result) })
+		defer a.note(toolCall(fmt.Sprint(a.steps)))
+	}
 	resp, err := http.DefaultClient.Do(request)
 	check(err)
 	defer resp.Body.Close()
@@ -80,12 +88,14 @@ func (a *agent) step() {
 	case <-time.After(time.Minute):
 		log.Panic("a step was not committed")
 	}
-	a.commits = append(a.commits, time.Since(began))
+	if a.commits = append(a.commits, time.Since(began)); a.steps == 1 {
+		a.waits, a.commits = nil, nil // that request brought no results
+	}
 }
 
 // work takes some steps after a first save.
 func (a *agent) work(steps int, between func()) {
-	for range steps {
+	for len(a.commits) < steps {
 		a.step()
 		between()
 	}
@@ -122,7 +132,26 @@ func (b *bench) step() {
 	row("A step of ten edits, the tool call's wait", median(a.waits), "git", median(git[1:]), "")
 	loneRow("A running sidecar: memory between steps", a.memory("VmRSS"), "")
 	loneRow("A running sidecar: peak memory", a.memory("VmHWM"), "under 128 MiB")
+	a.keepTranscript(b.path("work/transcript.jsonl"))
+	for _, a.lateBy = range []time.Duration{0, 50 * time.Millisecond} {
+		a.commits = nil
+		a.work(5*b.rounds, runTool)
+		loneRow(fmt.Sprintf("The same step, until it is stored, if its transcript is written after %v", a.lateBy), median(a.commits), "under 100 ms")
+	}
+	a.checkpoint()
 	b.restoreExactly()
+}
+
+// keepTranscript declares one, and has each call and each result written to it.
+func (a *agent) keepTranscript(path string) {
+	resp, err := http.Post(a.url+"/_sidecar/declare", "", strings.NewReader(fmt.Sprintf(`{"kind":"transcript","path":%q}`, path)))
+	check(err)
+	check(resp.Body.Close())
+	a.note = func(record string) {
+		file := must(os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
+		must(fmt.Fprintln(file, record))
+		check(file.Close())
+	}
 }
 
 // history keeps every generation, which is harder than the default retention.
