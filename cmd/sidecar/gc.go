@@ -7,16 +7,16 @@ import (
 	"time"
 )
 
-// gcPercent lets the heap grow between collections by a quarter and at least by 3 MiB, or by
-// twice that while they come fast. No fixed GOGC does: most of a large heap is the workspace's
+// gcPercent lets the heap grow between collections by a quarter or, while those come fast, by
+// half; and always to 10 MiB. No fixed GOGC does: most of a large heap is the workspace's
 // tree, which is never garbage, and a small one would be collected at every other request.
 func gcPercent(inUse uint64, sinceLast time.Duration) int {
-	const room, least, most = 3 << 20, 25, 100
-	percent := int(min(max(100*room/max(inUse, 1), least), most))
+	const smallest, most = 10 << 20, 300
+	least := 25
 	if sinceLast < 250*time.Millisecond {
-		return 2 * percent
+		least = 50
 	}
-	return percent
+	return max(int(min(100*smallest/max(inUse, 1), 100+most))-100, least)
 }
 
 // paceGC applies gcPercent, now and after each collection. Last is when it did so before.
