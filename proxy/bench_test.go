@@ -10,6 +10,7 @@ import (
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/fakewarp"
 	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/proxy"
 )
@@ -46,7 +47,7 @@ func relayer(t testing.TB, p fakeagent.Protocol, body string, streams ...string)
 }
 
 func allProtocols() []fakeagent.Protocol {
-	return []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakeagent.MultiAgent()}
+	return []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakewarp.MultiAgent()}
 }
 
 const benchEvents = 2000

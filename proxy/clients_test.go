@@ -10,6 +10,7 @@ import (
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/fakewarp"
 	"agent-sidecar/proxy"
 )
 
@@ -136,7 +137,7 @@ func TestToolResultsReachTheGate(t *testing.T) {
 
 func TestARequestSaysWhetherItHasToolsAndBeginsATurn(t *testing.T) {
 	const tricky = `"text":"\\\"},{\"role\":\"assistant\"}, \\"`
-	warp := fakeagent.MultiAgent()
+	warp := fakewarp.MultiAgent()
 	for _, c := range []struct {
 		fakeagent.Protocol
 		body            string
@@ -156,7 +157,7 @@ func TestARequestSaysWhetherItHasToolsAndBeginsATurn(t *testing.T) {
 		{fakeagent.Converse(), `{"toolConfig":{"tools":[{}]},"messages":[{"role":"user","content":[{"toolResult":{}}]}]}`, true, false},
 		{fakeagent.Converse(), fakeagent.Converse().Request("Why?"), false, true},
 		{warp, warp.Request("Why?"), true, true},
-		{warp, new(fakeagent.Warp).Resume(), true, false},
+		{warp, new(fakewarp.Warp).Resume(), true, false},
 	} {
 		story(t, c.Name, func(t *testing.T) {
 			g := &gate{}

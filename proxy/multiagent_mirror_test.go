@@ -10,8 +10,8 @@ import (
 	"sync"
 	"testing"
 
-	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/fakewarp"
 )
 
 // Whatever the server does and wherever it is cut, the tasks in a resume are
@@ -53,8 +53,8 @@ type warpServer struct {
 }
 
 // client returns a new client that has been through the conversation so far.
-func (s *warpServer) client() *fakeagent.Warp {
-	client := new(fakeagent.Warp)
+func (s *warpServer) client() *fakewarp.Warp {
+	client := new(fakewarp.Warp)
 	for i, stream := range s.streams {
 		if i > 0 {
 			_, _ = client.End()
@@ -121,8 +121,8 @@ func (s *warpServer) answer(req fm.Request) fm.Turn {
 	client := s.client()
 	_, _ = client.End()
 	if own := client.Resume(); s.sends > 1 {
-		got, rest := fakeagent.DescribeWarpRequest(string(req.Body))
-		want, _ := fakeagent.DescribeWarpRequest(own)
+		got, rest := fakewarp.DescribeWarpRequest(string(req.Body))
+		want, _ := fakewarp.DescribeWarpRequest(own)
 		equal(s.t, "tasks", got, want)
 		s.resumes += strings.Count(rest, "resume_conversation")
 	}
@@ -158,7 +158,7 @@ func (s *warpServer) id() string {
 // warpAttempt writes one stream, and follows it with a client of its own.
 type warpAttempt struct {
 	*warpServer
-	client        *fakeagent.Warp
+	client        *fakewarp.Warp
 	stream        string
 	pending       []string
 	awake         []string        // the tasks that this attempt knows of

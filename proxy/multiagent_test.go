@@ -10,16 +10,17 @@ import (
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/fakewarp"
 	"agent-sidecar/proxy"
 )
 
 func TestMultiAgentConforms(t *testing.T) {
-	conform(t, subject{Protocol: fakeagent.MultiAgent(), native: true, tool: "run_shell_command"})
+	conform(t, subject{Protocol: fakewarp.MultiAgent(), native: true, tool: "run_shell_command"})
 }
 
 // warpInit, warpActions and the rest write events in protobuf's text format.
 func warpInit(conversation, run string) string {
-	return fakeagent.WarpEvent(fmt.Sprintf(`init{conversation_id:%q request_id:"request" run_id:%q}`, conversation, run))
+	return fakewarp.WarpEvent(fmt.Sprintf(`init{conversation_id:%q request_id:"request" run_id:%q}`, conversation, run))
 }
 
 func warpActions(actions ...string) string {
@@ -27,7 +28,7 @@ func warpActions(actions ...string) string {
 	for _, action := range actions {
 		text += "actions{" + action + "}"
 	}
-	return fakeagent.WarpEvent("client_actions{" + text + "}")
+	return fakewarp.WarpEvent("client_actions{" + text + "}")
 }
 
 func warpAdd(task, id, body string) string {
@@ -38,7 +39,7 @@ func warpSay(id, text string) string {
 	return warpActions(warpAdd("root", id, fmt.Sprintf(`agent_output{text:%q}`, text)))
 }
 
-func warpDone() string { return fakeagent.WarpEvent("finished{done{}}") }
+func warpDone() string { return fakewarp.WarpEvent("finished{done{}}") }
 
 // warpOpening leaves the client with a root task and some text.
 func warpOpening() string {
@@ -46,9 +47,9 @@ func warpOpening() string {
 }
 
 // turn sends a client's request, and gives that client the answer.
-func (r *rig) turn(client *fakeagent.Warp, body string) reply {
+func (r *rig) turn(client *fakewarp.Warp, body string) reply {
 	r.t.Helper()
-	p := fakeagent.MultiAgent()
+	p := fakewarp.MultiAgent()
 	p.Read = client.Read
 	return r.post(p, body)
 }
@@ -63,12 +64,12 @@ func leftToClient(t *testing.T, got reply, decisions string) {
 }
 
 func TestMultiAgentResumes(t *testing.T) {
-	warp := fakeagent.MultiAgent()
+	warp := fakewarp.MultiAgent()
 	story(t, "the resume is the request that the client would have built", func(t *testing.T) {
 		const copied = `settings{model_config{base:"auto"} api_keys{key:"sk-1"}} existing_suggestions{} mcp_context{} later:"kept"`
 		const context, metadata = `directory{pwd:"/work"} project_rules{} later:"kept"`, `ambient_agent_task_id:"a" parent_agent_id:"p" agent_name:"n"`
 		model := fm.Script(fm.Raw(warpOpening()), fm.Raw(warpDone()))
-		got := newRig(t, model).post(warp, fakeagent.WarpRequest(copied+`
+		got := newRig(t, model).post(warp, fakewarp.WarpRequest(copied+`
 			input{user_inputs{inputs{user_query{query:"Why?"}}}
 			      context{`+context+` current_time{seconds:1} executed_shell_commands{} selected_text{} images{} files{}}}
 			metadata{`+metadata+` forked_from_conversation_id:"old"
@@ -77,8 +78,8 @@ func TestMultiAgentResumes(t *testing.T) {
 		whole(t, got, start)
 
 		resume := model.Requests()[1]
-		tasks, rest := fakeagent.DescribeWarpRequest(string(resume.Body))
-		wantTasks, wantRest := fakeagent.DescribeWarpRequest(fakeagent.WarpRequest(copied + fmt.Sprintf(`
+		tasks, rest := fakewarp.DescribeWarpRequest(string(resume.Body))
+		wantTasks, wantRest := fakewarp.DescribeWarpRequest(fakewarp.WarpRequest(copied + fmt.Sprintf(`
 			task_context{tasks{id:"root" messages{id:"first" agent_output{text:%q}}}}
 			input{resume_conversation{} context{`+context+` current_time{seconds:%d}}}
 			metadata{`+metadata+` conversation_id:"conversation"
@@ -151,7 +152,7 @@ func TestMultiAgentResumes(t *testing.T) {
 			fm.Think("Hm.").Call("ls", "b").Then(fm.EOF), fm.Say("Two.").Call("ls", "b").Then(fm.Reset), fm.Call("ls", "b"),
 			fm.Say(sentence))
 		var mentioned []bool
-		client := new(fakeagent.Warp)
+		client := new(fakewarp.Warp)
 		g := &gate{entered: func(a proxy.Arrival) { mentioned = append(mentioned, a.Mentions("call_2_0")) }}
 		r := newRig(t, model, func(o *proxy.Options) { o.Gate = g })
 		whole(t, r.turn(client, client.Query("Look.")), "One.", "ls(a)")
@@ -167,7 +168,7 @@ func TestMultiAgentResumes(t *testing.T) {
 }
 
 func TestMultiAgentEndings(t *testing.T) {
-	warp := fakeagent.MultiAgent()
+	warp := fakewarp.MultiAgent()
 	text := func(action string) string { return warpOpening() + warpActions(action) + warpSay("last", ".") }
 	for name, stream := range map[string]string{
 		"an unknown action":          text("later{}"),
@@ -191,7 +192,7 @@ func TestMultiAgentEndings(t *testing.T) {
 		equal(t, "stream", got.body, warpOpening())
 	})
 	story(t, "a 401 during a resume leaves the client to renew its token and resume", func(t *testing.T) {
-		client := new(fakeagent.Warp)
+		client := new(fakewarp.Warp)
 		r := newRig(t, fm.Script(fm.Say(start).Call("ls", "a").Then(fm.Reset), fm.Refuse(401), fm.Say(sentence).Call("ls", "a").Resuming()))
 		leftToClient(t, r.turn(client, client.Query("Look.")), "reset:resume, key_refused:none/not_recoverable")
 		whole(t, r.turn(client, client.Resume()), strings.TrimPrefix(sentence, start), "ls(a)")
@@ -206,7 +207,7 @@ func TestMultiAgentEndings(t *testing.T) {
 	story(t, "a spent budget ends in a finished that the client does not retry, even before headers", func(t *testing.T) {
 		model := fm.Script(fm.Refuse(503).Body("Busy \xff"))
 		got := newRig(t, model).ask(warp)
-		equal(t, "stream", got.body, fakeagent.WarpEvent("finished{internal_error{message:\"Busy \uFFFD\"}}"))
+		equal(t, "stream", got.body, fakewarp.WarpEvent("finished{internal_error{message:\"Busy \uFFFD\"}}"))
 		equal(t, "sends", len(model.Requests()), 4)
 	})
 	story(t, "without a budget the client keeps its own recovery", func(t *testing.T) {
@@ -248,7 +249,7 @@ func TestMultiAgentEndings(t *testing.T) {
 		story(t, input+" is retried and never resumed", func(t *testing.T) {
 			passive := warp
 			passive.Path = path
-			got := newRig(t, fm.Script(fm.Fail(fm.Reset), fm.Say(start).Then(fm.Reset))).post(passive, fakeagent.WarpRequest("input{"+input+"{}}"))
+			got := newRig(t, fm.Script(fm.Fail(fm.Reset), fm.Say(start).Then(fm.Reset))).post(passive, fakewarp.WarpRequest("input{"+input+"{}}"))
 			leftToClient(t, got, "reset:retry, reset:none/resume_not_allowed/passive_request")
 			equal(t, "side", got.request.Side, true)
 		})
@@ -259,9 +260,9 @@ func TestMultiAgentEndings(t *testing.T) {
 }
 
 func TestMultiAgentWire(t *testing.T) {
-	warp := fakeagent.MultiAgent()
+	warp := fakewarp.MultiAgent()
 	story(t, "bare, empty and unknown events pass unchanged", func(t *testing.T) {
-		stream := warpOpening() + "data:\n\n: ping\n\nevent: x\ndata: \"\"\n\n" + fakeagent.WarpEvent(`later:"new"`) + warpActions("later{}") + "data: GgISAA==\n\n"
+		stream := warpOpening() + "data:\n\n: ping\n\nevent: x\ndata: \"\"\n\n" + fakewarp.WarpEvent(`later:"new"`) + warpActions("later{}") + "data: GgISAA==\n\n"
 		got := newRig(t, fm.Script(fm.Raw(stream))).ask(warp)
 		whole(t, got, start)
 		equal(t, "stream", got.body, stream)
@@ -290,7 +291,7 @@ func TestMultiAgentWire(t *testing.T) {
 		}
 	})
 	story(t, "a key that the server quotes from the body is not recorded", func(t *testing.T) {
-		got := newRig(t, fm.Script(fm.Refuse(400).Body("invalid key "+fakeagent.WarpKey))).ask(warp)
+		got := newRig(t, fm.Script(fm.Refuse(400).Body("invalid key "+fakewarp.WarpKey))).ask(warp)
 		equal(t, "message", got.decisions[0].Failure.Message, "the upstream answered 400: invalid key […]")
 	})
 }

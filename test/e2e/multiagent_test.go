@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/fakewarp"
 )
 
 func TestWarpFinishesATaskThroughCuts(t *testing.T) {
@@ -19,7 +19,7 @@ func TestWarpFinishesATaskThroughCuts(t *testing.T) {
 		fm.Refuse(503), fm.Say(summary))
 	sidecar := binary.ServeRoute(t, "warp", model)
 
-	var client fakeagent.Warp
+	var client fakewarp.Warp
 	turn := func(body string) string {
 		t.Helper()
 		resp, err := http.Post(sidecar.URL+"/warp/ai/multi-agent", "application/x-protobuf", strings.NewReader(body))
@@ -45,7 +45,7 @@ func TestWarpFinishesATaskThroughCuts(t *testing.T) {
 		t.Errorf("the second cut was logged as %s", line)
 	}
 	sidecar.Stop()
-	for _, private := range []string{fakeagent.WarpKey, "invoice", "Totals"} {
+	for _, private := range []string{fakewarp.WarpKey, "invoice", "Totals"} {
 		if strings.Contains(sidecar.Log(), private) {
 			t.Errorf("the log holds %q", private)
 		}

@@ -13,6 +13,7 @@ import (
 
 	"agent-sidecar/internal/testkit/fakeagent"
 	"agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/fakewarp"
 	"agent-sidecar/internal/testkit/sidecartest"
 	"agent-sidecar/internal/testkit/telemetrytest"
 )
@@ -78,7 +79,7 @@ func TestTelemetryHoldsNoPromptAnswerOrKey(t *testing.T) {
 			}
 
 			var wg sync.WaitGroup
-			for _, protocol := range []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakeagent.MultiAgent()} {
+			for _, protocol := range []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakewarp.MultiAgent()} {
 				streamed := protocol.Request(markedPrompt)
 				for _, body := range slices.Compact([]string{streamed, strings.Replace(streamed, `"stream":true`, `"stream":false`, 1)}) {
 					for fault := range faults {

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakewarp"
 	"agent-sidecar/proxy"
 )
 
@@ -22,7 +23,7 @@ const (
 )
 
 var protocols = []fakeagent.Protocol{
-	fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), stored(), fakeagent.Gemini(), fakeagent.MultiAgent(),
+	fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), stored(), fakeagent.Gemini(), fakewarp.MultiAgent(),
 	fakeagent.Invoke(), fakeagent.Converse(), unstreamed(), plainEvents(),
 }
 

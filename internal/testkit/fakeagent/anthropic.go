@@ -26,8 +26,8 @@ type anthropic struct {
 	signed bool
 }
 
-func (r *anthropic) read(a *Answer, ev event) (bool, error) {
-	if ev.name == "ping" || ev == (event{}) {
+func (r *anthropic) read(a *Answer, ev Event) (bool, error) {
+	if ev.name == "ping" || ev == (Event{}) {
 		a.KeepAlives++
 		return false, nil
 	}
@@ -36,11 +36,11 @@ func (r *anthropic) read(a *Answer, ev event) (bool, error) {
 	case err != nil:
 		return false, err
 	case e.Get("type").Str != ev.name:
-		return false, fmt.Errorf("event %q holds %s", ev.name, ev.data)
+		return false, fmt.Errorf("event %q holds %s", ev.name, ev.Data)
 	case ev.name == "error":
 		return true, &Failure{e.Get("error.type").Str + ": " + e.Get("error.message").Str}
 	case (ev.name == "message_start") != (a.ID == ""):
-		return false, errors.New("message_start must come first, and once: " + ev.data)
+		return false, errors.New("message_start must come first, and once: " + ev.Data)
 	}
 
 	switch ev.name {

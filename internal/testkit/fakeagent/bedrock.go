@@ -43,9 +43,9 @@ func readFrames(stream string, r reader) (a Answer, _ error) {
 		if err != nil {
 			return a, fmt.Errorf("a broken frame: %w", err)
 		}
-		last, ev := true, event{fmt.Sprint(frame.Headers.Get(":event-type")), string(frame.Payload)}
+		last, ev := true, Event{fmt.Sprint(frame.Headers.Get(":event-type")), string(frame.Payload)}
 		if exception := frame.Headers.Get(":exception-type"); exception != nil {
-			err = &Failure{exception.String() + ": " + gjson.Get(ev.data, "message").Str}
+			err = &Failure{exception.String() + ": " + gjson.Get(ev.Data, "message").Str}
 		} else {
 			last, err = r.read(&a, ev)
 		}
@@ -64,13 +64,13 @@ func readFrames(stream string, r reader) (a Answer, _ error) {
 
 type invoke struct{ anthropic }
 
-func (r *invoke) read(a *Answer, ev event) (bool, error) {
-	inner, err := base64.StdEncoding.DecodeString(gjson.Get(ev.data, "bytes").Str)
+func (r *invoke) read(a *Answer, ev Event) (bool, error) {
+	inner, err := base64.StdEncoding.DecodeString(gjson.Get(ev.Data, "bytes").Str)
 	name := gjson.GetBytes(inner, "type").Str
 	if err != nil || ev.name != "chunk" || name == "" || name == "error" { // SDKs raise only exceptions
-		return false, fmt.Errorf("not a chunk of a message: %s %s", ev.name, ev.data)
+		return false, fmt.Errorf("not a chunk of a message: %s %s", ev.name, ev.Data)
 	}
-	return r.anthropic.read(a, event{name, string(inner)})
+	return r.anthropic.read(a, Event{name, string(inner)})
 }
 
 type converse struct {
@@ -80,7 +80,7 @@ type converse struct {
 	signed  bool
 }
 
-func (r *converse) read(a *Answer, ev event) (bool, error) {
+func (r *converse) read(a *Answer, ev Event) (bool, error) {
 	e, err := ev.json()
 	switch {
 	case err != nil:
@@ -88,11 +88,11 @@ func (r *converse) read(a *Answer, ev event) (bool, error) {
 	case ev.name == "keepAlive":
 		a.KeepAlives++
 	case (ev.name == "messageStart") == r.started:
-		return false, errors.New("messageStart must come first, and once: " + ev.data)
+		return false, errors.New("messageStart must come first, and once: " + ev.Data)
 	case ev.name == "messageStart":
 		r.started = true
 	case (ev.name == "metadata") != (a.Finish != ""):
-		return false, errors.New("metadata, and nothing else, must follow messageStop: " + ev.data)
+		return false, errors.New("metadata, and nothing else, must follow messageStop: " + ev.Data)
 	case ev.name == "metadata":
 		a.InputTokens = e.Get("usage.inputTokens").Int()
 		return true, nil

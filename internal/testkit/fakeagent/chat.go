@@ -24,16 +24,16 @@ type chat struct {
 	usages   int
 }
 
-func (r *chat) read(a *Answer, ev event) (bool, error) {
+func (r *chat) read(a *Answer, ev Event) (bool, error) {
 	switch {
-	case ev == event{}:
+	case ev == Event{}:
 		a.KeepAlives++
 		return false, nil
 	case ev.name != "":
 		return false, errors.New("a named event: " + ev.name)
-	case ev.data == "[DONE]" && (a.Finish == "" || r.roles != 1 || r.usages > 1):
+	case ev.Data == "[DONE]" && (a.Finish == "" || r.roles != 1 || r.usages > 1):
 		return false, errors.New("want one role, one finish reason and at most one usage before [DONE]")
-	case ev.data == "[DONE]":
+	case ev.Data == "[DONE]":
 		return true, nil
 	}
 	e, err := ev.json()

@@ -49,32 +49,32 @@ type Failure struct {
 
 func (f *Failure) Error() string { return "error in the stream: " + f.Message }
 
-// event is a server-sent event, or a comment if it has neither name nor data.
-type event struct {
-	name, data string
+// Event is a server-sent event, or a comment if it has neither name nor data.
+type Event struct {
+	name, Data string
 }
 
-func (e event) json() (gjson.Result, error) {
-	if !gjson.Valid(e.data) {
-		return gjson.Result{}, errors.New("an event is not JSON: " + e.data)
+func (e Event) json() (gjson.Result, error) {
+	if !gjson.Valid(e.Data) {
+		return gjson.Result{}, errors.New("an event is not JSON: " + e.Data)
 	}
-	return gjson.Parse(e.data), nil
+	return gjson.Parse(e.Data), nil
 }
 
-// events splits a stream, apart from the sidecar's own reader so that each checks the other.
-func events(stream string) ([]event, error) {
-	var all []event
+// Events splits a stream, apart from the sidecar's own reader so that each checks the other.
+func Events(stream string) ([]Event, error) {
+	var all []Event
 	for stream != "" {
 		block, rest, whole := strings.Cut(stream, "\n\n")
 		if !whole {
 			return all, errors.New("the stream ends in half an event: " + block)
 		}
-		var ev event
+		var ev Event
 		for line := range strings.SplitSeq(block, "\n") {
 			if value, ok := strings.CutPrefix(line, "event: "); ok {
 				ev.name = value
 			} else if value, ok := strings.CutPrefix(line, "data: "); ok {
-				ev.data += value
+				ev.Data += value
 			}
 		}
 		all, stream = append(all, ev), rest
@@ -85,20 +85,20 @@ func events(stream string) ([]event, error) {
 // reader gathers an answer from events.
 type reader interface {
 	// read reports whether the event is the last that a stream may have.
-	read(*Answer, event) (last bool, err error)
+	read(*Answer, Event) (last bool, err error)
 }
 
 // readAll feeds a stream to a reader.
 func readAll(stream string, r reader) (Answer, error) {
 	var a Answer
-	all, err := events(stream)
+	all, err := Events(stream)
 	if err != nil {
 		return a, err
 	}
 	for i, ev := range all {
 		last, err := r.read(&a, ev)
 		if last && i < len(all)-1 {
-			return a, errors.New("an event follows the ending: " + all[i+1].data)
+			return a, errors.New("an event follows the ending: " + all[i+1].Data)
 		}
 		if last || err != nil {
 			return a, err

@@ -37,8 +37,8 @@ type item struct {
 	due []string
 }
 
-func (r *responses) read(a *Answer, ev event) (bool, error) {
-	if ev == (event{}) {
+func (r *responses) read(a *Answer, ev Event) (bool, error) {
+	if ev == (Event{}) {
 		a.KeepAlives++
 		return false, nil
 	}
@@ -49,11 +49,11 @@ func (r *responses) read(a *Answer, ev event) (bool, error) {
 	name, number := e.Get("type").Str, e.Get("sequence_number")
 	switch {
 	case ev.name != "" && ev.name != name:
-		return false, fmt.Errorf("event %q holds %s", ev.name, ev.data)
+		return false, fmt.Errorf("event %q holds %s", ev.name, ev.Data)
 	case number.Exists() && number.Int() != r.sequence:
-		return false, fmt.Errorf("sequence number %d is due: %s", r.sequence, ev.data)
+		return false, fmt.Errorf("sequence number %d is due: %s", r.sequence, ev.Data)
 	case !number.Exists() && name != "keepalive" && !strings.HasSuffix(name, ".delta"):
-		return false, errors.New("no sequence number: " + ev.data)
+		return false, errors.New("no sequence number: " + ev.Data)
 	case number.Exists() || name != "keepalive":
 		r.sequence++
 	}
@@ -62,7 +62,7 @@ func (r *responses) read(a *Answer, ev event) (bool, error) {
 	case name == "error" || name == "response.failed" || r.failure != "":
 		return r.fail(name, e)
 	case (name == "response.created") != (r.identity == ""):
-		return false, errors.New("response.created must come first, and once: " + ev.data)
+		return false, errors.New("response.created must come first, and once: " + ev.Data)
 	case name == "keepalive":
 		a.KeepAlives++
 		return false, nil

@@ -17,6 +17,7 @@ import (
 	"agent-sidecar/internal/status"
 	"agent-sidecar/internal/testkit/fakeagent"
 	fm "agent-sidecar/internal/testkit/fakemodel"
+	"agent-sidecar/internal/testkit/fakewarp"
 	"agent-sidecar/internal/testkit/sidecartest"
 )
 
@@ -32,7 +33,7 @@ const (
 )
 
 func protocols() []fakeagent.Protocol {
-	return []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakeagent.MultiAgent()}
+	return []fakeagent.Protocol{fakeagent.Anthropic(), fakeagent.Chat(), fakeagent.Responses(), fakeagent.Gemini(), fakewarp.MultiAgent()}
 }
 
 // rig is agents, a sidecar, nginx and a model, in that order.

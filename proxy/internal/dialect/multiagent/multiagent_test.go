@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"agent-sidecar/internal/testkit/fakeagent"
+	"agent-sidecar/internal/testkit/fakewarp"
 	"agent-sidecar/proxy/internal/dialect"
 	"agent-sidecar/proxy/internal/framing/sse"
 	"agent-sidecar/proxy/internal/upstream"
@@ -33,14 +33,14 @@ func deliver(c dialect.Call, out []byte, events ...string) []byte {
 	return out
 }
 
-func act(action string) string { return fakeagent.WarpEvent("client_actions{actions{" + action + "}}") }
+func act(action string) string { return fakewarp.WarpEvent("client_actions{actions{" + action + "}}") }
 
 func patch(action, body, path string) string {
 	return act(fmt.Sprintf(`%s{task_id:"root" message{id:"m" %s} mask{paths:%q}}`, action, body, path))
 }
 
 func opening(body string) []string {
-	return []string{fakeagent.WarpEvent(`init{conversation_id:"c"}`), act(`create_task{task{id:"root" messages{id:"m" ` + body + `}}}`)}
+	return []string{fakewarp.WarpEvent(`init{conversation_id:"c"}`), act(`create_task{task{id:"root" messages{id:"m" ` + body + `}}}`)}
 }
 
 const (
@@ -66,10 +66,10 @@ func TestMasks(t *testing.T) {
 			call := begin(nil)
 			deliver(call, nil, append(opening(c.before), c.event)...)
 			res, obstacle := call.Resume(dialect.Cut{})
-			got, _ := fakeagent.DescribeWarpRequest(res.Request.Body.String())
+			got, _ := fakewarp.DescribeWarpRequest(res.Request.Body.String())
 			want, wantObstacle := "", mirrorInDoubt
 			if c.after != "" {
-				want, _ = fakeagent.DescribeWarpRequest(fakeagent.WarpRequest(`task_context{tasks{id:"root" messages{id:"m" ` + c.after + `}}}`))
+				want, _ = fakewarp.DescribeWarpRequest(fakewarp.WarpRequest(`task_context{tasks{id:"root" messages{id:"m" ` + c.after + `}}}`))
 				wantObstacle = ""
 			}
 			if diff := cmp.Diff([]string{want, wantObstacle}, []string{got, obstacle}); diff != "" {
@@ -141,11 +141,11 @@ func FuzzCall(f *testing.F) {
 		for _, event := range events {
 			stream, _ = base64.URLEncoding.AppendDecode(stream, []byte(strings.Trim(sse.Parse(event).Data, `"`)))
 		}
-		f.Add([]byte(fakeagent.WarpRequest(request)), stream)
+		f.Add([]byte(fakewarp.WarpRequest(request)), stream)
 	}
 	seed(`input{context{images{}}} metadata{logging{key:"entrypoint"}}`, append(opening(`agent_output{text:"a"}`),
 		act("begin_transaction{}"), patch(extend, `agent_output{text:"b"}`, "agent_output.text"), patch(update, "citations{}", "citations"),
-		act(`add_messages_to_task{task_id:"root" messages{tool_call{run_shell_command{}}}}`), act("rollback_transaction{}"), fakeagent.WarpEvent("finished{done{}}"))...)
+		act(`add_messages_to_task{task_id:"root" messages{tool_call{run_shell_command{}}}}`), act("rollback_transaction{}"), fakewarp.WarpEvent("finished{done{}}"))...)
 	seed(`task_context{tasks{id:"root" messages{id:"m" tool_call{subagent{task_id:"sub"}}}} tasks{id:"sub" dependencies{parent_task_id:"root"} messages{tool_call{subagent{task_id:"root"}}}}}`,
 		opening("")[0], act(`update_task_description{task_id:"sub" description:"d"}`),
 		act(`move_messages_to_new_task{source_task_id:"root" new_task{id:"old"} first_message_id:"m" last_message_id:"m" expected_message_count:1 replacement_messages{}}`))

@@ -93,14 +93,13 @@ func (c *call) Kept() int64 { return int64(cap(c.journal.events)) }
 
 func (c *call) Begin(start dialect.Start) {
 	c.sends++
-	c.got, c.held = received{}, nil
+	c.Start, c.got, c.held = start, received{}, nil
 	c.journal.discardUndelivered()
 	if start.Spliced {
 		c.held, _ = c.mirror()
 	}
 	// The client commits at a cut, and the resume's tasks count on that.
-	c.sent.commitDue, c.sent.spliced = c.sent.inTransaction, start.Spliced
-	if c.sent.commitDue {
+	if c.sent.commitDue = c.sent.inTransaction; c.sent.commitDue {
 		c.journal.record(commitEvent())
 	}
 }

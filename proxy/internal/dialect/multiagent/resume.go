@@ -18,7 +18,7 @@ func (c *call) mirror() (*mirror, string) {
 		return nil, dialect.UnreadableBody
 	case !kept:
 		return nil, mirrorTooLarge
-	case !c.sent.hasInit || c.sent.conversation == "" || c.rootChanged:
+	case c.sent.conversation == "" || c.rootChanged:
 		return nil, mirrorInDoubt
 	}
 	return newMirror(request, events)

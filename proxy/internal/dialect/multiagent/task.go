@@ -1,8 +1,6 @@
 package multiagent
 
-import (
-	"slices"
-)
+import "slices"
 
 // task is one task of a mirror.
 type task struct {

@@ -10,13 +10,9 @@ import (
 
 // delivered is what the client has been given.
 type delivered struct {
-	// hasInit is whether conversation and run are set, from the latest init.
-	hasInit           bool
-	conversation, run string
+	conversation, run string // of the latest init
 	inTransaction     bool
-	// For the current attempt:
-	spliced   bool
-	commitDue bool
+	commitDue         bool // for the current attempt
 }
 
 func (c *call) Write(out []byte, ev *dialect.Event) []byte {
@@ -32,10 +28,10 @@ func (c *call) Write(out []byte, ev *dialect.Event) []byte {
 		event, _ := c.encoding.DecodeString(strings.Trim(ev.Data, `"`)) // Read has checked it
 		init := message(event).get(eventInit)
 		conversation, run := string(init.get(initConversation)), string(init.get(initRun))
-		if s.spliced && conversation == s.conversation && run == s.run {
+		if c.Start.Spliced && conversation == s.conversation && run == s.run {
 			return out // to someone who watches the session, it would open a new stream
 		}
-		s.hasInit, s.conversation, s.run = true, conversation, run
+		s.conversation, s.run = conversation, run
 	}
 	return append(out, ev.Raw...)
 }

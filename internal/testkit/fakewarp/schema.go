@@ -1,4 +1,4 @@
-package fakeagent
+package fakewarp
 
 import (
 	"encoding/base64"

@@ -1,4 +1,6 @@
-package fakeagent
+// Package fakewarp is a model of Warp's client. It stands apart from fakeagent, which the
+// demo uses, so that the binary does not link the protobuf library's reflection.
+package fakewarp
 
 import (
 	"encoding/base64"
@@ -6,16 +8,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"agent-sidecar/internal/testkit/fakeagent"
 )
 
 // MultiAgent returns Warp's protocol, as the first turn of a conversation. A
 // shell command is read as a tool's name, a space and its arguments.
-func MultiAgent() Protocol {
-	return Protocol{
+func MultiAgent() fakeagent.Protocol {
+	return fakeagent.Protocol{
 		Name:    "multiagent",
 		Path:    "/ai/multi-agent",
 		Request: func(prompt string) string { return new(Warp).Query(prompt) },
-		Read:    func(stream string) (Answer, error) { return new(Warp).Read(stream) },
+		Read:    func(stream string) (fakeagent.Answer, error) { return new(Warp).Read(stream) },
 	}
 }
 
@@ -25,7 +29,7 @@ const WarpKey = "sk-of-the-warp-user"
 // Warp is a model of Warp's client, for one conversation. The zero value has no tasks yet.
 type Warp struct {
 	// Executed are the calls that the client has run.
-	Executed []Call
+	Executed []fakeagent.Call
 	// Reports are the errors that the client would report and carry on after.
 	Reports []string
 
@@ -33,10 +37,10 @@ type Warp struct {
 	tasks             []pb // in the order of their creation
 	root              string
 	saved             map[string]pb // nil outside a transaction; a task created in it has no Message
-	unanswered        []Call
+	unanswered        []fakeagent.Call
 
 	// The rest is about the current stream.
-	answer    Answer
+	answer    fakeagent.Answer
 	exchanges map[string]bool // by task
 	added     map[string]bool // by message
 	finished  pb
@@ -64,12 +68,12 @@ func (w *Warp) request(input string) string {
 		`input{context{directory{pwd:"/work"}} %s} settings{model_config{base:"auto"} api_keys{key:%q}} metadata{conversation_id:%q}`,
 		input, WarpKey, w.conversation))
 	request.mutable("task_context").setList("tasks", w.active())
-	w.answer, w.exchanges, w.added, w.finished = Answer{}, map[string]bool{w.root: true}, map[string]bool{}, pb{}
+	w.answer, w.exchanges, w.added, w.finished = fakeagent.Answer{}, map[string]bool{w.root: true}, map[string]bool{}, pb{}
 	return string(request.wire())
 }
 
 // Read takes a whole stream, and treats as violations what the real client would only report.
-func (w *Warp) Read(stream string) (Answer, error) {
+func (w *Warp) Read(stream string) (fakeagent.Answer, error) {
 	violation := w.Receive(stream)
 	answer, err := w.End()
 	if violation == nil && len(w.Reports) > 0 {
@@ -86,9 +90,9 @@ func (w *Warp) Receive(stream string) error {
 	if w.added == nil {
 		w.exchanges, w.added = map[string]bool{}, map[string]bool{}
 	}
-	all, err := events(stream)
+	all, err := fakeagent.Events(stream)
 	for _, ev := range all {
-		data := strings.Trim(ev.data, `"`)
+		data := strings.Trim(ev.Data, `"`)
 		wire, err := base64.URLEncoding.Strict().DecodeString(data)
 		if err != nil {
 			return fmt.Errorf("%s: %w", data, err)
@@ -130,19 +134,19 @@ func (w *Warp) handle(event pb) {
 func (w *Warp) report(what string) { w.Reports = append(w.Reports, what) }
 
 // End is the end of the response. Only now, and only after a success, does the client run the stream's calls.
-func (w *Warp) End() (Answer, error) {
+func (w *Warp) End() (fakeagent.Answer, error) {
 	a := w.answer
 	for _, task := range w.tasks {
 		for _, message := range task.list("messages") {
 			if w.added[message.str("id")] {
-				a.gather(message)
+				gather(&a, message)
 			}
 		}
 	}
-	err := ErrShort
+	err := fakeagent.ErrShort
 	if w.finished.Message != nil {
 		a.Finish = w.finished.kind()
-		err = &Failure{strings.TrimSuffix(a.Finish+": "+w.finished.sub("internal_error").str("message"), ": ")}
+		err = &fakeagent.Failure{Message: strings.TrimSuffix(a.Finish+": "+w.finished.sub("internal_error").str("message"), ": ")}
 	}
 	if w.finished.Message == nil || a.Finish != "done" && a.Finish != "" {
 		w.saved, w.unanswered = nil, nil // an error commits
@@ -155,7 +159,7 @@ func (w *Warp) End() (Answer, error) {
 	return a, nil
 }
 
-func (a *Answer) gather(message pb) {
+func gather(a *fakeagent.Answer, message pb) {
 	a.Reasoning += message.sub("agent_reasoning").str("reasoning")
 	if text := message.sub("agent_output").str("text"); text != "" {
 		a.Text += text
@@ -163,7 +167,7 @@ func (a *Answer) gather(message pb) {
 	}
 	if call := message.sub("tool_call"); message.has("tool_call") && call.kind() != "server" && call.kind() != "subagent" {
 		name, arguments, _ := strings.Cut(call.sub("run_shell_command").str("command"), " ")
-		a.Calls = append(a.Calls, Call{ID: call.str("tool_call_id"), Name: name, Arguments: arguments})
+		a.Calls = append(a.Calls, fakeagent.Call{ID: call.str("tool_call_id"), Name: name, Arguments: arguments})
 	}
 }
 
