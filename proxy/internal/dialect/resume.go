@@ -32,7 +32,7 @@ type Repeat uint8
 // The rules, from the loosest.
 const (
 	Always    Repeat = iota
-	IfRefused        // the request never arrived, or was turned away with 408, 429, 503 or 529
+	IfRefused        // the request never arrived, or was turned away with a 4xx, 503 or 529
 	IfUnsent         // the request never arrived
 )
 
