@@ -15,6 +15,11 @@ func (b *bench) create() *exec.Cmd {
 	return b.command(b.sidecar, "checkpoint", "create", "--workspace", "work")
 }
 
+// tar syncs its archive, as the sidecar does what it stores.
+func (b *bench) tar(archive string) *exec.Cmd {
+	return b.command("sh", "-c", `tar --zstd -cf "$0" -C work . && sync "$0"`, archive)
+}
+
 // restoreExactly restores the newest generation, and checks it against the workspace.
 func (b *bench) restoreExactly() (time.Duration, size) {
 	b.remove("restored")
@@ -76,8 +81,7 @@ func (b *bench) encrypted() {
 				flags = append(flags, "--store-key-file", "key")
 			}
 			if i == tar {
-				// The sidecar syncs what it stores, too.
-				save[i].run(b.command("sh", "-c", `tar --zstd -cf "$0" -C work . && sync "$0"`, store+"/work.tar.zst"))
+				save[i].run(b.tar(store + "/work.tar.zst"))
 				restore[i].run(b.command("tar", "--zstd", "-xf", store+"/work.tar.zst", "-C", target))
 			} else {
 				save[i].run(b.command(b.sidecar, append([]string{"checkpoint", "create", "--workspace", "work"}, flags...)...))

@@ -7,6 +7,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log"
@@ -27,6 +28,8 @@ type bench struct {
 	rounds int
 	// largest is the number of files that scale goes up to.
 	largest int
+	// generated is where scale's trees lie.
+	generated string
 }
 
 func main() {
@@ -38,6 +41,7 @@ func main() {
 	flag.StringVar(&b.source, "tree", "", "the `directory` to take as a workspace (default the Go distribution)")
 	flag.IntVar(&b.rounds, "rounds", 5, "how many times the commands run; the median counts")
 	flag.IntVar(&b.largest, "files", 1_000_000, "the most files that scale goes up to")
+	flag.StringVar(&b.generated, "keep", "", "a `directory` in which scale keeps its generated trees, for the next run to use")
 	flag.Parse()
 
 	parts := map[string]func(){
@@ -58,6 +62,7 @@ func main() {
 	if b.source == "" {
 		b.source = strings.TrimSpace(string(must(exec.Command("go", "env", "GOROOT").Output())))
 	}
+	b.generated = must(filepath.Abs(cmp.Or(b.generated, filepath.Join(top, "generated"))))
 	if b.sidecar == "" {
 		b.sidecar = filepath.Join(top, "sidecar")
 		measure(exec.Command("go", "build", "-o", b.sidecar, "agent-sidecar/cmd/sidecar"))

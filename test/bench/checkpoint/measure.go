@@ -97,7 +97,7 @@ func (b *bench) copyTree() (editTen func()) {
 
 func (b *bench) editor() (editTen func()) {
 	var sources []string
-	check(filepath.WalkDir(b.path("work"), func(path string, entry fs.DirEntry, err error) error {
+	check(filepath.WalkDir(b.path("work")+"/", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() && (strings.HasSuffix(path, ".go") || len(sources) == 0) {
 			sources = append(sources, path[len(b.dir):])
 		}

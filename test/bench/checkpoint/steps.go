@@ -4,15 +4,11 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"syscall"
 	"time"
-
-	"github.com/dustin/go-humanize"
 )
 
 // toolTime lies between two steps. An agent's are further apart, so that fewer of its files count as recent.
@@ -164,51 +160,4 @@ func (b *bench) history() {
 	row("The thousandth step", median(a.commits[990:]), "the tenth", median(a.commits[10:30]), "1×")
 	took, _ := b.restoreExactly()
 	loneRow("Restore after a thousand steps", took, "")
-}
-
-// scale grows one workspace, and gives each size a new run.
-func (b *bench) scale() {
-	var files int
-	var wait, commit time.Duration
-	for _, count := range []int{15_000, 300_000, 1_000_000} {
-		if count > b.largest {
-			return
-		}
-		b.addFiles(files, count)
-		files = count
-		b.remove("store", "state")
-		letAge()
-		name := humanize.Comma(int64(count)) + " files: "
-		a := b.startAgent(b.editor())
-		loneRow(name+"first save, paced", a.checkpoint(), "")
-		a.work(5*b.rounds, runTool)
-		if wait == 0 {
-			wait, commit = median(a.waits), median(a.commits)
-		}
-		row(name+"a step's wait", median(a.waits), "15,000 files", wait, map[int]string{300_000: "2×", 1_000_000: "under 100 ms"}[count])
-		loneRow(name+"the longest wait", quantile(a.waits, 1), "")
-		row(name+"a step, until it is stored", median(a.commits), "15,000 files", commit, "")
-		loneRow(name+"memory between steps", a.memory("VmRSS"), map[int]string{300_000: "99 MiB"}[count])
-		a.editTen()
-		loneRow(name+"a full scan, paced", a.checkpoint(), "")
-		loneRow(name+"peak memory", a.memory("VmHWM"), "")
-		a.stop()
-	}
-}
-
-// addFiles writes source files of up to 2 KiB, 15 to a directory.
-func (b *bench) addFiles(from, to int) {
-	random := rand.New(rand.NewPCG(1, uint64(from)))
-	var content []byte
-	for n := from; n < to; n++ {
-		dir := b.path(fmt.Sprintf("work/%d/%d", n/1500, n/15))
-		if n%15 == 0 {
-			check(os.MkdirAll(dir, 0o755))
-		}
-		content = content[:0]
-		for range 1 + random.IntN(80) {
-			content = fmt.Appendf(content, "var name%d = call(%d)\n", random.IntN(1000), random.Uint32())
-		}
-		check(os.WriteFile(fmt.Sprintf("%s/file%d.go", dir, n), content, 0o644))
-	}
 }
