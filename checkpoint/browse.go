@@ -2,7 +2,6 @@ package checkpoint
 
 import (
 	"archive/tar"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -57,7 +56,7 @@ func entryOf(path string, n *tree.Node) Entry {
 	}
 	if n.Kind == tree.LeftOut {
 		e.Reason = n.Reason.String()
-	} else if t := time.Unix(n.MTime.Sec, n.MTime.Nsec).UTC(); t.Year() >= 0 && t.Year() <= 9999 {
+	} else if t := n.MTime.Time().UTC(); t.Year() >= 0 && t.Year() <= 9999 {
 		e.ModTime = t // JSON has no other years.
 	}
 	return e
@@ -71,10 +70,8 @@ func (r *Run) Entries(ctx context.Context, generation uint64) ([]Entry, error) {
 		return nil, err
 	}
 	entries := []Entry{}
-	for _, root := range o.trees {
-		for path, n := range root.Paths(root.path) {
-			entries = append(entries, entryOf(path, n))
-		}
+	for path, n := range o.trees.paths {
+		entries = append(entries, entryOf(path, n))
 	}
 	return entries, nil
 }
@@ -113,42 +110,31 @@ func (r *Run) Diff(ctx context.Context, from, to uint64) ([]Change, error) {
 // diff calls visit for each change that leads from f to after.
 func (f rootTrees) diff(after rootTrees, visit func(Change)) {
 	for _, path := range f.pathsWith(after) {
-		diffDirectory(path, f.tree(path), after.tree(path), visit)
+		tree.Compare(path, f.tree(path), after.tree(path), func(path string, old, now *tree.Node) bool {
+			diffEntry(path, old, now, visit)
+			return true
+		})
 	}
 }
 
-// diffDirectory visits the changes within a directory. Either side may be nil.
-func diffDirectory(dir string, before, after *tree.Node, visit func(Change)) {
-	if before != nil && after != nil && slices.Equal(before.Chunks, after.Chunks) {
-		return
-	}
-	for old, now := range tree.Differing(before, after) {
-		diffEntry(tree.Join(dir, cmp.Or(old, now).Name), old, now, visit)
-	}
-}
-
+// diffEntry visits the changes of one path, without what is below it. Either side may be nil.
 func diffEntry(path string, before, after *tree.Node, visit func(Change)) {
 	saved := func(n *tree.Node) bool { return n != nil && n.Kind != tree.LeftOut }
-	if !saved(before) || !saved(after) || before.Kind != after.Kind {
+	switch {
+	case !saved(before) || !saved(after) || before.Kind != after.Kind:
 		if saved(before) {
 			visit(Change{path, "removed", typeOf(before)})
-			diffDirectory(path, before, nil, visit)
 		}
 		if saved(after) {
 			visit(Change{path, "added", typeOf(after)})
-			diffDirectory(path, nil, after, visit)
 		}
-		return
-	}
-	switch isDir := after.Kind == tree.Dir; {
-	case !isDir && (before.Target != after.Target || !slices.Equal(before.Chunks, after.Chunks)):
+	case after.Kind != tree.Dir && (before.Target != after.Target || !slices.Equal(before.Chunks, after.Chunks)):
 		visit(Change{path, "modified", typeOf(after)})
 	case before.Mode != after.Mode:
 		visit(Change{path, "mode", typeOf(after)})
-	case !isDir && before.MTime != after.MTime:
+	case after.Kind != tree.Dir && before.MTime != after.MTime:
 		visit(Change{path, "time", typeOf(after)})
 	}
-	diffDirectory(path, before, after, visit)
 }
 
 // Export writes a generation, the newest for 0, as a plain .tar.zst. The

@@ -9,6 +9,7 @@ import (
 
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/parallel"
+	"agent-sidecar/checkpoint/internal/tree"
 )
 
 const (
@@ -70,12 +71,18 @@ func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.
 
 // blobs returns those of f that catalog has, in the order of the trees.
 func (f rootTrees) blobs(catalog *pack.Catalog) (blobs []pack.UsedBlob) {
-	for n := range f.nodes() {
+	add := func(n *tree.Node) {
 		for _, h := range n.Chunks {
 			if place, ok := catalog.Find(h); ok {
 				blobs = append(blobs, pack.UsedBlob{Place: place, Class: n.Class()})
 			}
 		}
+	}
+	for _, root := range f {
+		add(root.Node)
+	}
+	for _, n := range f.paths {
+		add(n)
 	}
 	return blobs
 }

@@ -135,7 +135,7 @@ func forge(f *fixture, build func(w *pack.Writer) *tree.Node, edit func(*checkpo
 }
 
 func forgedDir(name string, children ...*tree.Node) *tree.Node {
-	return &tree.Node{Meta: tree.Meta{Name: name, Kind: tree.Dir, Mode: 0o755}, Children: children}
+	return tree.NewDir(tree.Meta{Name: name, Kind: tree.Dir, Mode: 0o755}, children)
 }
 
 func forgedFile(name string, size int64, chunks ...pack.Hash) *tree.Node {
@@ -153,7 +153,7 @@ func TestAHandEditedStoreWritesNothing(t *testing.T) {
 			for range depth {
 				next := forgedDir("")
 				for _, name := range names {
-					next.Children = append(next.Children, &tree.Node{Meta: forgedDir(name).Meta, Chunks: level.Chunks})
+					next.SetChild(name, &tree.Node{Meta: forgedDir(name).Meta, Chunks: level.Chunks})
 				}
 				check(t, tree.Seal(next, w))
 				level = next

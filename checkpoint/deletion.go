@@ -24,43 +24,42 @@ func (s *Snapshot) DeletedMostOf(before *Snapshot) bool { return deletedMost(bef
 // before, or over half of those outside git's own directories, which can be the
 // larger part. A file that has only moved is not lacking.
 func deletedMost(before, after rootTrees) bool {
-	old, now := before.tree(""), after.tree("")
 	var removed []string
-	diffDirectory("", old, now, func(c Change) {
-		if c.Change == "removed" && c.Type != "dir" {
-			removed = append(removed, c.Path)
-		}
-	})
-	if len(removed) <= fewFiles {
+	var content []pack.Hash // of those
+	added := map[pack.Hash]int{}
+	top := before.tree("")
+	if top == nil {
 		return false
+	}
+	tree.Compare("", top, after.tree(""), func(path string, old, now *tree.Node) bool {
+		diffEntry(path, old, now, func(c Change) {
+			if c.Change == "removed" && old.Kind != tree.Dir {
+				removed, content = append(removed, path), append(content, firstChunk(old))
+			} else if c.Change == "added" && now.Kind != tree.Dir {
+				added[firstChunk(now)]++
+			}
+		})
+		return true
+	})
+	var gone, goneOutsideGit int
+	for i, path := range removed {
+		if added[content[i]]--; added[content[i]] >= 0 {
+			continue
+		}
+		if gone++; !strings.Contains("/"+path, "/.git/") {
+			goneOutsideGit++
+		}
 	}
 	// No count need go further than it takes to tell that most files are left.
-	var all, gone fileCount
-	enough := 2 * len(removed)
-	if all.outsideGit = countFiles(old, enough, false); all.outsideGit == enough {
-		return false
+	most := func(gone int, inGitToo bool) bool {
+		return gone > fewFiles && countFiles(top, 2*gone, inGitToo) < 2*gone
 	}
-	all.files = countFiles(old, enough, true)
-	moved := map[pack.Hash]int{}
-	diffDirectory("", old, now, func(c Change) {
-		if c.Change == "added" && c.Type != "dir" {
-			moved[firstChunk(now.Find(c.Path))]++
-		}
-	})
-	for _, path := range removed {
-		if h := firstChunk(old.Find(path)); moved[h] > 0 {
-			moved[h]--
-		} else {
-			gone.add(path)
-		}
-	}
-	most := func(gone, all int) bool { return gone > fewFiles && 2*gone > all }
-	return most(gone.files, all.files) || most(gone.outsideGit, all.outsideGit)
+	return most(gone, true) || most(goneOutsideGit, false)
 }
 
 // countFiles counts the files and links below dir, up to limit.
 func countFiles(dir *tree.Node, limit int, inGitToo bool) (count int) {
-	for _, n := range dir.Children {
+	for _, n := range dir.Children() {
 		switch {
 		case count == limit:
 			return count
@@ -71,14 +70,6 @@ func countFiles(dir *tree.Node, limit int, inGitToo bool) (count int) {
 		}
 	}
 	return count
-}
-
-type fileCount struct{ files, outsideGit int }
-
-func (c *fileCount) add(path string) {
-	if c.files++; !strings.HasPrefix(path, ".git/") && !strings.Contains(path, "/.git/") {
-		c.outsideGit++
-	}
 }
 
 func firstChunk(n *tree.Node) (h pack.Hash) {

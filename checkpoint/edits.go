@@ -1,7 +1,6 @@
 package checkpoint
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -71,7 +70,7 @@ func (e Edit) Written() time.Time {
 	if !e.to.is(tree.File) && !e.to.is(tree.Symlink) {
 		return time.Time{}
 	}
-	return time.Unix(e.to.MTime.Sec, e.to.MTime.Nsec)
+	return e.to.MTime.Time()
 }
 
 // Removes reports whether e leaves nothing at its path.
@@ -82,7 +81,7 @@ func (e Edit) AddsDirectory() bool { return e.to.is(tree.Dir) && !e.from.is(tree
 
 // MovesTo reports whether e takes away a directory that other makes: they have a file in common, with its time.
 func (e Edit) MovesTo(other Edit) bool {
-	return e.Reversed().AddsDirectory() && other.AddsDirectory() && slices.ContainsFunc(e.from.Children, func(n *tree.Node) bool {
+	return e.Reversed().AddsDirectory() && other.AddsDirectory() && slices.ContainsFunc(e.from.Children(), func(n *tree.Node) bool {
 		twin := other.to.Child(n.Name)
 		return n.Kind == tree.File && twin != nil && twin.Meta == n.Meta
 	})
@@ -90,22 +89,13 @@ func (e Edit) MovesTo(other Edit) bool {
 
 // EditsTo returns what makes another tree of t, times aside. A directory comes before what it holds.
 func (t Tree) EditsTo(to Tree) (edits []Edit) {
-	var walk func(dir string, before, after *tree.Node)
-	walk = func(dir string, before, after *tree.Node) {
-		if before != nil && after != nil && before.Kind == after.Kind && slices.Equal(before.Chunks, after.Chunks) {
-			return
+	tree.Compare("", t.top, to.top, func(path string, old, now *tree.Node) bool {
+		e := Edit{Path: path, from: version{old, t.from}, to: version{now, to.from}}
+		if !e.from.equal(e.to) {
+			edits = append(edits, e)
 		}
-		for old, now := range tree.Differing(before, after) {
-			e := Edit{Path: tree.Join(dir, cmp.Or(old, now).Name), from: version{old, t.from}, to: version{now, to.from}}
-			if !e.from.equal(e.to) {
-				edits = append(edits, e)
-			}
-			// Below a path that one side left out, nothing is known to have come or gone.
-			if !e.from.is(tree.LeftOut) && !e.to.is(tree.LeftOut) {
-				walk(e.Path, old, now)
-			}
-		}
-	}
-	walk("", t.top, to.top)
+		// Below a path that one side left out, nothing is known to have come or gone.
+		return !e.from.is(tree.LeftOut) && !e.to.is(tree.LeftOut)
+	})
 	return edits
 }

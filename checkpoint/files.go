@@ -48,16 +48,9 @@ func (f *FileReader) Read(ctx context.Context, generation uint64, path string, l
 	if n.Kind != tree.File || n.Size > limit {
 		return entry, nil, nil
 	}
-	if _, err := n.Places(f.reader); err != nil {
+	content, err := n.Content(ctx, f.reader)
+	if err != nil {
 		return Entry{}, nil, err
-	}
-	content := make([]byte, 0, n.Size)
-	for _, h := range n.Chunks {
-		blob, err := f.reader.Blob(ctx, h)
-		if err != nil {
-			return Entry{}, nil, err
-		}
-		content = append(content, blob...)
 	}
 	return entry, content, nil
 }
@@ -101,9 +94,9 @@ func (f *FileReader) list(ctx context.Context, listing []pack.Hash) (*tree.Node,
 	if err != nil {
 		return nil, err
 	}
-	if f.listed += len(dir.Children) + 1; f.listed > maxListed {
+	if f.listed += dir.Len() + 1; f.listed > maxListed {
 		clear(f.listings)
-		f.listed = len(dir.Children)
+		f.listed = dir.Len()
 	}
 	f.listings[string(key)] = dir
 	return dir, nil

@@ -269,7 +269,7 @@ func (f rootTrees) selectPaths(workspace string, paths []string) (rootTrees, err
 	var parts rootTrees
 	for i, root := range f {
 		if chosen[i] != nil {
-			parts = append(parts, rootTree{root.path, root.Select(chosen[i])})
+			parts = append(parts, rootTree{root.path, root.Select(chosen[i], true)})
 		}
 	}
 	return parts, nil

@@ -158,14 +158,8 @@ func (w *Rewind) keptCredentials(ctx context.Context, name string, a, b version)
 func (w *Rewind) content(ctx context.Context, name string, v version) (data []byte) {
 	if v.from == nil {
 		data, _ = os.ReadFile(filepath.Join(w.workspace, name))
-		return data
-	}
-	for _, h := range v.Chunks {
-		blob, err := v.from.reader.Blob(ctx, h)
-		if err != nil {
-			return nil
-		}
-		data = append(data, blob...)
+	} else {
+		data, _ = v.Content(ctx, v.from.reader)
 	}
 	return data
 }

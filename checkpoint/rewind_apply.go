@@ -78,7 +78,7 @@ func (w *Rewind) Commit(ctx context.Context, before, after Generation, u *Undo) 
 // that build tools see it, in the order of its old times, so that what was out of date still is.
 func (w *Rewind) planned() *tree.Node {
 	var written []*tree.Node
-	top := &tree.Node{Meta: w.top().Meta, Children: slices.Clone(w.top().Children)}
+	top := w.top().Unseal()
 	opened := map[string]*tree.Node{".": top}
 	var open func(dir string) *tree.Node
 	open = func(dir string) *tree.Node {
@@ -87,7 +87,7 @@ func (w *Rewind) planned() *tree.Node {
 		}
 		parent := open(path.Dir(dir))
 		if n := parent.Child(path.Base(dir)); n != nil && n.Kind == tree.Dir {
-			opened[dir] = &tree.Node{Meta: n.Meta, Children: slices.Clone(n.Children)}
+			opened[dir] = n.Unseal()
 			parent.SetChild(n.Name, opened[dir])
 		}
 		return opened[dir]
@@ -97,11 +97,11 @@ func (w *Rewind) planned() *tree.Node {
 		parent := open(path.Dir(name))
 		if v := w.wanted[name]; v.Node != nil {
 			n = &tree.Node{Meta: v.Meta, Chunks: v.Chunks}
-			if written = append(written, n); v.Kind == tree.Dir {
-				if n.Chunks, opened[name] = nil, n; w.onDisk(name).is(tree.Dir) {
-					n.Children = slices.Clone(w.onDisk(name).Children)
-				}
+			if v.Kind == tree.Dir {
+				n = tree.NewDir(v.Meta, slices.Clone(w.onDisk(name).Children()))
+				opened[name] = n
 			}
+			written = append(written, n)
 		}
 		if parent != nil {
 			parent.SetChild(path.Base(name), n)
@@ -132,17 +132,13 @@ func (w *Rewind) Apply(ctx context.Context, u *Undo) error {
 		return err
 	}
 	defer root.Close()
-	// The value is whether the path itself is written, or only leads to one that is.
-	written, folded := map[string]bool{}, map[string]bool{}
-	var removed, inTheWay, last []string
+	folded := map[string]bool{}
+	var written, removed, inTheWay, last []string
 	for _, c := range w.Changes {
 		if c.Change == "removed" {
 			removed = append(removed, c.Path)
-			continue
-		}
-		written[c.Path], folded[strings.ToLower(c.Path)] = true, true
-		for dir := path.Dir(c.Path); dir != "."; dir = path.Dir(dir) {
-			written[dir] = written[dir] || false
+		} else {
+			written, folded[strings.ToLower(c.Path)] = append(written, c.Path), true
 		}
 	}
 	for _, name := range slices.Backward(removed) {
@@ -163,7 +159,7 @@ func (w *Rewind) Apply(ctx context.Context, u *Undo) error {
 		err = w.remove(ctx, root, inTheWay)
 	}
 	if err == nil {
-		err = unpack.Directory(ctx, partOf(top, "", written), unpack.Options{
+		err = unpack.Directory(ctx, top.Select(written, false), unpack.Options{
 			Dir: w.workspace, Reader: after.reader, Credentials: local, Sync: true, Wrote: func(int64) {},
 			MayReplace: func(name string) error { return w.unchanged(root, name) },
 		})
@@ -183,24 +179,10 @@ func (w *Rewind) unchanged(root *os.Root, name string) error {
 	if errors.Is(err, fs.ErrNotExist) || err == nil && info.IsDir() {
 		return nil
 	}
-	if n := w.onDisk(name); err == nil && (n.Node == nil || !info.ModTime().Equal(time.Unix(n.MTime.Sec, n.MTime.Nsec))) {
+	if n := w.onDisk(name); err == nil && (n.Node == nil || !info.ModTime().Equal(n.MTime.Time())) {
 		return errChanged
 	}
 	return err
-}
-
-func partOf(n *tree.Node, dir string, wanted map[string]bool) *tree.Node {
-	part := &tree.Node{Meta: n.Meta}
-	if wanted[dir] {
-		part.Chunks = n.Chunks
-	}
-	for _, child := range n.Children {
-		path := tree.Join(dir, child.Name)
-		if _, ok := wanted[path]; ok {
-			part.Children = append(part.Children, partOf(child, path, wanted))
-		}
-	}
-	return part
 }
 
 // remove opens a read-only directory for as long as it takes, as a restore does.

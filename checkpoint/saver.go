@@ -98,6 +98,9 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 	}}
 	s.capturer.conversation, s.capturer.beforeRead = opts.Conversation, opts.BeforeRead
 	s.capturer.startFrom(parent.trees)
+	for _, root := range parent.trees {
+		root.Compact()
+	}
 	if opts.ChangeHints {
 		s.capturer.scan.Hints = scan.NewHints()
 	}

@@ -114,21 +114,19 @@ func syncDirectory(path string) error {
 // can only miss.
 func eachFile(trees rootTrees, visit func(key [statKeySize]byte, n *tree.Node)) {
 	var buf []byte
-	for _, root := range trees {
-		for path, n := range root.Paths(root.path) {
-			if n.Kind != tree.File || n.Size == 0 {
-				continue
-			}
-			buf = append(append(buf[:0], path...), 0)
-			for _, v := range [...]int64{n.Size, n.MTime.Sec, n.MTime.Nsec} {
-				buf = binary.AppendVarint(buf, v)
-			}
-			for _, h := range n.Chunks {
-				buf = append(buf, h[:]...)
-			}
-			sum := pack.Sum(buf)
-			visit([statKeySize]byte(sum[:]), n)
+	for path, n := range trees.paths {
+		if n.Kind != tree.File || n.Size == 0 {
+			continue
 		}
+		buf = append(append(buf[:0], path...), 0)
+		for _, v := range [...]int64{n.Size, n.MTime.Sec, n.MTime.Nsec} {
+			buf = binary.AppendVarint(buf, v)
+		}
+		for _, h := range n.Chunks {
+			buf = append(buf, h[:]...)
+		}
+		sum := pack.Sum(buf)
+		visit([statKeySize]byte(sum[:]), n)
 	}
 }
 

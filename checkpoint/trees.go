@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 
 	"agent-sidecar/checkpoint/internal/pack"
@@ -39,13 +38,12 @@ func (f rootTrees) pathsWith(other rootTrees) (paths []string) {
 	return slices.Compact(paths)
 }
 
-func (f rootTrees) nodes() iter.Seq[*tree.Node] {
-	return func(yield func(*tree.Node) bool) {
-		for _, root := range f {
-			for n := range root.All() {
-				if !yield(n) {
-					return
-				}
+// paths yields every entry, parents first. Those under an extra root have absolute paths.
+func (f rootTrees) paths(yield func(string, *tree.Node) bool) {
+	for _, root := range f {
+		for path, n := range root.Paths(root.path) {
+			if !yield(path, n) {
+				return
 			}
 		}
 	}
@@ -81,14 +79,12 @@ func loadTrees(ctx context.Context, rec *Record, reader *pack.Reader) (rootTrees
 
 // checkChunks returns ErrDamaged unless reader can place all of every file.
 func (f rootTrees) checkChunks(reader *pack.Reader) error {
-	for _, root := range f {
-		for path, n := range root.Paths(root.path) {
-			if n.Kind != tree.File {
-				continue
-			}
-			if _, err := n.Places(reader); err != nil {
-				return fmt.Errorf("%q: %w", path, err)
-			}
+	for path, n := range f.paths {
+		if n.Kind != tree.File {
+			continue
+		}
+		if _, err := n.Places(reader); err != nil {
+			return fmt.Errorf("%q: %w", path, err)
 		}
 	}
 	return nil
@@ -104,14 +100,12 @@ func (rec *Record) Check(ctx context.Context, reader *pack.Reader, bad map[*pack
 		return err
 	}
 	var lost []string
-	for _, root := range trees {
-		for path, n := range root.Paths(root.path) {
-			if slices.ContainsFunc(n.Chunks, func(h pack.Hash) bool {
-				place, _ := reader.Find(h)
-				return bad[place.Frame]
-			}) {
-				lost = append(lost, path)
-			}
+	for path, n := range trees.paths {
+		if slices.ContainsFunc(n.Chunks, func(h pack.Hash) bool {
+			place, _ := reader.Find(h)
+			return bad[place.Frame]
+		}) {
+			lost = append(lost, path)
 		}
 	}
 	if len(lost) > 0 {

@@ -53,9 +53,18 @@ func (d Dir) open(name string, flags int, mode uint16) (int, error) {
 	})
 }
 
+// openExisting leaves the access time alone where it may. Otherwise a first save would write every inode.
+func (d Dir) openExisting(name string, flags int) (int, error) {
+	fd, err := d.open(name, flags|keepAccessTime, 0)
+	if errors.Is(err, unix.EPERM) {
+		return d.open(name, flags, 0)
+	}
+	return fd, err
+}
+
 // Sub opens a directory in d.
 func (d Dir) Sub(name string) (Dir, error) {
-	fd, err := d.open(name, dirFlags, 0)
+	fd, err := d.openExisting(name, dirFlags)
 	return Dir(fd), err
 }
 
@@ -124,7 +133,7 @@ func (d Dir) Chmod(mode uint16) error { return File(d).Chmod(mode) }
 
 // SetTime sets the mtime of an entry.
 func (d Dir) SetTime(name string, t tree.Time) error {
-	mtime, err := unix.TimeToTimespec(time.Unix(t.Sec, t.Nsec))
+	mtime, err := unix.TimeToTimespec(t.Time())
 	if err != nil {
 		return err
 	}

@@ -67,7 +67,7 @@ type File int
 
 // regular opens an existing file. It does not block if that has become a pipe.
 func (d Dir) regular(name string, flags int) (File, Info, error) {
-	fd, err := d.open(name, flags|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	fd, err := d.openExisting(name, flags|unix.O_NONBLOCK|unix.O_NOCTTY)
 	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENXIO) {
 		err = ErrNotRegular
 	}

@@ -13,6 +13,8 @@ import (
 // These locks belong to the descriptor, so closing another one of the same file does not drop them.
 const setLock, getLock = unix.F_OFD_SETLK, unix.F_OFD_GETLK
 
+const keepAccessTime = unix.O_NOATIME
+
 // FileSystem returns the kind that d lies on.
 func (d Dir) FileSystem() FileSystem {
 	var st unix.Statfs_t

@@ -6,6 +6,8 @@ import "golang.org/x/sys/unix"
 
 const setLock, getLock = unix.F_SETLK, unix.F_GETLK
 
+const keepAccessTime = 0
+
 // FileSystem returns the kind that d lies on.
 func (Dir) FileSystem() FileSystem { return OtherFileSystem }
 

@@ -36,7 +36,7 @@ func (f Files) search(dir string, n, old *tree.Node, kind secret.GitFile) {
 	}
 	isGitDir := kind == 0 && (n.Name == ".git" ||
 		n.Child("HEAD") != nil && (n.Child("commondir") != nil || n.Child("objects") != nil && n.Child("refs") != nil))
-	for _, c := range n.Children {
+	for _, c := range n.Children() {
 		kind := kind
 		switch {
 		case isGitDir && (c.Name == "logs" || c.Name == "FETCH_HEAD" || c.Name == "remotes" || c.Name == "branches"):

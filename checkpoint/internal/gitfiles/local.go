@@ -128,15 +128,8 @@ func (r Restore) saved(ctx context.Context) Reader {
 		if n == nil || n.Kind != tree.File || n.Size > MaxSize {
 			return "", fs.ErrNotExist
 		}
-		var content []byte
-		for _, h := range n.Chunks {
-			blob, err := r.Blobs.Blob(ctx, h)
-			if err != nil {
-				return "", err
-			}
-			content = append(content, blob...)
-		}
-		return string(content), nil
+		content, err := n.Content(ctx, r.Blobs)
+		return string(content), err
 	}
 }
 

@@ -1,7 +1,8 @@
 package pack
 
 import (
-	"encoding/binary"
+	"slices"
+	"sort"
 	"sync"
 )
 
@@ -18,77 +19,58 @@ func (p Place) Of(frame []byte) []byte { return frame[p.Offset : p.Offset+p.Size
 // is empty, and safe for concurrent use.
 type Catalog struct {
 	mu sync.RWMutex
-	// A blob is filed under the start of its hash, since the frames hold the whole
-	// of it already. The few whose start is taken are in clashes.
-	slots   map[uint32]slot
-	clashes map[Hash]slot
-	// frames has nil for those that were removed.
+	// Blobs are numbered as they come. A number is filed under the start of its key, since
+	// the frames hold the whole of that already. The few whose start is taken are in clashes.
+	numbers map[uint32]uint32
+	clashes map[key]uint32
+	next    uint32
+	// frames are in the order of their numbers.
 	frames []*catalogFrame
 	packs  map[*Pack]*catalogPack
 }
 
-// A slot has an index into Catalog.frames, and one into that frame's blobs.
-type slot struct{ frame, blob uint32 }
-
 type catalogPack struct {
-	firstFrame int
+	frames []*catalogFrame
 	// used is the size of the blobs that have a use.
 	used int64
 }
 
 type catalogFrame struct {
 	*Frame
-	pack    *catalogPack
-	offsets []uint32
-	// uses is nil until the first.
-	uses []blobUses
+	pack *catalogPack
+	// first is the number of the first blob.
+	first uint32
+	uses  []blobUses
 }
 
-// blobUses counts the uses of each Class.
-type blobUses [2]int32
+// blobUses is twice the number of uses, plus the Class: Listing if any of them was that.
+type blobUses int32
 
-func startOf(h Hash) uint32 { return binary.LittleEndian.Uint32(h[:]) }
+// blob returns the frame that has this number, and the blob's index in it.
+func (c *Catalog) blob(number uint32) (*catalogFrame, int) {
+	f := c.frames[sort.Search(len(c.frames), func(i int) bool { return c.frames[i].first > number })-1]
+	return f, int(number - f.first)
+}
 
-func (c *Catalog) find(h Hash) (slot, bool) {
-	if s, ok := c.slots[startOf(h)]; ok && c.frames[s.frame].Blobs[s.blob].Hash == h {
-		return s, true
+// find returns nil if there is no such blob.
+func (c *Catalog) find(k key) (*catalogFrame, int) {
+	if number, ok := c.clashes[k]; ok {
+		return c.blob(number)
 	}
-	s, ok := c.clashes[h]
-	return s, ok
-}
-
-func (c *Catalog) file(h Hash, s slot) {
-	_, clashed := c.clashes[h]
-	if there, taken := c.slots[startOf(h)]; clashed || (taken && c.frames[there.frame].Blobs[there.blob].Hash != h) {
-		c.clashes[h] = s
-	} else {
-		c.slots[startOf(h)] = s
+	if number, ok := c.numbers[k[0]]; ok {
+		if f, i := c.blob(number); f.Blobs[i].key == k {
+			return f, i
+		}
 	}
+	return nil, 0
 }
 
-func (f *catalogFrame) place(blob uint32) Place {
-	return Place{f.Frame, f.offsets[blob], f.Blobs[blob].Size}
-}
-
-func (f *catalogFrame) usesOf(blob uint32) blobUses {
-	if f.uses == nil {
-		return blobUses{}
-	}
-	return f.uses[blob]
-}
-
-func (f *catalogFrame) setUses(blob uint32, uses blobUses) {
-	was, is := f.usesOf(blob) != blobUses{}, uses != blobUses{}
-	switch {
-	case !was && !is:
-		return
-	case !was:
-		f.pack.used += int64(f.Blobs[blob].Size)
-	case !is:
-		f.pack.used -= int64(f.Blobs[blob].Size)
-	}
-	if f.uses == nil {
-		f.uses = make([]blobUses, len(f.Blobs))
+func (f *catalogFrame) setUses(blob int, uses blobUses) {
+	switch was, is := f.uses[blob] > 1, uses > 1; {
+	case is && !was:
+		f.pack.used += int64(f.place(blob).Size)
+	case was && !is:
+		f.pack.used -= int64(f.place(blob).Size)
 	}
 	f.uses[blob] = uses
 }
@@ -97,24 +79,37 @@ func (f *catalogFrame) setUses(blob uint32, uses blobUses) {
 func (c *Catalog) Add(p *Pack) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.slots == nil {
-		c.slots, c.clashes, c.packs = map[uint32]slot{}, map[Hash]slot{}, map[*Pack]*catalogPack{}
+	if c.packs == nil {
+		c.numbers, c.clashes, c.packs = map[uint32]uint32{}, map[key]uint32{}, map[*Pack]*catalogPack{}
 	}
-	entry := &catalogPack{firstFrame: len(c.frames)}
+	entry := new(catalogPack)
 	c.packs[p] = entry
 	for _, frame := range p.Frames {
-		f := &catalogFrame{Frame: frame, pack: entry, offsets: make([]uint32, len(frame.Blobs))}
-		c.frames = append(c.frames, f)
-		var offset uint32
+		f := &catalogFrame{frame, entry, c.next, make([]blobUses, len(frame.Blobs))}
+		c.frames, entry.frames = append(c.frames, f), append(entry.frames, f)
 		for i, b := range f.Blobs {
-			s := slot{uint32(len(c.frames) - 1), uint32(i)}
-			if old, ok := c.find(b.Hash); ok {
-				f.setUses(s.blob, c.frames[old.frame].usesOf(old.blob))
-				c.frames[old.frame].setUses(old.blob, blobUses{})
+			if old, j := c.find(b.key); old != nil {
+				f.setUses(i, old.uses[j])
+				old.setUses(j, 0)
+				c.unfile(old, j)
 			}
-			c.file(b.Hash, s)
-			f.offsets[i], offset = offset, offset+b.Size
+			if _, taken := c.numbers[b.key[0]]; taken {
+				c.clashes[b.key] = c.next
+			} else {
+				c.numbers[b.key[0]] = c.next
+			}
+			c.next++
 		}
+	}
+}
+
+// unfile forgets a blob, unless a copy has taken its place.
+func (c *Catalog) unfile(f *catalogFrame, blob int) {
+	k, number := f.Blobs[blob].key, f.first+uint32(blob)
+	if there, ok := c.clashes[k]; ok && there == number {
+		delete(c.clashes, k)
+	} else if c.numbers[k[0]] == number {
+		delete(c.numbers, k[0])
 	}
 }
 
@@ -123,17 +118,12 @@ func (c *Catalog) Remove(p *Pack) (used bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	entry := c.packs[p]
-	for i, f := range p.Frames {
-		for j, b := range f.Blobs {
-			s := slot{uint32(entry.firstFrame + i), uint32(j)}
-			if there, ok := c.clashes[b.Hash]; ok && there == s {
-				delete(c.clashes, b.Hash)
-			} else if c.slots[startOf(b.Hash)] == s {
-				delete(c.slots, startOf(b.Hash))
-			}
+	for _, f := range entry.frames {
+		for i := range f.Blobs {
+			c.unfile(f, i)
 		}
-		c.frames[entry.firstFrame+i] = nil
 	}
+	c.frames = slices.DeleteFunc(c.frames, func(f *catalogFrame) bool { return f.pack == entry })
 	delete(c.packs, p)
 	return entry.used > 0
 }
@@ -142,11 +132,10 @@ func (c *Catalog) Remove(p *Pack) (used bool) {
 func (c *Catalog) Find(h Hash) (Place, bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	s, ok := c.find(h)
-	if !ok {
-		return Place{}, false
+	if f, i := c.find(keyOf(h)); f != nil {
+		return f.place(i), true
 	}
-	return c.frames[s.frame].place(s.blob), true
+	return Place{}, false
 }
 
 // Has reports whether all of these blobs can be found.
@@ -163,13 +152,11 @@ func (c *Catalog) Has(hashes ...Hash) bool {
 func (c *Catalog) Use(h Hash, class Class, n int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, ok := c.find(h)
-	if ok {
-		uses := c.frames[s.frame].usesOf(s.blob)
-		uses[class] += int32(n)
-		c.frames[s.frame].setUses(s.blob, uses)
+	f, i := c.find(keyOf(h))
+	if f != nil {
+		f.setUses(i, (f.uses[i]+blobUses(2*n))|blobUses(class))
 	}
-	return ok
+	return f != nil
 }
 
 // ClearUses takes back every use.
@@ -177,9 +164,8 @@ func (c *Catalog) ClearUses() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, f := range c.frames {
-		if f != nil {
-			f.uses, f.pack.used = nil, 0
-		}
+		clear(f.uses)
+		f.pack.used = 0
 	}
 }
 
@@ -211,12 +197,10 @@ func (c *Catalog) Used(packs []*Pack) (blobs []UsedBlob) {
 		if entry == nil {
 			continue
 		}
-		for _, f := range c.frames[entry.firstFrame:][:len(p.Frames)] {
+		for _, f := range entry.frames {
 			for i, uses := range f.uses {
-				if uses[Listing] > 0 {
-					blobs = append(blobs, UsedBlob{f.place(uint32(i)), Listing})
-				} else if uses[Content] > 0 {
-					blobs = append(blobs, UsedBlob{f.place(uint32(i)), Content})
+				if uses > 1 {
+					blobs = append(blobs, UsedBlob{f.place(i), Class(uses & 1)})
 				}
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash/maphash"
 )
 
 // ErrDamaged means that stored data is missing, or is not what was written.
@@ -103,24 +104,52 @@ type Frame struct {
 	Offset, Stored, Size int64
 }
 
-// A Blob is an entry of a frame.
+// A Blob is an entry of a frame, and ends at this offset in it.
 type Blob struct {
-	Hash Hash
-	Size uint32
+	key key
+	end uint32
+}
+
+// A key stands for a Hash in memory, where a sidecar keeps one for every blob. Its seeds are secret, so
+// that nobody can make two blobs with the same key. Among 4 million, chance gives that once in 10¹⁶.
+type key [3]uint32
+
+var keySeeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
+
+func keyOf(h Hash) key {
+	a, b := maphash.Bytes(keySeeds[0], h[:]), maphash.Bytes(keySeeds[1], h[:])
+	return key{uint32(a), uint32(a >> 32), uint32(b)}
+}
+
+// add puts a blob behind the others.
+func (f *Frame) add(h Hash, size uint32) {
+	f.Size += int64(size)
+	f.Blobs = append(f.Blobs, Blob{keyOf(h), uint32(f.Size)})
+}
+
+func (f *Frame) place(blob int) Place {
+	var start uint32
+	if blob > 0 {
+		start = f.Blobs[blob-1].end
+	}
+	return Place{f, start, f.Blobs[blob].end - start}
+}
+
+// appendEntry adds a frame, whose blobs have these hashes, to the entries of an index.
+func appendEntry(b []byte, f *Frame, hashes []Hash) []byte {
+	b = binary.LittleEndian.AppendUint32(b, uint32(f.Stored))
+	b = binary.LittleEndian.AppendUint32(b, uint32(len(f.Blobs)))
+	for i, h := range hashes {
+		b = binary.LittleEndian.AppendUint32(append(b, h[:]...), f.place(i).Size)
+	}
+	return b
 }
 
 // encodeIndex returns an index as it is stored.
-func encodeIndex(frames []*Frame, aead cipher.AEAD) []byte {
-	b := make([]byte, prefixSize)
+func encodeIndex(entries []byte, aead cipher.AEAD) []byte {
+	b := append(make([]byte, prefixSize), entries...)
 	copy(b, magic)
-	_, _ = rand.Read(b[prefixSize-nonceSize:]) // It never fails.
-	for _, f := range frames {
-		b = binary.LittleEndian.AppendUint32(b, uint32(f.Stored))
-		b = binary.LittleEndian.AppendUint32(b, uint32(len(f.Blobs)))
-		for _, blob := range f.Blobs {
-			b = binary.LittleEndian.AppendUint32(append(b, blob.Hash[:]...), blob.Size)
-		}
-	}
+	_, _ = rand.Read(b[prefixSize-nonceSize : prefixSize]) // It never fails.
 	binary.LittleEndian.PutUint32(b[len(magic):], uint32(len(b)))
 	if aead != nil {
 		b = aead.Seal(append([]byte(sealedMagic), 0, 0, 0, 0), nil, b, []byte(indexLabel))
@@ -164,13 +193,13 @@ func decodeIndex(stored []byte, aead cipher.AEAD) (*Pack, error) {
 		if b = b[8:]; count == 0 || count*blobEntrySize > int64(len(b)) {
 			return nil, fmt.Errorf("a frame claims to have %d blobs", count)
 		}
-		f.Blobs = make([]Blob, count)
-		for i := range f.Blobs {
-			f.Blobs[i] = Blob{Hash(b), binary.LittleEndian.Uint32(b[sha256.Size:])}
-			if f.Blobs[i].Size == 0 {
+		f.Blobs = make([]Blob, 0, count)
+		for range count {
+			size := binary.LittleEndian.Uint32(b[sha256.Size:])
+			if size == 0 {
 				return nil, errors.New("a blob is empty")
 			}
-			f.Size += int64(f.Blobs[i].Size)
+			f.add(Hash(b), size)
 			b = b[blobEntrySize:]
 		}
 		if f.Size > maxFrameSize || f.Stored == 0 || f.Stored > maxStoredSize {

@@ -66,7 +66,7 @@ func TestACompressedBombIsRefusedWithoutBeingUnpacked(t *testing.T) {
 		_, _ = z.Write(zeros)
 	}
 	_ = z.Close()
-	frame := &Frame{Pack: new(Pack), Blobs: []Blob{{Size: 10}}, Stored: int64(bomb.Len()), Size: 10}
+	frame := &Frame{Pack: new(Pack), Blobs: []Blob{{end: 10}}, Stored: int64(bomb.Len()), Size: 10}
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -112,7 +112,7 @@ func FuzzPack(f *testing.F) {
 		for i := 0; err == nil && i < len(p.Frames); i++ {
 			var raw []byte
 			frame := p.Frames[i]
-			if raw, err = r.Frame(t.Context(), frame, nil); err == nil && Sum(raw[:frame.Blobs[0].Size]) != frame.Blobs[0].Hash {
+			if raw, err = r.Frame(t.Context(), frame, nil); err == nil && keyOf(Sum(frame.place(0).Of(raw))) != frame.Blobs[0].key {
 				t.Fatal("a wrong blob was accepted")
 			}
 		}

@@ -110,12 +110,10 @@ func (r *Reader) Frame(ctx context.Context, f *Frame, buf []byte) ([]byte, error
 	if err != nil || int64(len(data)) != f.Size {
 		return nil, Damaged("pack %s: the frame at byte %d cannot be decompressed", f.Pack.ID, f.Offset)
 	}
-	rest := data
-	for _, b := range f.Blobs {
-		if Sum(rest[:b.Size]) != b.Hash {
-			return nil, Damaged("pack %s: blob %.12s does not match its hash", f.Pack.ID, b.Hash)
+	for i, b := range f.Blobs {
+		if keyOf(Sum(f.place(i).Of(data))) != b.key {
+			return nil, Damaged("pack %s: a blob in the frame at byte %d does not match its hash", f.Pack.ID, f.Offset)
 		}
-		rest = rest[b.Size:]
 	}
 	return data, nil
 }

@@ -43,21 +43,23 @@ type Writer struct {
 
 	mu       sync.Mutex
 	filling  [2]*rawFrame
-	unsealed map[Hash]struct{}
+	unsealed map[key]struct{}
 
 	packMu sync.Mutex
 	open   openPack
 }
 
 type rawFrame struct {
-	blobs []Blob
-	data  []byte
+	Frame
+	hashes []Hash
+	data   []byte
 }
 
 type openPack struct {
 	spoolFile
 	frames []*Frame
-	blobs  int64
+	// entries are those of the index.
+	entries []byte
 }
 
 type encoder struct {
@@ -93,7 +95,7 @@ func (s *spares[T]) put(spare *T) {
 // by up to helpers goroutines, and otherwise by the callers of Add. They are
 // encrypted unless aead is nil, which must pick its own nonces.
 func NewWriter(dir string, aead cipher.AEAD, known *Catalog, helpers int, sealed func(*Spooled) error) *Writer {
-	w := &Writer{dir: dir, aead: aead, known: known, sealed: sealed, unsealed: map[Hash]struct{}{}}
+	w := &Writer{dir: dir, aead: aead, known: known, sealed: sealed, unsealed: map[key]struct{}{}}
 	w.helpers.SetLimit(helpers)
 	return w
 }
@@ -101,15 +103,16 @@ func NewWriter(dir string, aead cipher.AEAD, known *Catalog, helpers int, sealed
 // Add stores a blob of 1 to MaxChunk bytes, unless it is known, and returns its name.
 func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 	hash := Sum(data)
+	key := keyOf(hash)
 	w.mu.Lock()
-	if _, ok := w.unsealed[hash]; ok || w.known.Has(hash) {
+	if _, ok := w.unsealed[key]; ok || w.known.Has(hash) {
 		w.mu.Unlock()
 		return hash, nil
 	}
-	w.unsealed[hash] = struct{}{}
+	w.unsealed[key] = struct{}{}
 	var full *rawFrame
 	f := w.filling[class]
-	if f != nil && (len(f.data)+len(data) > frameSize || len(f.blobs) == frameBlobs) {
+	if f != nil && (len(f.data)+len(data) > frameSize || len(f.Blobs) == frameBlobs) {
 		full, f = f, nil
 	}
 	if f == nil {
@@ -122,8 +125,8 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 		// Most steps write little, and should leave little garbage.
 		f.data = append(make([]byte, 0, min(8*need, frameSize)), f.data...)
 	}
-	f.blobs = append(f.blobs, Blob{hash, uint32(len(data))})
-	f.data = append(f.data, data...)
+	f.add(hash, uint32(len(data)))
+	f.hashes, f.data = append(f.hashes, hash), append(f.data, data...)
 	w.mu.Unlock()
 
 	if full == nil || w.helpers.TryGo(func() error { return w.compress(full) }) {
@@ -147,22 +150,21 @@ func (w *Writer) compress(raw *rawFrame) error {
 	if w.aead != nil {
 		e.out = w.aead.Seal(e.out[:0], nil, e.out, []byte(frameLabel))
 	}
-	frame := &Frame{Blobs: slices.Clone(raw.blobs), Stored: int64(len(e.out)), Size: int64(len(raw.data))}
-	raw.blobs, raw.data = raw.blobs[:0], raw.data[:0]
+	err := w.spool(&Frame{Blobs: slices.Clone(raw.Blobs), Stored: int64(len(e.out)), Size: raw.Size}, raw.hashes, e.out)
+	*raw = rawFrame{Frame{Blobs: raw.Blobs[:0]}, raw.hashes[:0], raw.data[:0]}
 	w.buffers.put(raw)
-	return w.spool(frame, e.out)
+	return err
 }
 
-func (w *Writer) spool(frame *Frame, compressed []byte) error {
+func (w *Writer) spool(frame *Frame, hashes []Hash, compressed []byte) error {
 	w.packMu.Lock()
 	defer w.packMu.Unlock()
 	p := &w.open
 	if err := p.append(w.dir, compressed); err != nil {
 		return err
 	}
-	p.frames = append(p.frames, frame)
-	p.blobs += int64(len(frame.Blobs))
-	if p.size < packSize && (p.file != nil || p.size < memoryPackSize) && p.blobs < packBlobs {
+	p.frames, p.entries = append(p.frames, frame), appendEntry(p.entries, frame, hashes)
+	if p.size < packSize && (p.file != nil || p.size < memoryPackSize) && len(p.entries) < packBlobs*blobEntrySize {
 		return nil
 	}
 	return w.seal()
@@ -171,7 +173,7 @@ func (w *Writer) spool(frame *Frame, compressed []byte) error {
 func (w *Writer) seal() error {
 	p := w.open
 	w.open = openPack{}
-	index := encodeIndex(p.frames, w.aead)
+	index := encodeIndex(p.entries, w.aead)
 	if err := w.sealed(&Spooled{assemble(index, p.frames, w.aead), index, p.spoolFile}); err != nil {
 		return err
 	}
@@ -179,7 +181,7 @@ func (w *Writer) seal() error {
 	defer w.mu.Unlock()
 	for _, f := range p.frames {
 		for _, b := range f.Blobs {
-			delete(w.unsealed, b.Hash)
+			delete(w.unsealed, b.key)
 		}
 	}
 	return nil

@@ -38,7 +38,7 @@ func (s *scanner) overCap(trees []*tree.Node) error {
 		if s.Roots[i].Extra {
 			prefix = s.Roots[i].Dir
 		}
-		for _, n := range root.Children {
+		for _, n := range root.Children() {
 			largest = append(largest, s.weigh(prefix, n))
 		}
 	}
@@ -53,12 +53,14 @@ func (s *scanner) overCap(trees []*tree.Node) error {
 
 // weigh returns the size of n, under the deepest path that holds nearly all of it.
 func (s *scanner) weigh(dir string, n *tree.Node) weighed {
-	total := weighed{tree.Join(dir, n.Name), n.Size - s.holes.sizes[n]}
+	path := tree.Join(dir, n.Name)
+	total := weighed{path, n.Size - s.holes.sizes[path]}
 	var heaviest weighed
-	for _, c := range n.Children {
-		child := s.weigh(total.path, c)
-		heaviest = slices.MaxFunc([]weighed{heaviest, child}, func(a, b weighed) int { return cmp.Compare(a.size, b.size) })
-		total.size += child.size
+	for _, c := range n.Children() {
+		child := s.weigh(path, c)
+		if total.size += child.size; child.size > heaviest.size {
+			heaviest = child
+		}
 	}
 	if heaviest.size > 0 && heaviest.size >= total.size-total.size/100 {
 		total.path = heaviest.path

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io/fs"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -61,10 +60,12 @@ func (w *walker) readAgain(file string, text gitfiles.Text) {
 
 // unsealed returns a copy of n in which all on the way to a path lacks its chunks.
 func unsealed(n *tree.Node, path string) *tree.Node {
-	fresh := &tree.Node{Meta: n.Meta, Children: slices.Clone(n.Children)}
-	if name, rest, _ := strings.Cut(path, "/"); name != "" {
-		fresh.SetChild(name, unsealed(n.Child(name), rest))
+	if path == "" {
+		return &tree.Node{Meta: n.Meta}
 	}
+	name, rest, _ := strings.Cut(path, "/")
+	fresh := n.Unseal()
+	fresh.SetChild(name, unsealed(n.Child(name), rest))
 	return fresh
 }
 

@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"cmp"
 	"errors"
 	"hash/maphash"
 	"slices"
@@ -159,15 +160,8 @@ func (u unhinted) changed() bool {
 
 // noteUnhinted records how a directory that was looked at in full differs from what its hints said.
 func (w *walker) noteUnhinted(s scope, before, after *tree.Node) {
-	if before == nil || before.Kind != tree.Dir {
-		return
-	}
 	for old, now := range tree.Differing(before, after) {
-		either := old
-		if old == nil {
-			either = now
-		}
-		if !s.watched.Hinted(either.Name) {
+		if either := cmp.Or(old, now); !s.watched.Hinted(either.Name) {
 			w.mu.Lock()
 			w.unhinted = append(w.unhinted, unhinted{s.watched, either.Name, tree.Join(s.path, either.Name), old, now})
 			w.mu.Unlock()

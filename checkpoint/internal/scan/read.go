@@ -39,12 +39,12 @@ func (w *walker) collect(path string, dir, old *tree.Node) {
 	for _, name := range databases {
 		w.databases = append(w.databases, database{w, path, dir, name})
 	}
-	for _, n := range dir.Children {
+	for _, n := range dir.Children() {
 		if n.Unsealed() {
 			w.collect(tree.Join(path, n.Name), n, old.Child(n.Name))
 		} else if n.Kind == tree.File && n.Size > 0 && n.Chunks == nil && !inDatabase(n.Name, databases) {
 			w.jobs = append(w.jobs, &job{root: w, dir: path, parent: dir, node: n})
-			w.toRead += n.Size - w.holes.sizes[n]
+			w.toRead += n.Size - w.holes.sizes[tree.Join(w.prefix, tree.Join(path, n.Name))]
 		}
 	}
 }
@@ -147,18 +147,19 @@ func (r *reader) readOnce(j *job) (stable bool, err error) {
 		return false, errDatabase
 	}
 	j.seen, j.size = info.Stamp, info.Size
-	if kind := j.root.gitFiles[tree.Join(j.dir, j.node.Name)]; kind != 0 {
+	path := tree.Join(j.dir, j.node.Name)
+	if kind := j.root.gitFiles[path]; kind != 0 {
 		return r.readStripped(f, info, j.node, r.stampFor(dir, f, info), kind)
 	}
-	return r.readOpen(f, info, j.node, r.stampFor(dir, f, info))
+	return r.readOpen(f, info, path, j.node, r.stampFor(dir, f, info))
 }
 
 // readOpen fills in n, and reports whether the file held still meanwhile. If so, n gets stamp.
-func (r *reader) readOpen(f dirfd.File, before dirfd.Info, n *tree.Node, stamp tree.Stamp) (stable bool, err error) {
+func (r *reader) readOpen(f dirfd.File, before dirfd.Info, path string, n *tree.Node, stamp tree.Stamp) (stable bool, err error) {
 	began, holes := time.Now(), holesIn(f, before)
 	r.root.noteTime(before.Stamp)
 	// It may have grown since the walk.
-	grown := before.Size - holes - (n.Size - r.holes.set(n, holes))
+	grown := before.Size - holes - (n.Size - r.holes.set(tree.Join(r.root.prefix, path), holes))
 	if n.Size = before.Size; r.size.Add(grown) > r.MaxSize {
 		return false, errOverCap
 	} else if holes > 0 && r.holes.tooLarge() {

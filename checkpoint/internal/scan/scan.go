@@ -147,7 +147,7 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 func scan(ctx context.Context, opts Options) (Result, error) {
 	s := &scanner{Options: opts, idle: make(chan struct{}, opts.Workers), began: time.Now(), chunker: pack.FileChunker()}
 	s.zeros = sync.OnceValues(func() (pack.Hash, error) { return s.Writer.Add(pack.Content, make([]byte, pack.MaxChunk)) })
-	s.mappings, s.holes.sizes = sync.OnceValue(dirfd.SharedMappings), map[*tree.Node]int64{}
+	s.mappings, s.holes.sizes = sync.OnceValue(dirfd.SharedMappings), map[string]int64{}
 	s.ctx, s.abort = context.WithCancelCause(ctx)
 	defer s.abort(nil)
 	for range opts.Workers - 1 {

@@ -13,17 +13,18 @@ const maxHoles = 4 << 40
 
 // holeSizes remembers how much of each sparse file does not count against the size cap.
 type holeSizes struct {
-	mu    sync.Mutex
-	sizes map[*tree.Node]int64
+	mu sync.Mutex
+	// sizes goes by paths, which are absolute under an extra root.
+	sizes map[string]int64
 	total int64
 }
 
-// set returns what was set for n before.
-func (h *holeSizes) set(n *tree.Node, size int64) (before int64) {
+// set returns what was set for the path before.
+func (h *holeSizes) set(path string, size int64) (before int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if before = h.sizes[n]; before != size {
-		h.sizes[n], h.total = size, min(h.total+min(size-before, maxHoles+1), 1<<62)
+	if before = h.sizes[path]; before != size {
+		h.sizes[path], h.total = size, min(h.total+min(size-before, maxHoles+1), 1<<62)
 	}
 	return before
 }
@@ -46,9 +47,9 @@ func holesIn(f dirfd.File, info dirfd.Info) int64 {
 }
 
 // noteHoles records the holes of a file that the walk has found.
-func (w *walker) noteHoles(dir dirfd.Dir, n *tree.Node) {
+func (w *walker) noteHoles(dir dirfd.Dir, path string, n *tree.Node) {
 	if f, info, err := dir.OpenRead(n.Name); err == nil {
-		w.holes.set(n, min(holesIn(f, info), n.Size))
+		w.holes.set(tree.Join(w.prefix, path), min(holesIn(f, info), n.Size))
 		_ = f.Close()
 	}
 }

@@ -40,7 +40,7 @@ type database struct {
 
 // changedDatabases returns the files of dir that have or had a log or a journal, unless all is as it was.
 func changedDatabases(dir, old *tree.Node) (names []string) {
-	for _, n := range dir.Children {
+	for _, n := range dir.Children() {
 		if n.Kind != tree.File || n.Size%sqliteBlock != 0 || n.Flags&tree.Unreadable != 0 {
 			continue
 		}
@@ -48,7 +48,7 @@ func changedDatabases(dir, old *tree.Node) (names []string) {
 		for _, suffix := range databaseSuffixes {
 			now, then := dir.Child(n.Name+suffix), old.Child(n.Name+suffix)
 			logged = logged || (suffix != "" && (isFile(now) || isFile(then) || byPattern(now)))
-			changed = changed || now != then
+			changed = changed || !tree.Same(now, then)
 		}
 		if logged && changed {
 			names = append(names, n.Name)
@@ -195,9 +195,8 @@ func (r *reader) readMembers(d database, isSQLite, count bool) {
 			if count {
 				r.filesRead.Add(1)
 			}
-			r.holes.set(n, r.holes.set(old, 0))
 			// SQLite writes with system calls, apart from the -shm file, which it rebuilds.
-			_, err = r.readOpen(f, info, n, info.Stamp)
+			_, err = r.readOpen(f, info, tree.Join(d.dir, name), n, info.Stamp)
 			_ = f.Close()
 		}
 		if err != nil {

@@ -76,35 +76,38 @@ func (w *walker) directory(s scope, dir dirfd.Dir, meta tree.Meta, old *tree.Nod
 		w.abort(errTooMany)
 	}
 	hinted := covered && w.hinted
-	children := slices.DeleteFunc(w.children(s, dir, names, old, hinted), func(n *tree.Node) bool { return n == nil })
+	before := old.Children()
+	children := slices.DeleteFunc(w.children(s, dir, names, before, hinted), func(n *tree.Node) bool { return n == nil })
 	s.watched.Leave(!hinted)
-	node := &tree.Node{Meta: meta, Children: children}
+	node := tree.NewDir(meta, children)
 	if w.Only != nil && old != nil {
 		_, whole := w.Only(s.path)
-		for _, n := range old.Children {
+		for _, n := range before {
 			if look, _ := w.Only(tree.Join(s.path, n.Name)); !look && !whole {
 				node.SetChild(n.Name, n)
 			}
 		}
-		children = node.Children
+		children = node.Children()
 	}
-	if covered && !hinted {
-		w.noteUnhinted(s, old, node)
+	wasDir := old != nil && old.Kind == tree.Dir
+	if covered && !hinted && wasDir {
+		w.noteUnhinted(s, tree.NewDir(meta, before), node)
 	}
 	if s.out != 0 && !slices.ContainsFunc(children, func(n *tree.Node) bool { return n.Kind != tree.LeftOut }) {
 		return leftOut(meta.Name, s.out), nil
 	}
-	if old != nil && old.Kind == tree.Dir && slices.Equal(children, old.Children) && w.stored(old) {
+	if wasDir && slices.Equal(children, before) && w.stored(old) {
 		if meta == old.Meta {
 			return old, nil
 		}
-		node.Chunks = old.Chunks
+		*node = *old
+		node.Meta = meta
 	}
 	return node, nil
 }
 
 // children returns a node, or nil, for each name. If hinted, it looks only at the names with a hint.
-func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node, hinted bool) []*tree.Node {
+func (w *walker) children(s scope, dir dirfd.Dir, names []string, old []*tree.Node, hinted bool) []*tree.Node {
 	nodes := make([]*tree.Node, len(names))
 	var helpers *sync.WaitGroup
 	var examined int64
@@ -115,10 +118,14 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old *tree.Node
 		if s.out == undeclared && !w.leadsToDeclared[tree.Join(s.path, name)] && !w.declared[tree.Join(s.path, name)] {
 			continue
 		}
-		before := old.Child(name)
+		var before *tree.Node
+		for ; len(old) > 0 && old[0].Name <= name; old = old[1:] {
+			if old[0].Name == name {
+				before = old[0]
+			}
+		}
 		if w.Only != nil {
-			byPattern := before != nil && (before.Reason == tree.Excluded || before.Reason == tree.GitIgnored)
-			if look, _ := w.Only(tree.Join(s.path, name)); !look || byPattern {
+			if look, _ := w.Only(tree.Join(s.path, name)); !look || byPattern(before) {
 				nodes[i] = before
 				continue
 			}
@@ -198,7 +205,7 @@ func (w *walker) entry(parent scope, dir dirfd.Dir, name string, info dirfd.Info
 			w.noteTime(info.Stamp)
 		}
 		if maySkipHoles(info) {
-			w.noteHoles(dir, node)
+			w.noteHoles(dir, s.path, node)
 		}
 		w.distrustEvents(parent, name, info, old, node)
 		return node
@@ -279,10 +286,5 @@ func (w *walker) failed(path, name string, err error) *tree.Node {
 func (w *walker) stored(old *tree.Node) bool { return w.PreviousKnown || w.Known.Has(old.Chunks...) }
 
 func (w *walker) allStored(old *tree.Node) bool {
-	for n := range old.All() {
-		if !w.stored(n) {
-			return false
-		}
-	}
-	return true
+	return w.PreviousKnown || w.stored(old) && !slices.ContainsFunc(old.Children(), func(n *tree.Node) bool { return !w.allStored(n) })
 }

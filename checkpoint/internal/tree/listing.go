@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"agent-sidecar/checkpoint/internal/pack"
@@ -38,18 +39,18 @@ func appendString(b []byte, s string) []byte {
 
 // decoder reads a listing. After its first error it returns only zeros.
 type decoder struct {
-	rest []byte
+	rest string
 	err  error
 }
 
 func (d *decoder) fail(err error) {
 	if d.err == nil {
-		d.rest, d.err = nil, err
+		d.rest, d.err = "", err
 	}
 }
 
 func (d *decoder) number(what string, limit uint64) uint64 {
-	v, n := binary.Uvarint(d.rest)
+	v, n := binary.Uvarint([]byte(d.rest[:min(len(d.rest), binary.MaxVarintLen64)]))
 	if n <= 0 || v > limit {
 		d.fail(fmt.Errorf("an entry's %s is out of range", what))
 		return 0
@@ -58,18 +59,26 @@ func (d *decoder) number(what string, limit uint64) uint64 {
 	return v
 }
 
-func (d *decoder) take(n int) []byte {
+func (d *decoder) signed(what string) int64 {
+	zigzag := d.number(what, 1<<64-1)
+	return int64(zigzag>>1) ^ -int64(zigzag&1)
+}
+
+func (d *decoder) take(n int) string {
 	if n > len(d.rest) {
 		d.fail(errors.New("an entry is cut short"))
-		return make([]byte, n)
+		return string(make([]byte, n))
 	}
 	b := d.rest[:n]
 	d.rest = d.rest[n:]
 	return b
 }
 
+func (d *decoder) bytes(what string) string { return d.take(int(d.number(what, MaxPath))) }
+
+// text returns a copy, which does not keep the listing in memory.
 func (d *decoder) text(what string) string {
-	s := string(d.take(int(d.number(what, MaxPath))))
+	s := strings.Clone(d.bytes(what))
 	if s == "" || strings.ContainsRune(s, 0) {
 		d.fail(fmt.Errorf("%q cannot be a %s", s, what))
 	}
@@ -77,22 +86,27 @@ func (d *decoder) text(what string) string {
 }
 
 func (d *decoder) entry() *Node {
-	n := &Node{Meta: Meta{Name: d.text("name")}}
-	if n.Name == "." || n.Name == ".." || strings.Contains(n.Name, "/") {
-		d.fail(fmt.Errorf("%q cannot be a name", n.Name))
+	name := d.text("name")
+	if name == "." || name == ".." || strings.Contains(name, "/") {
+		d.fail(fmt.Errorf("%q cannot be a name", name))
 	}
-	head := d.take(2)
-	n.Kind, n.Flags = Kind(head[0]), Flags(head[1])
+	return d.entryOf(name, Kind(d.take(1)[0]))
+}
+
+// entryOf reads what follows an entry's kind.
+func (d *decoder) entryOf(name string, kind Kind) *Node {
+	n := &Node{Meta: Meta{Name: name, Kind: kind, Flags: Flags(d.take(1)[0])}}
 	switch n.Kind {
 	case LeftOut:
 		n.Reason = Reason(d.take(1)[0])
 		return n
-	case File, Dir, Symlink:
+	case Dir:
+		n = NewDir(n.Meta, nil)
+	case File, Symlink:
 	default:
 		d.fail(fmt.Errorf("%q is of unknown kind %d", n.Name, n.Kind))
 	}
-	zigzag := d.number("time", 1<<64-1)
-	n.MTime = Time{int64(zigzag>>1) ^ -int64(zigzag&1), int64(d.number("time", 999_999_999))}
+	n.MTime = Time{d.signed("time"), int64(d.number("time", 999_999_999))}
 	if n.Kind == Symlink {
 		n.Target = d.text("link target")
 		return n
@@ -104,14 +118,14 @@ func (d *decoder) entry() *Node {
 	if count := d.number("number of chunks", uint64(len(d.rest)/hashSize)); count > 0 {
 		n.Chunks = make([]pack.Hash, count)
 		for i := range n.Chunks {
-			n.Chunks[i] = pack.Hash(d.take(hashSize))
+			copy(n.Chunks[i][:], d.take(hashSize))
 		}
 	}
 	return n
 }
 
-// Seal writes a listing for every directory under root that has none, and drops
-// the entries whose Kind is zero.
+// Seal writes a listing for every directory under root that has none, drops
+// the entries whose Kind is zero, and makes the rest compact.
 func Seal(root *Node, w *pack.Writer) error {
 	s := sealer{writer: w, chunker: pack.ListingChunker()}
 	return s.seal(root)
@@ -127,18 +141,14 @@ func (s *sealer) seal(dir *Node) error {
 	if !dir.Unsealed() {
 		return nil
 	}
-	kept := dir.Children[:0]
-	for _, c := range dir.Children {
+	dir.nodes = slices.DeleteFunc(dir.nodes, func(c *Node) bool { return c.Kind == 0 })
+	for _, c := range dir.nodes {
 		if err := s.seal(c); err != nil {
 			return err
 		}
-		if c.Kind != 0 {
-			kept = append(kept, c)
-		}
 	}
-	dir.Children = kept
 	s.buf = s.buf[:0]
-	for _, c := range kept {
+	for _, c := range dir.nodes {
 		s.buf = appendEntry(s.buf, c)
 	}
 	for rest := s.buf; len(rest) > 0; {
@@ -149,5 +159,6 @@ func (s *sealer) seal(dir *Node) error {
 		}
 		dir.Chunks, rest = append(dir.Chunks, hash), rest[n:]
 	}
+	s.buf = dir.shrink(s.buf)
 	return nil
 }

@@ -37,7 +37,7 @@ func FuzzListing(f *testing.F) {
 				t.Fatalf("the path %q was accepted", path)
 			}
 			seen[path] = true
-			d := decoder{rest: appendEntry(nil, n)}
+			d := decoder{rest: string(appendEntry(nil, n))}
 			if again := d.entry(); d.err != nil || len(d.rest) > 0 || again.Meta != n.Meta || !reflect.DeepEqual(again.Chunks, n.Chunks) {
 				t.Fatalf("%+v came back as %+v, %v", n, again, d.err)
 			}

@@ -23,7 +23,7 @@ type Loader struct {
 
 // Load returns the tree whose top directory has this listing.
 func (l *Loader) Load(ctx context.Context, listing []pack.Hash) (*Node, error) {
-	root := &Node{Meta: Meta{Kind: Dir}}
+	root := NewDir(Meta{Kind: Dir}, nil)
 	if len(listing) > 0 {
 		root.Chunks = listing
 	}
@@ -49,7 +49,7 @@ func (l *Loader) load(ctx context.Context, dir *Node, path string) error {
 	if err := l.decode(dir, len(Join(path, ""))); err != nil {
 		return pack.Damaged("the listing of %q: %w", "./"+path, err)
 	}
-	for _, c := range dir.Children {
+	for _, c := range dir.nodes {
 		if c.Kind == Dir && !l.Shallow {
 			if err := l.load(ctx, c, Join(path, c.Name)); err != nil {
 				return err
@@ -61,7 +61,7 @@ func (l *Loader) load(ctx context.Context, dir *Node, path string) error {
 
 func (l *Loader) decode(dir *Node, pathLen int) error {
 	previous := ""
-	for d := (decoder{rest: l.buf}); len(d.rest) > 0; {
+	for d := (decoder{rest: string(l.buf)}); len(d.rest) > 0; {
 		n := d.entry()
 		l.counts.add(n, pathLen, 1)
 		switch {
@@ -74,9 +74,25 @@ func (l *Loader) decode(dir *Node, pathLen int) error {
 		case l.counts.Entries() > l.Entries || !l.counts.WithinLimits():
 			return fmt.Errorf("the generation has more than the %d entries that it may have", min(l.Entries, MaxEntries))
 		}
-		dir.Children, previous = append(dir.Children, n), n.Name
+		dir.nodes, previous = append(dir.nodes, n), n.Name
 	}
 	return nil
+}
+
+// Content returns all of a file's bytes.
+func (n *Node) Content(ctx context.Context, r *pack.Reader) ([]byte, error) {
+	if _, err := n.Places(r); err != nil {
+		return nil, err
+	}
+	content := make([]byte, 0, n.Size)
+	for _, h := range n.Chunks {
+		blob, err := r.Blob(ctx, h)
+		if err != nil {
+			return nil, err
+		}
+		content = append(content, blob...)
+	}
+	return content, nil
 }
 
 // Places returns where each chunk of a file is, having checked that they add up to its size.

@@ -4,8 +4,8 @@ package tree
 
 import (
 	"iter"
-	"slices"
 	"strings"
+	"time"
 
 	"agent-sidecar/checkpoint/internal/pack"
 )
@@ -61,6 +61,12 @@ func (r Reason) String() string {
 // Time is a file's time, which may lie outside the range of nanoseconds in an int64.
 type Time struct{ Sec, Nsec int64 }
 
+// Time returns t as the standard library has it.
+func (t Time) Time() time.Time { return time.Unix(t.Sec, t.Nsec) }
+
+// nanoseconds may wrap around.
+func (t Time) nanoseconds() int64 { return t.Sec*1e9 + t.Nsec }
+
 // A Stamp tells, with the size and the mtime, that a file on this machine still
 // has a Node's content. It is never stored in a checkpoint. The zero Stamp
 // vouches for nothing.
@@ -86,14 +92,15 @@ type Meta struct {
 }
 
 // A Node is an entry of a directory. Once its tree is sealed it never changes,
-// so trees share the nodes that they have in common.
+// so trees share the directories that they have in common. A compact directory makes
+// its other nodes anew for whoever asks, so it takes [Same] to compare those.
 type Node struct {
 	Meta
 	// Chunks make up a File's content, or a Dir's listing.
 	Chunks []pack.Hash
-	// Children are sorted by name.
-	Children []*Node
-	Stamp    Stamp
+	Stamp  Stamp
+	// entries is nil unless it is a Dir.
+	*entries
 }
 
 // Permissions returns the bits of mode that a node of this kind keeps. Owners
@@ -109,33 +116,6 @@ func (k Kind) Permissions(mode uint32) uint16 {
 	}
 }
 
-// Child returns the entry with this name, or nil. n may be nil.
-func (n *Node) Child(name string) *Node {
-	if n == nil {
-		return nil
-	}
-	i, ok := n.search(name)
-	if !ok {
-		return nil
-	}
-	return n.Children[i]
-}
-
-func (n *Node) search(name string) (int, bool) {
-	return slices.BinarySearchFunc(n.Children, name, func(c *Node, name string) int { return strings.Compare(c.Name, name) })
-}
-
-// SetChild adds or replaces an entry of an unsealed directory, or for nil removes it.
-func (n *Node) SetChild(name string, child *Node) {
-	i, ok := n.search(name)
-	if ok {
-		n.Children = slices.Delete(n.Children, i, i+1)
-	}
-	if child != nil {
-		n.Children = slices.Insert(n.Children, i, child)
-	}
-}
-
 // Find returns the node at a relative path, or nil. n may be nil.
 func (n *Node) Find(path string) *Node {
 	for name := range strings.SplitSeq(path, "/") {
@@ -144,30 +124,13 @@ func (n *Node) Find(path string) *Node {
 	return n
 }
 
-// All yields n and every node below it, parents first.
-func (n *Node) All() iter.Seq[*Node] {
-	return func(yield func(*Node) bool) { n.each(yield) }
-}
-
-func (n *Node) each(yield func(*Node) bool) bool {
-	if !yield(n) {
-		return false
-	}
-	for _, c := range n.Children {
-		if !c.each(yield) {
-			return false
-		}
-	}
-	return true
-}
-
 // Paths yields every node below n with its path, given n's own; parents first.
 func (n *Node) Paths(path string) iter.Seq2[string, *Node] {
 	return func(yield func(string, *Node) bool) { n.eachPath(path, yield) }
 }
 
 func (n *Node) eachPath(dir string, yield func(string, *Node) bool) bool {
-	for _, c := range n.Children {
+	for _, c := range n.Children() {
 		if path := Join(dir, c.Name); !yield(path, c) || !c.eachPath(path, yield) {
 			return false
 		}
@@ -183,21 +146,23 @@ func Join(dir, name string) string {
 	return dir + "/" + name
 }
 
-// Select returns the part of the tree that holds these relative paths, which
-// must exist. The directories that only lead to them are left unsealed.
-func (n *Node) Select(paths []string) *Node {
-	below := map[string][]string{}
+// Select returns the part of the tree that holds these relative paths. A directory among
+// them comes with all that it holds if deep is set. Those that only lead to them are left unsealed.
+func (n *Node) Select(paths []string, deep bool) *Node {
+	if n.Kind != Dir {
+		return n
+	}
+	part, below := NewDir(n.Meta, nil), map[string][]string{}
 	for _, path := range paths {
-		if path == "" {
+		if name, rest, _ := strings.Cut(path, "/"); path != "" {
+			below[name] = append(below[name], rest)
+		} else if part.Chunks = n.Chunks; deep {
 			return n
 		}
-		name, rest, _ := strings.Cut(path, "/")
-		below[name] = append(below[name], rest)
 	}
-	part := &Node{Meta: n.Meta}
-	for _, c := range n.Children {
+	for _, c := range n.Children() {
 		if rest, ok := below[c.Name]; ok {
-			part.Children = append(part.Children, c.Select(rest))
+			part.nodes = append(part.nodes, c.Select(rest, deep))
 		}
 	}
 	return part
@@ -212,4 +177,4 @@ func (n *Node) Class() pack.Class {
 }
 
 // Unsealed reports whether n is a directory that has no listing yet.
-func (n *Node) Unsealed() bool { return n.Chunks == nil && len(n.Children) > 0 }
+func (n *Node) Unsealed() bool { return n.Chunks == nil && n.Len() > 0 }

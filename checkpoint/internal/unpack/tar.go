@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"context"
 	"fmt"
-	"time"
 
 	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/tree"
@@ -15,7 +14,7 @@ import (
 func Tar(ctx context.Context, archive *tar.Writer, prefix string, root *tree.Node, r *pack.Reader, wrote func(int64)) error {
 	for path, n := range root.Paths(prefix) {
 		// PAX keeps the nanoseconds, and names of any length and any bytes.
-		header := tar.Header{Name: path, Mode: int64(n.Mode), ModTime: time.Unix(n.MTime.Sec, n.MTime.Nsec), Format: tar.FormatPAX}
+		header := tar.Header{Name: path, Mode: int64(n.Mode), ModTime: n.MTime.Time(), Format: tar.FormatPAX}
 		var chunks []pack.Hash
 		switch n.Kind {
 		case tree.File:

@@ -108,7 +108,7 @@ func (u *unpacker) explain(dir, name string, err error) error {
 
 // plan makes the directories and links below dir, and notes what the files need.
 func (u *unpacker) plan(ctx context.Context, dir dirfd.Dir, path string, node *tree.Node, existed bool) error {
-	for _, n := range node.Children {
+	for _, n := range node.Children() {
 		if err := ctx.Err(); err != nil {
 			return err
 		}

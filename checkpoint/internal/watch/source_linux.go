@@ -24,8 +24,8 @@ const zfsMagic = 0x2fc12fc1
 // channel, and so cannot say when all those of a finished tool call have arrived.
 type source struct {
 	fd int
-	// file is fd, for the runtime's poller.
-	file *os.File
+	// closed is an eventfd that ends a wait.
+	closed int
 	// mounts can be polled for a mount or an unmount, of which inotify says nothing.
 	mounts int
 	// mounted holds the mount points, and is nil once they have changed.
@@ -52,7 +52,10 @@ func openSource() (*source, error) {
 		_ = unix.Close(s.mounts)
 		return nil, fmt.Errorf("inotify cannot be used (see the sysctl fs.inotify.max_user_instances): %w", err)
 	}
-	s.file = os.NewFile(uintptr(s.fd), "inotify")
+	if s.closed, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+		_, _ = unix.Close(s.mounts), unix.Close(s.fd)
+		return nil, fmt.Errorf("eventfd: %w", err)
+	}
 	return s, nil
 }
 
@@ -89,10 +92,14 @@ func (s *source) add(dir dirfd.Dir, watches int) (int32, error) {
 // remove may find that the watch has gone with its directory.
 func (s *source) remove(id int32) { _, _ = unix.InotifyRmWatch(s.fd, uint32(id)) }
 
-// wait returns true once there are events, and false when s is closed.
+// wait returns true once there may be events, and false, for the last time, when s is closed. The
+// runtime's poller would be woken by each event, at the cost of whoever opens a file in the workspace.
 func (s *source) wait() bool {
-	conn, err := s.file.SyscallConn()
-	return err == nil && conn.Read(func(fd uintptr) bool { return queued(int(fd)) != 0 }) == nil
+	fds := []unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLIN}, {Fd: int32(s.closed), Events: unix.POLLIN}}
+	if _, _ = unix.Poll(fds, -1); fds[1].Revents != 0 {
+		_, _, _ = unix.Close(s.fd), unix.Close(s.mounts), unix.Close(s.closed)
+	}
+	return fds[1].Revents == 0
 }
 
 // queued returns the size of the events that wait, or -1.
@@ -172,7 +179,5 @@ func (s *source) drain(visit func(event)) (complete bool) {
 	return complete
 }
 
-func (s *source) close() {
-	_ = s.file.Close()
-	_ = unix.Close(s.mounts)
-}
+// close has wait give everything back.
+func (s *source) close() { _, _ = unix.Write(s.closed, binary.NativeEndian.AppendUint64(nil, 1)) }
