@@ -38,7 +38,7 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 		return Generation{}, err
 	}
 	lacking = slices.DeleteFunc(lacking, func(b pack.UsedBlob) bool { return packs.holds(b.Frame.Pack.ID) })
-	c := committer{run: r, packs: packs, spooler: spooler{packs: packs, helpers: SaveOptions{}.workers() / 2}}
+	c := committer{run: r, packs: packs, spooler: spooler{packs: packs, helpers: SaveOptions{}.workers()() / 2}}
 	err = c.spooler.write(ctx, &packs.catalog, func(ctx context.Context, w *pack.Writer) error {
 		return copyBlobs(ctx, w, lacking, func(ctx context.Context, f *pack.Frame) ([]byte, error) {
 			return source.reader.Frame(ctx, f, nil)

@@ -44,9 +44,9 @@ type SaveOptions struct {
 	// MaxSize caps the sum of the files' sizes, and SpoolSize the compressed data
 	// that waits on the local disk. Zero means the default.
 	MaxSize, SpoolSize int64
-	// Background leaves one processor, and part of a container's CPU limit, to the
-	// rest of the program.
-	Background bool
+	// Streaming is set in a sidecar, and reports whether tokens may be on their way. While they are, a
+	// Saver leaves them one processor. It always leaves the program part of a container's CPU limit.
+	Streaming func() bool
 	// ChangeHints lets the read of a step, or of an idle agent, look only at what the
 	// kernel's change events have named. Any other read looks at every file.
 	ChangeHints bool
@@ -77,19 +77,27 @@ func (o SaveOptions) rules() (scan.Rules, error) {
 	return rules, nil
 }
 
-// workers keeps a processor idle for a Saver in the background, because the
-// runtime polls the network promptly only on an idle one.
-func (o SaveOptions) workers() int {
-	n := runtime.GOMAXPROCS(0)
-	if o.Background {
-		n--
+// workers keeps a processor idle for the streams, because the runtime polls the network promptly only on an idle one.
+func (o SaveOptions) workers() func() int {
+	processors := runtime.GOMAXPROCS(0)
+	return func() int {
+		if o.Streaming != nil && o.Streaming() {
+			return min(max(processors-1, 1), maxWorkers)
+		}
+		return min(processors, maxWorkers)
 	}
-	return min(max(n, 1), maxWorkers)
 }
 
 func (o SaveOptions) pacer() *pace.Pacer {
-	p := pace.New(pace.Cores(os.DirFS("/sys/fs/cgroup"), runtime.GOMAXPROCS(0)), pace.ProcessCPU)
-	if !o.Background {
+	cgroup, processors := os.DirFS("/sys/fs/cgroup"), runtime.GOMAXPROCS(0)
+	beside, alone := pace.Cores(cgroup, processors), pace.Cores(cgroup, processors+1)
+	p := pace.New(func() float64 {
+		if o.Streaming() {
+			return beside
+		}
+		return alone
+	}, pace.ProcessCPU)
+	if o.Streaming == nil {
 		p.Lift()
 	}
 	return p

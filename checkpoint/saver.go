@@ -48,7 +48,7 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 	if err := opts.checkApart(r.store.location.Dir); err != nil {
 		return nil, err
 	}
-	s := &Saver{packs: newPackSet(r.repo, opts.pacer()), background: opts.Background}
+	s := &Saver{packs: newPackSet(r.repo, opts.pacer()), background: opts.Streaming != nil}
 	if opts.StateDir == "" {
 		if s.tempDir, err = os.MkdirTemp("", "agent-sidecar-"); err != nil {
 			return nil, fmt.Errorf("no state directory is set: %w", err)
@@ -87,8 +87,8 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 	s.state.loadStamps(parent.trees)
 
 	spooler := spooler{packs: s.packs, dir: string(s.state)}
-	if !opts.Background {
-		spooler.helpers = opts.workers() / 2
+	if !s.background {
+		spooler.helpers = opts.workers()() / 2
 	}
 	s.committer = &committer{run: r, packs: s.packs, spooler: spooler, head: head, parent: parent, beforeDeletion: parent}
 	spooler.room = cmp.Or(opts.SpoolSize, DefaultSpoolSize)
@@ -219,7 +219,7 @@ func (s *Saver) Release(snap *Snapshot) { s.packs.release(snap) }
 // Confirm returns nil if the last commit is still the newest generation, and a new pod could restore it.
 func (s *Saver) Confirm(ctx context.Context) error { return s.committer.confirm(ctx) }
 
-// Hurry ends [SaveOptions.Background]'s pacing, for good.
+// Hurry ends the pacing that [SaveOptions.Streaming] asks for, for good.
 func (s *Saver) Hurry() { s.packs.pacer.Lift() }
 
 // Close writes the stat cache, and drops whatever was not uploaded. It waits

@@ -146,7 +146,7 @@ func TestAReadRunsBesideTheLastUpload(t *testing.T) {
 
 func TestAFullSpool(t *testing.T) {
 	f := newFixture(t, files{"a": noise(1, 60_000)})
-	f.opts.SpoolSize, f.opts.Background = 100_000, true
+	f.opts.SpoolSize, f.opts.Streaming = 100_000, func() bool { return true }
 	saver := f.saver()
 	overflows := 0
 	opts := checkpoint.ReadOptions{Overflow: func() { overflows++ }}

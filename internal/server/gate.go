@@ -51,6 +51,7 @@ func (g *gate) Enter(a proxy.Arrival) (proxy.Step, error) {
 	if g.closed.Load() {
 		return nil, errStopping
 	}
+	g.workspace.countStreams(1)
 	return &call{gate: g, side: a.Request.Side, recorded: recorded}, nil
 }
 
@@ -86,6 +87,8 @@ func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
 		// Its calls are a way to get structured output, and no result will follow them.
 		return c.workspace.usable()
 	}
+	c.workspace.countStreams(-1)
+	defer c.workspace.countStreams(1)
 	defer c.workspace.keepUndoOut(ctx)()
 	if err := c.recorded.Release(ctx, c.workspace.checkpoints(), calls); err != nil {
 		return err
@@ -98,11 +101,14 @@ func (c *call) Release(ctx context.Context, calls []proxy.ToolCall) error {
 }
 
 func (c *call) ReleaseText(ctx context.Context) error {
+	c.workspace.countStreams(-1)
+	defer c.workspace.countStreams(1)
 	defer c.workspace.keepUndoOut(ctx)()
 	return c.recorded.ReleaseText(ctx, c.workspace.checkpoints())
 }
 
 func (c *call) Done(result proxy.Result) {
+	c.workspace.countStreams(-1)
 	if c.released && !c.named && len(result.ToolCalls) == 0 {
 		c.recorded.Retract()
 		c.released = false
@@ -110,6 +116,12 @@ func (c *call) Done(result proxy.Result) {
 	// A failed request may end the turn too.
 	if !c.released && !c.side && c.workspace.savesSteps() {
 		c.workspace.coordinator.Idle(turnOverDelay)
+	}
+}
+
+func (w *workspace) countStreams(n int64) {
+	if w != nil {
+		w.streams.Add(n)
 	}
 }
 

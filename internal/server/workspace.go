@@ -57,6 +57,8 @@ type workspace struct {
 	tried      chan struct{} // closed after the first try
 	startOver  chan struct{} // closed after the last
 	last       atomic.Pointer[coordinator.Startup]
+	// streams counts the model calls whose tokens a read could delay: not those that wait for it.
+	streams atomic.Int64
 }
 
 func openWorkspace(cfg *config.Config, opts Options, sessions *sessions, report *telemetry.Telemetry) (*workspace, error) {
@@ -93,7 +95,7 @@ func openWorkspace(cfg *config.Config, opts Options, sessions *sessions, report 
 	w.joins = newStoredJoins(history, w.log)
 	cfg.DeclarationsFile = cmp.Or(cfg.DeclarationsFile, state.DeclarationsFile())
 	opened, save := time.Now(), cfg.SaveOptions()
-	save.Background, save.ChangeHints = true, cfg.ChangeHints
+	save.Streaming, save.ChangeHints = func() bool { return w.streams.Load() > 0 }, cfg.ChangeHints
 	save.Conversation = handoff.AgentDirOf(cfg.StateDir).Conversation()
 	save.BeforeRead = w.copyTranscripts
 	if w.transcripts, w.delayIsSet = opts.Transcripts, cfg.IsSet("transcript_delay"); w.transcripts == nil {

@@ -56,7 +56,7 @@ func ProcessCPU() time.Duration {
 // A Pacer makes its callers rest, so that the process keeps to some cores.
 // It is safe for concurrent use.
 type Pacer struct {
-	cores  float64
+	cores  func() float64
 	cpu    func() time.Duration
 	lifted atomic.Bool
 
@@ -67,8 +67,8 @@ type Pacer struct {
 	owed            time.Duration // the rest that was then due
 }
 
-// New returns a Pacer that reads the process's use from cpu.
-func New(cores float64, cpu func() time.Duration) *Pacer {
+// New returns a Pacer that reads what the process may use from cores, and what it has used from cpu.
+func New(cores func() float64, cpu func() time.Duration) *Pacer {
 	now := time.Now()
 	return &Pacer{cores: cores, cpu: cpu, sampled: now, rested: now, used: cpu()}
 }
@@ -87,9 +87,9 @@ func (p *Pacer) Throttle() {
 	if busy < stint {
 		return
 	}
-	used, now := p.cpu(), time.Now()
-	owed := p.owed + time.Duration(float64(used-p.used)/p.cores) - now.Sub(p.sampled)
-	longest := time.Duration(float64(min(busy, longestStint)) * (1/(assured*min(p.cores, 1)) - 1))
+	cores, used, now := p.cores(), p.cpu(), time.Now()
+	owed := p.owed + time.Duration(float64(used-p.used)/cores) - now.Sub(p.sampled)
+	longest := time.Duration(float64(min(busy, longestStint)) * (1/(assured*min(cores, 1)) - 1))
 	// A little credit makes up for sleeps that overrun. More would allow a burst.
 	p.owed, p.used, p.sampled = min(max(owed, -stint), longest), used, now
 	time.Sleep(p.owed)

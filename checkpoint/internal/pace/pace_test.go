@@ -33,6 +33,8 @@ func TestCores(t *testing.T) {
 	}
 }
 
+func fixed(cores float64) func() float64 { return func() float64 { return cores } }
+
 // process has one worker, beside streams that use some cores all the time.
 type process struct {
 	began   time.Time
@@ -71,7 +73,7 @@ func TestWorkGetsWhatTheStreamsLeave(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := &process{began: time.Now(), streams: c.streams}
-				p.work(t, New(c.cores, p.cpu).Throttle, c.want)
+				p.work(t, New(fixed(c.cores), p.cpu).Throttle, c.want)
 			})
 		})
 	}
@@ -80,7 +82,7 @@ func TestWorkGetsWhatTheStreamsLeave(t *testing.T) {
 func TestAnIdleHourBuysNoBurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &process{began: time.Now()}
-		pacer := New(0.5, p.cpu)
+		pacer := New(fixed(0.5), p.cpu)
 		time.Sleep(time.Hour)
 		p.work(t, pacer.Throttle, 2*time.Second)
 	})
@@ -89,7 +91,7 @@ func TestAnIdleHourBuysNoBurst(t *testing.T) {
 func TestABodyIsPacedUntilThePacerIsLifted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &process{began: time.Now()}
-		pacer := New(0.5, p.cpu)
+		pacer := New(fixed(0.5), p.cpu)
 		body := pacer.Reader(io.NewSectionReader(strings.NewReader(strings.Repeat("pack", 2000)), 0, 8000))
 		read := func() {
 			piece := make([]byte, 4)

@@ -43,7 +43,7 @@ func (w *walker) collect(path string, dir, old *tree.Node) {
 		if n.Unsealed() {
 			w.collect(tree.Join(path, n.Name), n, old.Child(n.Name))
 		} else if n.Kind == tree.File && n.Size > 0 && n.Chunks == nil && !inDatabase(n.Name, databases) {
-			w.jobs = append(w.jobs, &job{root: w, dir: path, parent: dir, node: n})
+			w.jobs = append(w.jobs, job{root: w, dir: path, parent: dir, node: n})
 			w.toRead += n.Size - w.holes.sizes[tree.Join(w.prefix, tree.Join(path, n.Name))]
 		}
 	}
@@ -69,16 +69,28 @@ func (s *scanner) readAll() {
 func (s *scanner) eachJob(do func(*reader, *job)) {
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	for range min(s.Workers, len(s.jobs)) {
-		workers.Go(func() {
-			r := reader{scanner: s}
-			defer r.cursor.Close()
-			for i := next.Add(1) - 1; i < int64(len(s.jobs)) && s.ctx.Err() == nil; i = next.Add(1) - 1 {
-				do(&r, s.jobs[i])
+	var work func()
+	work = func() {
+		r := reader{scanner: s}
+		defer r.cursor.Close()
+		for i := int(next.Add(1)); i <= len(s.jobs) && s.ctx.Err() == nil; i = int(next.Add(1)) {
+			if i < len(s.jobs) && s.crew.join() {
+				workers.Go(func() {
+					work()
+					s.crew.leave()
+				})
 			}
-		})
+			do(&r, &s.jobs[i-1])
+		}
 	}
-	workers.Wait()
+	work()
+	s.crew.await(workers.Wait)
+}
+
+// throttle comes between small pieces of reading.
+func (s *scanner) throttle() {
+	s.crew.makeWay()
+	s.Pacer.Throttle()
 }
 
 // A reader is one worker's means.
@@ -194,7 +206,7 @@ func (r *reader) lookAgain(j *job) {
 	if j.seen == (tree.Stamp{}) || j.node.Kind != tree.File || j.root.moved.Load() {
 		return
 	}
-	r.Pacer.Throttle()
+	r.throttle()
 	dir, err := r.at(j.root, j.dir)
 	var info dirfd.Info
 	if err == nil {
@@ -230,7 +242,7 @@ func (r *reader) chunks(f dirfd.File, offset, size int64) (hashes []pack.Hash, t
 			}
 			continue
 		}
-		r.Pacer.Throttle()
+		r.throttle()
 		n := r.chunker.Cut(pending)
 		hash, err := r.Writer.Add(pack.Content, pending[:n])
 		if err != nil {

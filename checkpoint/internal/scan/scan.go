@@ -66,7 +66,8 @@ type Options struct {
 	// Own are directories of the sidecar's, which are left out wherever they turn up.
 	Own     []string
 	MaxSize int64
-	Workers int
+	// Workers says how many goroutines may be at work just now.
+	Workers func() int
 	Pacer   *pace.Pacer
 	// Thorough also reads every file that may have changed through a memory
 	// mapping. It is for the reads that no tool call waits for.
@@ -112,8 +113,7 @@ type scanner struct {
 	Options
 	ctx   context.Context
 	abort context.CancelCauseFunc
-	// idle holds a token for each worker that is not walking.
-	idle chan struct{}
+	crew  crew
 
 	began   time.Time
 	chunker *pack.Chunker
@@ -121,7 +121,7 @@ type scanner struct {
 	zeros    func() (pack.Hash, error)
 	mappings func() map[uint64]bool
 
-	jobs   []*job
+	jobs   []job
 	toRead int64
 
 	entries, examined, size, filesRead, bytesRead atomic.Int64
@@ -145,14 +145,12 @@ func Scan(ctx context.Context, opts Options) (Result, error) {
 }
 
 func scan(ctx context.Context, opts Options) (Result, error) {
-	s := &scanner{Options: opts, idle: make(chan struct{}, opts.Workers), began: time.Now(), chunker: pack.FileChunker()}
+	s := &scanner{Options: opts, crew: crew{size: opts.Workers}, began: time.Now(), chunker: pack.FileChunker()}
 	s.zeros = sync.OnceValues(func() (pack.Hash, error) { return s.Writer.Add(pack.Content, make([]byte, pack.MaxChunk)) })
 	s.mappings, s.holes.sizes = sync.OnceValue(dirfd.SharedMappings), map[string]int64{}
 	s.ctx, s.abort = context.WithCancelCause(ctx)
 	defer s.abort(nil)
-	for range opts.Workers - 1 {
-		s.idle <- struct{}{}
-	}
+	s.crew.join()
 
 	var result Result
 	var walkers []*walker

@@ -136,7 +136,7 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old []*tree.No
 				continue
 			}
 		}
-		if w.Thorough {
+		if w.crew.makeWay(); w.Thorough {
 			w.Pacer.Throttle()
 		}
 		examined++
@@ -145,13 +145,13 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old []*tree.No
 			nodes[i] = w.failed(tree.Join(s.path, name), name, err)
 			continue
 		}
-		if info.Kind == tree.Dir && w.borrowWorker() {
+		if info.Kind == tree.Dir && w.crew.join() {
 			if helpers == nil {
 				helpers = new(sync.WaitGroup)
 			}
 			helpers.Go(func() {
 				nodes[i] = w.entry(s, dir, name, info, before)
-				w.idle <- struct{}{}
+				w.crew.leave()
 			})
 			continue
 		}
@@ -159,21 +159,9 @@ func (w *walker) children(s scope, dir dirfd.Dir, names []string, old []*tree.No
 	}
 	w.examined.Add(examined)
 	if helpers != nil {
-		// Lending this worker while it waits keeps a lopsided tree on all cores.
-		w.idle <- struct{}{}
-		helpers.Wait()
-		<-w.idle
+		w.crew.await(helpers.Wait)
 	}
 	return nodes
-}
-
-func (w *walker) borrowWorker() bool {
-	select {
-	case <-w.idle:
-		return true
-	default:
-		return false
-	}
 }
 
 // entry returns the node of one entry, or nil if there is nothing to record.
