@@ -15,9 +15,6 @@ import (
 	"agent-sidecar/checkpoint/internal/tree"
 )
 
-// maxMissed bounds [HintReport.FirstMissed].
-const maxMissed = 10
-
 // Progress is told how many bytes of a long operation are done. It may be
 // called from several goroutines at once, and must be quick.
 type Progress func(done, total int64)
@@ -51,34 +48,16 @@ type ReadOptions struct {
 type ReadResult struct {
 	// Clean is whether the agent was quiet, no file moved, and the read was not forced.
 	Clean bool
-	// Moved is whether some file changed during the read.
-	Moved bool
 	Contents
-	// FilesRead and BytesRead count what the stat cache could not vouch for.
-	FilesRead, BytesRead int64
-	// Problems holds the first few unreadable or unstable paths.
-	Problems []Problem
-	Hints    HintReport
+	scan.Report
 }
 
-// A HintReport says what became of [SaveOptions.ChangeHints] in one read.
-type HintReport struct {
-	// Used is whether the read looked only at what may have changed. Examined counts the paths that it looked at.
-	Used     bool
-	Examined int64
-	// Missed counts the paths that changed without an event, and FirstMissed names
-	// a few. The read has saved them, but earlier generations may lack their changes.
-	Missed      int
-	FirstMissed []string
-	// Stopped is set once, to the reason why every later read will look at every file.
-	Stopped error
-}
-
-// A Problem is a path that was unreadable or unstable.
-type Problem struct {
-	Path   string `json:"path"`
-	Reason string `json:"reason"`
-}
+type (
+	// A HintReport says what became of [SaveOptions.ChangeHints] in one read. Only one says that they have stopped.
+	HintReport = scan.HintReport
+	// A Problem is a path that was unreadable or unstable.
+	Problem = scan.Problem
+)
 
 // A Snapshot is a read that waits to be committed.
 type Snapshot struct {
@@ -123,7 +102,7 @@ type capturer struct {
 	took   time.Duration
 }
 
-// startFrom makes the first read build on stored trees, and carry on their declarations.
+// startFrom makes the first read build on trees that have just been loaded, and carry on their declarations.
 func (c *capturer) startFrom(trees rootTrees) {
 	c.previous, c.counts, c.declared = trees, trees.count(), map[string]bool{}
 	for _, root := range trees {
@@ -132,6 +111,7 @@ func (c *capturer) startFrom(trees rootTrees) {
 				c.declared[path] = true
 			}
 		}
+		root.Compact()
 	}
 }
 
@@ -188,20 +168,10 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *Snapsho
 	c.previous, c.losses, c.source, c.took = trees, losses, g.Source, time.Since(g.Time)
 	c.reads++
 
-	result := ReadResult{Clean: g.Clean, Moved: scanned.Moved, Contents: g.Contents, FilesRead: scanned.FilesRead, BytesRead: scanned.BytesRead}
-	for _, p := range scanned.Problems {
-		result.Problems = append(result.Problems, Problem(p))
+	if scanned.Hints.Stopped != nil {
+		c.closeHints()
 	}
-	result.Hints = HintReport{
-		Used: scanned.Hinted, Examined: scanned.Examined,
-		Missed: len(scanned.Missed), FirstMissed: slices.Clone(scanned.Missed[:min(len(scanned.Missed), maxMissed)]),
-	}
-	if hints := c.scan.Hints; hints != nil {
-		if result.Hints.Stopped = hints.Err(); result.Hints.Stopped != nil {
-			c.closeHints()
-		}
-	}
-	return &Snapshot{Generation: g, Result: result, trees: trees}, nil
+	return &Snapshot{Generation: g, Result: ReadResult{g.Clean, g.Contents, scanned.Report}, trees: trees}, nil
 }
 
 // quickRead is the longest that is worth making only to find out whether anything has changed.

@@ -56,9 +56,13 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 	return c.head.Generation, nil
 }
 
+func (r *Run) canLinkTo(other *Run) bool {
+	return r.store.location.Dir != "" && r.store.location.Dir == other.store.location.Dir
+}
+
 // linkFullPacks adds to set the packs of another run that hold nothing but these blobs, where that needs no copy.
 func (r *Run) linkFullPacks(ctx context.Context, from *Run, blobs []pack.UsedBlob, set *packSet) error {
-	if dir := r.store.location.Dir; dir == "" || dir != from.store.location.Dir {
+	if !r.canLinkTo(from) {
 		return nil
 	}
 	var full []pack.ID
@@ -86,7 +90,7 @@ func (r *Run) linkFullPacks(ctx context.Context, from *Run, blobs []pack.UsedBlo
 // generation, at no cost in space. Each run can still be deleted alone. It does
 // nothing unless both lie unencrypted in one directory store.
 func (r *Run) ShareData(ctx context.Context, from *Run) error {
-	if dir := r.store.location.Dir; dir == "" || dir != from.store.location.Dir {
+	if !r.canLinkTo(from) {
 		return nil
 	}
 	rec, err := from.Record(ctx, 0)

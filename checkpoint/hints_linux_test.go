@@ -208,7 +208,7 @@ func TestAnUnreadableFileIsTriedAtEveryStep(t *testing.T) {
 		check(t, os.Chmod(f.path(name), 0))
 		for range 2 {
 			read, _ := f.step(s)
-			wantEqual(t, "problems", read.Problems, []checkpoint.Problem{{name, "permission denied"}})
+			wantEqual(t, "problems", read.Problems, []checkpoint.Problem{{Path: name, Reason: "permission denied"}})
 		}
 		check(t, os.Chmod(f.path(name), mode))
 		f.write(files{"d1/e5/f50": name})

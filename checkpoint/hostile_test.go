@@ -112,7 +112,7 @@ func TestWhatCannotBeReadKeepsItsLastGoodContent(t *testing.T) {
 	if !uploaded.Generation.Partial() {
 		t.Error("the generation is not marked as partial")
 	}
-	wantEqual(t, "problems", read.Problems, []checkpoint.Problem{{"dir", "permission denied"}, {"file", "permission denied"}, {"new", "permission denied"}})
+	wantEqual(t, "problems", read.Problems, []checkpoint.Problem{{Path: "dir", Reason: "permission denied"}, {Path: "file", Reason: "permission denied"}, {Path: "new", Reason: "permission denied"}})
 	f.wantGeneration(2, want)
 	wantEqual(t, "left out", f.leftOut(), map[string]string{"new": "unreadable"})
 	if read, uploaded = f.save(); !uploaded.Unchanged || !read.Partial() {

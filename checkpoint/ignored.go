@@ -10,12 +10,11 @@ import (
 // Ignores returns a test of whether the .gitignore files and .git/info/exclude of a generation ignore a file.
 // It goes by the rules alone, so also for one that git tracks. Rules that cannot be read ignore nothing.
 func (f *FileReader) Ignores(ctx context.Context, generation uint64) func(file string) bool {
-	const maxRules = 1 << 20
 	known := map[string]ignore.Rules{}
 	rulesOf := func(dir string) ignore.Rules {
 		if _, ok := known[dir]; !ok {
-			_, exclude, _ := f.Read(ctx, generation, dir+".git/info/exclude", maxRules)
-			_, gitignore, _ := f.Read(ctx, generation, dir+".gitignore", maxRules)
+			_, exclude, _ := f.Read(ctx, generation, dir+".git/info/exclude", ignore.MaxFileSize)
+			_, gitignore, _ := f.Read(ctx, generation, dir+".gitignore", ignore.MaxFileSize)
 			known[dir] = append(ignore.ParseFile(string(exclude)), ignore.ParseFile(string(gitignore))...)
 		}
 		return known[dir]

@@ -13,7 +13,7 @@ import (
 const maxKeyFile = 1 << 20
 
 // Keys open encrypted runs, and encrypt new ones.
-type Keys struct{ ring *repo.Keyring }
+type Keys = repo.Keyring
 
 // NewKey returns a new age identity, which is secret, and its public key.
 func NewKey() (identity, recipient string, err error) {
@@ -48,15 +48,11 @@ func LoadKeys(path string, recipients ...string) (*Keys, error) {
 	if err != nil {
 		return nil, errorOf(ErrKey, "%s: %w", path, err)
 	}
-	return &Keys{ring}, nil
+	return ring, nil
 }
 
 // WithKeys returns the same store, with these keys or for nil none. With keys it
 // still reads a run that is not encrypted, but does not add to one.
 func (s *Store) WithKeys(keys *Keys) *Store {
-	with := &Store{location: s.location, backend: s.backend}
-	if keys != nil {
-		with.keyring = keys.ring
-	}
-	return with
+	return &Store{s.location, s.backend, keys}
 }

@@ -23,10 +23,7 @@ func (r *Run) notePlace(ctx context.Context, workspace string) error {
 	if r.store.keyring == nil || r.ClaimNumber() == 0 {
 		return nil
 	}
-	if resolved, err := filepath.EvalSymlinks(workspace); err == nil {
-		workspace = resolved
-	}
-	return r.repo.Touch(ctx, repo.Claims, repo.NumberName(r.ClaimNumber())+placeInfix+r.placeHash(workspace))
+	return r.repo.Touch(ctx, repo.Claims, repo.NumberName(r.ClaimNumber())+placeInfix+r.placeHash(realPath(workspace)))
 }
 
 // StartedAbove returns when an encrypted run was last started, and its workspace then if

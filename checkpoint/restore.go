@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -281,11 +282,7 @@ func (f rootTrees) find(workspace, path string) (index int, rel string, n *tree.
 		path = filepath.Join(workspace, path)
 	}
 	for i, root := range f {
-		dir := workspace
-		if root.path != "" {
-			dir = root.path
-		}
-		if rel, ok := relativeTo(dir, path); ok && rel == "" {
+		if rel, ok := relativeTo(cmp.Or(root.path, workspace), path); ok && rel == "" {
 			return i, "", root.Node
 		} else if n := root.Find(rel); ok && n != nil {
 			return i, rel, n

@@ -19,8 +19,8 @@ const (
 	// sparePacks is how many packs outside the newest generation a new Saver looks
 	// into, for content that has come back.
 	sparePacks = 16
-	// After a read of this size, the buffers are worth giving back at once.
-	largeRead = 16 << 20
+	// After a read of this size, or the loading of so many files, the garbage is worth giving back at once.
+	largeRead, largeTree = 16 << 20, 50_000
 )
 
 // A Saver saves one workspace again and again, in two stages: Read needs only
@@ -98,8 +98,8 @@ func (r *Run) NewSaver(ctx context.Context, opts SaveOptions) (_ *Saver, err err
 	}}
 	s.capturer.conversation, s.capturer.beforeRead = opts.Conversation, opts.BeforeRead
 	s.capturer.startFrom(parent.trees)
-	for _, root := range parent.trees {
-		root.Compact()
+	if s.background && parent.files >= largeTree {
+		debug.FreeOSMemory()
 	}
 	if opts.ChangeHints {
 		s.capturer.scan.Hints = scan.NewHints()

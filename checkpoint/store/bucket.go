@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/aws/smithy-go"
 )
@@ -25,42 +26,80 @@ type cloud interface {
 	Close() error
 }
 
-// A bucket is object storage, with one set of credentials.
+// A bucket is object storage. The SDKs read a credentials file only once, so it opens another when they are refused.
 type bucket struct {
-	cloud
+	open    func() (cloud, error)
+	current atomic.Pointer[cloud]
 	// prefix is empty, or ends in a slash.
 	prefix string
 }
 
-func (b *bucket) status(err error) int {
-	status, _ := b.diagnose(err)
-	return status
+// refused marks a failure that other credentials might not meet.
+type refused struct{ error }
+
+func (r refused) Unwrap() error { return r.error }
+
+func (b *bucket) reopen() error {
+	// The old one is not closed: requests may be using it, and its idle connections time out.
+	fresh, err := b.open()
+	if err == nil {
+		b.current.Store(&fresh)
+	}
+	return err
 }
 
-func (b *bucket) Create(ctx context.Context, key string, body Body) (string, error) {
-	version, err := b.put(ctx, b.prefix+key, body)
-	if errors.Is(err, ErrExists) || b.status(err) == http.StatusPreconditionFailed {
+// request returns the status of a failure, or 0, and its explanation.
+func (b *bucket) request(verb, key string, send func(cloud) error) (status int, err error) {
+	for try := 1; ; try++ {
+		used := b.current.Load()
+		if err = send(*used); err == nil {
+			return 0, nil
+		}
+		status, cause := (*used).diagnose(err)
+		if err = explain(verb, b.prefix+key, status, cause); try > 1 || !errors.As(err, new(refused)) {
+			return status, err
+		}
+		if b.current.Load() == used {
+			if openErr := b.reopen(); openErr != nil {
+				return status, errors.Join(err, openErr)
+			}
+		}
+	}
+}
+
+func (b *bucket) Create(ctx context.Context, key string, body Body) (version string, err error) {
+	status, err := b.request("write", key, func(c cloud) (err error) {
+		version, err = c.put(ctx, b.prefix+key, body)
+		return err
+	})
+	if errors.Is(err, ErrExists) || status == http.StatusPreconditionFailed {
 		return "", ErrExists
 	}
-	return version, b.explain("write", key, err)
+	return version, err
 }
 
-func (b *bucket) Read(ctx context.Context, key string, offset, n int64) ([]byte, error) {
-	data, err := b.get(ctx, b.prefix+key, offset, n)
-	switch b.status(err) {
+func (b *bucket) Read(ctx context.Context, key string, offset, n int64) (data []byte, err error) {
+	status, err := b.request("read", key, func(c cloud) (err error) {
+		data, err = c.get(ctx, b.prefix+key, offset, n)
+		return err
+	})
+	switch status {
 	case http.StatusNotFound:
 		return nil, fmt.Errorf("%s: %w", key, ErrMissing)
 	case http.StatusRequestedRangeNotSatisfiable:
 		return nil, nil
 	}
-	return data, b.explain("read", key, err)
+	return data, err
 }
 
-func (b *bucket) List(ctx context.Context, folder, after string) ([]Object, error) {
+func (b *bucket) List(ctx context.Context, folder, after string) (list []Object, err error) {
 	prefix := b.prefix + folder + "/"
-	list, err := b.list(ctx, prefix, after)
+	_, err = b.request("list", folder, func(c cloud) (err error) {
+		list, err = c.list(ctx, prefix, after)
+		return err
+	})
 	if err != nil {
-		return nil, b.explain("list", folder, err)
+		return nil, err
 	}
 	for i, o := range list {
 		list[i].Name = strings.TrimSuffix(strings.TrimPrefix(o.Name, prefix), "/")
@@ -70,11 +109,17 @@ func (b *bucket) List(ctx context.Context, folder, after string) ([]Object, erro
 }
 
 func (b *bucket) Delete(ctx context.Context, key string) error {
-	if err := b.delete(ctx, b.prefix+key); b.status(err) != http.StatusNotFound {
-		return b.explain("delete", key, err)
+	if status, err := b.request("delete", key, func(c cloud) error { return c.delete(ctx, b.prefix+key) }); status != http.StatusNotFound {
+		return err
 	}
 	return nil
 }
+
+func (*bucket) Link(context.Context, string, string) error { return nil }
+
+func (*bucket) Tidy(context.Context, string, bool) error { return nil }
+
+func (b *bucket) Close() error { return (*b.current.Load()).Close() }
 
 // withoutURL drops the request's URL from a network error: it may hold a signature.
 func withoutURL(err error) error {
@@ -85,12 +130,8 @@ func withoutURL(err error) error {
 }
 
 // explain names the operation, and marks the failures that may pass.
-func (b *bucket) explain(verb, key string, err error) error {
-	if err == nil {
-		return nil
-	}
-	status, cause := b.diagnose(err)
-	err = fmt.Errorf("%s %s%s: %w", verb, b.prefix, key, cause)
+func explain(verb, key string, status int, cause error) error {
+	err := fmt.Errorf("%s %s: %w", verb, key, cause)
 	var code string
 	if answer, ok := errors.AsType[smithy.APIError](cause); ok {
 		code = answer.ErrorCode()

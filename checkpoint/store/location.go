@@ -81,27 +81,19 @@ func (l Location) Open(ctx context.Context) (Backend, error) {
 	}
 	// The SDKs keep the context, to refresh their credentials with.
 	ctx = context.WithoutCancel(ctx)
-	r := &reopening{open: func() (*bucket, error) { return l.openBucket(ctx) }}
-	b, err := r.open()
-	if err != nil {
-		return nil, err
-	}
-	r.current.Store(b)
-	return Retrying(r), nil
-}
-
-func (l Location) openBucket(ctx context.Context) (*bucket, error) {
 	open := openCloud
 	if l.bucket.Scheme == "s3" {
 		open = openS3
 	}
-	c, err := open(ctx, &l.bucket)
-	if err != nil {
-		return nil, errors.New(strings.ReplaceAll(err.Error(), l.bucket.String(), l.String()))
+	b := &bucket{prefix: strings.TrimPrefix(l.prefix+"/", "/"), open: func() (cloud, error) {
+		c, err := open(ctx, &l.bucket)
+		if err != nil {
+			return nil, errors.New(strings.ReplaceAll(err.Error(), l.bucket.String(), l.String()))
+		}
+		return c, nil
+	}}
+	if err := b.reopen(); err != nil {
+		return nil, err
 	}
-	b := &bucket{cloud: c}
-	if l.prefix != "" {
-		b.prefix = l.prefix + "/"
-	}
-	return b, nil
+	return Retrying(b), nil
 }

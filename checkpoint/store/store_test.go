@@ -196,7 +196,7 @@ func wantOneSend(t *testing.T, locate func(address string) string) {
 	}
 	defer backend.Close()
 
-	ctx, b := t.Context(), backend.(*retrying).Backend.(*reopening).current.Load()
+	ctx, b := t.Context(), backend.(*retrying).Backend.(*bucket)
 	for code, wantTransient := range map[int64]bool{503: true, 500: true, 429: true, 409: true, 403: false, 400: false, 301: false} {
 		status.Store(code)
 		requests.Store(0)
@@ -207,7 +207,8 @@ func wantOneSend(t *testing.T, locate func(address string) string) {
 				t.Errorf("status %d gave %v", code, err)
 			}
 		}
-		if requests.Load() != 4 {
+		// Refused credentials are looked up again, and tried once more.
+		if want := map[bool]int64{false: 4, true: 8}[code == http.StatusForbidden]; requests.Load() != want {
 			t.Errorf("4 operations that met status %d made %d requests", code, requests.Load())
 		}
 	}

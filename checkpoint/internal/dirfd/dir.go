@@ -83,10 +83,19 @@ func (d Dir) Names() ([]string, error) {
 		if n == 0 {
 			slices.Sort(names)
 			// A name that is removed and made again during the read may come twice.
-			return slices.Compact(names), nil
+			return joined(slices.Compact(names)), nil
 		}
 		_, _, names = unix.ParseDirent(buf[:n], -1, names)
 	}
+}
+
+// joined moves names into one allocation. A million small ones would leave their pages pinned by the few that are kept.
+func joined(names []string) []string {
+	all := strings.Join(names, "")
+	for i, name := range names {
+		names[i], all = all[:len(name)], all[len(name):]
+	}
+	return names
 }
 
 // Stat describes the entry with this name.

@@ -2,6 +2,7 @@ package pack
 
 import (
 	"crypto/cipher"
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -64,7 +65,8 @@ type openPack struct {
 
 type encoder struct {
 	*zstd.Encoder
-	out []byte
+	window int
+	out    []byte
 }
 
 // spares holds large things for reuse. A sync.Pool would keep one for each
@@ -136,14 +138,15 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 }
 
 func (w *Writer) compress(raw *rawFrame) error {
-	e := w.encoders.take()
-	if e == nil {
+	// An encoder takes as much memory as its window, and most steps need a small one.
+	e, window := w.encoders.take(), max(1<<bits.Len(uint(len(raw.data)-1)), 64<<10)
+	if e == nil || e.window < window {
 		z, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(frameSize), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
+			zstd.WithWindowSize(window), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
 		if err != nil {
 			return err
 		}
-		e = &encoder{Encoder: z}
+		e = &encoder{Encoder: z, window: window}
 	}
 	defer w.encoders.put(e)
 	e.out = e.EncodeAll(raw.data, e.out[:0])

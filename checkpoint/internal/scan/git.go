@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"bytes"
 	"cmp"
 	"io/fs"
 	"maps"
@@ -9,7 +10,6 @@ import (
 
 	"agent-sidecar/checkpoint/internal/dirfd"
 	"agent-sidecar/checkpoint/internal/gitfiles"
-	"agent-sidecar/checkpoint/internal/pack"
 	"agent-sidecar/checkpoint/internal/tree"
 	"agent-sidecar/internal/secret"
 )
@@ -82,16 +82,9 @@ func (r *reader) readStripped(f dirfd.File, before dirfd.Info, n *tree.Node, sta
 		return false, err
 	}
 	data = []byte(kind.Strip(string(data[:got])))
-	n.Mode, n.MTime, n.Size, n.Chunks, n.Stamp = before.Mode, before.MTime, int64(len(data)), nil, tree.Stamp{}
-	r.bytesRead.Add(int64(got))
-	for len(data) > 0 {
-		size := r.chunker.Cut(data)
-		hash, err := r.Writer.Add(pack.Content, data[:size])
-		if err != nil {
-			r.abort(err)
-			return false, err
-		}
-		n.Chunks, data = append(n.Chunks, hash), data[size:]
+	n.Mode, n.MTime, n.Stamp = before.Mode, before.MTime, tree.Stamp{}
+	if n.Chunks, n.Size, err = r.chunks(bytes.NewReader(data), 0, int64(len(data))); err != nil {
+		return false, err
 	}
 	return r.heldStill(f, before, int64(got), began, n, stamp)
 }

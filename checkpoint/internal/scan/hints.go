@@ -101,9 +101,6 @@ func lookAgainAtDatabase(root *watch.Dir, path string) {
 
 // end returns the paths whose change only a full scan could find. After one of those, no hint is trusted again.
 func (h *Hints) end(walkers []*walker) (missed []string) {
-	if h == nil {
-		return nil
-	}
 	h.last, h.gitConfigs = map[string]lastScan{}, map[string][]string{}
 	for _, w := range walkers {
 		h.gitConfigs[w.root.Dir] = w.gitConfigs

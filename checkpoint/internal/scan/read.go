@@ -3,6 +3,7 @@ package scan
 import (
 	"cmp"
 	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,12 +22,17 @@ const (
 
 var errDatabase = errors.New("it is a database")
 
-// A job is a file whose content has to be read.
-type job struct {
+// A folder is an unsealed directory of a root.
+type folder struct {
 	root   *walker
 	dir    string
 	parent *tree.Node
-	node   *tree.Node
+}
+
+// A job is a file whose content has to be read.
+type job struct {
+	*folder
+	node *tree.Node
 	// seen is the file's stamp when it was read, and zero if it was not.
 	seen tree.Stamp
 	// size is that on disk, which the node's is not if credentials were left out.
@@ -35,15 +41,15 @@ type job struct {
 
 // collect adds the jobs and the databases below dir. old is that directory in the previous tree.
 func (w *walker) collect(path string, dir, old *tree.Node) {
-	databases := changedDatabases(dir, old)
+	in, databases := &folder{w, path, dir}, changedDatabases(dir, old)
 	for _, name := range databases {
-		w.databases = append(w.databases, database{w, path, dir, name})
+		w.databases = append(w.databases, database{in, name})
 	}
 	for _, n := range dir.Children() {
 		if n.Unsealed() {
 			w.collect(tree.Join(path, n.Name), n, old.Child(n.Name))
 		} else if n.Kind == tree.File && n.Size > 0 && n.Chunks == nil && !inDatabase(n.Name, databases) {
-			w.jobs = append(w.jobs, job{root: w, dir: path, parent: dir, node: n})
+			w.jobs = append(w.jobs, &job{folder: in, node: n})
 			w.toRead += n.Size - w.holes.sizes[tree.Join(w.prefix, tree.Join(path, n.Name))]
 		}
 	}
@@ -80,7 +86,7 @@ func (s *scanner) eachJob(do func(*reader, *job)) {
 					s.crew.leave()
 				})
 			}
-			do(&r, &s.jobs[i-1])
+			do(&r, s.jobs[i-1])
 		}
 	}
 	work()
@@ -105,12 +111,12 @@ type reader struct {
 	fileSystem dirfd.FileSystem
 }
 
-func (r *reader) at(root *walker, path string) (dirfd.Dir, error) {
-	if r.root != root {
+func (r *reader) at(f *folder) (dirfd.Dir, error) {
+	if r.root != f.root {
 		r.cursor.Close()
-		r.root, r.cursor.Root = root, root.dir
+		r.root, r.cursor.Root = f.root, f.root.dir
 	}
-	return r.cursor.At(path)
+	return r.cursor.At(f.dir)
 }
 
 func (r *reader) readFile(j *job) {
@@ -122,7 +128,7 @@ func (r *reader) readFile(j *job) {
 	case errors.Is(err, errDatabase):
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.databases = append(r.databases, database{j.root, j.dir, j.parent, j.node.Name})
+		r.databases = append(r.databases, database{j.folder, j.node.Name})
 		return
 	case err != nil:
 		// Sealing drops a node that has no kind.
@@ -146,7 +152,7 @@ func (r *reader) markUnstable(dir string, n *tree.Node, why string) {
 }
 
 func (r *reader) readOnce(j *job) (stable bool, err error) {
-	dir, err := r.at(j.root, j.dir)
+	dir, err := r.at(j.folder)
 	if err != nil {
 		return false, err
 	}
@@ -207,7 +213,7 @@ func (r *reader) lookAgain(j *job) {
 		return
 	}
 	r.throttle()
-	dir, err := r.at(j.root, j.dir)
+	dir, err := r.at(j.folder)
 	var info dirfd.Info
 	if err == nil {
 		info, err = dir.Stat(j.node.Name)
@@ -219,7 +225,7 @@ func (r *reader) lookAgain(j *job) {
 
 // chunks stores f from offset up to size, since a file that keeps growing must
 // still end. It returns how far it got.
-func (r *reader) chunks(f dirfd.File, offset, size int64) (hashes []pack.Hash, total int64, err error) {
+func (r *reader) chunks(f io.ReaderAt, offset, size int64) (hashes []pack.Hash, total int64, err error) {
 	if need := min(size-offset, bufferSize); need > int64(len(r.buf)) {
 		r.buf = make([]byte, min(2*need, bufferSize))
 	}

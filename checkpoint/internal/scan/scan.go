@@ -27,7 +27,8 @@ import (
 const (
 	// lostAndFound at the top of a volume belongs to the file system.
 	lostAndFound = "lost+found"
-	maxProblems  = 10
+	// maxNamed bounds the problems and the missed paths that a Report names.
+	maxNamed = 10
 )
 
 // A Root is a directory to scan.
@@ -91,22 +92,40 @@ type Options struct {
 }
 
 // A Problem is a path that was unreadable or unstable.
-type Problem struct{ Path, Reason string }
+type Problem struct {
+	Path   string `json:"path"`
+	Reason string `json:"reason"`
+}
+
+// A Report describes a finished scan.
+type Report struct {
+	// Moved is whether some entry changed or vanished during the scan, in a root without a Name.
+	Moved bool
+	// FilesRead and BytesRead count what the stat cache could not vouch for.
+	FilesRead, BytesRead int64
+	// Problems holds the first few, by path.
+	Problems []Problem
+	Hints    HintReport
+}
+
+// A HintReport says what became of the change hints in one scan.
+type HintReport struct {
+	// Used is whether the workspace was read by them. Examined counts the paths that were looked at.
+	Used     bool
+	Examined int64
+	// Missed counts the paths that changed without an event, and FirstMissed names
+	// a few. The scan has them, but earlier ones may lack their changes.
+	Missed      int
+	FirstMissed []string
+	// Stopped is the reason why every later scan will look at every file, or nil.
+	Stopped error
+}
 
 // Result is a finished scan.
 type Result struct {
 	// Trees has an unsealed tree for each root, or nil for an extra root with nothing to save.
-	Trees                []*tree.Node
-	FilesRead, BytesRead int64
-	// Examined counts the entries that the walk looked at.
-	Examined int64
-	// Moved is whether some entry changed or vanished during the scan, in a root without a Name.
-	Moved bool
-	// Problems holds the first few, by path.
-	Problems []Problem
-	// Hinted is whether the workspace was read by its hints. Missed are the sorted paths that changed without one.
-	Hinted bool
-	Missed []string
+	Trees []*tree.Node
+	Report
 }
 
 type scanner struct {
@@ -121,7 +140,7 @@ type scanner struct {
 	zeros    func() (pack.Hash, error)
 	mappings func() map[uint64]bool
 
-	jobs   []job
+	jobs   []*job
 	toRead int64
 
 	entries, examined, size, filesRead, bytesRead atomic.Int64
@@ -191,10 +210,13 @@ func scan(ctx context.Context, opts Options) (Result, error) {
 	} else if err != nil {
 		return Result{}, err
 	}
-	result.FilesRead, result.BytesRead = s.filesRead.Load(), s.bytesRead.Load()
-	result.Examined, result.Problems = s.examined.Load(), s.problems
+	result.FilesRead, result.BytesRead, result.Problems = s.filesRead.Load(), s.bytesRead.Load(), s.problems
 	result.Moved = slices.ContainsFunc(walkers, func(w *walker) bool { return w.root.Name == "" && w.moved.Load() })
-	result.Hinted, result.Missed = walkers[0].hinted && walkers[0].watched != nil, s.Hints.end(walkers)
+	result.Hints = HintReport{Used: walkers[0].hinted && walkers[0].watched != nil, Examined: s.examined.Load()}
+	if s.Hints != nil {
+		missed := s.Hints.end(walkers)
+		result.Hints.Missed, result.Hints.FirstMissed, result.Hints.Stopped = len(missed), slices.Clone(missed[:min(len(missed), maxNamed)]), s.Hints.Err()
+	}
 	return result, nil
 }
 
@@ -249,5 +271,5 @@ func (s *scanner) report(path, reason string) {
 	defer s.mu.Unlock()
 	s.problems = append(s.problems, Problem{path, reason})
 	slices.SortFunc(s.problems, func(a, b Problem) int { return strings.Compare(a.Path, b.Path) })
-	s.problems = s.problems[:min(len(s.problems), maxProblems)]
+	s.problems = s.problems[:min(len(s.problems), maxNamed)]
 }

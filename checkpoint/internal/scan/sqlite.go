@@ -32,10 +32,8 @@ var databaseSuffixes = [...]string{"", walSuffix, journalSuffix, shmSuffix}
 
 // A database is the files in parent whose names are name and one of databaseSuffixes.
 type database struct {
-	root   *walker
-	dir    string
-	parent *tree.Node
-	name   string
+	*folder
+	name string
 }
 
 // changedDatabases returns the files of dir that have or had a log or a journal, unless all is as it was.
@@ -119,7 +117,7 @@ func (r *reader) readDatabase(d database) {
 		}
 	}()
 	for try, began := 1, time.Now(); r.ctx.Err() == nil; try++ {
-		dir, err := r.at(d.root, d.dir)
+		dir, err := r.at(d.folder)
 		if err != nil {
 			r.readMembers(d, false, try == 1) // which deals with the error
 			return
@@ -173,7 +171,7 @@ func (r *reader) readMembers(d database, isSQLite, count bool) {
 		} else if old != nil && old.Kind != tree.File {
 			continue
 		}
-		dir, err := r.at(d.root, d.dir)
+		dir, err := r.at(d.folder)
 		var f dirfd.File
 		var info dirfd.Info
 		if err == nil {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sort"
 	"strings"
+
+	"agent-sidecar/checkpoint/internal/pack"
 )
 
 // entries are what a directory holds, sorted by name. A sidecar keeps its tree for as
@@ -15,6 +17,8 @@ type entries struct {
 	// compact is empty, or has an offset of 4 bytes for each entry, and at those their records. A
 	// directory's is its name, kind and index in nodes. Any other's is as in a listing, and its Stamp.
 	compact string
+	// listing is room for the directory's own chunks, of which most have one.
+	listing [1]pack.Hash
 }
 
 // NewDir returns an unsealed directory, which takes over these sorted entries.
@@ -145,6 +149,11 @@ func (n *Node) shrink(buf []byte) []byte {
 			buf = binary.AppendVarint(binary.AppendUvarint(appendEntry(buf, c), c.Stamp.Inode), c.Stamp.CTime-c.MTime.nanoseconds())
 		}
 	}
-	*n.entries = entries{dirs, string(buf)}
+	// Where n's name and chunks lay, among those of files, they would keep whole pages from being freed.
+	n.nodes, n.compact = dirs, string(append(buf, n.Name...))
+	n.Name, n.compact = n.compact[len(buf):], n.compact[:len(buf)]
+	if len(n.Chunks) == 1 {
+		n.Chunks = append(n.listing[:0], n.Chunks...)
+	}
 	return buf
 }

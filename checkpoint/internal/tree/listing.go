@@ -50,6 +50,9 @@ func (d *decoder) fail(err error) {
 }
 
 func (d *decoder) number(what string, limit uint64) uint64 {
+	if d.rest != "" && uint64(d.rest[0]) <= min(limit, 0x7f) {
+		return uint64(d.take(1)[0])
+	}
 	v, n := binary.Uvarint([]byte(d.rest[:min(len(d.rest), binary.MaxVarintLen64)]))
 	if n <= 0 || v > limit {
 		d.fail(fmt.Errorf("an entry's %s is out of range", what))

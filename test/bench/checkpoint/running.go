@@ -93,11 +93,9 @@ func (s *running) memory(field string) size {
 	return size(must(strconv.Atoi(string(regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)[1])))) << 10
 }
 
-// stutter measures how late tokens arrive while the whole tree is being saved, and while steps are read.
-func (b *bench) stutter() {
-	editTen := b.copyTree()
-	epoch := time.Now()
-	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+// tokenModel streams without end. Each token holds the time since epoch at which it was sent.
+func tokenModel(epoch time.Time) *httptest.Server {
+	return httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		w.Header().Set("Content-Type", "text/event-stream")
 		for ; r.Context().Err() == nil; time.Sleep(2 * time.Millisecond) {
@@ -105,6 +103,13 @@ func (b *bench) stutter() {
 			_ = http.NewResponseController(w).Flush()
 		}
 	}))
+}
+
+// stutter measures how late tokens arrive while the whole tree is being saved, and while steps are read.
+func (b *bench) stutter() {
+	editTen := b.copyTree()
+	epoch := time.Now()
+	model := tokenModel(epoch)
 	defer model.Close()
 
 	var idle, saving, stepping, reads []time.Duration
@@ -138,7 +143,7 @@ func (s *running) stepRead() time.Duration {
 	return time.Since(began)
 }
 
-// delaysDuring streams an answer whose tokens hold the time at which they were sent.
+// delaysDuring streams an answer from a tokenModel.
 func (s *running) delaysDuring(epoch time.Time, work func()) (delays []time.Duration) {
 	resp, err := http.Post(s.url+"/v1/chat/completions", "application/json",
 		strings.NewReader(`{"model":"m","stream":true,"messages":[{"role":"user","content":"go"}]}`))

@@ -33,15 +33,19 @@ func (b *bench) scale() {
 		letAge()
 
 		name := humanize.Comma(int64(count)) + " files: "
-		// Whoever read the files first would pay for a cold cache, and for their access times.
+		// Whoever read the files first would pay for a cold cache.
 		measure(b.command("sh", "-c", "tar -cf - -C work . | wc -c"))
-		tar, _ := measure(b.tar("work.tar.zst"))
-		create, _ := measure(b.create())
-		b.remove("work.tar.zst", "store", "state")
-		row(name+"first save by a command", create, "tar with zstd", tar, map[int]string{300_000: "1×"}[count])
-
+		compared := count == 300_000
+		var tar time.Duration
+		if compared {
+			tar = b.otherFirstSaves(name)
+		}
 		a := b.startAgent(editTen)
-		row(name+"first save, paced", a.checkpoint(), "tar with zstd", tar, map[int]string{300_000: "1×"}[count])
+		if took := a.checkpoint(); compared {
+			row(name+"first save", took, "tar with zstd", tar, "1×")
+		} else {
+			loneRow(name+"first save", took, "")
+		}
 		a.work(5*b.rounds, runTool)
 		if wait == 0 {
 			wait, commit = median(a.waits), median(a.commits)
@@ -51,10 +55,35 @@ func (b *bench) scale() {
 		row(name+"a step, until it is stored", median(a.commits), "15,000 files", commit, "")
 		loneRow(name+"memory between steps", a.memory("VmRSS"), map[int]string{300_000: "80 MiB", 1_000_000: "200 MiB"}[count])
 		editTen()
-		loneRow(name+"a full scan, paced", a.checkpoint(), "")
+		loneRow(name+"a full scan", a.checkpoint(), "")
 		loneRow(name+"peak memory", a.memory("VmHWM"), "")
 		a.stop()
+		if compared {
+			a = b.startAgent(editTen)
+			a.checkpoint()
+			a.work(10, runTool)
+			loneRow(name+"memory between steps after a restart", a.memory("VmRSS"), "80 MiB")
+			a.stop()
+		}
 	}
+}
+
+// otherFirstSaves returns the time that tar with zstd takes, and leaves the store empty.
+func (b *bench) otherFirstSaves(name string) (tar time.Duration) {
+	tar, _ = measure(b.tar("work.tar.zst"))
+	create, _ := measure(b.create())
+	row(name+"first save by a command", create, "tar with zstd", tar, "1×")
+	b.remove("work.tar.zst", "store", "state")
+
+	epoch := time.Now()
+	model := tokenModel(epoch)
+	defer model.Close()
+	s := b.serve("--upstream", model.URL)
+	delays := s.delaysDuring(epoch, func() { row(name+"first save that makes way for a stream", s.checkpoint(), "tar with zstd", tar, "") })
+	loneRow(name+"a token's p99 delay meanwhile", quantile(delays, 0.99), "")
+	s.stop()
+	b.remove("store", "state")
+	return tar
 }
 
 // generate writes source files of up to 2 KiB, 15 to a directory, unless an earlier run has.

@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"syscall"
 	"time"
@@ -122,7 +123,7 @@ func (b *bench) step() {
 	a := b.startAgent(editTen)
 	defer a.stop()
 	loneRow("A running sidecar: memory before any checkpoint", a.memory("VmRSS"), "")
-	loneRow("A running sidecar: first save, paced", a.checkpoint(), "")
+	loneRow("A running sidecar: first save", a.checkpoint(), "")
 	a.work(5*b.rounds, commit)
 	row("A step of ten edits, until it is stored", median(a.commits), "git", median(git[1:]), "0.2×")
 	row("A step of ten edits, the tool call's wait", median(a.waits), "git", median(git[1:]), "")
