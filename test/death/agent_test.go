@@ -18,7 +18,7 @@ import (
 	"agent-sidecar/internal/testkit/fakeagent"
 )
 
-const task = "Do job %d."
+const task, words = "Do job %d.", "Next."
 
 func transcriptFile(conversation int) string { return fmt.Sprint("transcript-", conversation) }
 
@@ -51,6 +51,7 @@ func (p *pod) converse(ctx context.Context, conversation int, random *mathrand.R
 			}
 			return
 		}
+		p.ledger.received(traceID(conversation, len(results)), answer.Calls[0].ID)
 		p.answered[conversation].Store(int64(len(results)))
 		results = append(results, answer.Calls[0].ID)
 		takes := upTo(random, 100*time.Millisecond)
@@ -95,7 +96,7 @@ func (p *pod) ask(ctx context.Context, conversation int, results []string) (fake
 }
 
 func traced(conversation, steps int) http.Header {
-	return http.Header{"Traceparent": {fmt.Sprintf("00-"+traceFormat+"-00f067aa0ba902b7-01", conversation, steps)}}
+	return http.Header{"Traceparent": {"00-" + traceID(conversation, steps) + "-00f067aa0ba902b7-01"}}
 }
 
 // send asks for the answer to a prompt, after the calls with these ids.
@@ -105,7 +106,7 @@ func (s sidecar) send(ctx context.Context, header http.Header, prompt string, re
 		messages += fmt.Sprintf(`,{"role":"assistant","content":[{"type":"tool_use","id":%q,"name":"work","input":{}}]}`+
 			`,{"role":"user","content":[{"type":"tool_result","tool_use_id":%[1]q,"content":"ok"}]}`, id)
 	}
-	body := `{"model":"m","max_tokens":99,"stream":true,"messages":[` + messages + `]}`
+	body := `{"model":"m","max_tokens":99,"stream":true,"tools":[{"name":"work","input_schema":{"type":"object"}}],"messages":[` + messages + `]}`
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.URL+"/v1/messages", strings.NewReader(body))
 	if err != nil {
 		return fakeagent.Answer{}, err

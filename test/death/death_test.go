@@ -89,6 +89,10 @@ func check(t *testing.T, d death, next *pod) {
 		fail("the database is corrupt: %v", err)
 	}
 
+	if err := checkAccount(d, next); err != nil {
+		fail("%v", err)
+	}
+
 	// The flags tell the truth.
 	same := maps.Equal(next.files, d.files)
 	switch {
@@ -113,6 +117,7 @@ func sum(numbers []int) (total int) {
 // A death is how a pod ended, and what it had by then.
 type death struct {
 	pod    *pod
+	at     time.Time
 	killed bool // by SIGKILL, and else by SIGTERM
 	saved  bool // it exited with 0
 	// writerOutlived is whether the database was still being written during the stop.

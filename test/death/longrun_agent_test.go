@@ -77,6 +77,15 @@ func (w *worker) step(ctx context.Context, s sidecar) error {
 	return runStep(s.workspace, step, id)
 }
 
+// finish sends the last results, for the model's last words.
+func (w *worker) finish(ctx context.Context, s sidecar) error {
+	w.requests++
+	header := traced(w.requests, len(w.calls))
+	header.Set(callHeader, fmt.Sprintf(callFormat, w.requests, 0))
+	_, err := s.send(ctx, header, fmt.Sprintf(task, 0), w.calls[max(len(w.calls)-window, 0):])
+	return err
+}
+
 var errWrong = errors.New("a wrong answer")
 
 // runStep rewrites a file, adds one, removes one and appends to one.

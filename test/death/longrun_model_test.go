@@ -14,10 +14,11 @@ import (
 	"agent-sidecar/internal/testkit/fakemodel"
 )
 
-// The agent numbers its requests, and says in this header which one it sends and for which step.
+// The agent numbers its requests, and says in this header which one it sends and for which step, or 0 for none.
 const (
 	callHeader = "X-Call"
 	callFormat = "%d for %d"
+	lastWords  = "All is done."
 )
 
 func stepText(step int) string {
@@ -64,13 +65,16 @@ func (m *billingModel) answer(r fakemodel.Request) fakemodel.Turn {
 	var call, step int
 	_, _ = fmt.Sscanf(r.Header.Get(callHeader), callFormat, &call, &step) // the agent checks the answer
 	turn := fakemodel.Say(stepText(step)).Call("work", stepArguments(step)).Resuming()
+	if step == 0 {
+		turn = fakemodel.Say(lastWords)
+	}
 	cut := false
 	m.charge(call, func(b *bill) {
 		spoilt := []fakemodel.Turn{
 			fakemodel.Refuse(529), turn.CutAfter(" found", fakemodel.Reset),
 			turn.CutAfter(" part", fakemodel.EOF), turn.CutAfter(" missing", fakemodel.Overload),
 		}
-		if b.sends++; m.random == nil {
+		if b.sends++; m.random == nil || step == 0 {
 			return
 		}
 		if fate := m.random.IntN(25 * len(spoilt)); b.sends == 1 && fate < len(spoilt) {

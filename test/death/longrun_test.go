@@ -46,11 +46,12 @@ func TestALongRun(t *testing.T) {
 	run := []string{"--store", miniotest.Start(t).NewBucket(t), "--run-id", "long", "--store-key-file", key}
 	args := append([]string{
 		"--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(model.answer)).URL,
-		"--prices", "m input=1000000 output=1000000", // a dollar a token
+		"--prices", dollarAToken,
 	}, run...)
 
 	long, longSteps := *runPods/2, *runSteps*2/5
 	killed, kills, redone := false, 0, 0
+	var verdicts []report.State
 	for n := range *runPods {
 		goal := (*runSteps - longSteps) * (n + 1) / (*runPods - 1)
 		if n >= long {
@@ -68,8 +69,9 @@ func TestALongRun(t *testing.T) {
 			if n == long {
 				wantLevel(t, resident)
 			}
+			verdicts = append(verdicts, report.Stopped)
 			if killed = n < *runPods-1 && random.IntN(4) > 0; killed {
-				kills++
+				kills, verdicts[n] = kills+1, report.Died
 			}
 			w.dieWith(t, s, killed, upTo(random, 100*time.Millisecond))
 		})
@@ -77,16 +79,25 @@ func TestALongRun(t *testing.T) {
 			return
 		}
 	}
-	// The report knows the fate of the last pod's steps only from the pod after it.
+	// One more pod gets the model's answer.
 	s := serve(t, args...)
 	redone += w.checkStart(t, s, run, killed)
+	must(t, w.finish(t.Context(), s))
+	if code := s.Stop(); code != 0 {
+		t.Errorf("the last pod exited with %d", code)
+	}
 	var r report.Report
 	must(t, json.Unmarshal(read(t, run, "report", "--json"), &r))
 	t.Logf("%d steps in %d pods, of which %d were killed; %d calls were interrupted", len(w.calls), *runPods, kills, redone)
-	died := len(slices.DeleteFunc(slices.Clone(r.Pods), func(p report.Pod) bool { return p.State != report.Died }))
+	if !slices.EqualFunc(r.Pods, append(verdicts, report.Finished), func(p report.Pod, want report.State) bool { return p.State == want }) {
+		t.Errorf("the pods ended as %v and then finished, and are told as %+v", verdicts, r.Pods)
+	}
+	if r.State != report.Finished || r.Task != fmt.Sprintf(task, 0) || r.Answer != lastWords {
+		t.Errorf("the run has %s, with the task %q and the answer %q", r.State, r.Task, r.Answer)
+	}
 	alarms := slices.DeleteFunc(r.Alarms, func(a report.Alarm) bool { return a.Kind == string(telemetry.AlarmCallRepeated) })
-	if r.Journal != "whole" || len(alarms) > 0 || died != kills {
-		t.Errorf("the journal is %s, and has %d deaths and the alarms %+v", r.Journal, died, alarms)
+	if r.Journal != "whole" || len(alarms) > 0 {
+		t.Errorf("the journal is %s, and has the alarms %+v", r.Journal, alarms)
 	}
 	wantSteps(t, r, w)
 	wantBills(t, r, w)
@@ -147,6 +158,10 @@ func (w *worker) checkStart(t *testing.T, s sidecar, run []string, afterKill boo
 	// An orderly stop goes back only on a call whose result had not been sent.
 	if len(committed) == 0 || !afterKill && len(lost) > 1 || s.handedOver && len(lost) > 0 {
 		t.Errorf("of %d generations, the new pod lacks %v; handed over: %t", len(committed), lost, s.handedOver)
+	}
+	// The conversation is the request that brought the last saved result, unless the journal was too slow for the commit.
+	if want := w.calls[max(len(w.calls)-window, 0):]; !slices.Equal(s.results(), want) && !w.late[want[len(want)-1]] && !strings.Contains(s.note, "may be partial") {
+		t.Errorf("the conversation has the results of %v, and the workspace ends with %v", s.results(), want)
 	}
 	// The note names the newest calls, and counts the rest.
 	counted := 0
@@ -210,6 +225,9 @@ func wantSteps(t *testing.T, r report.Report, w *worker) {
 		n := len(finished)
 		if step.State != "finished" || step.Calls[0].Arguments != stepArguments(n) || step.Generation == nil {
 			t.Errorf("the workspace's step %d is %+v", n, step)
+		}
+		if result := step.Calls[0].Result; (step.Words != stepText(n) || result == nil || *result != "ok") && !w.late[id] {
+			t.Errorf("the workspace's step %d is told as %+v", n, step)
 		}
 		if len(step.Changed) > 0 && !slices.Contains(step.Changed, slotFile(n)) {
 			t.Errorf("step %d wrote %s, and is said to have changed %v", step.Step, slotFile(n), step.Changed)

@@ -17,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"agent-sidecar/checkpoint"
 	"agent-sidecar/checkpoint/coordinator"
 	"agent-sidecar/internal/testkit/fakemodel"
@@ -41,9 +43,10 @@ func (s scenario) String() string {
 // A job is one run, whose pods come and go.
 type job struct {
 	scenario
-	t     *testing.T
-	store string
-	run   *checkpoint.Run // read past the faults
+	t *testing.T
+	// direct is the store without its faults.
+	store, direct string
+	run           *checkpoint.Run // read past the faults
 }
 
 func newJob(t *testing.T, bucket, id string, s scenario, seed uint64) *job {
@@ -52,20 +55,22 @@ func newJob(t *testing.T, bucket, id string, s scenario, seed uint64) *job {
 	t.Cleanup(func() { _ = store.Close() })
 	run, err := store.Run(id)
 	must(t, err)
+	j := &job{s, t, bucket, bucket, run}
 	if s.faulty {
-		bucket = withFaults(t, bucket, seed)
+		j.store = withFaults(t, bucket, seed)
 	}
-	return &job{s, t, bucket, run}
+	return j
 }
 
 // A sidecar has just become ready on new volumes. Its fields are what it started with.
 type sidecar struct {
 	*sidecartest.Sidecar
-	workspace  string
-	files      map[string]string
-	status     coordinator.Status
-	handedOver bool
-	note       string
+	workspace    string
+	files        map[string]string
+	status       coordinator.Status
+	handedOver   bool
+	note         string
+	conversation gjson.Result
 }
 
 func serve(t *testing.T, args ...string) sidecar {
@@ -83,6 +88,12 @@ func serve(t *testing.T, args ...string) sidecar {
 		must(t, err)
 		s.note = string(note)
 	}
+	_, rest, _ := strings.Cut(string(variables), "SIDECAR_CONVERSATION=")
+	if path, _, _ := strings.Cut(rest, "\n"); path != "" {
+		conversation, err := os.ReadFile(strings.Trim(path, "'"))
+		must(t, err)
+		s.conversation = gjson.ParseBytes(conversation)
+	}
 	s.files = readFiles(t, s.workspace)
 	return s
 }
@@ -91,6 +102,8 @@ func serve(t *testing.T, args ...string) sidecar {
 type pod struct {
 	*job
 	sidecar
+	began  time.Time
+	ledger ledger
 	// finished and answered are as in [death].
 	finished, answered []atomic.Int64
 
@@ -101,8 +114,9 @@ type pod struct {
 
 func (j *job) start() *pod {
 	t := j.t
-	p := &pod{job: j, finished: make([]atomic.Int64, j.conversations), answered: make([]atomic.Int64, j.conversations)}
-	p.sidecar = serve(t, "--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(p.answer)).URL, "--store", j.store, "--run-id", j.run.ID())
+	p := &pod{job: j, began: time.Now(), ledger: ledger{calls: map[string]*charge{}}, finished: make([]atomic.Int64, j.conversations), answered: make([]atomic.Int64, j.conversations)}
+	p.sidecar = serve(t, "--upstream", sidecartest.Upstream(t, fakemodel.Forgetful(p.answer)).URL, "--store", j.store, "--run-id", j.run.ID(),
+		"--journal-arguments", "--prices", dollarAToken)
 	if p.status.RestoredFrom > 0 {
 		g, err := j.run.Generation(t.Context(), p.status.RestoredFrom)
 		must(t, err)
@@ -121,7 +135,7 @@ func (p *pod) answer(r fakemodel.Request) fakemodel.Turn {
 	_, _ = fmt.Sscanf(r.Messages[0].Text, task, &conversation)
 	p.finished[conversation].Store(int64(r.Steps()))
 	time.Sleep(p.thinks)
-	return fakemodel.Say("Next.").Call("work", fmt.Sprintf(`{"conversation":%d,"step":%d}`, conversation, r.Steps()+1))
+	return p.ledger.count(traceID(conversation, r.Steps()), fakemodel.Say(words).Call("work", fmt.Sprintf(`{"conversation":%d,"step":%d}`, conversation, r.Steps()+1)))
 }
 
 // workAndDie runs the agent and the database's writer, until a random instant.
@@ -138,7 +152,7 @@ func (p *pod) workAndDie(random *rand.Rand) death {
 	}
 	time.Sleep(upTo(random, 2*time.Second+3*p.thinks))
 
-	if d.killed {
+	if d.at = time.Now(); d.killed {
 		p.Kill()
 	}
 	if killAgent(); !d.writerOutlived {
