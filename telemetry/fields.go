@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"log/slog"
+	"math"
 	"slices"
 
 	"github.com/getsentry/sentry-go"
@@ -27,6 +28,9 @@ func when(applies bool, a slog.Attr) slog.Attr {
 	}
 	return a
 }
+
+// dollars leaves out the noise of a sum of floats.
+func dollars(usd float64) slog.Attr { return slog.Float64("cost_usd", math.Round(usd*1e9)/1e9) }
 
 func (f fields) attributes(prefix string) []attribute.KeyValue {
 	attrs := make([]attribute.KeyValue, len(f))

@@ -30,7 +30,7 @@ func (t *Telemetry) raise(entry string, issue issues.Issue) {
 		ways = append(ways, slog.String("trace_url", strings.ReplaceAll(t.run.traceURL, "{trace_id}", issue.Span.TraceID().String())))
 	}
 	ways = ways.present()
-	issue.Run = append(ways, slog.String("run_id", t.run.id), when(!s.Unpriced, slog.Float64("cost_usd", s.CostUSD))).present().details()
+	issue.Run = append(ways, slog.String("run_id", t.run.id), when(!s.Unpriced, dollars(s.CostUSD))).present().details()
 	// Sentry's scrubber blanks a context's value that says "secrets" or "auth", as a path may, and spares the exception's.
 	issue.Message += "\n"
 	for _, way := range ways {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"math"
 	"time"
 
 	"agent-sidecar/proxy"
@@ -99,7 +98,7 @@ func (r *requestFacts) resultFields(res *requestResult) fields {
 		count("input_tokens", res.Usage.Input),
 		count("output_tokens", res.Usage.Output),
 		count("extra_tokens", res.Extra.Input+res.Extra.Output),
-		when(priced, slog.Float64("cost_usd", math.Round(usd*1e9)/1e9)),
+		when(priced, dollars(usd)),
 		slog.String("reason", string(res.reason)),
 		slog.String("cause", string(failure.Cause)),
 		slog.String("error", failure.Message),

@@ -62,7 +62,7 @@ func (t *Telemetry) RunEnded(e RunEnd) {
 		f = append(f, slog.Int("exit_code", *e.Code))
 	}
 	if e.Cost != nil {
-		f = append(f, slog.Float64("cost_usd", *e.Cost))
+		f = append(f, dollars(*e.Cost))
 	}
 	failed, level, failure := e.State == "failed", slog.LevelInfo, ""
 	if failed {
