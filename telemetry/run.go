@@ -23,9 +23,9 @@ type AgentRestart struct {
 	Cause, Reason string
 }
 
-// A RunEnd is a run's verdict. Start is that of its last pod, and the counts are those of all its pods.
+// A RunEnd is a run's verdict. The counts are those of all its pods.
 type RunEnd struct {
-	Start, End time.Time
+	End time.Time
 	// State is "finished", "failed" or "stopped".
 	State, Cause, Reason string
 	// Code is nil unless the agent was seen to end, and Cost, in dollars, if it is unknown.

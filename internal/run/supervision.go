@@ -173,7 +173,7 @@ func (r *Recorder) watch(e Event) []Finding {
 	}
 	if v := s.Pod.Ending; v != nil && ending == nil && !s.Agent.Repeats {
 		w.RunEnded(telemetry.RunEnd{
-			Start: cmp.Or(s.Pod.Began, e.Time), End: e.Time, State: string(v.State), Cause: string(v.Cause), Reason: v.Reason, Code: v.Code,
+			End: e.Time, State: string(v.State), Cause: string(v.Cause), Reason: v.Reason, Code: v.Code,
 			Steps: s.Totals.Steps, Restarts: s.Totals.Restarts, Cost: s.Totals.Cost(), TraceID: s.Trail.TraceID,
 		})
 	}

@@ -48,8 +48,10 @@ func (p *port) serve(handler http.Handler, timeout time.Duration, log *slog.Logg
 	}()
 }
 
-// shutDown lets requests finish until ctx ends.
-func (p *port) shutDown(ctx context.Context) {
+// shutDown gives requests a part of the time until the stop's end, most of which is for telemetry.
+func (p *port) shutDown(end time.Time) {
+	ctx, cancel := context.WithTimeout(context.Background(), min(time.Until(end), maxFlush)/4)
+	defer cancel()
 	if p.server.Shutdown(ctx) != nil {
 		_ = p.server.Close() // its listener is closed already
 	}

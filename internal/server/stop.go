@@ -133,7 +133,9 @@ func (s *Server) Stop(hurry context.Context, opts StopOptions) (coordinator.Hand
 	s.stop.finish(result)
 
 	end := start.Add(s.config.ShutdownTimeout)
-	s.closeServers(min(time.Until(end), maxFlush)/4, func() { s.awaitScrape(hurry, start.Add(plan.finalEnd), opts.AwaitingScrape) })
+	s.closeFront(end)
+	s.awaitScrape(hurry, start.Add(plan.finalEnd), opts.AwaitingScrape)
+	s.admin.shutDown(end)
 	s.telemetry.Logger().Info("sidecar stopped", "duration", time.Since(start))
 	s.flush(end)
 	if err := s.workspace.keyError(); err != nil {
@@ -157,8 +159,10 @@ func (s *Server) Abort() {
 		defer cancel()
 		_ = s.workspace.options.Run.EndClaim(ctx) // else the run counts as live for three minutes
 	}
-	s.closeServers(maxFlush/4, func() {})
-	s.flush(time.Now().Add(maxFlush))
+	end := time.Now().Add(maxFlush)
+	s.closeFront(end)
+	s.admin.shutDown(end)
+	s.flush(end)
 }
 
 // agentLeft returns a check of whether there is anyone left to serve.
@@ -175,18 +179,10 @@ func (s *Server) agentLeft(exited <-chan struct{}) func() bool {
 	}
 }
 
-// closeServers calls between when the agent's port is closed and the admin port is not.
-func (s *Server) closeServers(grace time.Duration, between func()) {
-	shutDown := func(p *port) {
-		ctx, cancel := context.WithTimeout(context.Background(), grace)
-		defer cancel()
-		p.shutDown(ctx)
-	}
+func (s *Server) closeFront(end time.Time) {
 	// Requests end with their protocol's own error, unless an agent that has stopped reading holds that up.
 	go s.proxy.Close()
-	shutDown(s.front)
-	between()
-	shutDown(s.admin)
+	s.front.shutDown(end)
 }
 
 func (s *Server) awaitScrape(hurry context.Context, deadline time.Time, tell func(time.Duration)) {
