@@ -151,6 +151,15 @@ func TestEveryQueryAgainstAFleetInTrouble(t *testing.T) {
 func checkDashboard(t *testing.T, s server) {
 	dashboard := promtest.ReadDashboard(t)
 	for _, panel := range dashboard.Panels {
+		later := func() string {
+			return promtest.Fill(strings.ReplaceAll(panel.Targets[0].Expr, "time()", "time() + 600"))
+		}
+		switch panel.Title {
+		case "Silent":
+			s.check(t, panel.Title, later(), samples{"": 2})
+		case "Runs":
+			s.check(t, panel.Title, "count by (state) ("+later()+")", samples{"silent": 2})
+		}
 		if slices.Contains(ofEndedRuns, panel.Title) {
 			continue
 		}
