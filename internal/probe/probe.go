@@ -114,7 +114,7 @@ func (p *prober) cut(ctx context.Context, task Task, prompt string) error {
 // refusal explains a request that failed although nothing was cut.
 func (p *prober) refusal(x *exchange) error {
 	if f := x.result.Failure; f != nil && (f.Cause == recovery.CauseDial || f.Cause == recovery.CauseCertificate) {
-		return fmt.Errorf("cannot reach %s: %s", p.upstream.Host, f.Message)
+		return fmt.Errorf("cannot reach %s: %s", p.upstream.Host, strings.TrimPrefix(f.Message, "cannot connect: "))
 	}
 	reason := cmp.Or(gjson.Get(x.received.String(), "error.message").Str, strings.TrimSpace(x.received.String()))
 	if x.result.Status == http.StatusOK && x.result.Failure != nil {
