@@ -13,6 +13,9 @@ import (
 // maxFollowed bounds the files in declared transcripts that are looked at for a result.
 const maxFollowed = 256
 
+// sendFirst lets a request leave before the read competes with it for a processor.
+const sendFirst = 2 * time.Millisecond
+
 // readStep has the workspace read once the agent's transcript holds the results that a request
 // brings. Where that cannot be seen, the transcript gets its whole delay. It does not block.
 func (g *gate) readStep(call *run.Call) {
@@ -24,7 +27,7 @@ func (g *gate) readStep(call *run.Call) {
 	calls, transcribed := call.Results()
 	// Only the first read shows whether the workspace holds a known agent's transcript.
 	first := len(calls) == 0 && g.sessions.get().Requests <= 1
-	go func() {
+	time.AfterFunc(sendFirst, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), g.transcriptDelay)
 		defer cancel()
 		written := w.awaitResults(ctx, calls)
@@ -39,7 +42,7 @@ func (g *gate) readStep(call *run.Call) {
 		}
 		// The agent may keep a transcript that nobody has told of.
 		time.AfterFunc(g.transcriptDelay, w.coordinator.CatchUp)
-	}()
+	})
 }
 
 // awaitResults asks each transcript that is known.
