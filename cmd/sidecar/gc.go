@@ -7,26 +7,31 @@ import (
 	"time"
 )
 
-// gcPercent lets the heap grow between collections by a quarter or, while those come fast, by
-// half; and always to 10 MiB. No fixed GOGC does: most of a large heap is the workspace's
+// calmAfter is how long there must be no collection for them to count as rare.
+const calmAfter = 250 * time.Millisecond
+
+// gcPercent lets the heap grow between collections by a tenth and at least by 3 MiB, or while they
+// come fast by half and at least by 6. No fixed GOGC does: most of a large heap is the workspace's
 // tree, which is never garbage, and a small one would be collected at every other request.
-func gcPercent(inUse uint64, sinceLast time.Duration) int {
-	const smallest, most = 10 << 20, 300
-	least := 25
-	if sinceLast < 250*time.Millisecond {
-		least = 50
+func gcPercent(inUse uint64, fast bool) int {
+	const room, most = 3 << 20, 100
+	percent := int(min(100*room/max(inUse, 1), most))
+	if fast {
+		return max(2*percent, 50)
 	}
-	return max(int(min(100*smallest/max(inUse, 1), 100+most))-100, least)
+	return max(percent, 10)
 }
 
-// paceGC applies gcPercent, now and after each collection. Last is when it did so before.
-func paceGC(last time.Time) {
+// paceGC applies gcPercent, now and after each collection. Calming is the last call's timer, or nil.
+func paceGC(calming *time.Timer) {
+	fast := calming != nil && calming.Stop()
 	parts := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
 	metrics.Read(parts)
 	var inUse uint64
 	for _, part := range parts {
 		inUse += part.Value.Uint64()
 	}
-	debug.SetGCPercent(gcPercent(inUse, time.Since(last)))
-	runtime.AddCleanup(new(*byte), paceGC, time.Now())
+	debug.SetGCPercent(gcPercent(inUse, fast))
+	// A large read ends with quick collections, and the next may be minutes away.
+	runtime.AddCleanup(new(*byte), paceGC, time.AfterFunc(calmAfter, func() { debug.SetGCPercent(gcPercent(inUse, false)) }))
 }

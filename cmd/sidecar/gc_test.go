@@ -8,11 +8,11 @@ import (
 )
 
 func TestTheCollectorsPaceFollowsTheHeap(t *testing.T) {
-	collectUntil := func(want string, reached func(percent uint64) bool) {
+	until := func(want string, meanwhile func(), reached func(percent uint64) bool) {
 		t.Helper()
 		percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 		for range 1000 {
-			runtime.GC()
+			meanwhile()
 			if metrics.Read(percent); reached(percent[0].Value.Uint64()) {
 				return
 			}
@@ -20,15 +20,10 @@ func TestTheCollectorsPaceFollowsTheHeap(t *testing.T) {
 		}
 		t.Fatalf("the pace stays at %d%%; want %s", percent[0].Value.Uint64(), want)
 	}
-	paceGC(time.Time{})
+	paceGC(nil)
 	tree := make([]byte, 64<<20)
-	collectUntil("50% for a large heap", func(percent uint64) bool { return percent == 50 })
+	until("50% for a large heap", runtime.GC, func(percent uint64) bool { return percent == 50 })
+	until("10% once collections have stopped", func() {}, func(percent uint64) bool { return percent == 10 })
 	runtime.KeepAlive(tree)
-	collectUntil("more for a small one", func(percent uint64) bool { return percent > 50 })
-}
-
-func TestALargeHeapKeepsLessGarbageOnlyWhileCollectionsAreRare(t *testing.T) {
-	if rare, frequent := gcPercent(80<<20, time.Minute), gcPercent(80<<20, 50*time.Millisecond); rare != 25 || frequent != 50 {
-		t.Errorf("the pace is %d%% when they are rare, and %d%% when they are frequent", rare, frequent)
-	}
+	until("more for a small one", runtime.GC, func(percent uint64) bool { return percent > 50 })
 }

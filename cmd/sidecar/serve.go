@@ -6,7 +6,6 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"syscall"
-	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
@@ -76,7 +75,7 @@ func startServer(opts server.Options) (*server.Server, error) {
 	// Left alone, a closed log pipe would kill the process. Ignoring the signal would pass to a child.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if os.Getenv("GOGC") == "" {
-		paceGC(time.Time{})
+		paceGC(nil)
 	}
 	if limit, err := memlimit.FromCgroup(); err == nil {
 		opts.Config.FitMemory(limit)
