@@ -36,22 +36,9 @@ type Entry struct {
 	Unreadable bool   `json:"unreadable,omitempty"`
 }
 
-func typeOf(n *tree.Node) string {
-	switch n.Kind {
-	case tree.File:
-		return "file"
-	case tree.Dir:
-		return "dir"
-	case tree.Symlink:
-		return "symlink"
-	default:
-		return "left_out"
-	}
-}
-
 func entryOf(path string, n *tree.Node) Entry {
 	e := Entry{
-		Path: path, Type: typeOf(n), Mode: uint32(n.Mode), Size: n.Size, Target: n.Target,
+		Path: path, Type: n.Kind.String(), Mode: uint32(n.Mode), Size: n.Size, Target: n.Target,
 		Unstable: n.Flags&tree.Unstable != 0, Unreadable: n.Flags&tree.Unreadable != 0,
 	}
 	if n.Kind == tree.LeftOut {
@@ -123,17 +110,17 @@ func diffEntry(path string, before, after *tree.Node, visit func(Change)) {
 	switch {
 	case !saved(before) || !saved(after) || before.Kind != after.Kind:
 		if saved(before) {
-			visit(Change{path, "removed", typeOf(before)})
+			visit(Change{path, "removed", before.Kind.String()})
 		}
 		if saved(after) {
-			visit(Change{path, "added", typeOf(after)})
+			visit(Change{path, "added", after.Kind.String()})
 		}
 	case after.Kind != tree.Dir && (before.Target != after.Target || !slices.Equal(before.Chunks, after.Chunks)):
-		visit(Change{path, "modified", typeOf(after)})
+		visit(Change{path, "modified", after.Kind.String()})
 	case before.Mode != after.Mode:
-		visit(Change{path, "mode", typeOf(after)})
+		visit(Change{path, "mode", after.Kind.String()})
 	case after.Kind != tree.Dir && before.MTime != after.MTime:
-		visit(Change{path, "time", typeOf(after)})
+		visit(Change{path, "time", after.Kind.String()})
 	}
 }
 

@@ -164,7 +164,7 @@ func (c *capturer) capture(ctx context.Context, opts ReadOptions) (snap *Snapsho
 	for _, path := range c.previous.pathsWith(trees) {
 		c.counts.Replace(c.previous.tree(path), trees.tree(path))
 	}
-	g.Contents = contentsOf(c.counts)
+	g.Contents = c.counts.Contents
 	c.previous, c.losses, c.source, c.took = trees, losses, g.Source, time.Since(g.Time)
 	c.reads++
 

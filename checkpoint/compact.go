@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"agent-sidecar/checkpoint/internal/pack"
-	"agent-sidecar/checkpoint/internal/parallel"
-	"agent-sidecar/checkpoint/internal/tree"
 )
 
 const (
@@ -58,8 +55,8 @@ func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.
 		reader = c.run.repo.NewCopier(&c.packs.catalog)
 	}
 	return c.spooler.write(ctx, new(pack.Catalog), func(ctx context.Context, w *pack.Writer) error {
-		return copyBlobs(ctx, w, c.packs.neededIn(trees, packs), func(ctx context.Context, f *pack.Frame) ([]byte, error) {
-			data, err := reader.Frame(ctx, f, nil)
+		return w.Copy(ctx, c.packs.neededIn(trees, packs), func(ctx context.Context, f *pack.Frame, buf []byte) ([]byte, error) {
+			data, err := reader.Frame(ctx, f, buf)
 			if errors.Is(err, ErrDamaged) {
 				c.packs.lose(f.Pack.ID)
 				err = errors.Join(ErrStale, err)
@@ -67,53 +64,4 @@ func (c *committer) rewrite(ctx context.Context, trees rootTrees, packs []*pack.
 			return data, err
 		})
 	})
-}
-
-// blobs returns those of f that catalog has, in the order of the trees.
-func (f rootTrees) blobs(catalog *pack.Catalog) (blobs []pack.UsedBlob) {
-	add := func(n *tree.Node) {
-		for _, h := range n.Chunks {
-			if place, ok := catalog.Find(h); ok {
-				blobs = append(blobs, pack.UsedBlob{Place: place, Class: n.Class()})
-			}
-		}
-	}
-	for _, root := range f {
-		add(root.Node)
-	}
-	for _, n := range f.paths {
-		add(n)
-	}
-	return blobs
-}
-
-// copyBlobs adds blobs to w, and fetches each of their frames once.
-func copyBlobs(ctx context.Context, w *pack.Writer, blobs []pack.UsedBlob, fetch func(context.Context, *pack.Frame) ([]byte, error)) error {
-	moves := map[*pack.Frame]map[pack.Place]pack.Class{}
-	var frames []*pack.Frame
-	for _, b := range blobs {
-		if moves[b.Frame] == nil {
-			moves[b.Frame], frames = map[pack.Place]pack.Class{}, append(frames, b.Frame)
-		}
-		moves[b.Frame][b.Place] = b.Class
-	}
-	// Frames are fetched side by side, but only this goroutine compresses.
-	for batch := range slices.Chunk(frames, parallel.Requests) {
-		data := make([][]byte, len(batch))
-		err := parallel.Each(ctx, parallel.Requests, batch, func(ctx context.Context, i int, f *pack.Frame) (err error) {
-			data[i], err = fetch(ctx, f)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		for i, f := range batch {
-			for _, place := range slices.SortedFunc(maps.Keys(moves[f]), func(a, b pack.Place) int { return cmp.Compare(a.Offset, b.Offset) }) {
-				if _, err := w.Add(moves[f][place], place.Of(data[i])); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	return nil
 }

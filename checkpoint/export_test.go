@@ -23,7 +23,7 @@ func (s *Saver) Hints() *scan.Hints { return s.capturer.scan.Hints }
 
 func (s *Saver) HeldPacks() int { return len(s.packs.packs) }
 
-func (s *Snapshot) Counted() Contents { return contentsOf(s.trees.count()) }
+func (s *Snapshot) Counted() Contents { return s.trees.count().Contents }
 
 func (s *Snapshot) ChangesTo(other *Snapshot) (changes []Change) {
 	if s.trees.diff(other.trees, func(c Change) { changes = append(changes, c) }); changes == nil && !sameRoots(s.trees.recordRoots(), other.trees.recordRoots()) {

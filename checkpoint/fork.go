@@ -33,16 +33,14 @@ func (r *Run) Fork(ctx context.Context, from *Run, generation uint64, edit func(
 	// Copying blob by blob checks each, and leaves behind what the source's packs hold of deleted files.
 	packs := newPackSet(r.repo, nil)
 	defer packs.close()
-	lacking := source.trees.blobs(source.reader.Catalog)
-	if err := r.linkFullPacks(ctx, from, lacking, packs); err != nil {
+	(&usage{catalog: source.reader.Catalog}).count(source.trees)
+	if err := r.linkFullPacks(ctx, from, source.reader.Usage(), packs); err != nil {
 		return Generation{}, err
 	}
-	lacking = slices.DeleteFunc(lacking, func(b pack.UsedBlob) bool { return packs.holds(b.Frame.Pack.ID) })
+	lacking := slices.DeleteFunc(source.packs, func(p *pack.Pack) bool { return p == nil || packs.holds(p.ID) })
 	c := committer{run: r, packs: packs, spooler: spooler{packs: packs, helpers: SaveOptions{}.workers()() / 2}}
 	err = c.spooler.write(ctx, &packs.catalog, func(ctx context.Context, w *pack.Writer) error {
-		return copyBlobs(ctx, w, lacking, func(ctx context.Context, f *pack.Frame) ([]byte, error) {
-			return source.reader.Frame(ctx, f, nil)
-		})
+		return w.Copy(ctx, source.reader.Used(lacking), source.reader.Frame)
 	})
 	if err == nil {
 		err = r.copyAttachments(ctx, from)
@@ -60,18 +58,15 @@ func (r *Run) canLinkTo(other *Run) bool {
 	return r.store.location.Dir != "" && r.store.location.Dir == other.store.location.Dir
 }
 
-// linkFullPacks adds to set the packs of another run that hold nothing but these blobs, where that needs no copy.
-func (r *Run) linkFullPacks(ctx context.Context, from *Run, blobs []pack.UsedBlob, set *packSet) error {
+// linkFullPacks adds to set the packs of another run of which all is used, where that needs no copy.
+func (r *Run) linkFullPacks(ctx context.Context, from *Run, used map[*pack.Pack]int64, set *packSet) error {
 	if !r.canLinkTo(from) {
 		return nil
 	}
 	var full []pack.ID
-	seen, used := map[pack.Place]bool{}, map[*pack.Pack]int64{}
-	for _, b := range blobs {
-		if p := b.Frame.Pack; !seen[b.Place] {
-			if seen[b.Place], used[p] = true, used[p]+int64(b.Size); used[p] == p.Size {
-				full = append(full, p.ID)
-			}
+	for p, size := range used {
+		if size == p.Size {
+			full = append(full, p.ID)
 		}
 	}
 	if err := r.repo.LinkPacks(ctx, from.repo, full); err != nil {

@@ -53,25 +53,7 @@ type Generation struct {
 }
 
 // Contents counts what a generation holds.
-type Contents struct {
-	// Files includes symbolic links.
-	Files int64 `json:"files"`
-	Dirs  int64 `json:"dirs"`
-	Bytes int64 `json:"bytes"`
-	// LeftOut counts the paths that were not saved; a whole directory counts once.
-	LeftOut int64 `json:"left_out"`
-	// Unstable files kept changing while they were read.
-	Unstable int64 `json:"unstable"`
-	// Unreadable paths hold their last good content, if there was any.
-	Unreadable int64 `json:"unreadable"`
-}
-
-// Partial reports whether some path could not be read.
-func (c Contents) Partial() bool { return c.Unreadable > 0 }
-
-func contentsOf(c tree.Counts) Contents {
-	return Contents{c.Files, c.Dirs, c.Bytes, c.LeftOut, c.Unstable, c.Unreadable}
-}
+type Contents = tree.Contents
 
 // A Record is a generation as it is stored.
 type Record struct {

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"slices"
+	"strings"
 
 	"agent-sidecar/checkpoint/internal/tree"
 )
@@ -23,16 +24,11 @@ var missingReasons = [...]string{"unreadable", "stale", "unstable", "credential"
 // missingPaths returns the first few, and counts them all. Git's locks and the sidecar's own directories are no loss.
 func (f rootTrees) missingPaths() (first []MissingPath, count int64) {
 	var byReason [len(missingReasons)][]MissingPath
-	for _, root := range f {
-		if root.path == ConversationRoot {
-			continue
-		}
-		for path, n := range root.Paths(root.path) {
-			reason := missingReason(n)
-			if i := slices.Index(missingReasons[:], reason); i >= 0 {
-				if count++; len(byReason[i]) < maxMissing {
-					byReason[i] = append(byReason[i], MissingPath{path, reason})
-				}
+	for path, n := range f.paths {
+		reason := missingReason(n)
+		if i := slices.Index(missingReasons[:], reason); i >= 0 && !strings.HasPrefix(path, ConversationRoot+"/") {
+			if count++; len(byReason[i]) < maxMissing {
+				byReason[i] = append(byReason[i], MissingPath{path, reason})
 			}
 		}
 	}

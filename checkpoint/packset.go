@@ -192,7 +192,7 @@ func (s *packSet) needs(trees rootTrees) (map[*pack.Pack]int64, error) {
 }
 
 // neededIn returns the blobs that trees need of these packs.
-func (s *packSet) neededIn(trees rootTrees, packs []*pack.Pack) []pack.UsedBlob {
+func (s *packSet) neededIn(trees rootTrees, packs []*pack.Pack) []pack.UsedFrame {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.usage.count(trees)

@@ -205,15 +205,15 @@ func (w *Rewind) list(name string) {
 		return
 	case v.Node == nil || now.Node == nil || v.Kind != now.Kind:
 		if now.Node != nil {
-			w.Changes = append(w.Changes, Change{name, "removed", typeOf(now.Node)})
+			w.Changes = append(w.Changes, Change{name, "removed", now.Kind.String()})
 		}
 		if v.Node != nil {
-			w.Changes = append(w.Changes, Change{name, "added", typeOf(v.Node)})
+			w.Changes = append(w.Changes, Change{name, "added", v.Kind.String()})
 		}
 	case v.Kind == tree.Dir || v.Target == now.Target && slices.Equal(v.Chunks, now.Chunks):
-		w.Changes = append(w.Changes, Change{name, "mode", typeOf(v.Node)})
+		w.Changes = append(w.Changes, Change{name, "mode", v.Kind.String()})
 	default:
-		w.Changes = append(w.Changes, Change{name, "modified", typeOf(v.Node)})
+		w.Changes = append(w.Changes, Change{name, "modified", v.Kind.String()})
 	}
 	if w.conflicts[name] {
 		w.Conflicts = append(w.Conflicts, name)

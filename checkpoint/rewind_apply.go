@@ -30,7 +30,7 @@ func (w *Rewind) Commit(ctx context.Context, before, after Generation, u *Undo) 
 	commit := func(g Generation, trees rootTrees, u *Undo) error {
 		snap := &Snapshot{trees: trees, undo: u, Generation: Generation{
 			Time: time.Now().UTC(), Trigger: TriggerUndo, Clean: g.Clean, NoRollback: u != nil, Steps: g.Steps,
-			Source: w.present.Generation.Source, Contents: contentsOf(trees.count()),
+			Source: w.present.Generation.Source, Contents: trees.count().Contents,
 		}}
 		_, err := c.store(ctx, snap)
 		return err
@@ -46,23 +46,23 @@ func (w *Rewind) Commit(ctx context.Context, before, after Generation, u *Undo) 
 	}
 	top := w.planned()
 	err = c.spooler.write(ctx, &c.packs.catalog, func(ctx context.Context, out *pack.Writer) error {
-		blobs := map[*openGeneration][]pack.UsedBlob{}
-		for _, name := range slices.Sorted(maps.Keys(w.wanted)) {
+		sources := map[*openGeneration]bool{}
+		for name := range w.wanted {
 			for _, v := range []version{w.wanted[name], {w.onDisk(name).Node, saved}} {
 				if !v.is(tree.File) {
 					continue
 				}
-				places, err := v.Places(v.from.reader)
-				if err != nil {
+				if _, err := v.Places(v.from.reader); err != nil {
 					return v.from.explain(fmt.Errorf("%q: %w", name, err))
 				}
-				for _, place := range places {
-					blobs[v.from] = append(blobs[v.from], pack.UsedBlob{Place: place, Class: pack.Content})
+				for _, h := range v.Chunks {
+					v.from.reader.Use(h, pack.Content, 1)
 				}
+				sources[v.from] = true
 			}
 		}
-		for from, list := range blobs {
-			if err := copyBlobs(ctx, out, list, func(ctx context.Context, f *pack.Frame) ([]byte, error) { return from.reader.Frame(ctx, f, nil) }); err != nil {
+		for from := range sources {
+			if err := out.Copy(ctx, from.reader.Used(from.packs), from.reader.Frame); err != nil {
 				return from.explain(err)
 			}
 		}

@@ -51,7 +51,7 @@ func (f rootTrees) paths(yield func(string, *tree.Node) bool) {
 
 func (f rootTrees) count() (counts tree.Counts) {
 	for _, root := range f {
-		counts.Add(root.Node)
+		counts.Replace(nil, root.Node)
 	}
 	return counts
 }

@@ -63,6 +63,9 @@ func TestParallelConversationsThroughAStop(t *testing.T) {
 	underWay.Wait()
 	h, err := s.Stop(t.Context(), StopOptions{Reason: ReasonSignal})
 	working.Wait()
+	if n := s.workspace.streams.Load(); n != 0 {
+		t.Errorf("reads still make way for %d streams", n)
+	}
 
 	store, _ := checkpoint.Open(t.Context(), cfg.Store)
 	defer store.Close()

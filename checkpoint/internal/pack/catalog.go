@@ -26,21 +26,16 @@ type Catalog struct {
 	next    uint32
 	// frames are in the order of their numbers.
 	frames []*catalogFrame
-	packs  map[*Pack]*catalogPack
-}
-
-type catalogPack struct {
-	frames []*catalogFrame
-	// used is the size of the blobs that have a use.
-	used int64
+	packs  map[*Pack][]*catalogFrame
 }
 
 type catalogFrame struct {
 	*Frame
-	pack *catalogPack
 	// first is the number of the first blob.
 	first uint32
 	uses  []blobUses
+	// used is the size of the blobs that have a use.
+	used int64
 }
 
 // blobUses is twice the number of uses, plus the Class: Listing if any of them was that.
@@ -68,9 +63,9 @@ func (c *Catalog) find(k key) (*catalogFrame, int) {
 func (f *catalogFrame) setUses(blob int, uses blobUses) {
 	switch was, is := f.uses[blob] > 1, uses > 1; {
 	case is && !was:
-		f.pack.used += int64(f.place(blob).Size)
+		f.used += int64(f.place(blob).Size)
 	case was && !is:
-		f.pack.used -= int64(f.place(blob).Size)
+		f.used -= int64(f.place(blob).Size)
 	}
 	f.uses[blob] = uses
 }
@@ -80,13 +75,11 @@ func (c *Catalog) Add(p *Pack) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.packs == nil {
-		c.numbers, c.clashes, c.packs = map[uint32]uint32{}, map[key]uint32{}, map[*Pack]*catalogPack{}
+		c.numbers, c.clashes, c.packs = map[uint32]uint32{}, map[key]uint32{}, map[*Pack][]*catalogFrame{}
 	}
-	entry := new(catalogPack)
-	c.packs[p] = entry
 	for _, frame := range p.Frames {
-		f := &catalogFrame{frame, entry, c.next, make([]blobUses, len(frame.Blobs))}
-		c.frames, entry.frames = append(c.frames, f), append(entry.frames, f)
+		f := &catalogFrame{Frame: frame, first: c.next, uses: make([]blobUses, len(frame.Blobs))}
+		c.frames, c.packs[p] = append(c.frames, f), append(c.packs[p], f)
 		for i, b := range f.Blobs {
 			if old, j := c.find(b.key); old != nil {
 				f.setUses(i, old.uses[j])
@@ -117,15 +110,15 @@ func (c *Catalog) unfile(f *catalogFrame, blob int) {
 func (c *Catalog) Remove(p *Pack) (used bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	entry := c.packs[p]
-	for _, f := range entry.frames {
+	for _, f := range c.packs[p] {
+		used = used || f.used > 0
 		for i := range f.Blobs {
 			c.unfile(f, i)
 		}
 	}
-	c.frames = slices.DeleteFunc(c.frames, func(f *catalogFrame) bool { return f.pack == entry })
+	c.frames = slices.DeleteFunc(c.frames, func(f *catalogFrame) bool { return f.Pack == p })
 	delete(c.packs, p)
-	return entry.used > 0
+	return used
 }
 
 // Find returns the place of a blob.
@@ -165,7 +158,7 @@ func (c *Catalog) ClearUses() {
 	defer c.mu.Unlock()
 	for _, f := range c.frames {
 		clear(f.uses)
-		f.pack.used = 0
+		f.used = 0
 	}
 }
 
@@ -174,36 +167,30 @@ func (c *Catalog) Usage() map[*Pack]int64 {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	usage := map[*Pack]int64{}
-	for p, entry := range c.packs {
-		if entry.used > 0 {
-			usage[p] = entry.used
+	for _, f := range c.frames {
+		if f.used > 0 {
+			usage[f.Pack] += f.used
 		}
 	}
 	return usage
 }
 
-// A UsedBlob is where a blob lies, and what it is used as.
-type UsedBlob struct {
-	Place
-	Class Class
+// A UsedFrame has the blobs of a frame that are in use, and what they are used as.
+type UsedFrame struct {
+	*Frame
+	uses []blobUses
 }
 
-// Used returns the blobs in use that lie in these packs.
-func (c *Catalog) Used(packs []*Pack) (blobs []UsedBlob) {
+// Used returns the frames of these packs that have blobs in use.
+func (c *Catalog) Used(packs []*Pack) (frames []UsedFrame) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	for _, p := range packs {
-		entry := c.packs[p]
-		if entry == nil {
-			continue
-		}
-		for _, f := range entry.frames {
-			for i, uses := range f.uses {
-				if uses > 1 {
-					blobs = append(blobs, UsedBlob{f.place(i), Class(uses & 1)})
-				}
+		for _, f := range c.packs[p] {
+			if slices.Max(f.uses) > 1 {
+				frames = append(frames, UsedFrame{f.Frame, slices.Clone(f.uses)})
 			}
 		}
 	}
-	return blobs
+	return frames
 }

@@ -1,10 +1,13 @@
 package pack
 
 import (
+	"context"
 	"crypto/cipher"
 	"math/bits"
 	"slices"
 	"sync"
+
+	"agent-sidecar/checkpoint/internal/parallel"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
@@ -135,6 +138,29 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 		return hash, nil
 	}
 	return hash, w.compress(full)
+}
+
+// Copy adds the blobs in use, from the frames that fetch returns as [Reader.Frame] does.
+func (w *Writer) Copy(ctx context.Context, frames []UsedFrame, fetch func(context.Context, *Frame, []byte) ([]byte, error)) error {
+	// Frames are fetched side by side, but only this goroutine compresses.
+	data := make([][]byte, parallel.Requests)
+	for batch := range slices.Chunk(frames, len(data)) {
+		err := parallel.Each(ctx, len(data), batch, func(ctx context.Context, i int, f UsedFrame) (err error) {
+			data[i], err = fetch(ctx, f.Frame, data[i])
+			return err
+		})
+		for i, f := range batch {
+			for blob, uses := range f.uses {
+				if err == nil && uses > 1 {
+					_, err = w.Add(Class(uses&1), f.place(blob).Of(data[i]))
+				}
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (w *Writer) compress(raw *rawFrame) error {

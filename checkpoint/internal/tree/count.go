@@ -14,12 +14,26 @@ const (
 	maxWeight  = 512 << 20
 )
 
+// Contents counts what a generation holds.
+type Contents struct {
+	// Files includes symbolic links.
+	Files int64 `json:"files"`
+	Dirs  int64 `json:"dirs"`
+	Bytes int64 `json:"bytes"`
+	// LeftOut counts the paths that were not saved; a whole directory counts once.
+	LeftOut int64 `json:"left_out"`
+	// Unstable files kept changing while they were read.
+	Unstable int64 `json:"unstable"`
+	// Unreadable paths hold their last good content, if there was any.
+	Unreadable int64 `json:"unreadable"`
+}
+
+// Partial reports whether some path could not be read.
+func (c Contents) Partial() bool { return c.Unreadable > 0 }
+
 // Counts sums up trees.
 type Counts struct {
-	// Files includes symbolic links.
-	Files, Dirs, Bytes            int64
-	LeftOut, Unstable, Unreadable int64
-
+	Contents
 	weight int64
 }
 
@@ -28,9 +42,6 @@ func (c *Counts) Entries() int64 { return c.Files + c.Dirs + c.LeftOut }
 
 // WithinLimits reports whether the trees that were counted could be loaded.
 func (c *Counts) WithinLimits() bool { return c.Entries() <= MaxEntries && c.weight <= maxWeight }
-
-// Add counts all that is below root.
-func (c *Counts) Add(root *Node) { c.Replace(nil, root) }
 
 // Replace makes counts that include what is below one root include another's in
 // its place. It costs only what the two do not share. Either may be nil.

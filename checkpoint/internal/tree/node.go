@@ -22,6 +22,10 @@ const (
 	LeftOut Kind = 'x'
 )
 
+func (k Kind) String() string {
+	return map[Kind]string{File: "file", Dir: "dir", Symlink: "symlink", LeftOut: "left_out"}[k]
+}
+
 // Flags qualify a Node. The values are those of the format.
 type Flags byte
 
