@@ -58,6 +58,13 @@ func (c Content) attributes(finishReason string) (attrs []attribute.KeyValue) {
 	return attrs
 }
 
+func textOf(parts []Part) (text string) {
+	for _, p := range parts {
+		text += strings.ToValidUTF8(p.Text, "")
+	}
+	return text
+}
+
 func messagesOf(parts []Part, finishReason string) string {
 	var messages []message
 	for i, p := range parts {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
 	"agent-sidecar/proxy"
@@ -126,8 +127,14 @@ func (t *Telemetry) InvocationEnded(in Invocation) {
 	}.present().attributes(attrPrefix)...)
 	span.SetAttributes(in.Spent.attributes()...)
 	span.SetAttributes(in.Content.attributes("stop")...)
-	if in.Outcome == TurnFailed {
+	// Phoenix's list of traces shows only these two.
+	span.SetAttributes(fields{slog.String("input.value", textOf(in.Content.Input)), slog.String("output.value", textOf(in.Content.Output))}.present().attributes("")...)
+	switch in.Outcome {
+	case TurnFailed:
 		fail(span, in.Cause, in.Reason)
+	case TurnComplete, TurnRecovered:
+		span.SetStatus(codes.Ok, "")
+	case TurnUnfinished, TurnContinued:
 	}
 	span.End(trace.WithTimestamp(in.Last))
 	t.hurrySpans()

@@ -26,9 +26,6 @@ func (o requests) Begin(req proxy.Request) proxy.Recorder {
 	if o.run.opts.Traces != nil {
 		c.span, _ = c.Recorder.(callSpan)
 	}
-	if req.Operation == "" { // it will not arrive at the gate
-		c.place()
-	}
 	return c
 }
 
@@ -56,8 +53,9 @@ type Call struct {
 	outline    *Outline
 	cacheBreak *CacheBreak
 
-	// span may be nil. The rest is set only if it holds content.
+	// span may be nil. What was said is kept only if it holds content.
 	span          callSpan
+	placed        bool
 	input, output []telemetry.Part
 	asked         string
 
@@ -107,7 +105,7 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 		}
 		return append(events, background.event(s)...)
 	})
-	if c.place(); !req.Side && a.Prompt != nil {
+	if !req.Side && a.Prompt != nil {
 		c.readPrompt = sync.OnceFunc(func() {
 			c.tookApart(a.Prompt())
 			c.run.setUnread(c, false)

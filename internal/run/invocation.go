@@ -103,8 +103,10 @@ func (v *Invocations) ofStep(number int) *Invocation {
 
 // withTurn returns in, and the turn that it is a subagent of if that is still open.
 func (v *Invocations) withTurn(in *Invocation) []*Invocation {
-	if turn := newest(v.Open, func(o *Invocation) bool { return o != in && o.IsTurn() && o.TraceID == in.TraceID }); turn != nil && !in.IsTurn() {
-		return []*Invocation{in, turn}
+	if !in.IsTurn() {
+		if turn := newest(v.Open, func(o *Invocation) bool { return o.IsTurn() && o.TraceID == in.TraceID }); turn != nil {
+			return []*Invocation{in, turn}
+		}
 	}
 	return []*Invocation{in}
 }
@@ -144,7 +146,7 @@ func (s *State) invoke(e Event) {
 	case e.Finish != nil && e.Finish.Step != 0 && !e.Finish.Retracted:
 		v.resultsCame(e.Time, e.Finish.Step)
 	case answer != nil:
-		v.answered(answer)
+		s.callEnded(answer)
 	case e.Exit != nil, e.Stop != nil:
 		s.agentEnded(e.Time)
 	case e.Lapse:
@@ -179,14 +181,16 @@ func (s *State) asked(at time.Time, r *Request) {
 	if in == nil && r.Subagent == "" && !r.Results {
 		in = s.beginSubagent(at, r)
 	}
-	in = cmp.Or(in, newest(v.Open, func(in *Invocation) bool { return in.Conversation == r.Conversation && in.StartedBy == 0 }))
+	in = cmp.Or(in, newest(v.Open, func(in *Invocation) bool {
+		return in.Conversation == r.Conversation && in.StartedBy == 0 || s.isPrelude(in) && in.Session == r.Session && r.Tools && r.Subagent == ""
+	}))
 	switch {
 	case in == nil && r.Subagent != "":
 		in = s.beginSubagent(at, r)
 	case in == nil || !in.IsTurn():
 	case in.Overtaken:
 		in = nil
-	// What came before the first request with tools only asked for a title or the like.
+	// The first request with tools takes over what came before it.
 	case in.Turn != turn && !r.Results && (in.Tools || !r.Tools):
 		if in.Overtaken = true; len(in.Asking) == 0 {
 			in.end()
@@ -289,7 +293,13 @@ func (v *Invocations) resultsCame(at time.Time, step int) {
 	}
 }
 
-func (v *Invocations) answered(a *Answer) {
+// isPrelude reports whether a turn may so far have only asked for a title or the like: its agent is known to use tools, and has declared none.
+func (s *State) isPrelude(in *Invocation) bool {
+	return in.IsTurn() && !in.Tools && s.Agent.launch().Agent != ""
+}
+
+func (s *State) callEnded(a *Answer) {
+	v := &s.Invocations
 	in, call := v.asking(a.Call)
 	if in == nil {
 		return
@@ -304,9 +314,10 @@ func (v *Invocations) answered(a *Answer) {
 		in.Cause, in.Reason, in.Answered = a.Cause, "", a.TurnOver
 	}
 	if a.Call == in.Call && a.Cause != "" {
-		in.Reason = "its last model call failed: " + cmp.Or(a.Error, a.Cause)
+		// A list of traces has room for only the first words.
+		in.Reason = fmt.Sprintf("%s: %s", a.Cause, cmp.Or(a.Error, "the last model call failed"))
 	}
-	if (in.Answered || in.Overtaken) && len(in.Asking) == 0 {
+	if (in.Answered && !s.isPrelude(in) || in.Overtaken) && len(in.Asking) == 0 {
 		in.end()
 	}
 }
@@ -360,7 +371,7 @@ func (s *State) agentEnded(at time.Time) {
 func (v *Invocations) podLost(last time.Time, agentLives bool) {
 	for _, in := range v.Open {
 		if in.Asking = nil; !agentLives {
-			v.cutOff(in, last, new(Pod).Verdict(false), true)
+			v.cutOff(in, last, Verdict{State: Died, Cause: CauseSilent, Reason: "the pod died, and the next one closed this from the journal"}, true)
 		}
 	}
 }

@@ -162,6 +162,14 @@ func TestTurnsAsTracesShowThem(t *testing.T) {
 		s.finish(s.main)
 	}, "A Bash 0s", "A turn complete")
 
+	tell(t, "nor is one that a known agent makes first, in a thread of its own", func(s *tracedRun) {
+		s.Tell(News{Launch: Launch{Agent: "gemini"}, First: true})
+		routing := newTalk("", "", "Choose a model.")
+		routing.request.DeclaresTools = false
+		s.finish(routing)
+		s.finish(newTalk("", "", "Do it."))
+	}, "A turn complete")
+
 	tell(t, "a very long turn goes on in a linked trace", func(s *tracedRun) {
 		for range maxTraceCalls {
 			s.fail(s.main, recovery.CauseOverloaded)

@@ -176,12 +176,18 @@ func (c *Call) tracing() *Tracing {
 	return &Tracing{Next: next, Joined: joined, Provider: telemetry.ProviderOf(&c.request), Start: c.request.Start.UTC()}
 }
 
+// TraceID settles the call's place, which is known once it has passed the gate or been refused.
+func (c *Call) TraceID() string {
+	if c.span != nil && !c.placed {
+		c.placed = true
+		c.place()
+	}
+	return c.Recorder.TraceID()
+}
+
 // place says where the call's span belongs. What is no part of the agent's work goes with the
 // turn of its session, or the latest turn where that can only be the same agent's.
 func (c *Call) place() {
-	if c.span == nil {
-		return
-	}
 	c.run.mu.Lock()
 	defer c.run.mu.Unlock()
 	s, v, req := &c.run.state, &c.run.state.Invocations, &c.request

@@ -32,12 +32,13 @@ const (
 	subtask = "Count the cents by yourself."
 )
 
+func delegate(tool, more string) fm.Turn {
+	return fm.Call(tool, `{"description":"Count","prompt":"`+subtask+`",`+more+`}`)
+}
+
 func endings() (all []ending) {
 	refusal := fm.Say("").Rewrite(strings.NewReplacer(`"end_turn"`, `"refusal"`, `"stop"`, `"content_filter"`, `"STOP"`, `"SAFETY"`).Replace)
 	again := func(agent string) fm.Turn { return userNamed(agent).shell(fm.Turn{}, stepCommand(2)) }
-	delegate := func(tool, more string) fm.Turn {
-		return fm.Call(tool, `{"description":"Count","prompt":"`+subtask+`",`+more+`}`)
-	}
 	for _, u := range users() {
 		all = append(all, ending{agent: u.name, name: "answer", second: fm.Say(conclusion), state: "finished"})
 	}

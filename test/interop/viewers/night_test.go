@@ -26,6 +26,8 @@ const private = "invoice-4711"
 type night struct {
 	t                 *testing.T
 	store, admin, dsn string
+	// env is added to each run's.
+	env []string
 	// reports are by run id.
 	reports map[string]gjson.Result
 }
@@ -77,6 +79,7 @@ func (n *night) command(ctx context.Context, id, workspace string, model *fm.Mod
 		"ANTHROPIC_BASE_URL=" + sidecartest.Upstream(n.t, model).URL, "ANTHROPIC_API_KEY=dummy",
 		"DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1", "CLAUDE_CODE_MAX_RETRIES=0",
 	}
+	cmd.Env = append(cmd.Env, n.env...)
 	return cmd
 }
 

@@ -25,7 +25,7 @@ import (
 	"agent-sidecar/internal/testkit/telemetrytest"
 )
 
-var keepServers = flag.Duration("keep-servers", 0, "how long to leave Bugsink and Prometheus up after the six runs, for a browser in the same network namespace")
+var keepServers = flag.Duration("keep-servers", 0, "how long to leave the viewers up after the runs, for a browser in the same network namespace")
 
 func TestSixShortRunsInSentryAndPrometheus(t *testing.T) {
 	t.Parallel()
