@@ -73,6 +73,9 @@ const (
 // programIn returns where a command's program is.
 func programIn(argv []string) (at int) {
 	for at < len(argv)-1 && (listed(launchers, filepath.Base(argv[at])) || at > 0 && launcherArgument().MatchString(argv[at])) {
+		if filepath.Base(argv[at]) == "timeout" && isFlag(argv[at+1]) {
+			break // its flags make the user's limit look like a crash, which would be resumed
+		}
 		at++
 	}
 	return at

@@ -39,6 +39,7 @@ func TestCommandLinesAreUnderstoodAndResumed(t *testing.T) {
 		{"claude --resume old --fork-session --tools=Bash -p -- -x", Headless, "-x", "claude --tools=Bash -p --resume ID -- NOTE"},
 		{"npx -y @anthropic-ai/claude-code@2 -p fix --session-id old", Headless, "fix", "npx -y @anthropic-ai/claude-code@2 -p NOTE --resume ID"},
 		{"timeout 1.5h env A=b nice -n 5 claude -p fix", Headless, "fix", "timeout 1.5h env A=b nice -n 5 claude -p NOTE --resume ID"},
+		{command: "timeout -k 5 1h claude -p fix"},
 		{command: "timeout 5 grep claude notes"},
 		{"codex -m gpt exec -s read-only fix --json", Headless, "fix", "codex -m gpt exec -s read-only --json resume ID -- NOTE"},
 		{"codex e resume --last go~_on -o out", Headless, "go on", "codex e -o out resume ID -- NOTE"},
