@@ -49,7 +49,7 @@ done, and 3 or 4 if its work was not saved.`,
 	defaults := config.Default()
 	defaults.Listen, defaults.AdminListen, defaults.LogFormat = "127.0.0.1:0", "127.0.0.1:0", "text"
 	settings := config.Bind(cmd.Flags(), defaults)
-	cmd.RunE = func(cmd *cobra.Command, argv []string) error {
+	cmd.RunE = func(_ *cobra.Command, argv []string) error {
 		environ := launch.WithoutOuterSidecar(os.Environ())
 		cfg, err := settings.Load(environ)
 		switch {
