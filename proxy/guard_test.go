@@ -128,6 +128,38 @@ func TestLimits(t *testing.T) {
 	}
 }
 
+func TestAnAgentsTimeToReadCountsFromTheWriteThatSticks(t *testing.T) {
+	story(t, "it stops reading after eight minutes", func(t *testing.T) {
+		p := fakeagent.Chat()
+		r := newRig(t, fm.Script(fm.Say(strings.Repeat("word ", 5000)).Paced(time.Second/4)))
+		resp, err := r.open(t.Context(), http.MethodPost, p.Path, p.Request("hi"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		for buf, start := make([]byte, 4<<10), time.Now(); time.Since(start) < 8*time.Minute && err == nil; {
+			_, err = resp.Body.Read(buf)
+		}
+		time.Sleep(9 * time.Minute)
+		equal(t, "requests in flight", len(r.proxy.Status().Requests), 1)
+		time.Sleep(5 * time.Minute)
+		equal(t, "requests in flight later", len(r.proxy.Status().Requests), 0)
+	})
+}
+
+func TestAGatewayMayPassOnAnotherProtocolsFinishReason(t *testing.T) {
+	for reason, want := range map[string][]bool{"end_turn": {true, false}, "max_tokens": {false, true}} {
+		story(t, reason, func(t *testing.T) {
+			r := newRig(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", "application/json")
+				_, _ = io.WriteString(w, `{"choices":[{"message":{"content":"Hello"},"finish_reason":"`+reason+`"}]}`)
+			}))
+			got := r.do(http.MethodPost, fakeagent.Chat().Path, `{"messages":[]}`).result
+			equal(t, "turn over, and cut short", []bool{got.TurnOver, got.CutShort}, want)
+		})
+	}
+}
+
 func TestAWriterThatCannotFlushIsNoHangUp(t *testing.T) {
 	story(t, "the answer is whole", func(t *testing.T) {
 		p, w := fakeagent.Chat(), httptest.NewRecorder()
