@@ -1,6 +1,7 @@
 package checkpoint_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -62,6 +63,21 @@ func TestAnOldPodOnABucketIsFencedAtItsNextWrite(t *testing.T) {
 		"a commit whose journal fails": func(f *fixture, saver *checkpoint.Saver) error {
 			f.failJournal(func() bool { return true })
 			return f.commitStep(saver)
+		},
+		"a release that has no time left once it has met the fence": func(f *fixture, _ *checkpoint.Saver) error {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			f.backend.intercept(func(op string, do func() error) error {
+				if strings.HasPrefix(op, "list") {
+					cancel()
+				}
+				if ctx.Err() != nil {
+					return ctx.Err()
+				}
+				return do()
+			})
+			wantErrorOf(t, errorFrom(f.run.AppendJournal(ctx, nil)), context.Canceled)
+			return f.run.CheckClaim(ctx)
 		},
 		"a release after one that failed on the fence's number": func(f *fixture, _ *checkpoint.Saver) error {
 			var failed atomic.Bool

@@ -40,6 +40,8 @@ func (r *Run) AppendJournal(ctx context.Context, data []byte) (JournalID, error)
 		if c.trail.interrupt(); err != nil {
 			return id, err
 		}
+		// If that was a fence, a step that cannot wait for the rest must still be refused.
+		_ = r.CheckClaim(ctx)
 		if err := r.skipTaken(ctx, c); err != nil {
 			return JournalID{}, err
 		}

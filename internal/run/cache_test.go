@@ -227,7 +227,7 @@ func TestTimesInAResultDoNotMakeItAnother(t *testing.T) {
 		{`status 0x01`, `status 0x02`, false},
 	} {
 		hash := func(result string) Result {
-			return hashKey(nil).describeResults([]ToolCall{{ID: "1"}}, []proxy.ToolResult{{ID: "1", Content: `"` + result + `"`}})[0]
+			return hashKey(nil).describeResults([]*proxy.ToolResult{{ID: "1", Content: `"` + result + `"`}})[0]
 		}
 		if (hash(c.a) == hash(c.b)) != c.same {
 			t.Errorf("%.60q and %.60q become %.60q and %.60q", c.a, c.b, withoutTimes(c.a), withoutTimes(c.b))

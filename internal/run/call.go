@@ -81,13 +81,14 @@ func (c *Call) Arrived(a proxy.Arrival) (betweenSteps bool) {
 		c.recorded, c.words = !req.Side && a.Words != nil && req.Protocol != proxy.ProtocolMultiAgent && c.run.keepsConversation(s), a.Words
 		var follows string
 		for _, step := range s.finishedBy(arrival{thread, req.Side, results, a.Mentions}) {
-			finish := Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(step.Tools, results)}}
+			matched := matchResults(step.Tools, results)
+			finish := Event{Finish: &Finish{Step: step.Number, Results: key.describeResults(matched)}}
 			events, follows = append(events, finish), step.Conversation
 			c.finished = append(c.finished, step.Number)
 			if c.keepsContent() {
-				finish.Finish.brought = matchResults(step.Tools, results)
+				finish.Finish.brought = matched
 			}
-			for i, result := range matchResults(step.Tools, results) {
+			for i, result := range matched {
 				if result != nil {
 					c.results = append(c.results, broughtResult{*result, step.Number, i})
 				}
@@ -196,10 +197,10 @@ func (c *Call) Release(ctx context.Context, saves Checkpoints, calls []proxy.Too
 	wait, cancel := context.WithTimeout(ctx, maxWriteWait)
 	defer cancel()
 	// In this order: a successor claims the run before it reads the journal, so it sees the step or we see its claim.
-	if c.run.sync(wait) {
-		err = saves.CheckClaim(wait)
+	if !c.run.sync(wait) {
+		cancel() // the store is not asked again, but what it has said counts
 	}
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	if err = cmp.Or(saves.CheckClaim(wait), ctx.Err()); err != nil {
 		c.Retract()
 		c.run.sync(wait)
 	}

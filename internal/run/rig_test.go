@@ -152,8 +152,8 @@ func (p *pod) BeginStep(_ context.Context, begin func() error) error {
 
 func (p *pod) BeginText(_ context.Context, begin func() error) error { return begin() }
 
-func (p *pod) CheckClaim(context.Context) error {
-	if p.bucket.claim != p.claim {
+func (p *pod) CheckClaim(ctx context.Context) error {
+	if ctx.Err() == nil && p.bucket.claim != p.claim {
 		return checkpoint.ErrFenced
 	}
 	return nil

@@ -123,9 +123,9 @@ func matchResults(calls []ToolCall, results []proxy.ToolResult) []*proxy.ToolRes
 	return matched
 }
 
-func (k hashKey) describeResults(calls []ToolCall, results []proxy.ToolResult) []Result {
-	described := make([]Result, len(calls))
-	for i, r := range matchResults(calls, results) {
+func (k hashKey) describeResults(results []*proxy.ToolResult) []Result {
+	described := make([]Result, len(results))
+	for i, r := range results {
 		if r != nil && !r.Running {
 			described[i] = Result{Hash: k.sum(timeless(agents.WithoutStamps(r.Content))...), Failed: r.Failed}
 		}

@@ -53,7 +53,8 @@ func TestSubagentsLoseNoStepBesideOneInALongTool(t *testing.T) {
 	run := []string{string(binary), "run", "--store", store, "--run-id", "task", "--restore", "--"}
 	p.killWhen("their steps to be committed", func() bool {
 		return strings.Count(p.read(journal), "\n") == 2*steps && slices.ContainsFunc(generations(store), func(g checkpoint.Generation) bool {
-			return holding(2*steps)(g) && !g.Steps.BusySince.IsZero() && g.Steps.Last == 2*steps+2 && len(g.Steps.Running) <= 2
+			// Only the stuck step still runs, and perhaps the first, which began the subagents.
+			return holding(2*steps)(g) && g.Steps.Busy() && g.Steps.Last == 2*steps+2 && g.Steps.Held.With(1).Len() == 2*steps+1
 		})
 	}, slices.Concat(run, u.command, []string{prompt})...)
 
