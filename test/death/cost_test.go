@@ -111,8 +111,8 @@ func TestStoreRequestsDoNotGrowWithTheRun(t *testing.T) {
 		}
 		slices.SortFunc(steps, func(a, b requests) int { return a.all - b.all })
 		step = steps[measured/2]
-		t.Logf("after %d steps: %d requests before a pod is ready, of which %d list; %d for the median step, and %.1f on average",
-			at, start.all, start.listings, step.all, float64(total)/measured)
+		t.Logf("after %d steps: %d requests before a pod is ready, of which %d list; %d for the median step, %d at the 90th percentile, and %.1f on average with retention's",
+			at, start.all, start.listings, step.all, steps[measured*9/10].all, float64(total)/measured)
 		return start, step
 	}
 	earlyStart, earlyStep := measure(100)
