@@ -83,7 +83,7 @@ func (f *facts) report() *Report {
 		r.Journal = "none"
 		r.Notes = append(r.Notes, "This run has no journal, so its steps, tokens and cost are not known.")
 	case f.unrecordedPod():
-		r.Notes = append(r.Notes, "The last pod has written no journal, so what it did is not counted.")
+		r.Notes = append(r.Notes, "The last start has written no journal, so what it did is not counted.")
 	}
 	if pod := h.Pod; pod != nil {
 		r.Prices = pod.Prices

@@ -156,7 +156,7 @@ func (r *Report) AddDiffs(ctx context.Context) error {
 	}
 	changes, kept, err := r.allChanges(ctx, r.whole)
 	if !kept {
-		r.DiffOmitted = fmt.Sprintf("generation %d or %d is no longer kept", r.whole.before, r.whole.after)
+		r.DiffOmitted = fmt.Sprintf("checkpoint %d or %d is no longer kept", r.whole.before, r.whole.after)
 		return err
 	}
 	// What no step changed is not the run's.

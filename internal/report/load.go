@@ -72,7 +72,7 @@ func Load(ctx context.Context, stored *checkpoint.Run, opts Options) (*Report, e
 	f.story = story
 	if pod := f.history.Pod; !info.Live || pod != nil && pod.Stop != nil {
 		if err := f.history.Foresee(ctx, stored); errors.Is(err, checkpoint.ErrDamaged) {
-			f.notes = append(f.notes, fmt.Sprintf("The last pod's interrupted calls cannot be told, since %v.", err))
+			f.notes = append(f.notes, fmt.Sprintf("The last start's interrupted calls cannot be told, since %v.", err))
 		} else if err != nil {
 			return nil, err
 		}
@@ -104,7 +104,7 @@ func (f *facts) findChanges(ctx context.Context, stored *checkpoint.Run) error {
 		}
 		changes, err := stored.Diff(ctx, from, number)
 		if errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrDamaged) {
-			f.notes = append(f.notes, fmt.Sprintf("The paths that generation %d changed are not known.", number))
+			f.notes = append(f.notes, fmt.Sprintf("The paths that checkpoint %d changed are not known.", number))
 			continue
 		} else if err != nil {
 			return err
@@ -123,7 +123,7 @@ func (f *facts) findChanges(ctx context.Context, stored *checkpoint.Run) error {
 func (f *facts) fromGenerations(ctx context.Context, stored *checkpoint.Run) (*Report, error) {
 	generations, err := stored.Generations(ctx)
 	if errors.Is(err, checkpoint.ErrDamaged) {
-		f.notes = append(f.notes, "Some generations are damaged, and are not listed.")
+		f.notes = append(f.notes, "Some checkpoints are damaged, and are not listed.")
 	} else if err != nil && !errors.Is(err, checkpoint.ErrNotFound) {
 		return nil, err
 	}

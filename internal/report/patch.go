@@ -90,9 +90,9 @@ func (d Differ) Patch(ctx context.Context, from, to uint64, c Change) (Patch, er
 		}
 		switch {
 		case errors.Is(err, checkpoint.ErrNotFound):
-			p.Omitted = fmt.Sprintf("generation %d is no longer kept", generation)
+			p.Omitted = fmt.Sprintf("checkpoint %d is no longer kept", generation)
 		case errors.Is(err, checkpoint.ErrDamaged):
-			p.Omitted = fmt.Sprintf("generation %d is damaged", generation)
+			p.Omitted = fmt.Sprintf("checkpoint %d is damaged", generation)
 		case err != nil:
 			return p, err
 		case entry.Type == "symlink":

@@ -210,7 +210,7 @@ func TestADiffSaysWhyItIsMissing(t *testing.T) {
 		t.Fatal(err)
 	}
 	text, _ := everyForm(t, load(t, run.Run, report.Options{}))
-	wantParts(t, text, "pruned: generation 2 is no longer kept", "binary: it is a binary file", "large: it has 2.0 MiB", "long: there is no room", "empty: it is empty")
+	wantParts(t, text, "pruned: checkpoint 2 is no longer kept", "binary: it is a binary file", "large: it has 2.0 MiB", "long: there is no room", "empty: it is empty")
 }
 
 func TestARunWhoseJournalIsGoneReportsItsGenerations(t *testing.T) {

@@ -116,7 +116,7 @@ func (p *page) checkpoints(s *coordinator.Status) {
 		state += "; the timer is due in " + span(s.NextDue.Sub(p.now))
 	}
 	if s.Fenced {
-		state = "FENCED: a newer pod has taken this run, and nothing more is saved"
+		state = "FENCED: a newer sidecar has taken this run, and nothing more is saved"
 	}
 	last := "none yet"
 	if s.Generation > 0 {
