@@ -10,14 +10,14 @@ import (
 // calmAfter is how long there must be no collection for them to count as rare.
 const calmAfter = 250 * time.Millisecond
 
-// gcPercent lets the heap grow between collections by a tenth and at least by 3 MiB, or while they
-// come fast by half and at least by 6. No fixed GOGC does: most of a large heap is the workspace's
+// gcPercent lets the heap grow between collections by a tenth or, while they come fast, by half;
+// and always by 3 MiB, and to 10. No fixed GOGC does: most of a large heap is the workspace's
 // tree, which is never garbage, and a small one would be collected at every other request.
 func gcPercent(inUse uint64, fast bool) int {
-	const room, most = 3 << 20, 100
-	percent := int(min(100*room/max(inUse, 1), most))
+	const room, smallest, most = 3 << 20, 10 << 20, 300
+	percent := int(min(100*(max(inUse+room, smallest)-inUse)/max(inUse, 1), most))
 	if fast {
-		return max(2*percent, 50)
+		return max(percent, 50)
 	}
 	return max(percent, 10)
 }

@@ -27,3 +27,9 @@ func TestTheCollectorsPaceFollowsTheHeap(t *testing.T) {
 	runtime.KeepAlive(tree)
 	until("more for a small one", runtime.GC, func(percent uint64) bool { return percent > 50 })
 }
+
+func TestASmallHeapHasRoomForManyLargeRequests(t *testing.T) {
+	if percent := gcPercent(4<<20, false); percent != 150 {
+		t.Errorf("a heap of 4 MiB may grow by %d%%; want it to reach 10", percent)
+	}
+}
