@@ -164,6 +164,10 @@ func (t *Telemetry) TurnBegan(traceID string) {
 	p.latest, p.next, p.lodgers = cmp.Or(traceID, p.latest), newTraceID(), 0
 	p.mu.Unlock()
 	if t.stamp.release(); unclaimed {
-		p.start(Place{TraceID: waiting}, "outside any turn", trace.WithTimestamp(since)).End()
+		root := p.start(Place{TraceID: waiting}, "outside any turn", trace.WithTimestamp(since))
+		if run, _, _ := t.run.get(); run.State == "failed" {
+			fail(root, run.Cause, run.Cause+": the run failed before any turn")
+		}
+		root.End()
 	}
 }

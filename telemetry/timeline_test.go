@@ -96,7 +96,9 @@ func TestAPodWithoutATurnHasOneTrace(t *testing.T) {
 	r := newRig(t, Options{})
 	r.Checkpoints().Started(coordinator.Startup{Outcome: coordinator.StartFresh, Start: r.now, End: r.after(time.Second)})
 	r.RunEnded(RunEnd{End: r.after(time.Second), State: "failed", Cause: "agent_error", Reason: "it exited"})
+	r.RunStands(Standing{State: "failed", Cause: "agent_error"})
 	got := r.finish()
+	wantEqual(t, got.Span("outside any turn").Attrs["error.type"], "agent_error")
 	wantEqual(t, got.Tree(got.Spans[0].TraceID), "outside any turn\n  workspace start\n  run ended\n")
 }
 
