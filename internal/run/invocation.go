@@ -78,6 +78,11 @@ type openCall struct {
 	Released bool `json:"released,omitempty"`
 }
 
+// valid is false for a summary that is damaged.
+func (v *Invocations) valid() bool {
+	return !slices.ContainsFunc(v.Open, func(in *Invocation) bool { return in == nil || slices.Contains(in.Asking, nil) })
+}
+
 func newest(open []*Invocation, match func(*Invocation) bool) *Invocation {
 	for _, in := range slices.Backward(open) {
 		if in.Outcome == "" && match(in) {
@@ -196,9 +201,11 @@ func (s *State) asked(at time.Time, r *Request) {
 			in.end()
 		}
 		in = nil
-	case in.Calls >= maxTraceCalls && len(in.Asking) == 0:
+	case in.Calls >= maxTraceCalls:
 		before := in
-		before.Outcome, before.Last = telemetry.TurnContinued, at
+		if before.Overtaken = true; len(before.Asking) == 0 {
+			before.Outcome, before.Last = telemetry.TurnContinued, at
+		}
 		in = v.beginTurn(at, r)
 		in.Follows, in.Recovered = before.TraceID, before.Recovered
 	}
@@ -281,12 +288,13 @@ func callKey(number int, began time.Time) string {
 }
 
 func (v *Invocations) resultsCame(at time.Time, step int) {
-	if in := v.ofStep(step); in != nil {
-		in.Due, in.InTools = true, in.InTools+max(at.Sub(in.Released), 0)
-		v.touch(in, at)
+	owner := v.ofStep(step)
+	if owner != nil {
+		owner.InTools += max(at.Sub(owner.Released), 0)
+		v.touch(owner, at)
 	}
 	for _, in := range v.Open {
-		if in.StartedBy == step {
+		if in.Due = in == owner; in.StartedBy == step {
 			in.Answered = in.Cause == "" // some end by a tool of their own
 			in.end()
 		}

@@ -177,6 +177,16 @@ func TestTurnsAsTracesShowThem(t *testing.T) {
 		s.finish(s.main)
 	}, "A turn continued overloaded", "B turn complete after A")
 
+	tell(t, "even if one of its calls is always in flight", func(s *tracedRun) {
+		s.must(s.ask(s.main))
+		slow := *s.main
+		for range maxTraceCalls - 1 {
+			s.fail(s.main, recovery.CauseOverloaded)
+		}
+		s.finish(s.main)
+		s.must(s.say(&slow))
+	}, "B turn complete after A", "A turn failed overloaded")
+
 	tell(t, "a limit is why its turn failed", func(s *tracedRun) {
 		s.options.Limits.Steps = 1
 		s.pod = s.next(s.options)

@@ -52,7 +52,7 @@ func (b Bill) repricedBy(prices *price.List) bool {
 }
 
 func decodeSummary(summary []byte) (s State, ok bool) {
-	if json.Unmarshal(summary, &s) != nil || s.Pod == nil || !s.Known.Valid() || !s.Saved.Valid() ||
+	if json.Unmarshal(summary, &s) != nil || s.Pod == nil || !s.Known.Valid() || !s.Saved.Valid() || !s.Invocations.valid() ||
 		slices.Contains(s.Open, nil) || slices.Contains(s.Interrupted, nil) || slices.Contains(s.Marks, nil) || slices.Contains(s.InFlight, nil) {
 		return State{}, false
 	}

@@ -116,7 +116,7 @@ func TestSpansHoldContentWhenAskedTo(t *testing.T) {
 				fakemodel.Say("I will look.").Call("Bash", `{"command":"psql -W `+inEnvironment+` staging"}`),
 				fakemodel.Say("It holds "+inFile+", I see."),
 			)
-			args := append(c.args, "--upstream", sidecartest.Upstream(t, model).URL)
+			args := append([]string{"--upstream", sidecartest.Upstream(t, model).URL}, c.args...)
 			if c.store {
 				args = append(args, "--workspace", workspace, "--state-dir", t.TempDir(), "--store", t.TempDir(), "--run-id", "content")
 			}
