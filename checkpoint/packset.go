@@ -30,6 +30,7 @@ type packSet struct {
 	pacer *pace.Pacer
 	// catalog places every blob of packs.
 	catalog pack.Catalog
+	tools   pack.Tools
 
 	mu    sync.Mutex
 	packs map[pack.ID]*heldPack

@@ -47,6 +47,7 @@ func (sp spooler) write(ctx context.Context, known *pack.Catalog, fill func(cont
 	if err != nil {
 		return err
 	}
+	w.Tools = &sp.packs.tools
 	err = fill(ctx, w)
 	if err == nil {
 		err = w.Flush()

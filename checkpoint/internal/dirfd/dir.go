@@ -83,19 +83,10 @@ func (d Dir) Names() ([]string, error) {
 		if n == 0 {
 			slices.Sort(names)
 			// A name that is removed and made again during the read may come twice.
-			return joined(slices.Compact(names)), nil
+			return slices.Compact(names), nil
 		}
-		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+		_, _, names = unix.ParseDirent(buf[:n], -1, slices.Grow(names, n/24)) // an entry takes at least about that
 	}
-}
-
-// joined moves names into one allocation. A million small ones would leave their pages pinned by the few that are kept.
-func joined(names []string) []string {
-	all := strings.Join(names, "")
-	for i, name := range names {
-		names[i], all = all[:len(name)], all[len(name):]
-	}
-	return names
 }
 
 // Stat describes the entry with this name.

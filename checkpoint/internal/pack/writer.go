@@ -3,7 +3,6 @@ package pack
 import (
 	"context"
 	"crypto/cipher"
-	"math/bits"
 	"slices"
 	"sync"
 
@@ -21,6 +20,8 @@ const (
 	packBlobs = 64 << 10
 	// Several packs are in flight at once, so those in memory are smaller.
 	memoryPackSize = 4 << 20
+	// stepFrame is more than the frames of most steps hold.
+	stepFrame = 128 << 10
 )
 
 // A Class keeps like blobs in the same frames, so that a tree can be loaded
@@ -33,17 +34,16 @@ const (
 	Listing
 )
 
-// A Writer gathers blobs into packs. Add is safe for concurrent use. Buffers
-// and compressors belong to the Writer, so none is held between saves.
+// A Writer gathers blobs into packs. Add is safe for concurrent use.
 type Writer struct {
+	// Tools may be replaced before the first Add, by those of earlier Writers.
+	*Tools
 	dir    string
 	aead   cipher.AEAD
 	known  *Catalog
 	sealed func(*Spooled) error
 
-	helpers  errgroup.Group
-	buffers  spares[rawFrame]
-	encoders spares[encoder]
+	helpers errgroup.Group
 
 	mu       sync.Mutex
 	filling  [2]*rawFrame
@@ -51,6 +51,13 @@ type Writer struct {
 
 	packMu sync.Mutex
 	open   openPack
+}
+
+// Tools are buffers and compressors. Only those that suit a step outlast a Writer, which spares
+// each step megabytes of garbage. The zero value is ready, and safe for concurrent use.
+type Tools struct {
+	buffers  spares[rawFrame]
+	encoders spares[encoder]
 }
 
 type rawFrame struct {
@@ -95,12 +102,20 @@ func (s *spares[T]) put(spare *T) {
 	s.free = append(s.free, spare)
 }
 
+// keepOnly drops all but the first n that are small.
+func (s *spares[T]) keepOnly(n int, small func(*T) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.free = slices.DeleteFunc(s.free, func(spare *T) bool { return !small(spare) })
+	s.free = slices.Delete(s.free, min(n, len(s.free)), len(s.free))
+}
+
 // NewWriter returns a Writer that spools in dir, or for "" in memory, and skips the blobs in known.
 // It passes each full pack to sealed, which then owns it. Frames are compressed
 // by up to helpers goroutines, and otherwise by the callers of Add. They are
 // encrypted unless aead is nil, which must pick its own nonces.
 func NewWriter(dir string, aead cipher.AEAD, known *Catalog, helpers int, sealed func(*Spooled) error) *Writer {
-	w := &Writer{dir: dir, aead: aead, known: known, sealed: sealed, unsealed: map[key]struct{}{}}
+	w := &Writer{Tools: new(Tools), dir: dir, aead: aead, known: known, sealed: sealed, unsealed: map[key]struct{}{}}
 	w.helpers.SetLimit(helpers)
 	return w
 }
@@ -127,8 +142,7 @@ func (w *Writer) Add(class Class, data []byte) (Hash, error) {
 		w.filling[class] = f
 	}
 	if need := len(f.data) + len(data); need > cap(f.data) {
-		// Most steps write little, and should leave little garbage.
-		f.data = append(make([]byte, 0, min(8*need, frameSize)), f.data...)
+		f.data = append(make([]byte, 0, roomFor(need)), f.data...)
 	}
 	f.add(hash, uint32(len(data)))
 	f.hashes, f.data = append(f.hashes, hash), append(f.data, data...)
@@ -163,9 +177,15 @@ func (w *Writer) Copy(ctx context.Context, frames []UsedFrame, fetch func(contex
 	return nil
 }
 
+func roomFor(size int) int {
+	if size <= stepFrame {
+		return stepFrame
+	}
+	return frameSize
+}
+
 func (w *Writer) compress(raw *rawFrame) error {
-	// An encoder takes as much memory as its window, and most steps need a small one.
-	e, window := w.encoders.take(), max(1<<bits.Len(uint(len(raw.data)-1)), 64<<10)
+	e, window := w.encoders.take(), roomFor(len(raw.data))
 	if e == nil || e.window < window {
 		z, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
 			zstd.WithWindowSize(window), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
@@ -240,4 +260,6 @@ func (w *Writer) Flush() error {
 func (w *Writer) Close() {
 	_ = w.helpers.Wait()
 	w.open.close()
+	w.buffers.keepOnly(len(w.filling), func(f *rawFrame) bool { return cap(f.data) <= stepFrame })
+	w.encoders.keepOnly(1, func(e *encoder) bool { return e.window <= stepFrame })
 }

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -228,7 +227,6 @@ func (w *walker) subdirectory(s scope, parent dirfd.Dir, meta tree.Meta, old *tr
 		return nil, err
 	}
 	defer dir.Close()
-	meta.Name = strings.Clone(meta.Name) // It outlasts its siblings' names.
 	s.watched = s.watched.Enter(meta.Name, dir)
 	node, err := w.directory(s, dir, meta, old)
 	if err != nil && s.watched != nil {

@@ -59,7 +59,7 @@ func (d *Dir) Enter(name string, dir dirfd.Dir) *Dir {
 			other.id = 0
 			w.next.asked.add(other, "")
 		}
-		sub = &Dir{id: id, watcher: w, parent: d, name: strings.Clone(name)}
+		sub = &Dir{id: id, watcher: w, parent: d, name: w.keep(name)}
 		if d.subdirs == nil {
 			d.subdirs = map[string]*Dir{}
 		}
@@ -67,6 +67,16 @@ func (d *Dir) Enter(name string, dir dirfd.Dir) *Dir {
 	}
 	sub.entered = w.read
 	return sub
+}
+
+// keep copies a directory's name away from those of files, whose pages it would keep from being freed.
+func (w *Watcher) keep(name string) string {
+	if w.names.Cap()-w.names.Len() < len(name) {
+		w.names.Reset()
+		w.names.Grow(256)
+	}
+	w.names.WriteString(name)
+	return w.names.String()[w.names.Len()-len(name):]
 }
 
 // drop ends the watches of d and all below it, but for keep.

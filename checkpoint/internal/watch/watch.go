@@ -4,6 +4,7 @@ package watch
 
 import (
 	"path"
+	"strings"
 	"sync"
 	"time"
 )
@@ -27,6 +28,7 @@ type Watcher struct {
 	err    error
 	top    Dir
 	byID   map[int32]*Dir
+	names  strings.Builder
 	// read numbers the reads. current is for the one under way, and next for the one after it.
 	read          uint32
 	current, next hints
