@@ -24,9 +24,8 @@ type backend interface {
 	deletedMost(before, after *checkpoint.Snapshot) bool
 	// confirm returns nil if a new pod could restore the last commit.
 	confirm(context.Context) error
-	checkClaim(context.Context) error
-	// vouched is as [checkpoint.Run.Vouched].
-	vouched() time.Time
+	CheckClaim(context.Context) error
+	Vouched() time.Time
 	// keepClaim also shows that this pod lives, and connects if need be.
 	keepClaim(context.Context) error
 	prune(context.Context) (maintain.PruneResult, error)
@@ -39,7 +38,7 @@ type backend interface {
 
 // runBackend connects late, so that a sidecar which restarts while the store is down still serves its agent.
 type runBackend struct {
-	run        *checkpoint.Run
+	*checkpoint.Run
 	opts       Options
 	connecting chan struct{} // a lock that a context can give up on
 	hurried    atomic.Bool
@@ -61,7 +60,7 @@ func (b *runBackend) connect(ctx context.Context) error {
 	if b.connected() {
 		return nil
 	}
-	if err := b.run.Claim(ctx, b.opts.Save.StateDir); err != nil {
+	if err := b.Claim(ctx, b.opts.Save.StateDir); err != nil {
 		return err
 	}
 	if b.opts.Connected != nil {
@@ -69,7 +68,7 @@ func (b *runBackend) connect(ctx context.Context) error {
 			return err
 		}
 	}
-	saver, err := b.run.NewSaver(ctx, b.opts.Save)
+	saver, err := b.NewSaver(ctx, b.opts.Save)
 	if err != nil {
 		return err
 	}
@@ -101,19 +100,15 @@ func (*runBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
 
 func (b *runBackend) confirm(ctx context.Context) error { return b.saver.Load().Confirm(ctx) }
 
-func (b *runBackend) checkClaim(ctx context.Context) error { return b.run.CheckClaim(ctx) }
-
-func (b *runBackend) vouched() time.Time { return b.run.Vouched() }
-
 func (b *runBackend) keepClaim(ctx context.Context) error {
 	if !b.connected() {
 		return b.connect(ctx)
 	}
-	return b.run.KeepClaim(ctx)
+	return b.KeepClaim(ctx)
 }
 
 func (b *runBackend) prune(ctx context.Context) (maintain.PruneResult, error) {
-	return maintain.Prune(ctx, b.run, maintain.PruneOptions{Retention: b.opts.Retention})
+	return maintain.Prune(ctx, b.Run, maintain.PruneOptions{Retention: b.opts.Retention})
 }
 
 func (b *runBackend) hurry() {
@@ -124,9 +119,9 @@ func (b *runBackend) hurry() {
 
 func (b *runBackend) leave(ctx context.Context, saved bool) error {
 	if saved {
-		return b.run.Release(ctx)
+		return b.Release(ctx)
 	}
-	return b.run.EndClaim(ctx)
+	return b.EndClaim(ctx)
 }
 
 func (b *runBackend) close() error {

@@ -96,7 +96,7 @@ type Coordinator struct {
 // New returns a coordinator that saves nothing until [Coordinator.Start].
 // The caller must call [Coordinator.Finalize].
 func New(run *checkpoint.Run, opts Options) *Coordinator {
-	return newCoordinator(&runBackend{run: run, opts: opts, connecting: make(chan struct{}, 1)}, opts)
+	return newCoordinator(&runBackend{Run: run, opts: opts, connecting: make(chan struct{}, 1)}, opts)
 }
 
 func newCoordinator(b backend, opts Options) *Coordinator {
@@ -206,8 +206,8 @@ func (c *Coordinator) afterRead(ctx context.Context, begin func() error) error {
 
 // CheckClaim follows a write to the journal, and returns an error only if a newer pod had the run by then.
 func (c *Coordinator) CheckClaim(ctx context.Context) error {
-	if c.backend.vouched().IsZero() {
-		c.noteFencing(c.backend.checkClaim(ctx))
+	if c.backend.Vouched().IsZero() {
+		c.noteFencing(c.backend.CheckClaim(ctx))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -306,7 +306,7 @@ func (c *Coordinator) handle(e event) {
 // A store that does not answer is left for the attempts to report.
 func (c *Coordinator) watchClaim() {
 	for wait := claimPoll; sleep(c.routine, wait); {
-		if wait = time.Until(c.backend.vouched().Add(claimPoll)); wait > 0 {
+		if wait = time.Until(c.backend.Vouched().Add(claimPoll)); wait > 0 {
 			continue
 		}
 		wait = claimPoll

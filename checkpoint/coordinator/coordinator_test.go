@@ -431,3 +431,19 @@ func TestCoordinatorRandomStories(t *testing.T) {
 		})
 	}
 }
+
+func TestTheClaimIsPolledOnlyWhileNothingVouchesForIt(t *testing.T) {
+	coordinate(t, func(r *rig) {
+		r.set(func(w *world) { w.storeErr = checkpoint.ErrFenced })
+		for range 20 {
+			r.set(func(w *world) { w.vouched = time.Now() })
+			r.pass(claimPoll - time.Second)
+		}
+		if r.Err() != nil {
+			t.Error("the store was asked while steps came")
+		}
+		if r.pass(time.Second); r.Err() == nil {
+			t.Errorf("the store was not asked %v after the last step", claimPoll)
+		}
+	})
+}

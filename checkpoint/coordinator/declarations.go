@@ -23,11 +23,22 @@ const (
 	transcriptKind   = "transcript"
 )
 
-// declaration is one line of a declarations file.
-type declaration struct {
+// A Declaration is one line of a declarations file.
+type Declaration struct {
 	Version int    `json:"version"`
 	Kind    string `json:"kind"`
 	Path    string `json:"path"`
+}
+
+// Check refuses a version or a kind that is not known.
+func (d Declaration) Check() error {
+	switch {
+	case d.Version != 1:
+		return errors.New(`"version" must be the whole number 1`)
+	case d.Kind != "file" && d.Kind != "repo" && d.Kind != transcriptKind:
+		return errors.New(`"kind" must be "file" or "repo", or "transcript"`)
+	}
+	return nil
 }
 
 // declarations holds the paths that the agent has asked to be saved.
@@ -57,16 +68,8 @@ func newDeclarations(opts Options) *declarations {
 
 // Declare adds a file or directory, by its absolute path, to all later
 // checkpoints. It must lie in the workspace or under one of the extra roots.
-func (c *Coordinator) Declare(path string) error {
-	return c.declarations.add(declaration{Version: 1, Kind: "file", Path: path})
-}
-
-// DeclareTranscript is Declare for the agent's record of its conversation, which is no part of its work.
-func (c *Coordinator) DeclareTranscript(path string) error {
-	return c.declarations.add(declaration{Version: 1, Kind: transcriptKind, Path: path})
-}
-
-func (d *declarations) add(declared declaration) error {
+func (c *Coordinator) Declare(declared Declaration) error {
+	d := c.declarations
 	d.mu.Lock()
 	known := len(d.paths) + len(d.transcripts)
 	refusal := d.accept(declared)
@@ -141,7 +144,7 @@ func (d *declarations) declaredTranscripts() []string {
 	return slices.Clip(d.transcripts)
 }
 
-func (d *declarations) accept(line declaration) *Refusal {
+func (d *declarations) accept(line Declaration) *Refusal {
 	declared := line.Path
 	refuse := func(reason string, err error) *Refusal {
 		return &Refusal{Path: strings.ToValidUTF8(declared[:min(len(declared), maxRefusedBytes)], ""), Reason: reason, Err: err}

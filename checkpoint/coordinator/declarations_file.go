@@ -30,7 +30,7 @@ type declarationsFile struct {
 }
 
 // readOn gives accept the paths that were added since the last call, and returns the new refusals.
-func (f *declarationsFile) readOn(accept func(declaration) *Refusal) []Refusal {
+func (f *declarationsFile) readOn(accept func(Declaration) *Refusal) []Refusal {
 	added, err := f.added()
 	if err != nil {
 		if f.unreadable || errors.Is(err, fs.ErrNotExist) {
@@ -102,18 +102,14 @@ func (f *declarationsFile) atLineStart(file io.ReaderAt) bool {
 }
 
 // parseDeclaration's errors quote nothing, since the line could be anything.
-func parseDeclaration(line []byte) (declaration, error) {
-	var d declaration
+func parseDeclaration(line []byte) (Declaration, error) {
+	var d Declaration
 	var mistyped *json.UnmarshalTypeError
 	switch err := json.Unmarshal(line, &d); {
 	case !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0:
 		return d, errors.New("the line is not UTF-8 text; save the file as UTF-8")
 	case err != nil && (!errors.As(err, &mistyped) || mistyped.Field == ""):
 		return d, errors.New(`the line is not one JSON object of the form {"version":1,"kind":"file","path":"/abs"}`)
-	case d.Version != 1:
-		return d, errors.New(`"version" must be the whole number 1`)
-	case d.Kind != "file" && d.Kind != "repo" && d.Kind != transcriptKind:
-		return d, errors.New(`"kind" must be "file" or "repo", or "transcript"`)
 	}
-	return d, nil
+	return d, d.Check()
 }

@@ -137,10 +137,10 @@ func TestDeclareOutlivesARestart(t *testing.T) {
 	}
 	target, _ = filepath.EvalSymlinks(target)
 	r := newRig(t, func(o *Options) { o.Save.Workspace = link })
-	if err := r.Declare(filepath.Join(target, ".env")); err != nil {
+	if err := r.Declare(Declaration{1, "file", filepath.Join(target, ".env")}); err != nil {
 		t.Fatal(err)
 	}
-	if err := r.Declare("/etc/passwd"); err == nil || len(r.refusals) != 1 {
+	if err := r.Declare(Declaration{1, "file", "/etc/passwd"}); err == nil || len(r.refusals) != 1 {
 		t.Errorf("got %v and %+v", err, r.refusals)
 	}
 	wantDeclared(t, newDeclarations(r.opts), filepath.Join(link, ".env"))

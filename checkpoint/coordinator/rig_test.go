@@ -46,6 +46,7 @@ type world struct {
 	readTime, uploadTime time.Duration
 	readErr, storeErr    error
 	unreadable, files    int64
+	vouched              time.Time
 	unreached            bool // connect has never succeeded
 }
 
@@ -307,7 +308,7 @@ func (b *rigBackend) release(snap *checkpoint.Snapshot) {
 
 func (*rigBackend) changed(func(string) bool) bool { return false }
 
-func (*rigBackend) vouched() time.Time { return time.Time{} }
+func (b *rigBackend) Vouched() time.Time { return (*rig)(b).now().vouched }
 
 func (b *rigBackend) deletedMost(before, after *checkpoint.Snapshot) bool {
 	return after.Generation.Files*2 < before.Generation.Files
@@ -320,9 +321,9 @@ func (b *rigBackend) confirm(context.Context) error {
 	return nil
 }
 
-func (b *rigBackend) checkClaim(context.Context) error { return (*rig)(b).now().storeErr }
+func (b *rigBackend) CheckClaim(context.Context) error { return (*rig)(b).now().storeErr }
 
-func (b *rigBackend) keepClaim(ctx context.Context) error { return b.checkClaim(ctx) }
+func (b *rigBackend) keepClaim(ctx context.Context) error { return b.CheckClaim(ctx) }
 
 func (b *rigBackend) prune(context.Context) (maintain.PruneResult, error) {
 	return maintain.PruneResult{}, nil

@@ -196,13 +196,9 @@ func (s *Server) postDeclare(r *http.Request) (int, reply) {
 	}
 	result := &declared{Refused: []refusal{}}
 	for _, d := range paths {
-		declare := s.workspace.coordinator.Declare
-		if d.Kind == "transcript" {
-			declare = s.workspace.coordinator.DeclareTranscript
-		}
 		if !s.config.DeclareCredentials && secret.IsCredential(d.Path) {
 			result.Refused = append(result.Refused, refusal{Path: d.Path, Error: "it is a credential file, and declare_credentials is off"})
-		} else if err := declare(d.Path); err != nil {
+		} else if err := s.workspace.coordinator.Declare(d); err != nil {
 			result.Refused = append(result.Refused, refusal{Path: d.Path, Error: err.Error()})
 		} else {
 			result.Accepted++
@@ -214,24 +210,18 @@ func (s *Server) postDeclare(r *http.Request) (int, reply) {
 	return http.StatusOK, reply{declared: result}
 }
 
-type declaration struct {
-	Version int    `json:"version"`
-	Kind    string `json:"kind"`
-	Path    string `json:"path"`
-}
-
 // parseDeclarations reads what a declarations file holds, though here the path alone will do.
-func parseDeclarations(body io.Reader) ([]declaration, error) {
-	var paths []declaration
+func parseDeclarations(body io.Reader) ([]coordinator.Declaration, error) {
+	var paths []coordinator.Declaration
 	for decoder := json.NewDecoder(body); len(paths) <= maxDeclarePaths; {
-		line := declaration{Version: 1, Kind: "file"}
+		line := coordinator.Declaration{Version: 1, Kind: "file"}
 		var tooLarge *http.MaxBytesError
 		switch err := decoder.Decode(&line); {
 		case errors.Is(err, io.EOF) && len(paths) > 0:
 			return paths, nil
 		case errors.As(err, &tooLarge), errors.Is(err, os.ErrDeadlineExceeded):
 			return nil, err
-		case err != nil || line.Path == "" || line.Version != 1 || line.Kind != "file" && line.Kind != "repo" && line.Kind != "transcript":
+		case err != nil || line.Path == "" || line.Check() != nil:
 			return nil, fmt.Errorf(`declaration %d is not a JSON object of the form {"version":1,"kind":"file","path":"/abs"}`, len(paths)+1)
 		}
 		paths = append(paths, line)

@@ -28,7 +28,7 @@ type agent struct {
 	waits, commits []time.Duration
 }
 
-func (b *bench) startAgent(editTen func(), args ...string) *agent {
+func (b *bench) startAgent(editTen func()) *agent {
 	a := &agent{editTen: editTen}
 	a.model = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
@@ -36,7 +36,7 @@ func (b *bench) startAgent(editTen func(), args ...string) *agent {
 		fmt.Fprintf(w, `data: {"id":"c","choices":[{"index":0,"delta":{"tool_calls":[%s]},"finish_reason":"tool_calls"}]}`+"\n\ndata: [DONE]\n\n",
 			toolCall(r.Header.Get("Step")))
 	}))
-	a.running = b.serve(append([]string{"--upstream", a.model.URL, "--step-checkpoints"}, args...)...)
+	a.running = b.serve("--upstream", a.model.URL, "--step-checkpoints")
 	return a
 }
 
