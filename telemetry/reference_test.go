@@ -19,8 +19,7 @@ func TestReferenceIsTrue(t *testing.T) {
 		"KUBERNETES_SERVICE_HOST=set", "SENTRY_ENVIRONMENT=test", "OTEL_RESOURCE_ATTRIBUTES=k8s.namespace.name=agents",
 		"OTEL_SERVICE_NAME=coder", "OTEL_PROPAGATORS=b3")
 	playEverything(r)
-	page := r.scrape()
-	r.Checkpoints().Fenced(full[coordinator.Fencing]()) // after which the run's gauges are gone
+	r.Checkpoints().Fenced(full[coordinator.Fencing]())
 	got := r.finish()
 
 	messages, logFields := loggedInSource(t)
@@ -28,7 +27,7 @@ func TestReferenceIsTrue(t *testing.T) {
 		messages = append(messages, line["msg"])
 		logFields = slices.AppendSeq(logFields, maps.Keys(line))
 	}
-	var tags, details, spans, attributes, instruments []string
+	var tags, details, spans, attributes []string
 	for _, event := range got.Events {
 		tags = slices.AppendSeq(tags, maps.Keys(event.Tags))
 		details = slices.AppendSeq(details, maps.Keys(event.Contexts["details"]))
@@ -36,9 +35,6 @@ func TestReferenceIsTrue(t *testing.T) {
 	for _, span := range got.Spans {
 		spans = append(spans, span.Name)
 		attributes = slices.AppendSeq(attributes, maps.Keys(span.Attrs))
-	}
-	for _, metric := range got.Metrics {
-		instruments = append(instruments, metric.Name)
 	}
 
 	tables := readTables(t, "../docs/reference/telemetry.md")
@@ -56,6 +52,17 @@ func TestReferenceIsTrue(t *testing.T) {
 			listed = append(listed, quoted(row[0])...)
 		}
 		compare(t, heading, listed, emitted)
+	}
+}
+
+// This pod is not fenced, since that takes the run's gauges away.
+func TestReferenceHasEveryMetric(t *testing.T) {
+	r := newRig(t, Options{RunID: "run", Report: "sidecar report"})
+	playEverything(r)
+	page := r.scrape()
+	var instruments []string
+	for _, metric := range r.finish().Metrics {
+		instruments = append(instruments, metric.Name)
 	}
 	slices.Sort(instruments)
 	table := "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n"
