@@ -55,9 +55,9 @@ func TestReferenceIsTrue(t *testing.T) {
 	}
 }
 
-// This pod is not fenced, since that takes the run's gauges away.
+// This pod is not fenced, since that takes the run's gauges away. Its unusable setting counts as an error.
 func TestReferenceHasEveryMetric(t *testing.T) {
-	r := newRig(t, Options{RunID: "run", Report: "sidecar report"})
+	r := newRig(t, Options{RunID: "run", Report: "sidecar report"}, "OTEL_PROPAGATORS=b3")
 	playEverything(r)
 	page := r.scrape()
 	var instruments []string
