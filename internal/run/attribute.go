@@ -79,3 +79,14 @@ func (s *PastStep) addChanges(then []Change, more int) {
 	}
 	s.Changes = all
 }
+
+// made reports whether a generation's changes are the run's own, and not its user's.
+func (h *History) made(g Timed[Generation]) bool {
+	// A run without steps cannot tell.
+	if len(h.Steps) == 0 || len(h.Owners[g.Value.Number]) > 0 {
+		return true
+	}
+	// A headless agent may write on after its last step, as with a hook or a file for its answer.
+	last := h.Steps[len(h.Steps)-1]
+	return h.Agent.launch().Supervised && g.Time.After(last.Began) && !g.Time.After(h.Pods[last.Pod].Last)
+}

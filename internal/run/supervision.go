@@ -208,8 +208,7 @@ func (r *Recorder) ChangedFiles(ctx context.Context, files *checkpoint.FileReade
 	}
 	paths, more, folds := map[string]bool{}, 0, Folds(ctx, files, h.Generations[len(h.Generations)-1].Value.Number)
 	for _, g := range h.Generations {
-		// Only a run without steps cannot tell its own changes from its user's.
-		if len(h.Steps) > 0 && len(h.Owners[g.Value.Number]) == 0 {
+		if !h.made(g) {
 			continue
 		}
 		for _, c := range g.Value.Changes {

@@ -106,6 +106,7 @@ func TestHowAHeadlessAgentsEndIsJudged(t *testing.T) {
 		verdict, says string
 	}{
 		"an answer":          {plain, "", []fm.Turn{counts(), done}, 0, "finished answered", "1 step, 2 files changed"},
+		"a late file":        {`work "$@"; sleep 1; echo >late`, "", []fm.Turn{counts(), done}, 0, "finished answered", "1 step, 3 files changed"},
 		"an outage":          {plain, "--max-restarts 0", []fm.Turn{counts(), fm.Refuse(529), done}, 0, "finished answered, overloaded", "will be resumed at"},
 		"a lasting outage":   {hides, "--max-wait 1s", []fm.Turn{fm.Refuse(503).Header("Retry-After", "3600")}, 11, "failed overloaded", "later than --max-wait of 1s"},
 		"no waiting":         {plain, "--max-wait 0", []fm.Turn{fm.Refuse(500)}, 1, "failed server_error", "--max-wait is 0"},
