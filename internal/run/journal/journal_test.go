@@ -183,6 +183,18 @@ func TestNobodyWaitsTwiceForAStoreThatHangs(t *testing.T) {
 	})
 }
 
+// A new pod's first write comes last, and has no summary.
+func TestTheTailTakesAsManyReadsWhereverAPodDied(t *testing.T) {
+	for n := rollUp; n <= rollUp+summaryEvery; n++ {
+		s := new(memoryStore)
+		writeSteps(t, s, n)
+		err := ReadTail(t.Context(), s, new(steps), func(summary []byte) bool { return string(summary) != strconv.Itoa(n) })
+		if err != nil || s.reads != 1+summaryEvery {
+			t.Errorf("%d of %d objects were read: %v", s.reads, n, err)
+		}
+	}
+}
+
 func TestTheTailBeginsAtTheNewestSummaryThatCanBeUsed(t *testing.T) {
 	const n = 3*rollUp + 3
 	for name, c := range map[string]struct{ usable, from int }{

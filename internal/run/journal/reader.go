@@ -72,7 +72,7 @@ func ReadTail[E any](ctx context.Context, from Source, into Fold[E], startFrom f
 	for i := range slices.Backward(ids) {
 		if objects[i] == nil {
 			// After an orderly stop the last alone will do.
-			wanted := func(j int) bool { return j == i || i < len(ids)-1 && i-summaryEvery+1 < j && j < i }
+			wanted := func(j int) bool { return j == i || i < len(ids)-1 && i-summaryEvery < j && j < i }
 			if err := r.fetch(ctx, ids, objects, wanted); err != nil {
 				return readError(err)
 			}
