@@ -52,7 +52,7 @@ func entryOf(path string, n *tree.Node) Entry {
 // Entries returns the paths of a generation, the newest for 0, including those
 // that it left out. A directory comes before what it holds.
 func (r *Run) Entries(ctx context.Context, generation uint64) ([]Entry, error) {
-	o, err := r.open(ctx, generation)
+	o, err := r.reopen(ctx, generation)
 	if err != nil {
 		return nil, err
 	}

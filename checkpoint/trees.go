@@ -136,6 +136,18 @@ func (r *Run) open(ctx context.Context, number uint64) (*openGeneration, error) 
 	if err != nil {
 		return nil, err
 	}
+	return r.load(ctx, rec, packs, damage)
+}
+
+// reopen is open, but does not fetch again what the last restore has.
+func (r *Run) reopen(ctx context.Context, number uint64) (*openGeneration, error) {
+	if at := r.restored.Load(); at != nil && at.record.Number == number && !slices.Contains(at.packs, nil) {
+		return r.load(ctx, at.record, at.packs, nil)
+	}
+	return r.open(ctx, number)
+}
+
+func (r *Run) load(ctx context.Context, rec *Record, packs []*pack.Pack, damage []error) (_ *openGeneration, err error) {
 	o := &openGeneration{Record: rec, packs: packs, reader: r.repo.NewReader(new(pack.Catalog))}
 	for i, p := range packs {
 		if p != nil {
