@@ -84,7 +84,9 @@ func (a *agent) ask(request []byte, token func(sent time.Duration)) error {
 
 // firstToken returns the time from a request's first byte to its one token.
 func (a *agent) firstToken(request []byte) (took time.Duration, err error) {
-	time.Sleep(2 * time.Millisecond) // an agent's requests find the peer at rest
+	// An agent's requests find the machine at rest. A peer may still work on the last
+	// request after its answer, and the next peer must not pay for that.
+	time.Sleep(20 * time.Millisecond)
 	start := time.Now()
 	err = a.ask(request, func(time.Duration) { took = time.Since(start) })
 	return took, err
