@@ -184,12 +184,12 @@ func TestNobodyWaitsTwiceForAStoreThatHangs(t *testing.T) {
 }
 
 // A new pod's first write comes last, and has no summary.
-func TestTheTailTakesAsManyReadsWhereverAPodDied(t *testing.T) {
-	for n := rollUp; n <= rollUp+summaryEvery; n++ {
+func TestTheTailFetchesNothingBeforeItsSummary(t *testing.T) {
+	for n := rollUp + 1; n <= rollUp+summaryEvery; n++ {
 		s := new(memoryStore)
 		writeSteps(t, s, n)
 		err := ReadTail(t.Context(), s, new(steps), func(summary []byte) bool { return string(summary) != strconv.Itoa(n) })
-		if err != nil || s.reads != 1+summaryEvery {
+		if err != nil || s.reads != 1+n-rollUp {
 			t.Errorf("%d of %d objects were read: %v", s.reads, n, err)
 		}
 	}

@@ -71,8 +71,9 @@ func ReadTail[E any](ctx context.Context, from Source, into Fold[E], startFrom f
 	objects := make([]*object[E], len(ids))
 	for i := range slices.Backward(ids) {
 		if objects[i] == nil {
-			// After an orderly stop the last alone will do.
-			wanted := func(j int) bool { return j == i || i < len(ids)-1 && i-summaryEvery < j && j < i }
+			// After an orderly stop the last alone will do. Otherwise go back to where a summary was due.
+			due := i - int(ids[i].Seq%summaryEvery)
+			wanted := func(j int) bool { return j == i || i < len(ids)-1 && due <= j && j < i }
 			if err := r.fetch(ctx, ids, objects, wanted); err != nil {
 				return readError(err)
 			}
