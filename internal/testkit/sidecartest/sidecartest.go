@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -44,6 +45,12 @@ func Build(dir string, flags ...string) (Binary, error) {
 func Main(m *testing.M, binary *Binary) int {
 	race := flag.Bool("race-sidecar", false, "build the sidecar under test with the race detector")
 	flag.Parse()
+	// Under nohup or a script's &, every child would inherit the ignoring, and take itself for a detached job.
+	for _, number := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(number) {
+			signal.Notify(make(chan os.Signal, 1), number)
+		}
+	}
 	dir, err := os.MkdirTemp("", "sidecartest")
 	if err == nil {
 		defer os.RemoveAll(dir)
