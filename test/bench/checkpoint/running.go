@@ -78,13 +78,19 @@ func (s *running) stop() {
 // checkpoint returns how long it took to read the workspace and commit it.
 func (s *running) checkpoint() time.Duration {
 	began := time.Now()
+	if answer := s.save(); !strings.Contains(answer, `"committed"`) {
+		s.stop()
+		log.Panicf("the checkpoint gave %s", answer)
+	}
+	return time.Since(began)
+}
+
+// save asks for a checkpoint, and returns the answer.
+func (s *running) save() string {
 	resp, err := http.Post(s.url+"/_sidecar/checkpoint?force=true", "", nil)
 	check(err)
 	defer resp.Body.Close()
-	if body := string(must(io.ReadAll(resp.Body))); !strings.Contains(body, `"committed"`) {
-		log.Panicf("the checkpoint gave %s", body)
-	}
-	return time.Since(began)
+	return string(must(io.ReadAll(resp.Body)))
 }
 
 // memory returns a field of the process's status, such as VmRSS.

@@ -60,8 +60,7 @@ func (b *bench) scale() {
 		a.stop()
 		if compared {
 			a = b.startAgent(editTen)
-			editTen()
-			a.checkpoint()
+			a.save() // waits for the read with which it starts
 			a.work(10, runTool)
 			loneRow(name+"memory between steps after a restart", a.memory("VmRSS"), "80 MiB")
 			a.stop()
