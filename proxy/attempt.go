@@ -170,7 +170,7 @@ func (a *attempt) alarm() alarm {
 		return next.or(alarm{p.began + limits.response, func() { a.stop(a.timedOut("the answer was still not whole after waiting")) }})
 	case a.phase == copying || a.in.passthrough(): // silence may be normal there
 		return next
-	case p.finished:
+	case p.endsInSilence():
 		next = next.or(alarm{p.lastContent + finishAfter, func() { a.stop(errQuiet) }})
 	default:
 		next = next.or(alarm{p.readSince + limits.stall, func() {
@@ -214,10 +214,14 @@ type progress struct {
 	output                 int // bytes that the model generated
 	// finished is set by a finish reason, contentAfterFinish by content after one, and terminated by the terminal event.
 	finished, contentAfterFinish, terminated bool
-	// finishedAtOnce means that the last event had both the first text and a finish reason.
-	finishedAtOnce, hasText bool
-	sawEOF                  bool
+	// finishedAtOnce means that the last event had a finish reason that a server may put on every
+	// chunk: it came with the first text or output, or no event has been without one.
+	finishedAtOnce, hasText, wentOn bool
+	sawEOF                          bool
 }
+
+// endsInSilence reports whether the answer is over unless more comes soon. One that has yet to begin may take long.
+func (p *progress) endsInSilence() bool { return p.finished && (p.output > 0 || p.wentOn) }
 
 // lacksTrailer reports whether an answer has had its finish reason, but not its terminal event.
 func (p *progress) lacksTrailer() bool { return p.finished && !p.terminated }
@@ -239,10 +243,12 @@ func (p *progress) gapUntil(now time.Duration) time.Duration {
 
 // event records an event that is no error.
 func (p *progress) event(ev *dialect.Event) {
-	p.output += ev.Output
 	if ev.Data != "" {
-		p.finishedAtOnce, p.hasText = !p.hasText && ev.Text != "" && ev.Ends != 0, p.hasText || ev.Text != ""
+		first := !p.hasText && ev.Text != "" || p.output == 0 && ev.Output > 0
+		p.finishedAtOnce = ev.Ends != 0 && (first || !p.wentOn)
+		p.hasText, p.wentOn = p.hasText || ev.Text != "", p.wentOn || ev.Ends == 0
 	}
+	p.output += ev.Output
 	switch {
 	case p.finished && isContent(ev.Kind):
 		// A call that comes after the finish reason needs one of its own, or half of it could pass for the whole.

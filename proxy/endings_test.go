@@ -78,6 +78,40 @@ func TestAnEndingIsTheLastWord(t *testing.T) {
 		equal(t, "decisions", got.decided(), "reset:resume")
 		contains(t, "stream", got.body, `"content":" round"`)
 	})
+	for name, first := range map[string]string{
+		"no text":          says("", stop),
+		"no text, twice":   says("", stop) + says("", stop),
+		"reasoning":        chunk(`"role":"assistant","reasoning_content":"Hm"`, stop),
+		"a role, then Hm":  says("", "null") + chunk(`"reasoning_content":"Hm"`, stop),
+		"the first call":   calls("0", "a", tools),
+		"reasoning, twice": strings.Repeat(chunk(`"reasoning_content":"Hm"`, stop), 2),
+	} {
+		story(t, "a break is a plain retry after a finish reason that came with "+name, func(t *testing.T) {
+			again := says("Totals", stop) + done
+			got := newRig(t, paced(time.Second, []string{first, ""}, []string{again})).ask(p)
+			equal(t, "stream and decisions", withoutKeepAlives(got.body)+got.decided(), again+"reset:retry")
+		})
+	}
+	story(t, "and so it is in Gemini", func(t *testing.T) {
+		thought := geminiEvent(`{"text":"Hm","thought":true}`, `,"finishReason":"STOP"`)
+		got := newRig(t, fm.Script(fm.Turn{}.Emit(thought).Then(fm.Reset), fm.Say(sentence))).ask(fakeagent.Gemini())
+		whole(t, got, sentence)
+	})
+	story(t, "silence does not end an answer whose finish reason came before any of it", func(t *testing.T) {
+		pieces := []string{says("", stop), says("Totals", stop) + done}
+		got := newRig(t, paced(30*time.Second, pieces)).ask(p)
+		equal(t, "stream and decisions", withoutKeepAlives(got.body)+got.decided(), strings.Join(pieces, ""))
+	})
+	story(t, "nor do keep-alives hold it open for ever", func(t *testing.T) {
+		got := newRig(t, fm.Script(fm.Raw(says("", stop)).Then(fm.Pings), fm.Say(sentence))).ask(p)
+		whole(t, got, sentence)
+		equal(t, "decisions", got.decided(), "stall:retry")
+	})
+	story(t, "an empty answer that ended properly needs only its trailer", func(t *testing.T) {
+		empty := says("", "null") + chunk("", stop)
+		got := newRig(t, paced(time.Second, []string{empty, ""})).ask(p)
+		equal(t, "stream and decisions", withoutKeepAlives(got.body)+got.decided(), empty+done)
+	})
 	story(t, "half a call after a finish reason is not an answer", func(t *testing.T) {
 		got := newRig(t, fm.Script(fm.Raw(calls("0", "a", tools)+calls("1", "b", "null")), fm.Call("write", arguments))).ask(p)
 		whole(t, got, "", write)

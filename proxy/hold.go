@@ -131,7 +131,8 @@ func (h *hold) safe() int {
 	switch {
 	case h.unproved() || h.callDue:
 		return 0
-	case h.finished && !h.tool && h.filter.Pending() == 0:
+	// With nothing to show, a finish reason can wait for the end, and a break before that is a plain retry.
+	case h.finished && !h.tool && h.filter.Pending() == 0 && (h.ready > 0 || h.blankOK):
 		return len(h.events)
 	}
 	return h.settled()

@@ -42,7 +42,7 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 	case dialect.Error:
 		return a.inBand(header, *a.withPlainError(ev.Fault), "the stream held the error")
 	case dialect.Heartbeat, dialect.Opening:
-		if !p.finished && !a.in.passthrough() && p.arrived-p.lastContent >= a.timeouts.pings {
+		if !p.endsInSilence() && !a.in.passthrough() && p.arrived-p.lastContent >= a.timeouts.pings {
 			return transient(recovery.CauseStall, "the stream stalled: no content came for %v", a.timeouts.pings)
 		}
 	default:
@@ -54,8 +54,8 @@ func (a *attempt) take(header http.Header, raw framing.Event) *failure {
 	if words := plainSentence(raw); words != "" || isContent(ev.Kind) {
 		a.plainError = words
 	}
-	finished := p.finished
-	if p.event(&ev); p.finished && !finished {
+	ending := p.endsInSilence()
+	if p.event(&ev); p.endsInSilence() && !ending {
 		a.clock.arm()
 	}
 	return a.delivery.take(&ev)
