@@ -105,9 +105,9 @@ func (e ending) of(turn fm.Turn, protocol string) fm.Turn {
 
 // tidy undoes the oddity, which the sidecar passes on and the strict reader would refuse.
 func (e ending) tidy(stream string) string {
-	// With no finish reason, a cut just before [DONE] is resumed, and so the stream has two such chunks.
-	if odd := oddChunks[e]; e == noFinishReason {
-		stream = strings.Replace(stream, odd[1], `"finish_reason":null`, max(strings.Count(stream, odd[1])-1, 0))
+	// Where finish reasons tell nothing, a cut just before [DONE] is resumed, and so the stream has two last chunks.
+	if last := map[ending]string{noFinishReason: `"finish_reason": null`, finishOnAll: `"finish_reason":"stop"`}[e]; last != "" {
+		stream = strings.Replace(stream, last, `"finish_reason":null`, max(strings.Count(stream, last)-1, 0))
 	}
 	for pairs := oddChunks[e]; len(pairs) > 0; pairs = pairs[2:] {
 		stream = strings.ReplaceAll(stream, pairs[1], pairs[0])

@@ -102,6 +102,8 @@ func (m *model) turn(req fm.Request) fm.Turn {
 		return fm.Refuse(http.StatusBadRequest)
 	case f == drop:
 		return fm.Drop()
+	case f == reset && c.ending == finishOnAll:
+		return c.ending.of(turn, c.protocol.Name).CutAt(at, fm.Reset)
 	// Nothing tells an early end of plain events from their real one, and silence is normal in them.
 	case f == reset, c.protocol.Name == plainEventsName, !req.Stream:
 		return turn.CutAt(at, fm.Reset)
