@@ -5,6 +5,7 @@ package llama
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"flag"
 	"net/http"
 	"os"
@@ -70,7 +71,7 @@ func runProbe(t *testing.T, name string, args []string) (report probe.Report) {
 		t.Fatal(err)
 	}
 	if *reports != "" {
-		if err := os.WriteFile(filepath.Join(*reports, name+".json"), out, 0o600); err != nil {
+		if err := errors.Join(os.MkdirAll(*reports, 0o750), os.WriteFile(filepath.Join(*reports, name+".json"), out, 0o600)); err != nil {
 			t.Error(err)
 		}
 	}
