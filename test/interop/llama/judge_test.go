@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	marker   = regexp.MustCompile(`\s*</?answer_complete[^>]*>?\s*|\s*</?[a-z_]*$`)
+	marker   = regexp.MustCompile(`\s*</?answer_complete[^>]*>?\s*|\s*(</a|<an)[a-z_]*$`)
 	nextWord = regexp.MustCompile(`^ \pL+ `)
 )
 
