@@ -75,6 +75,13 @@ func (b *bucket) Create(ctx context.Context, key string, body Body) (version str
 	if errors.Is(err, ErrExists) || status == http.StatusPreconditionFailed {
 		return "", ErrExists
 	}
+	// MinIO refuses before it has read a large body, and hangs up. The reset often overtakes its answer.
+	const large = 64 << 10
+	if status == 0 && errors.As(err, new(transient)) && body.Size() > large {
+		if _, readErr := b.Read(ctx, key, 0, 1); readErr == nil {
+			return "", ErrExists
+		}
+	}
 	return version, err
 }
 

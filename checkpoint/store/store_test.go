@@ -174,6 +174,32 @@ func TestS3sOddErrors(t *testing.T) {
 	}
 }
 
+func TestALargeWriteThatIsRefusedByHangingUp(t *testing.T) {
+	miniotest.Setenv(t)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Method == http.MethodPut:
+			panic(http.ErrAbortHandler)
+		case r.URL.Path != "/bucket/there":
+			w.WriteHeader(http.StatusNotFound)
+		}
+	}))
+	defer server.Close()
+	location, _ := Parse("s3://bucket?use_path_style=true&endpoint=" + server.URL)
+	backend, err := location.Open(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer backend.Close()
+	once, large := backend.(*retrying).Backend, Bytes(make([]byte, 1<<20))
+	if _, err := once.Create(t.Context(), "there", large); !errors.Is(err, ErrExists) {
+		t.Errorf("an object that exists gave %v", err)
+	}
+	if _, err := once.Create(t.Context(), "absent", large); !errors.As(err, new(transient)) {
+		t.Errorf("one that does not gave %v", err)
+	}
+}
+
 func TestTheS3SDKSendsEachRequestOnce(t *testing.T) {
 	miniotest.Setenv(t)
 	t.Setenv("AWS_MAX_ATTEMPTS", "5")
