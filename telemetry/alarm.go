@@ -59,7 +59,8 @@ var alarmWords = map[AlarmKind]struct{ message, title, entry string }{
 	AlarmJournalFailing:  {message: "journal not written"}, // a failing store has its issue already, from the checkpoints
 }
 
-// Alarm logs and counts a, and sends the graver kinds to Sentry. It does not block.
+// Alarm logs and counts a, and sends the graver kinds to Sentry. It waits only to tell
+// of the last pod's end, a second at most: no later pod will, should this one be killed as it starts.
 func (t *Telemetry) Alarm(a Alarm) {
 	const maxDetailBytes = 1000
 	words := alarmWords[a.Kind]
@@ -85,9 +86,13 @@ func (t *Telemetry) Alarm(a Alarm) {
 	if which != "" {
 		title += ": " + which
 	}
+	var wait time.Duration
+	if a.Kind == AlarmPodDied || a.Kind == AlarmPodStopped {
+		wait = time.Second
+	}
 	t.raise(words.entry, issues.Issue{
 		Time: time.Now(), Level: level, Title: title, Message: detail, Group: []string{words.title, which},
-		Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour},
+		Pace: issues.Pace{Burst: 5, MaxGap: 4 * time.Hour}, Wait: wait,
 		Span: trace.SpanContextFromContext(t.spanParents.find(a.TraceID)),
 		Tags: map[string]string{"cause": cmp.Or(a.Cause, string(a.Kind)), "limit": a.Limit, "conversation": a.Conversation}, Details: f.details(),
 	})

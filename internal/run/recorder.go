@@ -56,7 +56,7 @@ type Options struct {
 	TranscriptDelay time.Duration
 	// Secrets knows what the journal must not store. If it is nil, that goes by formats and names alone.
 	Secrets *secret.Watcher
-	// Alarm is told of what the run's owner should know. It must not block.
+	// Alarm is told of what the run's owner should know. It must not block, but briefly for the last pod's end.
 	Alarm func(telemetry.Alarm)
 	// Watcher may be nil, and must not block.
 	Watcher Watcher

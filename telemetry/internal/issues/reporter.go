@@ -27,7 +27,7 @@ type Options struct {
 	Dropped                               func() // called for each event that is lost
 }
 
-// Reporter sends issues without waiting for the network.
+// Reporter sends issues in the background.
 type Reporter struct {
 	queue    *queue
 	dsn      *sentry.Dsn
@@ -48,6 +48,8 @@ type Issue struct {
 	Tags         map[string]string // empty values are left out
 	Details, Run sentry.Context
 	Breadcrumbs  []*sentry.Breadcrumb
+	// Wait is how long Report may wait for Sentry to take the event.
+	Wait time.Duration
 }
 
 // New returns a reporter for the DSN.
@@ -108,7 +110,10 @@ func (r *Reporter) Report(issue Issue) {
 		}
 		event.Contexts["trace"] = sentry.Context{"trace_id": traceID, "span_id": spanID}
 	}
-	r.queue.add(event)
+	select {
+	case <-r.queue.add(event):
+	case <-time.After(issue.Wait):
+	}
 }
 
 // Shutdown sends what is queued, until ctx ends.
