@@ -161,13 +161,8 @@ func TestS3sOddErrors(t *testing.T) {
 			}
 		}))
 		defer server.Close()
-		location, _ := Parse("s3://bucket?use_path_style=true&endpoint=" + server.URL)
-		backend, err := location.Open(t.Context())
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer backend.Close()
-		err = errorFrom(backend.Create(t.Context(), "key", Bytes([]byte("x"))))
+		backend := openStore(t, "s3://bucket?use_path_style=true&endpoint="+server.URL)
+		err := errorFrom(backend.Create(t.Context(), "key", Bytes([]byte("x"))))
 		if (err == nil) != (c.want == "") || (err != nil && (!strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "credentials"))) {
 			t.Errorf("%s gave %v", code, err)
 		}
@@ -185,12 +180,7 @@ func TestALargeWriteThatIsRefusedByHangingUp(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	location, _ := Parse("s3://bucket?use_path_style=true&endpoint=" + server.URL)
-	backend, err := location.Open(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer backend.Close()
+	backend := openStore(t, "s3://bucket?use_path_style=true&endpoint="+server.URL)
 	once, large := backend.(*retrying).Backend, Bytes(make([]byte, 1<<20))
 	if _, err := once.Create(t.Context(), "there", large); !errors.Is(err, ErrExists) {
 		t.Errorf("an object that exists gave %v", err)
@@ -215,12 +205,7 @@ func wantOneSend(t *testing.T, locate func(address string) string) {
 		w.WriteHeader(int(status.Load()))
 	}))
 	defer server.Close()
-	location, _ := Parse(locate(server.Listener.Addr().String()))
-	backend, err := location.Open(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer backend.Close()
+	backend := openStore(t, locate(server.Listener.Addr().String()))
 
 	ctx, b := t.Context(), backend.(*retrying).Backend.(*bucket)
 	for code, wantTransient := range map[int64]bool{503: true, 500: true, 429: true, 409: true, 403: false, 400: false, 301: false} {
@@ -278,6 +263,20 @@ func TestTidySparesALiveWriter(t *testing.T) {
 	if content, _ := os.ReadFile(d.path("folder/key")); err != nil || tries != 1 || string(content) != "content" || len(left) != 1 {
 		t.Errorf("%d tries gave %v, and left %q", tries, err, left)
 	}
+}
+
+func openStore(t *testing.T, url string) Backend {
+	t.Helper()
+	location, err := Parse(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	backend, err := location.Open(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = backend.Close() })
+	return backend
 }
 
 func errorFrom(_ string, err error) error { return err }
